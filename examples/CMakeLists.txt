@@ -1,0 +1,3 @@
+if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/tile/CMakeLists.txt)
+    add_subdirectory(tile)
+endif()

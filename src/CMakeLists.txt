@@ -1,0 +1,3 @@
+if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/explain/CMakeLists.txt)
+    add_subdirectory(explain)
+endif()
