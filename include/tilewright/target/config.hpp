@@ -7,9 +7,11 @@
 #else
 #define TILEWRIGHT_HOST_DEVICE
 #endif
+#define TILEWRIGHT_CONSTEXPR TILEWRIGHT_HOST_DEVICE constexpr
 
 #if !defined(__CUDACC_RTC__)
 #include <cstdint>
+#include <initializer_list>
 #endif
 
 namespace tilewright {
@@ -41,5 +43,44 @@ template <class A, class B>
 TILEWRIGHT_HOST_DEVICE constexpr auto round_up(A a, B b) {
     return ceil_div(a, b) * b;
 }
+
+namespace detail {
+
+template <class T>
+TILEWRIGHT_CONSTEXPR T lesser(T a, T b) {
+    return b < a ? b : a;
+}
+
+template <class T>
+TILEWRIGHT_CONSTEXPR T greater(T a, T b) {
+    return a < b ? b : a;
+}
+
+TILEWRIGHT_CONSTEXPR bool is_power_of_two(int64_t x) { return x > 0 && (x & (x - 1)) == 0; }
+
+template <class A, class B>
+inline constexpr bool same_type = false;
+template <class A>
+inline constexpr bool same_type<A, A> = true;
+
+template <int... i>
+struct Indices {
+    using Even = Indices<i..., int(sizeof...(i)) + i...>;
+    using Odd = Indices<i..., int(sizeof...(i)) + i..., 2 * int(sizeof...(i))>;
+};
+
+/// Indices<0, ..., count - 1>.
+template <int count>
+TILEWRIGHT_CONSTEXPR auto indices() {
+    if constexpr (count == 0) {
+        return Indices<>{};
+    } else if constexpr (count % 2 == 0) {
+        return typename decltype(indices<count / 2>())::Even{};
+    } else {
+        return typename decltype(indices<count / 2>())::Odd{};
+    }
+}
+
+}  // namespace detail
 
 }  // namespace tilewright

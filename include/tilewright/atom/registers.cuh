@@ -1,0 +1,63 @@
+// The arrays that hold a thread's share of an MMA's operands.
+#pragma once
+
+#include "tilewright/atom/mma_rules.hpp"
+
+namespace tilewright {
+namespace detail {
+
+/// Types narrower than 32 bits are packed into words, low bits first.
+template <DType type>
+struct Register {
+    using Type = uint32_t;
+};
+template <>
+struct Register<DType::f64> {
+    using Type = double;
+};
+template <>
+struct Register<DType::f32> {
+    using Type = float;
+};
+template <>
+struct Register<DType::s32> {
+    using Type = int32_t;
+};
+
+TILEWRIGHT_CONSTEXPR int register_count(int elements, int bits, int threads) {
+    return ceil_div(elements * lesser(bits, 32), 32 * threads);
+}
+
+template <MmaAtom atom>
+struct Registers {
+    static constexpr int a = register_count(atom.m * atom.k, atom.operand_bits(), atom.threads());
+    static constexpr int b = register_count(atom.n * atom.k, atom.operand_bits(), atom.threads());
+    static constexpr int c = register_count(atom.m * atom.n, info(atom.c).bits, atom.threads());
+    using A = typename Register<atom.a>::Type[a];
+    using B = typename Register<atom.b>::Type[b];
+    using C = typename Register<atom.c>::Type[c];
+};
+
+}  // namespace detail
+
+/// `CRegisters<atom> d = {};` declares, for example, `float d[4]`.
+template <MmaAtom atom>
+using ARegisters = typename detail::Registers<atom>::A;
+template <MmaAtom atom>
+using BRegisters = typename detail::Registers<atom>::B;
+template <MmaAtom atom>
+using CRegisters = typename detail::Registers<atom>::C;
+
+/// Keeps the compiler from moving accesses to these registers across this point. It does not know
+/// that an asynchronous instruction goes on using them.
+TILEWRIGHT_DEVICE void pin_registers(float& value) { asm volatile("" : "+f"(value)::"memory"); }
+TILEWRIGHT_DEVICE void pin_registers(uint32_t& value) { asm volatile("" : "+r"(value)::"memory"); }
+TILEWRIGHT_DEVICE void pin_registers(int32_t& value) { asm volatile("" : "+r"(value)::"memory"); }
+
+template <class T, int count>
+TILEWRIGHT_DEVICE void pin_registers(T (&values)[count]) {
+#pragma unroll
+    for (int i = 0; i < count; ++i) pin_registers(values[i]);
+}
+
+}  // namespace tilewright

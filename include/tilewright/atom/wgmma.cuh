@@ -1,0 +1,123 @@
+// Hopper's asynchronous MMA, which all 128 threads of a warpgroup issue together:
+//
+//   wgmma_fence();  wgmma<atom>(d, a, b, accumulate); ...  wgmma_commit();
+//   wgmma_wait<0>();  pin_registers(d);
+#pragma once
+
+#include "tilewright/atom/descriptor.hpp"
+#include "tilewright/atom/operand_lists.cuh"
+#include "tilewright/atom/registers.cuh"
+
+namespace tilewright {
+namespace detail {
+
+/// The immediates at the end: the signs of A and B, then which operands are MN-major.
+TILEWRIGHT_CONSTEXPR Text wgmma_immediates(const MmaAtom& atom) {
+    Text text;
+    if (atom.c == DType::s32) return text.append(';');
+    text.append(atom.options.negate_a ? ", -1" : ", 1", atom.options.negate_b ? ", -1" : ", 1");
+    if (info(atom.a).bits != 16) return text.append(';');
+    if (atom.a_storage == Storage::shared) text.append(", ", int(atom.options.a_major));
+    return text.append(", ", int(atom.options.b_major), ';');
+}
+
+template <MmaAtom atom>
+struct WgmmaImmediates {
+    static constexpr Text text = wgmma_immediates(atom);
+};
+
+/// One specialization for each number of accumulator registers serves every type.
+template <int count, bool is_float>
+struct WgmmaIssue {
+    template <class Head, class Tail, class... Operands>
+    static TILEWRIGHT_DEVICE void issue(Operands&...) {}
+};
+
+// Other passes are spared the parsing.
+#if TILEWRIGHT_ENABLED(wgmma)
+// clang-format off
+#define TILEWRIGHT_WGMMA(is_float, OUTPUTS, n, n1, n2, n3, n4, n5, n6, n7)                         \
+    template <>                                                                                    \
+    struct WgmmaIssue<n, is_float> {                                                               \
+        template <class Head, class Tail, class D>                                                 \
+        static TILEWRIGHT_DEVICE void issue(D& d, const uint32_t (&a)[4], uint64_t b, int add) {   \
+            asm volatile("{\n.reg .pred p;\nsetp.ne.b32 p, %" #n ", 0;\n%" #n1 " "                 \
+                         TILEWRIGHT_VECTOR(n) ", {%" #n4 ",%" #n5 ",%" #n6 ",%" #n7 "}, %" #n3     \
+                         ", p%" #n2 "\n}"                                                          \
+                         : OUTPUTS(n)                                                              \
+                         : "r"(add), "C"(Head::chars), "C"(Tail::chars), "l"(b),                   \
+                           "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]));                            \
+        }                                                                                          \
+        template <class Head, class Tail, class D>                                                 \
+        static TILEWRIGHT_DEVICE void issue(D& d, uint64_t a, uint64_t b, int add) {               \
+            asm volatile("{\n.reg .pred p;\nsetp.ne.b32 p, %" #n ", 0;\n%" #n1 " "                 \
+                         TILEWRIGHT_VECTOR(n) ", %" #n4 ", %" #n3 ", p%" #n2 "\n}"                 \
+                         : OUTPUTS(n)                                                              \
+                         : "r"(add), "C"(Head::chars), "C"(Tail::chars), "l"(b), "l"(a));          \
+        }                                                                                          \
+    };
+// clang-format on
+#define TILEWRIGHT_WGMMA_FLOATS(...) TILEWRIGHT_WGMMA(true, TILEWRIGHT_FLOATS, __VA_ARGS__)
+#define TILEWRIGHT_WGMMA_WORDS(...) TILEWRIGHT_WGMMA(false, TILEWRIGHT_WORDS, __VA_ARGS__)
+TILEWRIGHT_COUNTS_4_TO_128(TILEWRIGHT_WGMMA_FLOATS)
+TILEWRIGHT_COUNTS_4_TO_128(TILEWRIGHT_WGMMA_WORDS)
+TILEWRIGHT_COUNTS_2_TO_62(TILEWRIGHT_WGMMA_WORDS)
+#undef TILEWRIGHT_WGMMA_WORDS
+#undef TILEWRIGHT_WGMMA_FLOATS
+#undef TILEWRIGHT_WGMMA
+#endif
+
+template <MmaAtom atom, Storage a_storage, class D, class A>
+TILEWRIGHT_DEVICE void issue_wgmma(D& d, const A& a, uint64_t b, int accumulate) {
+    if constexpr (atom.instruction() != MmaInstruction::wgmma) {
+        static_assert(sizeof(D) == 0, "this is not a wgmma atom: call mma or tcgen05_mma");
+    } else if constexpr (LegalMma<atom>::value) {
+        require_family<atom.family>();
+        static_assert(atom.a_storage == a_storage,
+                      "pass A as ARegisters<atom> to an rs atom, and as a descriptor to an ss one");
+        static_assert(same_type<D, CRegisters<atom>>,
+                      "declare the accumulator as CRegisters<atom>");
+        if constexpr (same_type<D, CRegisters<atom>>) {
+            WgmmaIssue<Registers<atom>::c, atom.c == DType::f32>::template issue<
+                Spelled<Opcode<atom>>, Spelled<WgmmaImmediates<atom>>>(d, a, b, accumulate);
+        }
+    }
+}
+
+}  // namespace detail
+
+/// Starts d = A * B + (accumulate ? d : 0), with A in registers and B behind a matrix_descriptor.
+/// Leave d, a and B's memory alone until wgmma_wait.
+template <MmaAtom atom, class D>
+TILEWRIGHT_DEVICE void wgmma(D& d, const uint32_t (&a)[4], uint64_t b, bool accumulate = true) {
+    detail::issue_wgmma<atom, Storage::registers>(d, a, b, accumulate);
+}
+
+/// The same with A in shared memory.
+template <MmaAtom atom, class D>
+TILEWRIGHT_DEVICE void wgmma(D& d, uint64_t a, uint64_t b, bool accumulate = true) {
+    detail::issue_wgmma<atom, Storage::shared>(d, a, b, accumulate);
+}
+
+/// Needed before the first wgmma, and after any ordinary access to its accumulator or A registers.
+template <MmaFamily family = MmaFamily::sm90_wgmma>
+TILEWRIGHT_DEVICE void wgmma_fence() {
+    detail::require_family<family>();
+    asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
+}
+
+/// Closes the wgmmas issued so far into a group.
+template <MmaFamily family = MmaFamily::sm90_wgmma>
+TILEWRIGHT_DEVICE void wgmma_commit() {
+    detail::require_family<family>();
+    asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
+}
+
+/// Waits until at most the newest `pending` groups of this warp are unfinished.
+template <int pending, MmaFamily family = MmaFamily::sm90_wgmma>
+TILEWRIGHT_DEVICE void wgmma_wait() {
+    detail::require_family<family>();
+    asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(pending) : "memory");
+}
+
+}  // namespace tilewright
