@@ -1,0 +1,60 @@
+#include "check/findings.hpp"
+
+#include <atomic>
+#include <cstdio>
+#include <cstdlib>
+
+#include "base/base.hpp"
+
+namespace tilewright::sim {
+namespace {
+
+int finding_count = 0;
+std::atomic<bool> launch_error_unread = false;
+
+[[noreturn]] void exit_now(int status) {
+    std::fflush(nullptr);
+    std::_Exit(status);
+}
+
+// As a library destructor, this runs after the program's own exit handlers.
+[[gnu::destructor]] void settle_exit_status() {
+    if (launch_error_unread)
+        print_finding("a kernel did not launch, and the program never checked");
+    if (finding_count == 0) return;
+    print_note(format("%d finding%s", finding_count, finding_count == 1 ? "" : "s"));
+    exit_now(1);
+}
+
+}  // namespace
+
+const char* name_of(Fault fault) {
+    constexpr const char* names[] = {"out of bounds",
+                                     "misaligned",
+                                     "uninitialized shared memory",
+                                     "shared-memory race",
+                                     "deadlock",
+                                     "asynchronous hazard",
+                                     "missing proxy fence",
+                                     "tensor-memory misuse",
+                                     "invalid operation"};
+    return names[int(fault)];
+}
+
+void print_note(const std::string& text) {
+    std::fprintf(stderr, "tilewright sim: %s\n", text.c_str());
+}
+
+void print_finding(const std::string& text) {
+    ++finding_count;
+    print_note(text);
+}
+
+void stop(const std::string& reason) {
+    print_note(reason);
+    exit_now(2);
+}
+
+void set_launch_error_unread(bool unread) { launch_error_unread = unread; }
+
+}  // namespace tilewright::sim

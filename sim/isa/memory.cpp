@@ -1,0 +1,252 @@
+// Loads, stores and atomics, and the ordering that they carry between threads.
+#include <cstring>
+
+#include "isa/copies.hpp"
+#include "isa/reduction.hpp"
+
+namespace tilewright::sim {
+namespace {
+
+struct Ordering {
+    bool strong = false, acquires = false, releases = false;
+
+    Ordering(Decoder& decoder, bool is_atomic) {
+        enum { weak, relaxed, is_volatile, acquire, release, both };
+        const int order =
+            decoder.take_any({"weak", "relaxed", "volatile", "acquire", "release", "acq_rel"});
+        strong = is_atomic || order > weak;
+        acquires = order == acquire || order == both;
+        releases = order == release || order == both;
+        decoder.ignore({"cta", "cluster", "gpu", "sys", "mmio"});
+    }
+
+    void touch(Warp& warp, Mask lanes, const Place& place, int size, bool writes,
+               bool same_value = false) const {
+        if (!place.block) return;
+        Accessor who = warp.accessor(lanes, writes);
+        who.access.atomic = strong;
+        who.same_value = same_value;
+        place.block->touch(who, place.offset, size);
+    }
+
+    void after_read(Warp& warp, Mask lanes, const Place& place) const {
+        const auto flag = warp.cluster.flags.find(place.data);
+        if (flag == warp.cluster.flags.end()) return;
+        if (acquires) return warp.clocks.acquire(lanes, flag->second);
+        warp.clocks.acquire_relaxed(flag->second);
+    }
+
+    void after_write(Warp& warp, int lane, const Place& place) const {
+        if (releases) {
+            warp.clocks.release(lane_bit(lane), warp.cluster.flags[place.data]);
+        } else if (!warp.clocks.at_last_fence().empty()) {
+            warp.cluster.flags[place.data].join(warp.clocks.at_last_fence());
+        }
+    }
+};
+
+void poll(Warp& warp, const Place& place) {
+    if (!place || place.space == Space::local) return;
+    const auto address = reinterpret_cast<uint64_t>(place.data);
+    if (place.block) {
+        const uint32_t shared = place.block->address_of(place.offset);
+        return warp.poll(address, false,
+                         [shared] { return format("shared address 0x%x to change", shared); });
+    }
+    warp.poll(address, true, [&warp, address] {
+        return "a change at " + warp.cluster.launch.memory.describe(address);
+    });
+}
+
+template <class Word>
+uint64_t load_word(const uint8_t* data) {
+    Word word;
+    std::memcpy(&word, data, sizeof word);
+    return word;
+}
+
+uint64_t load(const uint8_t* data, int bytes) {
+    if (bytes == 4) return load_word<uint32_t>(data);
+    if (bytes == 8) return load_word<uint64_t>(data);
+    return bytes == 2 ? load_word<uint16_t>(data) : *data;
+}
+
+/// The shape of the data that one lane moves.
+struct Transfer {
+    Type type;
+    int count, row_bytes, size;
+
+    explicit Transfer(Decoder& decoder)
+        : type(decoder.take_type()),
+          count(decoder.take_vector_length()),
+          row_bytes(std::min(type.bytes(), 8)),
+          size(count * type.bytes()) {
+        if (size == 0 || size > 32) decoder.refuse();
+    }
+
+    void gather(const Warp& warp, int lane, const std::vector<Reg>& rows, uint8_t* bytes) const {
+        for (const Reg row : rows) {
+            std::memcpy(bytes, &warp.in(row)[lane], sizeof(uint64_t));
+            bytes += row_bytes;
+        }
+    }
+};
+
+/// Room for the largest transfer, and for `gather` to overshoot.
+using Bytes = std::array<uint8_t, 40>;
+
+void decode_load(Decoder& decoder) {
+    const Ordering ordering(decoder, false);
+    const Space space = decoder.take_space();
+    const Transfer transfer(decoder);
+    decoder.ignore({"nc", "ca", "cg", "cs", "lu", "cv"});
+    const std::vector<Reg> d = decoder.destinations(transfer.count, transfer.type);
+    const Address address = decoder.address(space);
+    if (decoder.take_cache_hints()) decoder.source();
+    const Type element{transfer.type.kind, uint8_t(8 * transfer.row_bytes)};
+    decoder.emit([=](Warp& warp, Mask lanes) {
+        Place place;
+        for (Mask rest = lanes; rest;) {
+            // Neighbours that read the same bytes are looked up and checked as one.
+            const int first = first_lane(rest);
+            const uint64_t* bases = warp.in(address.base);
+            place = locate(warp, first, address, transfer.size, transfer.size);
+            Mask group = lane_bit(first);
+            if (place.space != Space::local) {
+                const Mask peers = rest & warp.clocks.view(first).lanes;
+                for (int lane : Lanes{peers & ~group}) {
+                    if (bases[lane] != bases[first]) break;
+                    group |= lane_bit(lane);
+                }
+            }
+            rest &= ~group;
+            ordering.touch(warp, group, place, transfer.size, false);
+            if (ordering.strong) ordering.after_read(warp, group, place);
+            for (size_t i = 0; i < d.size(); ++i) {
+                const uint64_t value =
+                    place ? element.extend(
+                                load(place.data + i * transfer.row_bytes, transfer.row_bytes))
+                          : 0;
+                for (int lane : Lanes{group}) warp.out(d[i])[lane] = value;
+            }
+        }
+        if (ordering.strong) poll(warp, place);
+    });
+}
+
+void decode_store(Decoder& decoder) {
+    const Ordering ordering(decoder, false);
+    const Address address = decoder.address(decoder.take_space());
+    const Transfer transfer(decoder);
+    decoder.ignore({"wb", "cg", "cs", "wt"});
+    const std::vector<Reg> values = decoder.sources(transfer.count, transfer.type);
+    if (decoder.take_cache_hints()) decoder.source();
+    decoder.emit([=](Warp& warp, Mask lanes) {
+        for (int lane : Lanes{lanes}) {
+            const Place place = locate(warp, lane, address, transfer.size, transfer.size);
+            if (!place) continue;
+            Bytes bytes;
+            transfer.gather(warp, lane, values, bytes.data());
+            const bool same_value = std::memcmp(place.data, bytes.data(), transfer.size) == 0;
+            ordering.touch(warp, lane_bit(lane), place, transfer.size, true, same_value);
+            std::memcpy(place.data, bytes.data(), transfer.size);
+            if (ordering.strong) ordering.after_write(warp, lane, place);
+            if (!same_value && place.space != Space::local) warp.cluster.progress();
+        }
+    });
+}
+
+void decode_atomic(Decoder& decoder) {
+    const Ordering ordering(decoder, true);
+    const Space space = decoder.take_space();
+    const Transfer transfer(decoder);
+    const Reduction reduction{Reduction::take_operation(decoder), transfer.type};
+    if (transfer.type.bits > 64) decoder.refuse();
+    const bool returns = decoder.opcode() == "atom";
+    const auto d =
+        returns ? decoder.destinations(transfer.count) : std::vector<Reg>(transfer.count);
+    const Address address = decoder.address(space);
+    const std::vector<Reg> b = decoder.sources(transfer.count, transfer.type);
+    const Reg c = reduction.operation == Reduction::compare_and_swap ? decoder.source() : Reg{};
+    if (decoder.take_cache_hints()) decoder.source();
+    decoder.emit([=](Warp& warp, Mask lanes) {
+        Place place;
+        for (int lane : Lanes{lanes}) {
+            if (!(place = locate(warp, lane, address, transfer.size, transfer.size))) continue;
+            ordering.touch(warp, lane_bit(lane), place, transfer.size, false);
+            ordering.touch(warp, lane_bit(lane), place, transfer.size, true);
+            if (returns) ordering.after_read(warp, lane_bit(lane), place);
+            ordering.after_write(warp, lane, place);
+            for (int i = 0; i < transfer.count; ++i) {
+                uint8_t* data = place.data + i * transfer.row_bytes;
+                const uint64_t old = load(data, transfer.row_bytes);
+                const uint64_t result =
+                    reduction.apply(old, warp.in(b[i])[lane], warp.in(c)[lane], !place.block);
+                std::memcpy(data, &result, transfer.row_bytes);
+                if (load(data, transfer.row_bytes) != old) warp.cluster.progress();
+                warp.out(d[i])[lane] = old;
+            }
+        }
+        if (returns) poll(warp, place);
+    });
+}
+
+/// st.async and red.async, which signal an mbarrier of the block that they write to.
+void decode_async_store(Decoder& decoder) {
+    decoder.ignore({"weak", "relaxed", "cluster"});
+    decoder.require({"mbarrier::complete_tx::bytes"});
+    const Space space = decoder.take_space();
+    const Transfer transfer(decoder);
+    std::optional<Reduction> reduction;
+    if (decoder.opcode() == "red") reduction = {Reduction::take_operation(decoder), transfer.type};
+    const Address address = decoder.address(space);
+    const std::vector<Reg> values = decoder.sources(transfer.count, transfer.type);
+    const Address barrier = decoder.address(space);
+    decoder.emit([=](Warp& warp, Mask lanes) {
+        for (int lane : Lanes{lanes}) {
+            const Place place = locate_shared(warp, lane, address, transfer.size, transfer.size);
+            const Place signal = locate_shared(warp, lane, barrier, 8, 8);
+            if (!place || !signal) continue;
+            Delivery delivery{.agent = Agent::copy, .reduction = reduction};
+            delivery.snapshot.resize(sizeof(Bytes));
+            transfer.gather(warp, lane, values, delivery.snapshot.data());
+            delivery.pieces = {{0, place.offset, uint8_t(transfer.size), uint8_t(transfer.size)}};
+            deliver(warp, lane, std::move(delivery), *place.block, signal, 1);
+        }
+    });
+}
+
+void decode_hint(Decoder& decoder) {
+    if (decoder.opcode() == "createpolicy") {
+        // A policy is opaque, and only the caches look at it.
+        decoder.ignore({"fractional", "range", "global", "cvt", "b64"});
+        decoder.lanewise(decoder.destination(), [] { return 0; });
+    }
+    decoder.take_space();
+    decoder.take_cache_hints();
+    decoder.ignore({"L1", "L2", "tensormap"});
+    while (decoder.has_next()) decoder.next();
+}
+
+}  // namespace
+
+bool decode_memory(Decoder& decoder) {
+    const std::string_view opcode = decoder.opcode();
+    if ((opcode == "st" || opcode == "red") && decoder.take("async")) {
+        decode_async_store(decoder);
+    } else if (opcode == "ld" || opcode == "ldu") {
+        decode_load(decoder);
+    } else if (opcode == "st") {
+        decode_store(decoder);
+    } else if (opcode == "atom" || opcode == "red") {
+        decode_atomic(decoder);
+    } else if (opcode == "prefetch" || opcode == "prefetchu" || opcode == "createpolicy" ||
+               opcode == "applypriority") {
+        decode_hint(decoder);
+    } else {
+        return false;
+    }
+    return true;
+}
+
+}  // namespace tilewright::sim

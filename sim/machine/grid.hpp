@@ -1,0 +1,124 @@
+// One launch: its clusters, and the order in which their warps and copies take turns.
+#pragma once
+
+#include <optional>
+#include <unordered_map>
+
+#include "machine/block.hpp"
+#include "machine/global_memory.hpp"
+#include "machine/gpu.hpp"
+
+namespace tilewright::sim {
+
+struct Launch {
+    const Gpu& gpu;
+    GlobalMemory& memory;
+    Program& program;
+    Dim3 grid, block, cluster;
+    bool explicit_cluster;
+    uint32_t dynamic_shared_bytes;
+    int registers;  // of each thread
+    uint64_t max_resident_clusters;
+    uint64_t seed;
+    std::vector<uint8_t> parameters;
+
+    int warps() const { return (block.count() + warp_size - 1) / warp_size; }
+    Dim3 clusters() const { return {grid.x / cluster.x, grid.y / cluster.y, grid.z / cluster.z}; }
+    Dim3 block_index(uint64_t cluster_index, int rank) const;
+    uint32_t dynamic_shared_start() const;
+    uint32_t shared_end() const { return dynamic_shared_start() + dynamic_shared_bytes; }
+};
+
+/// Thrown when a thread traps, which ends the launch.
+struct Aborted {};
+
+class Grid {
+public:
+    explicit Grid(Launch& launch) : launch(launch), random(launch.seed) {}
+
+    /// Runs to the end or to a deadlock. Only the clusters that have to coexist are in memory.
+    void run();
+    /// Claims a cluster that has not started, if one is left.
+    std::optional<uint64_t> take_cluster();
+    bool has_unstarted_clusters() const {
+        return !wave_.empty() || next_wave_ < launch.clusters().count();
+    }
+
+    Launch& launch;
+    Random random;
+    /// Counts the things that can end another thread's wait: writes, arrivals and exits.
+    uint64_t progress = 1;
+    /// The first fault that would have made the hardware fail the launch.
+    std::optional<Fault> failure;
+
+private:
+    uint64_t next_wave_ = 0;
+    std::vector<uint64_t> wave_;
+};
+
+/// A launch without clusters has clusters of one block.
+class Cluster {
+public:
+    enum class Outcome { finished, awaits_other_clusters, deadlocked };
+
+    struct Barrier {
+        uint32_t phase = 0;
+        int live_threads = 0, arrived = 0;
+        Clock gathered, published;
+        /// Also has the relaxed arrivals, which keep a block alive though they order no data.
+        Clock executed, passed;
+    };
+
+    Cluster(Grid& grid, uint64_t index);
+
+    Outcome run();
+    void report_deadlock();
+
+    /// Runs `event` after a seeded delay and not before `earliest`. Returns when it is due.
+    uint64_t later(std::function<void()> event, uint64_t earliest = 0);
+    void progress() {
+        ++changes;
+        ++grid.progress;
+    }
+    void settle_barrier();
+    void threads_left(Warp& warp, Mask lanes);
+
+    int new_slot();
+    Block& block_of(int thread) { return blocks[thread / (launch.warps() * warp_size)]; }
+
+    bool has_reported(Fault fault, Origin origin, std::optional<Origin> other) const;
+    void report(Fault fault, Origin origin, const std::string& text,
+                std::optional<Origin> other = {});
+    /// An instruction's name and place in the source.
+    std::string describe(uint32_t instruction) const;
+    bool same_kind(const Instruction& a, const Instruction& b) const;
+
+    Grid& grid;
+    Launch& launch;
+    const uint64_t index;
+    std::deque<Block> blocks;
+    Barrier barrier;
+    /// What was released to each flag, by the flag's host address.
+    std::unordered_map<const uint8_t*, Clock> flags;
+    /// Sleeping lanes wake when this moves.
+    uint64_t changes = 0;
+    uint64_t instructions_run = 0;
+
+private:
+    struct Runner {
+        Warp* warp;
+        uint32_t longest_turn;
+    };
+
+    bool run_round();
+    void run_next_event();
+    std::array<int, 3> key(Fault fault, Origin origin, std::optional<Origin> other) const;
+    std::string name_thread(int thread);
+
+    std::vector<Runner> runners_;
+    std::multimap<uint64_t, std::function<void()>> events_;
+    uint64_t round_ = 0;
+    int slots_;
+};
+
+}  // namespace tilewright::sim

@@ -1,0 +1,80 @@
+// The arithmetic of a matrix instruction, apart from where its operands live.
+#pragma once
+
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "numeric/float_format.hpp"
+
+namespace tilewright::sim {
+
+/// The element type of an A or B operand.
+struct Element {
+    enum Kind : uint8_t { floating, unsigned_int, signed_int };
+
+    Kind kind = floating;
+    int bits = 0;  // that it occupies when densely packed
+    FloatFormat format = f32_format;
+
+    static std::optional<Element> named(std::string_view name);
+
+    double decode(uint32_t code) const {
+        if (kind == floating) return format.decode(code >> (bits - format.bits()));
+        const int value = code & low_bits(bits);
+        return kind == signed_int && value >> (bits - 1) ? value - (1 << bits) : value;
+    }
+};
+
+/// A (M x K) or B (N x K), decoded. Rows are the fast index, for the host's vector unit.
+class Factor {
+public:
+    void reset(Element element, int rows, int depth);
+
+    void set(int row, int k, uint32_t code) {
+        const double value = element_.decode(code);
+        const double unit = leading_power(value);
+        values_[k * rows_ + row] = value;
+        units_[k * rows_ + row] = value == 0 ? 0 : unit < min_unit_ ? min_unit_ : unit;
+    }
+    /// Sets the elements packed in the `index`-th four bytes of a row, `width` bits apart.
+    void set_word(int row, int index, uint32_t word, int width) {
+        const int count = 32 / width;
+        for (int i = 0; i < count; ++i) set(row, index * count + i, word >> i * width);
+    }
+    /// Multiplies each of a row's `blocks` equal parts by a byte of `codes`, ue8m0 or ue4m3.
+    void scale_row(int row, uint32_t codes, int blocks, bool is_ue8m0);
+    void negate();
+
+    const Element& element() const { return element_; }
+    int rows() const { return rows_; }
+    int depth() const { return depth_; }
+    const double* values(int k) const { return &values_[k * rows_]; }
+    /// Two to each element's exponent, which is what the hardware aligns products by.
+    const double* units(int k) const { return &units_[k * rows_]; }
+
+private:
+    Element element_;
+    int rows_ = 0, depth_ = 0;
+    double min_unit_ = 0;
+    std::vector<double> values_, units_;
+};
+
+/// How products are summed. Each step aligns some products and the accumulator to the largest of
+/// them, cuts each to `aligned_bits` fraction bits, adds, and cuts the sum to `result_bits`.
+struct Accumulation {
+    enum Type : uint8_t { f16, f32, s32 };
+
+    Type type = f32;
+    int products_per_step = 16, aligned_bits = 25, result_bits = 23;
+    bool saturate = false;  // for s32
+
+    /// What the tensor cores of `capability` (90 for 9.0) do with inputs `width` bits apart.
+    static Accumulation of(int capability, int width, Type type);
+};
+
+/// d[m * N + n] += sum over k of a[m][k] * b[n][k], where d holds the bits of accumulators.
+/// N is a multiple of 8.
+void multiply_add(const Accumulation& how, const Factor& a, const Factor& b, uint32_t* d);
+
+}  // namespace tilewright::sim

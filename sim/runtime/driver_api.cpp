@@ -1,0 +1,87 @@
+// The few driver functions that programs need for tensor maps.
+#include <cstring>
+
+#include "machine/tensor_map.hpp"
+#include "runtime/runtime.hpp"
+
+using namespace tilewright::sim;
+
+namespace {
+
+[[noreturn]] void refuse_map(const char* rule) {
+    throw Failure{invalid_value, std::string("cuTensorMapEncodeTiled: ") + rule};
+}
+
+}  // namespace
+
+TILEWRIGHT_SIM_API Status cuTensorMapEncodeTiled(void* result, unsigned type, unsigned rank,
+                                                 void* address, const uint64_t* extents,
+                                                 const uint64_t* strides, const uint32_t* box,
+                                                 const uint32_t* element_strides,
+                                                 unsigned interleave, unsigned swizzle_mode,
+                                                 unsigned, unsigned fill) {
+    // The driver's errors are not the runtime's last error.
+    const Status before = last_error();
+    const Status status = api([&](Runtime& runtime) {
+        if (!result || reinterpret_cast<uint64_t>(result) % 64)
+            refuse_map("the map must be aligned to 64 bytes");
+        if (!extents || !box || !element_strides || (rank > 1 && !strides))
+            refuse_map("an array is null");
+        if (interleave) throw Unsupported("a tensor map with an interleaved layout");
+        const auto narrow = [](unsigned value) { return uint8_t(std::min(value, 255U)); };
+        TensorMap map{.address = reinterpret_cast<uint64_t>(address),
+                      .rank = narrow(rank),
+                      .type = TensorMap::Type(narrow(type)),
+                      .swizzle_mode = TensorMap::Swizzle(narrow(swizzle_mode)),
+                      .fills_with_nan = fill != 0};
+        for (unsigned i = 0; i < rank && rank <= TensorMap::max_rank; ++i) {
+            if ((extents[i] - 1) >> 32) refuse_map("every globalDim must be 1 to 2^32");
+            map.last_indices[i] = extents[i] - 1;
+            map.box[i] = box[i];
+            map.element_strides[i] = narrow(element_strides[i]);
+            if (i > 0) map.strides[i - 1] = strides[i - 1];
+        }
+        if (const char* rule = map.broken_rule()) refuse_map(rule);
+        const bool needs_blackwell =
+            map.type >= TensorMap::u4_dense || map.swizzle_mode > TensorMap::w128;
+        if (runtime.gpu().capability < (needs_blackwell ? 100 : 90)) {
+            refuse_map("the simulated GPU does not have this kind of tensor map");
+        }
+        std::memset(result, 0, 128);
+        std::memcpy(result, &map, sizeof map);
+    });
+    last_error() = before;
+    return status;
+}
+
+TILEWRIGHT_SIM_API Status cuInit(unsigned) { return success; }
+
+TILEWRIGHT_SIM_API const char* cudaGetErrorName(Status status);
+TILEWRIGHT_SIM_API const char* cudaGetErrorString(Status status);
+
+TILEWRIGHT_SIM_API Status cuGetErrorString(Status status, const char** text) {
+    return api([&](Runtime&) { required(text) = cudaGetErrorString(status); });
+}
+TILEWRIGHT_SIM_API Status cuGetErrorName(Status status, const char** text) {
+    return api([&](Runtime&) { required(text) = cudaGetErrorName(status); });
+}
+
+TILEWRIGHT_SIM_API Status cudaGetDriverEntryPoint(const char* name, void** function,
+                                                  unsigned long long, int* missing) {
+    return api([&](Runtime&) {
+        const std::map<std::string_view, void*> functions = {
+            {"cuTensorMapEncodeTiled", reinterpret_cast<void*>(cuTensorMapEncodeTiled)},
+            {"cuGetErrorString", reinterpret_cast<void*>(cuGetErrorString)},
+            {"cuGetErrorName", reinterpret_cast<void*>(cuGetErrorName)}};
+        const auto entry = functions.find(&required(name));
+        required(function) = entry == functions.end() ? nullptr : entry->second;
+        if (missing) *missing = !*function;
+        if (!*function) print_note(format("the driver function %s is not simulated", name));
+    });
+}
+
+TILEWRIGHT_SIM_API Status cudaGetDriverEntryPointByVersion(const char* name, void** function,
+                                                           unsigned, unsigned long long flags,
+                                                           int* missing) {
+    return cudaGetDriverEntryPoint(name, function, flags, missing);
+}
