@@ -1,4 +1,4 @@
-// The 64-bit descriptors by which wgmma and tcgen05 find an operand in shared memory.
+// The descriptors by which wgmma and tcgen05 find their operands, and learn their shape and types.
 #pragma once
 
 #include "tilewright/atom/mma.hpp"
@@ -35,6 +35,18 @@ TILEWRIGHT_CONSTEXPR uint64_t descriptor_fields(const SharedLayout& tile, bool t
     return leading / 16 << 16 | stride / 16 << 32 | uint64_t(tcgen05) << 46 | mode << 62;
 }
 
+/// An operand's type as tcgen05 numbers it, which depends on the instruction's kind.
+TILEWRIGHT_CONSTEXPR uint32_t tcgen05_type_code(const MmaAtom& atom, DType type) {
+    switch (type) {  // clang-format off
+        case DType::bf16: case DType::s8: case DType::e5m2: return 1;
+        case DType::tf32: return 2;
+        case DType::e2m3: return 3;
+        case DType::e3m2: return 4;
+        case DType::e2m1: return atom.operand_bits() == 4 ? 1 : 5;
+        default: return 0;
+    }  // clang-format on
+}
+
 }  // namespace detail
 
 /// The descriptor of the first element of `tile`, whose base in shared memory is `address`.
@@ -53,6 +65,30 @@ template <SharedLayout tile, class... Index>
 TILEWRIGHT_FOLDED uint64_t advance_descriptor(uint64_t descriptor, Index... index) {
     const uint32_t low = uint32_t(descriptor) + detail::unswizzled_byte_at<tile>(index...) / 16;
     return descriptor >> 32 << 32 | low;
+}
+
+/// tcgen05's 32-bit description of an atom, with both scale ids 0.
+TILEWRIGHT_CONSTEXPR uint32_t instruction_descriptor(const MmaAtom& atom) {
+    TILEWRIGHT_CHECK(atom.instruction() == MmaInstruction::tcgen05,
+                     "only a tcgen05 atom has an instruction descriptor");
+    const uint32_t accumulator = atom.c == DType::s32 ? 2 : atom.c == DType::f32;
+    const MmaOptions& options = atom.options;
+    return (atom.scale_block() ? uint32_t(atom.scale == DType::ue8m0) << 23 : accumulator << 4) |
+           detail::tcgen05_type_code(atom, atom.a) << 7 |
+           detail::tcgen05_type_code(atom, atom.b) << 10 | uint32_t(options.negate_a) << 13 |
+           uint32_t(options.negate_b) << 14 | uint32_t(options.a_major) << 15 |
+           uint32_t(options.b_major) << 16 | uint32_t(atom.n / 8) << 17 |
+           uint32_t(atom.m / 16) << 24;
+}
+
+/// Where tcgen05 puts D: (row within this block's rows, column) to `lane << 16 | column`.
+TILEWRIGHT_CONSTEXPR Layout accumulator_addresses(const MmaAtom& atom) {
+    TILEWRIGHT_CHECK(atom.instruction() == MmaInstruction::tcgen05,
+                     "only a tcgen05 atom accumulates in tensor memory");
+    constexpr int lane = 1 << 16;
+    if (atom.m == 128 * atom.cta_group) return Layout({128, atom.n}, {lane, 1});
+    if (atom.cta_group == 1) return Layout({{16, 4}, atom.n}, {{lane, 32 * lane}, 1});
+    return Layout({64, {atom.n / 2, 2}}, {lane, {1, 64 * lane}});
 }
 
 }  // namespace tilewright

@@ -6,6 +6,16 @@
 namespace tilewright {
 namespace detail {
 
+/// Whether `name` is that of a type, which is then stored in `type`.
+TILEWRIGHT_CONSTEXPR bool find_dtype(Span name, DType& type) {
+    for (int i = 0; i < dtype_count; ++i) {
+        if (!name.is(info(DType(i)).name)) continue;
+        type = DType(i);
+        return true;
+    }
+    return false;
+}
+
 /// One rule of the table, such as "M=16 N=8 K=8,16 A,B=f16 C=f32,f16".
 struct MmaRule {
     Span text;
@@ -26,17 +36,22 @@ struct MmaRule {
         return false;
     }
 
-    static TILEWRIGHT_CONSTEXPR bool lists(Span choices, int number) {
-        for (int64_t previous = 0; !choices.empty(); choices.take(",")) {
-            const int64_t choice = choices.take_number();
-            if (choice == number) return true;
+    /// The smallest choice above `number`, or 0.
+    static TILEWRIGHT_CONSTEXPR int next(Span choices, int number) {
+        for (int previous = 0; !choices.empty(); choices.take(",")) {
+            const int choice = int(choices.take_number()), step = choice - previous;
+            if (choice > number) return choice;
             if (choices.take("..")) {
-                return number > choice && number <= choices.take_number() &&
-                       (number - choice) % (choice - previous) == 0;
+                return number < choices.take_number() ? number + step - (number - choice) % step
+                                                      : 0;
             }
             previous = choice;
         }
-        return false;
+        return 0;
+    }
+
+    static TILEWRIGHT_CONSTEXPR bool lists(Span choices, int number) {
+        return number > 0 && next(choices, number - 1) == number;
     }
 
     TILEWRIGHT_CONSTEXPR bool allows(const MmaAtom& atom) const {

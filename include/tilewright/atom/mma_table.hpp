@@ -56,6 +56,8 @@
       "M=16 N=8 K=64 A,B=e2m1 C=f32 scale=ue4m3")
 
 #define TILEWRIGHT_MMA_ILLEGAL(family, rules) "choose a shape and types that " #family " has: " rules
+#define TILEWRIGHT_MMA_BAD_ID                                                                      \
+    "write an MMA atom's id like sm80_m16n8k16_f32_bf16_bf16; `tilewright atoms` lists them"
 #define TILEWRIGHT_MMA_BAD_STORAGE                                                                 \
     "leave a_storage alone: only wgmma has a choice, between registers (rs) and shared memory (ss)"
 #define TILEWRIGHT_MMA_BAD_MAJOR                                                                   \

@@ -81,14 +81,32 @@
     X(42, 43, 44, 45, 46, 47, 48, 49) X(46, 47, 48, 49, 50, 51, 52, 53) \
     X(50, 51, 52, 53, 54, 55, 56, 57) X(54, 55, 56, 57, 58, 59, 60, 61) \
     X(58, 59, 60, 61, 62, 63, 64, 65) X(62, 63, 64, 65, 66, 67, 68, 69)
+#define TILEWRIGHT_COUNTS_POWERS_OF_2(X) \
+    X(1, 2, 3) X(2, 3, 4) X(4, 5, 6) X(8, 9, 10) X(16, 17, 18) X(32, 33, 34) X(64, 65, 66) X(128, 129, 130)
 
 // clang-format on
 
+/// "{%0,...}" for the first n operands.
 #define TILEWRIGHT_NEXT_NUMBER(i) ",%" #i
-#define TILEWRIGHT_NEXT_FLOAT(i) , "+f"(d[i])
-#define TILEWRIGHT_NEXT_WORD(i) , "+r"(d[i])
-
-/// "{%0,...}" for the first n operands, and the array `d` as those operands.
 #define TILEWRIGHT_VECTOR(n) "{%0" TILEWRIGHT_AFTER_FIRST_##n(TILEWRIGHT_NEXT_NUMBER) "}"
-#define TILEWRIGHT_FLOATS(n) "+f"(d[0])TILEWRIGHT_AFTER_FIRST_##n(TILEWRIGHT_NEXT_FLOAT)
-#define TILEWRIGHT_WORDS(n) "+r"(d[0])TILEWRIGHT_AFTER_FIRST_##n(TILEWRIGHT_NEXT_WORD)
+
+/// The first n elements of the array `d` as operands: TILEWRIGHT_OPERANDS(UPDATE_FLOAT, 4).
+#define TILEWRIGHT_OPERANDS(USE, n) \
+    TILEWRIGHT_##USE(d[0]) TILEWRIGHT_AFTER_FIRST_##n(TILEWRIGHT_NEXT_##USE)
+
+#define TILEWRIGHT_UPDATE_DOUBLE "+d"
+#define TILEWRIGHT_UPDATE_FLOAT "+f"
+#define TILEWRIGHT_UPDATE_WORD "+r"
+#define TILEWRIGHT_WRITE_FLOAT "=f"
+#define TILEWRIGHT_WRITE_WORD "=r"
+#define TILEWRIGHT_READ_FLOAT "f"
+#define TILEWRIGHT_READ_WORD "r"
+
+// Spelled out, since each further level of macros costs compile time.
+#define TILEWRIGHT_NEXT_UPDATE_DOUBLE(i) , "+d"(d[i])
+#define TILEWRIGHT_NEXT_UPDATE_FLOAT(i) , "+f"(d[i])
+#define TILEWRIGHT_NEXT_UPDATE_WORD(i) , "+r"(d[i])
+#define TILEWRIGHT_NEXT_WRITE_FLOAT(i) , "=f"(d[i])
+#define TILEWRIGHT_NEXT_WRITE_WORD(i) , "=r"(d[i])
+#define TILEWRIGHT_NEXT_READ_FLOAT(i) , "f"(d[i])
+#define TILEWRIGHT_NEXT_READ_WORD(i) , "r"(d[i])

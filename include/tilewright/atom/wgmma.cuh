@@ -36,7 +36,7 @@ struct WgmmaIssue {
 // Other passes are spared the parsing.
 #if TILEWRIGHT_ENABLED(wgmma)
 // clang-format off
-#define TILEWRIGHT_WGMMA(is_float, OUTPUTS, n, n1, n2, n3, n4, n5, n6, n7)                         \
+#define TILEWRIGHT_WGMMA(is_float, USE, n, n1, n2, n3, n4, n5, n6, n7)                             \
     template <>                                                                                    \
     struct WgmmaIssue<n, is_float> {                                                               \
         template <class Head, class Tail, class D>                                                 \
@@ -44,7 +44,7 @@ struct WgmmaIssue {
             asm volatile("{\n.reg .pred p;\nsetp.ne.b32 p, %" #n ", 0;\n%" #n1 " "                 \
                          TILEWRIGHT_VECTOR(n) ", {%" #n4 ",%" #n5 ",%" #n6 ",%" #n7 "}, %" #n3     \
                          ", p%" #n2 "\n}"                                                          \
-                         : OUTPUTS(n)                                                              \
+                         : TILEWRIGHT_OPERANDS(USE, n)                                             \
                          : "r"(add), "C"(Head::chars), "C"(Tail::chars), "l"(b),                   \
                            "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]));                            \
         }                                                                                          \
@@ -52,13 +52,13 @@ struct WgmmaIssue {
         static TILEWRIGHT_DEVICE void issue(D& d, uint64_t a, uint64_t b, int add) {               \
             asm volatile("{\n.reg .pred p;\nsetp.ne.b32 p, %" #n ", 0;\n%" #n1 " "                 \
                          TILEWRIGHT_VECTOR(n) ", %" #n4 ", %" #n3 ", p%" #n2 "\n}"                 \
-                         : OUTPUTS(n)                                                              \
+                         : TILEWRIGHT_OPERANDS(USE, n)                                             \
                          : "r"(add), "C"(Head::chars), "C"(Tail::chars), "l"(b), "l"(a));          \
         }                                                                                          \
     };
 // clang-format on
-#define TILEWRIGHT_WGMMA_FLOATS(...) TILEWRIGHT_WGMMA(true, TILEWRIGHT_FLOATS, __VA_ARGS__)
-#define TILEWRIGHT_WGMMA_WORDS(...) TILEWRIGHT_WGMMA(false, TILEWRIGHT_WORDS, __VA_ARGS__)
+#define TILEWRIGHT_WGMMA_FLOATS(...) TILEWRIGHT_WGMMA(true, UPDATE_FLOAT, __VA_ARGS__)
+#define TILEWRIGHT_WGMMA_WORDS(...) TILEWRIGHT_WGMMA(false, UPDATE_WORD, __VA_ARGS__)
 TILEWRIGHT_COUNTS_4_TO_128(TILEWRIGHT_WGMMA_FLOATS)
 TILEWRIGHT_COUNTS_4_TO_128(TILEWRIGHT_WGMMA_WORDS)
 TILEWRIGHT_COUNTS_2_TO_62(TILEWRIGHT_WGMMA_WORDS)

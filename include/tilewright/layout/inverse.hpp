@@ -9,7 +9,8 @@ namespace detail {
 /// The first offset that the layout does not reach.
 TILEWRIGHT_CONSTEXPR int64_t first_gap(const Layout& layout) {
     int64_t reached = 1;
-    for (const Leaf& leaf : SortedLeaves(layout).leaves) {
+    const SortedLeaves sorted(layout);
+    for (const Leaf& leaf : sorted.leaves) {
         if (leaf.stride <= reached) reached += (leaf.extent - 1) * leaf.stride;
     }
     return reached;
@@ -50,7 +51,8 @@ TILEWRIGHT_CONSTEXPR int64_t enumerate_common_vector(const Layout& a, const Layo
 /// True if the leaves are sure to reach no offset twice.
 TILEWRIGHT_CONSTEXPR bool leaves_are_disjoint(const Layout& layout) {
     int64_t reached = 1, indices = 1;
-    for (const Leaf& leaf : SortedLeaves(layout).leaves) {
+    const SortedLeaves sorted(layout);
+    for (const Leaf& leaf : sorted.leaves) {
         if (leaf.stride < reached) return false;
         reached += (leaf.extent - 1) * leaf.stride;
         indices *= leaf.extent;
@@ -66,7 +68,8 @@ TILEWRIGHT_CONSTEXPR Layout complement(const Layout& layout, int64_t cover) {
                      "the size that a complement covers must be from 1 to 2^62");
     detail::Tree gaps;
     int64_t covered = 1;
-    for (const detail::Leaf& leaf : detail::SortedLeaves(layout).leaves) {
+    const detail::SortedLeaves sorted(layout);
+    for (const detail::Leaf& leaf : sorted.leaves) {
         TILEWRIGHT_CHECK(leaf.stride % covered == 0,
                          "the layout has no complement: it overlaps itself or leaves uneven gaps. "
                          "Make each stride a multiple of extent * stride of the next smaller one");

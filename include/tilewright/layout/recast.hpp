@@ -23,7 +23,8 @@ TILEWRIGHT_CONSTEXPR Layout upcast(const Layout& layout, int64_t factor) {
         leaf.stride = 1;
     }
     int64_t covered = 1;
-    for (const detail::Leaf& leaf : detail::SortedLeaves(Layout(within_group.seal())).leaves) {
+    const detail::SortedLeaves sorted(Layout(within_group.seal()));
+    for (const detail::Leaf& leaf : sorted.leaves) {
         whole = whole && leaf.stride == covered;
         covered *= leaf.extent;
     }

@@ -53,6 +53,7 @@ inline std::vector<std::string_view> split(std::string_view text, std::string_vi
 
 /// "90", "9.0" and the like, as 10 * major + minor; 0 if the text is neither.
 inline int take_capability(Span& text) {
+    if (text.take("0")) return 0;
     const int64_t first = text.take_number();
     if (first < 1 || first > 999) return 0;
     if (!text.take(".")) return first >= 20 ? int(first) : 0;  // "12" may mean 12.0

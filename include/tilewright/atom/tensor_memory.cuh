@@ -1,0 +1,114 @@
+// Tensor memory: 128 lanes by 512 columns of 32-bit cells on each SM of sm_100 and sm_110. An
+// address is `lane << 16 | column`. To move cells to and from registers, see copy.cuh.
+#pragma once
+
+#include "tilewright/atom/descriptor.hpp"
+#include "tilewright/atom/mbarrier.cuh"
+#include "tilewright/target/feature.hpp"
+
+namespace tilewright {
+
+/// The operations on tensor memory. A kernel uses one `cta_group` throughout, its atom's. With 2,
+/// both blocks of a pair allocate and free, each after a cluster barrier.
+template <int cta_group = 1>
+struct TensorMemory {
+    static_assert(cta_group == 1 || cta_group == 2, "set cta_group to 1, or to 2 for a pair");
+
+    /// A whole warp waits for free columns, and their address is written to shared memory at
+    /// `slot`.
+    template <int columns>
+    static TILEWRIGHT_DEVICE void allocate(uint32_t slot) {
+        check<columns>();
+        asm volatile("tcgen05.alloc.cta_group::%0.sync.aligned.shared::cta.b32 [%1], %2;"
+                     :
+                     : "n"(cta_group), "r"(slot), "n"(columns)
+                     : "memory");
+    }
+
+    /// A whole warp promises that this block will allocate no more.
+    static TILEWRIGHT_DEVICE void relinquish() {
+        check();
+        asm volatile(
+            "tcgen05.relinquish_alloc_permit.cta_group::%0.sync.aligned;" ::"n"(cta_group));
+    }
+
+    /// A whole warp frees the columns, after every access has finished and before the kernel ends.
+    template <int columns>
+    static TILEWRIGHT_DEVICE void free(uint32_t address) {
+        check<columns>();
+        asm volatile("tcgen05.dealloc.cta_group::%0.sync.aligned.b32 %1, %2;"
+                     :
+                     : "n"(cta_group), "r"(address), "n"(columns)
+                     : "memory");
+    }
+
+    /// One thread starts to copy a 512-byte block of 128x4 scales from shared memory to 4 columns.
+    static TILEWRIGHT_DEVICE void copy_scales(uint32_t to, uint32_t from) {
+        check();
+        constexpr SharedLayout block = shared_tile(SwizzleMode::none, Major::k, 8, {32, 16});
+        asm volatile("tcgen05.cp.cta_group::%0.32x128b.warpx4 [%1], %2;"
+                     :
+                     : "n"(cta_group), "r"(to),
+                       "l"(matrix_descriptor<block, MmaInstruction::tcgen05>(from))
+                     : "memory");
+    }
+
+    /// One thread starts to copy 128 rows of 32 bytes, behind a matrix descriptor, to 8 columns.
+    static TILEWRIGHT_DEVICE void copy_rows(uint32_t to, uint64_t from) {
+        check();
+        asm volatile("tcgen05.cp.cta_group::%0.128x256b [%1], %2;"
+                     :
+                     : "n"(cta_group), "r"(to), "l"(from)
+                     : "memory");
+    }
+
+    /// Arrives once on `done` when this thread's earlier MMAs and copies have finished.
+    static TILEWRIGHT_DEVICE void commit(Mbarrier done) {
+        check();
+        asm volatile("tcgen05.commit.cta_group::%0.mbarrier::arrive::one.shared::cluster.b64 [%1];"
+                     :
+                     : "n"(cta_group), "r"(done.address)
+                     : "memory");
+    }
+
+    /// The same in each block of the cluster that `ranks` has a bit for.
+    static TILEWRIGHT_DEVICE void commit(Mbarrier done, uint16_t ranks) {
+        check();
+        asm volatile(
+            "tcgen05.commit.cta_group::%0.mbarrier::arrive::one.shared::cluster.multicast::cluster"
+            ".b64 [%1], %2;"
+            :
+            : "n"(cta_group), "r"(done.address), "h"(ranks)
+            : "memory");
+    }
+
+    /// A whole warp waits for its tcgen05_ld copies, or for its tcgen05_st copies.
+    static TILEWRIGHT_DEVICE void wait_loads() {
+        check();
+        asm volatile("tcgen05.wait::ld.sync.aligned;" ::: "memory");
+    }
+    static TILEWRIGHT_DEVICE void wait_stores() {
+        check();
+        asm volatile("tcgen05.wait::st.sync.aligned;" ::: "memory");
+    }
+
+    /// These go on either side of a barrier that hands tensor memory to another thread.
+    static TILEWRIGHT_DEVICE void fence_before_sync() {
+        check();
+        asm volatile("tcgen05.fence::before_thread_sync;" ::: "memory");
+    }
+    static TILEWRIGHT_DEVICE void fence_after_sync() {
+        check();
+        asm volatile("tcgen05.fence::after_thread_sync;" ::: "memory");
+    }
+
+private:
+    template <int columns = 32>
+    static TILEWRIGHT_DEVICE void check() {
+        static_assert(detail::is_power_of_two(columns) && columns >= 32 && columns <= 512,
+                      "ask for 32, 64, 128, 256 or 512 columns of tensor memory");
+        require<cta_group ? Feature::tcgen05_alloc : Feature{}>();  // dependent, so checked on use
+    }
+};
+
+}  // namespace tilewright

@@ -1,0 +1,130 @@
+// Memory whose extents and strides are known only at run time, cut into tiles with masked edges.
+#pragma once
+
+#include "tilewright/layout/partition.hpp"
+
+#if defined(__CUDA_ARCH__)
+#define TILEWRIGHT_UNROLL _Pragma("unroll")
+#else
+#define TILEWRIGHT_UNROLL
+#endif
+
+namespace tilewright {
+
+/// A mode of a view is a compile-time layout, `inner`, repeated at a run-time stride for as long as
+/// the run-time extent needs. This is the plain case; a nested mode is a struct like it.
+struct Strided {
+    static constexpr Layout inner{};
+};
+
+namespace detail {
+
+template <class Mode>
+TILEWRIGHT_FOLDED int64_t mode_offset(int64_t index, int64_t stride) {
+    constexpr uint64_t period = size(Mode::inner);
+    return at<Mode::inner>(uint64_t(index) % period) + int64_t(uint64_t(index) / period) * stride;
+}
+
+}  // namespace detail
+
+/// `TileView<float>{pointer, {rows, columns}, {row_stride, 1}}`. It does not own its memory.
+template <class T, class Rows = Strided, class Columns = Strided, class... More>
+struct TileView {
+    static constexpr int modes = 2 + sizeof...(More);
+
+    T* data;
+    int64_t extents[modes];
+    int64_t strides[modes];      ///< in elements
+    int64_t origin[modes] = {};  ///< where this tile starts in the view that it was cut from
+
+    /// Whether an element exists. A tile at an edge has fewer than its nominal shape.
+    template <class... Index>
+    TILEWRIGHT_FOLDED bool contains(Index... index) const {
+        static_assert(sizeof...(Index) == modes, "pass one index for each mode of the view");
+        int mode = 0;
+        return ((uint64_t(index) < uint64_t(extents[mode++])) && ...);
+    }
+
+    /// Unchecked.
+    template <class... Index>
+    TILEWRIGHT_FOLDED T& operator()(int64_t row, int64_t column, Index... more) const {
+        return matrix(more...).data[detail::mode_offset<Rows>(origin[0] + row, strides[0]) +
+                                    detail::mode_offset<Columns>(origin[1] + column, strides[1])];
+    }
+
+    /// The tile of this shape whose place in the grid of tiles is `index`. It is empty past the
+    /// end.
+    template <int... shape, class... Index>
+    TILEWRIGHT_FOLDED TileView tile(Index... index) const {
+        static_assert(
+            sizeof...(shape) == modes && sizeof...(Index) == modes && ((shape > 0) && ...),
+            "pass one positive tile extent and one index for each mode of the view");
+        TileView part = *this;
+        int mode = 0;
+        (part.narrow(mode++, int64_t(index) * shape, shape), ...);
+        return part;
+    }
+
+    /// The first two modes, at these indices of the others.
+    template <class... Index>
+    TILEWRIGHT_FOLDED TileView<T, Rows, Columns> matrix(Index... more) const {
+        static_assert(sizeof...(Index) == sizeof...(More), "pass one index for each further mode");
+        T* base = data;
+        [[maybe_unused]] int mode = 1;
+        ((++mode, base += detail::mode_offset<More>(origin[mode] + more, strides[mode])), ...);
+        const int64_t rows = contains(0, 0, more...) ? extents[0] : 0;
+        return {base, {rows, extents[1]}, {strides[0], strides[1]}, {origin[0], origin[1]}};
+    }
+
+private:
+    TILEWRIGHT_FOLDED void narrow(int mode, int64_t start, int64_t length) {
+        const bool inside = start >= 0 && start < extents[mode];
+        origin[mode] += start;
+        extents[mode] = inside ? detail::lesser(extents[mode] - start, length) : 0;
+    }
+};
+
+namespace detail {
+
+/// Element `index` of an array of any rank.
+template <class T>
+TILEWRIGHT_FOLDED T& flat_element(T& value, int) {
+    return value;
+}
+
+template <class T, int count>
+TILEWRIGHT_FOLDED auto& flat_element(T (&values)[count], int index) {
+    constexpr int each = sizeof(T) / sizeof(flat_element(values[0], 0));
+    return flat_element(values[index / each], index % each);
+}
+
+template <Partition partition, class Values, class Visit>
+TILEWRIGHT_FOLDED void for_each_value(int thread, Values& values, Visit visit) {
+    constexpr int count = sizeof(Values) / sizeof(flat_element(values, 0));
+    static_assert(count == partition.values(), "give the array partition.values() elements");
+    TILEWRIGHT_UNROLL
+    for (int value = 0; value < count; ++value) {
+        visit(row_column_at<partition>(thread, value), flat_element(values, value));
+    }
+}
+
+}  // namespace detail
+
+/// Reads a thread's elements of a tile into an array of any rank, with zeros past the edges.
+template <Partition partition, class View, class Values>
+TILEWRIGHT_FOLDED void load_tile(const View& tile, int thread, Values& values) {
+    detail::for_each_value<partition>(thread, values, [&](RowColumn place, auto& value) {
+        value = {};
+        if (tile.contains(place.row, place.column)) value = tile(place.row, place.column);
+    });
+}
+
+/// Writes a thread's elements of a tile, skipping those past the edges.
+template <Partition partition, class View, class Values>
+TILEWRIGHT_FOLDED void store_tile(const View& tile, int thread, const Values& values) {
+    detail::for_each_value<partition>(thread, values, [&](RowColumn place, const auto& value) {
+        if (tile.contains(place.row, place.column)) tile(place.row, place.column) = value;
+    });
+}
+
+}  // namespace tilewright

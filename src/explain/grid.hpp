@@ -1,0 +1,46 @@
+// Tables of coloured cells, as text and as SVG.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <vector>
+
+namespace tilewright::explaining {
+
+struct Cell {
+    std::string label;
+    int colour = -1;  ///< any number, of which near ones look different; -1 for none
+    int span = 1;     ///< columns; the cells that it covers have 0
+    bool marked = false;
+};
+
+struct Grid {
+    std::string title;
+    std::vector<std::string> row_labels, column_labels;
+    std::vector<std::vector<Cell>> rows;
+};
+
+/// The most rows, and the most columns, that a picture has.
+inline constexpr int largest_picture = 128;
+
+/// A grid with numbered rows and columns. Of a large one it keeps the top left corner.
+Grid numbered_grid(const std::string& title, int64_t rows, int64_t columns,
+                   const std::function<Cell(int row, int column)>& cell);
+
+/// As many rows and columns as suit a terminal. `colour` adds ANSI codes.
+std::string to_text(const Grid& grid, bool colour);
+
+/// One picture with the grids below one another.
+std::string to_svg(const std::vector<Grid>& grids);
+
+/// What a command has to say.
+struct Report {
+    std::string summary;
+    std::vector<Grid> grids;
+    bool grids_in_text = true;
+
+    std::string text(bool colour) const;
+};
+
+}  // namespace tilewright::explaining

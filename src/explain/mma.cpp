@@ -1,0 +1,236 @@
+#include "explain/mma.hpp"
+
+#include <set>
+
+#include "explain/atoms.hpp"
+#include "explain/layouts.hpp"
+#include "explain/targets.hpp"
+#include "explain/words.hpp"
+#include "tilewright/atom/descriptor.hpp"
+#include "tilewright/layout/print.hpp"
+
+namespace tilewright::explaining {
+namespace {
+
+constexpr int64_t most_elements = 1 << 20;
+
+struct OperandNames {
+    const char* operand;
+    const char* down;
+    const char* across;
+};
+
+OperandNames names_of(Operand operand) {
+    constexpr OperandNames table[] = {{"A", "m", "k"},
+                                      {"B", "n", "k"},
+                                      {"C", "m", "n"},
+                                      {"A scales", "m", "scale column"},
+                                      {"B scales", "n", "scale column"}};
+    return table[int(operand)];
+}
+
+std::string shape_text(Mnk shape) { return cat(shape.m, "x", shape.n, "x", shape.k); }
+
+std::vector<RowColumn> elements(const Partition& partition, int thread) {
+    std::vector<RowColumn> places(partition.values());
+    const int64_t start = partition.layout(thread, 0);
+    const detail::Tree values = partition.layout.tree.mode(1);
+    for (size_t value = 0; value < places.size(); ++value) {
+        const int64_t index = start + detail::value_at(values, int64_t(value));
+        places[value] = {int(index % partition.rows), int(index / partition.rows)};
+    }
+    return places;
+}
+
+std::string distinct(const std::vector<RowColumn>& places, int RowColumn::*axis) {
+    std::set<int> found;
+    for (const RowColumn& place : places) found.insert(place.*axis);
+    return ranges({found.begin(), found.end()});
+}
+
+std::string input_line(const char* name, DType type, Storage storage, Major major, bool negated) {
+    const char* order = storage != Storage::shared ? ""
+                        : major == Major::k        ? ", K-major"
+                                                   : ", MN-major";
+    return cat("  ", name, ": ", info(type).name, " in ", storage_name(storage), order,
+               negated ? ", negated" : "", "\n");
+}
+
+}  // namespace
+
+MmaStory::MmaStory(const TiledMma& mma, Mnk tile, int64_t thread)
+    : mma_(checked(mma)), tile_(tile), thread_(int(thread)) {
+    if (detail::fault(mma, tile) != detail::TiledFault::none) {
+        throw Error(cat(TILEWRIGHT_TILED_BAD_TILE, ": the tile is ", shape_text(tile),
+                        " and the tiled MMA is ", shape_text(mma.shape())));
+    }
+    const int64_t m = tile.m, n = tile.n, k = tile.k;
+    TILEWRIGHT_CHECK(std::max({m * k, n * k, m * n}) <= most_elements,
+                     "choose a smaller tile: each operand may have 1048576 elements");
+    if (thread < 0 || thread >= mma.threads()) {
+        throw Error(cat("choose a thread from 0 to ", mma.threads() - 1,
+                        runs_on_blocks() ? "; under tcgen05 a thread stands for a block" : ""));
+    }
+}
+
+bool MmaStory::runs_on_blocks() const { return mma_.atom.instruction() == MmaInstruction::tcgen05; }
+
+std::vector<Operand> MmaStory::operands() const {
+    if (!mma_.atom.scale_block()) return {Operand::a, Operand::b, Operand::c};
+    return {Operand::a, Operand::b, Operand::c, Operand::a_scales, Operand::b_scales};
+}
+
+std::vector<RowColumn> MmaStory::held(Operand operand) const {
+    return elements(mma_.partition(operand, tile_), thread_);
+}
+
+std::string MmaStory::atom_lines() const {
+    const MmaAtom& atom = mma_.atom;
+    const MmaOptions& options = atom.options;
+    const char* team = atom.cta_group == 2
+                           ? "a pair of blocks (CTAs), issued by one thread of the even block"
+                       : runs_on_blocks()     ? "one block, issued by one thread"
+                       : atom.threads() == 32 ? "one warp"
+                                              : "one warpgroup of 4 warps";
+    std::string text = cat(id(atom), "\n  ", atom.ptx(), "\n");
+    text += cat("  targets: ", join(names(targets_with(atom.feature())), " "), "\n");
+    text += cat("  One atom is ", shape_text({atom.m, atom.n, atom.k}), " (M x N x K) on ", team,
+                ".\n");
+    text += input_line("A", atom.a, atom.a_storage, options.a_major, options.negate_a);
+    text += input_line("B", atom.b, atom.b_storage(), options.b_major, options.negate_b);
+    text += cat("  C: ", info(atom.c).name, " in ", storage_name(atom.c_storage()), "\n");
+    if (atom.scale_block()) {
+        text += cat("  scales: ", info(atom.scale).name, " in ", storage_name(atom.c_storage()),
+                    ", one for each ", atom.scale_block(), " elements along K\n");
+    }
+    return text;
+}
+
+std::string MmaStory::tiling_lines() const {
+    const Mnk shape = mma_.shape(), step = mma_.step();
+    const Mnk repeats{tile_.m / shape.m, tile_.n / shape.n, tile_.k / shape.k};
+    const Mnk issues{tile_.m / step.m, tile_.n / step.n, tile_.k / step.k};
+    const int threads = mma_.threads();
+    const std::string team = runs_on_blocks() ? counted(threads, "block")
+                                              : cat(counted(threads / 32, "warp"),
+                                                    " of one block (", threads, " threads)");
+    std::string text = cat("The tiled MMA is ", shape_text(shape), " on ", team, ".\n");
+    if (size(mma_.atoms) > 1) {
+        text += cat("  Its ", shape_text(mma_.atom_counts()), " atoms cover ", shape_text(step),
+                    " at once.\n");
+    }
+    text += cat("  It repeats ", shape_text(repeats), " times (",
+                int64_t(repeats.m) * repeats.n * repeats.k, " in all) over the tile of ",
+                shape_text(tile_), ".\n");
+    text += cat("  That is ", shape_text(issues), " = ",
+                counted(int64_t(issues.m) * issues.n * issues.k, "instruction"), " for each ",
+                mma_.atom.cta_group == 2    ? "pair"
+                : runs_on_blocks()          ? "block"
+                : mma_.atom.threads() == 32 ? "warp"
+                                            : "warpgroup",
+                ".\n");
+    if (mma_.permutation.is_skip()) return text;
+    return cat(text, "\nThe permutation ", to_string(mma_.permutation), ":\n", permutation_line(0),
+               permutation_line(1), permutation_line(2));
+}
+
+std::string MmaStory::permutation_line(int axis) const {
+    const Layout order = mma_.order(axis);
+    const int extent = int(size(order)), step = mma_.step()[axis];
+    const std::string name = cat("  ", std::string(1, "MNK"[axis]), ": ");
+    if (coalesce(order) == Layout(extent, 1)) {
+        return extent == step ? name + "changes nothing.\n"
+                              : cat(name, "keeps the order, and widens the tiled MMA from ", step,
+                                    " to ", extent, ".\n");
+    }
+    std::vector<int> moved(extent), first, before;
+    const int each = step / mma_.atom_counts()[axis];
+    for (int p = 0; p < extent; ++p) {
+        moved[p] = int(order(p));
+        if (p % step >= each) continue;
+        before.push_back(p);
+        first.push_back(moved[p]);
+    }
+    return cat(name, "reorders each ", extent, " as ", ranges(moved),
+               ", so the first atom's repeats cover ", ranges(first), " in place of ",
+               ranges(before), ".\n");
+}
+
+std::string MmaStory::holdings(int thread) const {
+    std::string text = runs_on_blocks() ? cat("Block ", thread, " holds:\n")
+                                        : cat("Thread ", thread, " (warp ", thread / 32, ", lane ",
+                                              thread % 32, ") holds:\n");
+    for (const Operand operand : operands()) {
+        const auto places = elements(mma_.partition(operand, tile_), thread);
+        const auto [name, down, across] = names_of(operand);
+        const bool shared = (operand == Operand::a && mma_.atom.a_storage == Storage::shared) ||
+                            (operand == Operand::b && mma_.atom.b_storage() == Storage::shared);
+        text += cat("  ", name, ": ", counted(int64_t(places.size()), "value"),
+                    shared ? " in shared memory" : "", ", at ", down, " = ",
+                    distinct(places, &RowColumn::row), " and ", across, " = ",
+                    distinct(places, &RowColumn::column), "\n");
+    }
+    return text;
+}
+
+std::string MmaStory::tensor_memory_lines() const {
+    const MmaAtom& atom = mma_.atom;
+    std::string digits;
+    for (int shift = 28; shift >= 0; shift -= 4) {
+        digits += "0123456789ABCDEF"[instruction_descriptor(atom) >> shift & 15];
+    }
+    return cat("Instruction descriptor: 0x", digits,
+               "\nIn a block, an atom's C (row, column) is at the tensor-memory address\n  ",
+               to_string(accumulator_addresses(atom)), ", read as lane << 16 | column.\n");
+}
+
+/// One tiled MMA's worth of an operand.
+Grid MmaStory::picture(Operand operand) const {
+    const Partition partition = mma_.partition(operand, mma_.shape());
+    const auto [name, down, across] = names_of(operand);
+    const std::string title = cat(name, " (", down, " down, ", across, " across)");
+    const bool in_registers =
+        !runs_on_blocks() && (operand == Operand::c ||
+                              (operand == Operand::b ? mma_.atom.b_storage()
+                                                     : mma_.atom.a_storage) == Storage::registers);
+    if (in_registers) {
+        const bool by_warp = mma_.threads() > 32;
+        return owner_grid(
+            title + (by_warp ? " as thread:value, coloured by warp" : " as thread:value"),
+            partition, {"T", thread_, by_warp ? 32 : 1});
+    }
+
+    // An operand in memory: a line for each group of threads.
+    Grid grid{title, {}, {""}, {}};
+    for (int thread = 0; thread < mma_.threads();
+         thread += runs_on_blocks() ? 1 : mma_.atom.threads()) {
+        const auto places = elements(partition, thread);
+        const int group = int(grid.rows.size());
+        grid.row_labels.push_back(cat(runs_on_blocks() ? "block " : "warpgroup ", group));
+        grid.rows.push_back({{cat(down, " = ", distinct(places, &RowColumn::row), " and ", across,
+                                  " = ", distinct(places, &RowColumn::column)),
+                              group}});
+    }
+    return grid;
+}
+
+Report MmaStory::report() const {
+    Report report{cat(atom_lines(), "\n", tiling_lines(), "\n"),
+                  {},
+                  mma_.threads() == 32 && mma_.permutation.is_skip()};
+    if (runs_on_blocks()) {
+        // Both blocks of the thread's pair, to show the split.
+        const int group = mma_.atom.cta_group, first = thread_ / group * group;
+        if (group == 2)
+            report.summary +=
+                "The pair splits the rows of A, B and C; each block's C has every column.\n";
+        for (int block = first; block < first + group; ++block) report.summary += holdings(block);
+        report.summary += "\n" + tensor_memory_lines();
+    } else {
+        report.summary += holdings(thread_);
+    }
+    for (const Operand operand : operands()) report.grids.push_back(picture(operand));
+    return report;
+}
+
+}  // namespace tilewright::explaining

@@ -1,0 +1,288 @@
+"""What nvcc makes of the tile headers: every atom assembles, and each mistake is one clear error."""
+
+import re
+import resource
+import runpy
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+from tile.support import ROOT, needs_nvcc, nvcc, toolkit_targets
+
+from tilewright import Target
+from tilewright.layout import explain_atoms, explain_mma
+
+HEAD = "#include <tilewright/tile.cuh>\nusing namespace tilewright;\n"
+ISSUERS = """
+template <class T> __device__ T& as(char* memory, int place) { return *(T*)(memory + 1024 * place); }
+
+template <MmaAtom atom> __device__ void issue(char* p) {
+    const uint64_t descriptor = as<uint64_t>(p, 0);
+    const uint32_t word = as<uint32_t>(p, 0);
+    if constexpr (atom.instruction() == MmaInstruction::tcgen05) {
+        if constexpr (atom.scale_block() > 0) tcgen05_mma<atom>(word, descriptor, descriptor, {word, word});
+        else tcgen05_mma<atom>(word, descriptor, descriptor);
+    } else {
+        auto& d = as<CRegisters<atom>>(p, 1);
+        auto& a = as<ARegisters<atom>>(p, 2);
+        auto& b = as<BRegisters<atom>>(p, 3);
+        if constexpr (atom.instruction() == MmaInstruction::wgmma) {
+            wgmma_fence<atom.family>();
+            if constexpr (atom.a_storage == Storage::shared) wgmma<atom>(d, descriptor, descriptor);
+            else wgmma<atom>(d, a, descriptor);
+        } else if constexpr (atom.scale_block() > 0) mma<atom, ScaleSelectors{0, 1, 0, 3}>(d, a, b, word, word);
+        else mma<atom>(d, a, b);
+    }
+}
+
+template <CopyAtom atom> __device__ void issue(char* p) {
+    auto& held = as<float[atom.words()]>(p, 1);
+    if constexpr (atom.threads() == 1) copy<atom>(as<uint32_t>(p, 0), p);
+    else if constexpr (atom.is_store()) copy<atom>(as<uint32_t>(p, 0), held);
+    else copy<atom>(held, as<uint32_t>(p, 0));
+}
+
+template <int group> __device__ void manage(uint32_t x) {
+    using Memory = TensorMemory<group>;
+    Memory::template allocate<64>(x), Memory::relinquish(), Memory::copy_scales(x, x);
+    Memory::copy_rows(x, x), Memory::commit({x}), Memory::commit({x}, 3), Memory::wait_loads();
+    Memory::wait_stores(), Memory::fence_before_sync(), Memory::fence_after_sync();
+    Memory::template free<64>(x);
+}
+"""
+
+
+def assemble(target, folder, keep):
+    """Assembles the target's atoms that `keep` likes, and looks for each opcode in the PTX."""
+    listed = explain_atoms(target=target).data
+    # tcgen05 takes its shape and types at run time, so one atom of each opcode stands for all.
+    mma = {
+        a["ptx"] if "tcgen05" in a["ptx"] else a["id"]: a for a in listed["mma"] if keep(a["id"])
+    }
+    calls = [f'issue<"{atom["id"]}"_mma>(p)' for atom in mma.values()]
+    calls += [f'issue<"{atom["id"]}"_copy>(p)' for atom in listed["copy"]]
+    if Target(target).has("tcgen05_alloc"):
+        calls += ["manage<1>(*p)", "manage<2>(*p)"]
+    kernels = [f"__global__ void kernel{i}(char* p) {{ {call}; }}" for i, call in enumerate(calls)]
+    folder.mkdir()
+    run = nvcc(HEAD + ISSUERS + "\n".join(kernels), target, folder, "-cubin", "--keep")
+    assert run.returncode == 0, run.stderr[:4000]
+    ptx = (folder / "kernel.ptx").read_text().replace("scale_vec::4X [", "block16 [")
+    ptx = ptx.replace("scale_vec::2X [", "block32 [")  # as CUDA 12.8 spells them
+    assert [
+        atom["id"] for atom in [*mma.values(), *listed["copy"]] if atom["ptx"] + " " not in ptx
+    ] == []
+
+
+@needs_nvcc
+def test_atoms_assemble_for_each_of_their_targets(tmp_path):
+    """Of wgmma, a few widths. mma_on_device.cu has every width, and the slow test everything."""
+
+    def keep(name):
+        return "wgmma" not in name or re.search(
+            r"n8k|n(16|64|128|256)k\d+_.32_([a-z0-9]+)_\2", name
+        )
+
+    with ThreadPoolExecutor(2) as pool:
+        assert list(pool.map(lambda t: assemble(t, tmp_path / t, keep), toolkit_targets()))
+
+
+@needs_nvcc
+@pytest.mark.slow
+def test_every_wgmma_assembles(tmp_path):
+    assemble("sm_90a", tmp_path / "all", lambda name: "wgmma" in name)
+
+
+def issuing(atom):
+    return f'issue<"{atom}"_mma>(p);'
+
+
+NVFP4 = "sm120_mxf4nvf4_m16n8k64_ue4m3_vs16"
+SM120 = "needs one of these targets: sm_120a sm_120f sm_121a sm_121f. "
+F16 = 'constexpr MmaAtom atom = "sm80_m16n8k16_f32_f16_f16"_mma; float d[4]; uint32_t a[4], b[2];'
+F16 += "memset(d, 0, 16), memset(a, 0, 16), memset(b, 0, 8);"
+TILE = "constexpr SharedLayout tile = shared_tile(SwizzleMode::bytes128, Major::k, 16, {64, 64});"
+MISTAKES = {
+    "wrong generation": ("90a", issuing(NVFP4), SM120),
+    "missing suffix": ("120", issuing(NVFP4) + issuing(NVFP4), SM120),
+    "wgmma without a": (
+        "90",
+        issuing("sm90_wgmma_ss_m64n8k16_bf16") + "wgmma_commit(); wgmma_wait<0>();",
+        "wgmma needs one of these targets: sm_90a. Pass it as -gencode",
+    ),
+    "tcgen05 on sm_120": (
+        "120",
+        issuing("sm100_mxf4nvf4_1cta_m128n128k64_e2m1"),
+        f"use the atom {NVFP4}",
+    ),
+    "tensor memory on sm_90": (
+        "90a",
+        "manage<1>(*p);",
+        "(tcgen05) needs one of these targets: sm_100a",
+    ),
+    "illegal shape": (
+        "100a",
+        'using T = BlockMma<TiledMma{"sm100_f8f6f4_2cta_m64n256k32_e4m3"_mma}, 64, 256, 128>;'
+        "tcgen05_mma<T::atom>(0, 0, 0);",
+        "CTAs=2 M=128,256 N=16,32..256 K=32",
+    ),
+    "illegal type": (
+        "100a",
+        issuing("sm100_f8f6f4_2cta_m256n256k32_bf16"),
+        "A,B=e4m3,e5m2,e3m2,e2m3,e2m1",
+    ),
+    "illegal width": (
+        "90a",
+        "issue<wgmma_atom(12, DType::f16, Storage::shared)>(p);",
+        "N=8,16..256",
+    ),
+    "illegal major": (
+        "90a",
+        issuing("sm90_wgmma_ss_m64n8k32_e4m3_bmn"),
+        "make this operand K-major",
+    ),
+    "unknown id": ("80", issuing("SM80_16x8x16_F32F16F16F32_TN"), "write an MMA atom's id like"),
+    "unknown copy": ("80", 'issue<"ldmatrix_x3"_copy>(p);', "with N = 1, 2, 4"),
+    "bad literal": ("80", '*p = at<"(4,8):(8)"_layout>(*p);', "both nested the same way"),
+    "index count": (
+        "80",
+        '*p = at<"(4,8):(8,1)"_layout>(1, 2, 3);',
+        "one index for each of its modes",
+    ),
+    "swapped operands": ("80", F16 + "mma<atom>(d, b, a);", "pass them in that order"),
+    "needless scales": (
+        "80",
+        F16 + "mma<atom>(d, a, b, 0, 0);",
+        "to a block-scaled atom, and to no other",
+    ),
+    "accumulator size": (
+        "90a",
+        'float d[8] = {}; wgmma<"sm90_wgmma_ss_m64n8k16_bf16"_mma>(d, 0, 0);',
+        "declare the accumulator as CRegisters<atom>",
+    ),
+    "ragged tile": (
+        "80",
+        F16 + 'using T = BlockMma<TiledMma{atom, "(2,2,1)"_layout}, 48, 16, 16>;'
+        "store_tile<T::c>(TileView<float>{(float*)p}, 0, d);",
+        "make the block's tile a multiple of the tiled MMA",
+    ),
+    "missing trans": (
+        "80",
+        F16 + TILE + "using T = BlockMma<TiledMma{atom}, 16, 8, 16>;"
+        'load_shared<TiledCopy{"ldmatrix_x4_trans"_copy, T::a, 16}, tile>(a, 0, 0);',
+        "switch between the atom and its _trans form",
+    ),
+    "padded tile": (
+        "90a",
+        '*p = matrix_descriptor<SharedLayout{"(64,64):(72,1)"_layout, 16, SwizzleMode::bytes128}>(0);',
+        "build this tile with shared_tile()",
+    ),
+    "tensor memory size": (
+        "100a",
+        "TensorMemory<>::allocate<48>(0);",
+        "ask for 32, 64, 128, 256 or 512",
+    ),
+}
+
+
+def only_error(target, body, folder):
+    if f"sm_{target}" not in toolkit_targets():
+        pytest.skip(f"this nvcc has no sm_{target}")
+    run = nvcc(
+        f"{HEAD}{ISSUERS}__global__ void kernel(char* p) {{ {body} }}", target, folder, "-ptx"
+    )
+    assert "\n1 error detected" in run.stderr, run.stderr[:4000]
+    return run.stderr.splitlines()
+
+
+@needs_nvcc
+@pytest.mark.parametrize(("target", "body", "advice"), MISTAKES.values(), ids=MISTAKES)
+def test_a_mistake_is_one_error_that_starts_with_the_fix(target, body, advice, tmp_path):
+    assert advice in only_error(target, body, tmp_path)[0]
+
+
+@needs_nvcc
+def test_an_impossible_composition_is_one_error_that_quotes_the_fix(tmp_path):
+    body = 'constexpr Layout r = composition("(4,6):(1,8)"_layout, 6); *p = size(r);'
+    assert "divide the first one's shape" in "".join(only_error("80", body, tmp_path)[:6])
+
+
+def test_the_compiler_and_the_command_suggest_the_same_atoms():
+    table = (ROOT / "include/tilewright/atom/mma_table.hpp").read_text()
+    rows = re.findall(r'X\((sm\w+), (?:wgmma|tcgen05),[^)]*?"(sm\w+)"', table)
+    assert len(rows) == 8
+    for family, instead in rows:
+        types = explain_mma(instead, target="sm_120a").data["atom"]["types"]
+        members = (
+            explain_mma(a["id"]).data["atom"]
+            for a in explain_atoms(f"{family}_").data["mma"]
+            if "n32k" in a["id"] and types["a"] in a["id"]
+        )
+        member = next(atom for atom in members if atom["types"] == types)
+        with pytest.raises(ValueError, match=f"Use the atom {instead} instead"):
+            explain_mma(member["id"], target="sm_120a")
+
+
+@needs_nvcc
+def test_indexing_folds_to_shifts_and_masks(tmp_path):
+    body = """constexpr Layout c = "sm90_wgmma_ss_m64n64k16_bf16"_mma.c_layout();
+        const auto [row, column] = row_column_at<c, 64>(threadIdx.x, blockIdx.x);
+        p[byte_at<tile>(row, column)] = at<c>(threadIdx.x);"""
+    source = f"{HEAD}{TILE}__global__ void kernel(char* p) {{ {body} }}"
+    assert nvcc(source, "90a", tmp_path, "-ptx").returncode == 0
+    opcodes = re.findall(r"^\t([a-z]+)[. ]", (tmp_path / "kernel.ptx").read_text(), re.MULTILINE)
+    assert set(opcodes) <= {
+        "ld",
+        "st",
+        "mov",
+        "cvt",
+        "cvta",
+        "add",
+        "and",
+        "or",
+        "xor",
+        "shl",
+        "shr",
+        "bfe",
+        "bfi",
+    }
+    assert (opcodes.count("ld"), opcodes.count("st")) == (1, 1)
+
+
+@needs_nvcc
+def test_including_the_headers_adds_at_most_a_second(tmp_path):
+    """Processor time, the least of several turns, so that a busy machine does not count."""
+
+    def seconds(source):
+        before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+        assert nvcc(source + "__global__ void kernel() {}", "90a", tmp_path, "-c").returncode == 0
+        return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
+
+    empty, full = zip(*((seconds(""), seconds(HEAD)) for _ in range(5)), strict=True)
+    print(f"empty {min(empty):.2f} s, with tile.cuh {min(full):.2f} s")
+    assert min(full) - min(empty) <= 1
+
+
+def nvrtc_example():
+    pytest.importorskip("cuda.bindings.nvrtc")
+    return runpy.run_path(str(ROOT / "examples/tile/6_nvrtc.py"))
+
+
+@pytest.mark.parametrize(
+    ("target", "body"),
+    [
+        ("sm_90a", issuing("sm90_wgmma_rs_m64n24k16_bf16") + 'issue<"stmatrix_x4"_copy>(p);'),
+        ("sm_100a", issuing("sm100_mxf4nvf4_2cta_m256n128k64_e2m1") + "manage<2>(*p);"),
+        ("sm_120a", issuing(NVFP4)),
+    ],
+)
+def test_nvrtc_compiles_atoms(target, body):
+    example = nvrtc_example()
+    source = f"{example['SOURCE']}{ISSUERS}__global__ void kernel(char* p) {{ {body} }}"
+    assert example["compile_cubin"](source, target).startswith(b"\x7fELF")
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_nvrtc_example_launches(capsys):
+    nvrtc_example()["main"]()
+    assert "the product is right" in capsys.readouterr().out
