@@ -20,8 +20,9 @@ add_library(tilewright::tile ALIAS tilewright_tile)
 set_target_properties(tilewright_tile PROPERTIES EXPORT_NAME tile)
 target_include_directories(tilewright_tile INTERFACE
     $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
-target_compile_features(tilewright_tile INTERFACE
-    cxx_std_20 $<$<BOOL:$<CUDA_COMPILER_ID>>:cuda_std_20>)
+target_compile_features(tilewright_tile INTERFACE cxx_std_20)
+# CMake 3.25.1, which Debian 12 ships, does not know that nvcc has cuda_std_20.
+target_compile_options(tilewright_tile INTERFACE $<$<COMPILE_LANGUAGE:CUDA>:-std=c++20>)
 
 add_subdirectory(src)
 if(EXISTS ${PROJECT_SOURCE_DIR}/sim/CMakeLists.txt AND (TILEWRIGHT_SIM OR TILEWRIGHT_PYTHON OR TILEWRIGHT_TESTS))

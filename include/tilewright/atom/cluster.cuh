@@ -1,0 +1,79 @@
+// Blocks of a cluster: their barrier, and each other's shared memory.
+#pragma once
+
+#include "tilewright/atom/mbarrier.cuh"
+
+namespace tilewright {
+
+template <Feature feature = Feature::clusters>
+TILEWRIGHT_DEVICE int cluster_rank() {
+require<feature>();
+    int rank;
+    asm("mov.u32 %0, %%cluster_ctarank;" : "=r"(rank));
+    return rank;
+}
+
+/// The cluster's barrier counts every thread that has not exited. Arriving publishes this
+/// thread's writes.
+template <Feature feature = Feature::clusters>
+TILEWRIGHT_DEVICE void cluster_arrive() {
+require<feature>(); asm volatile("barrier.cluster.arrive;" ::: "memory"); }
+
+/// Arrives without waiting for this thread's writes to become visible.
+template <Feature feature = Feature::clusters>
+TILEWRIGHT_DEVICE void cluster_arrive_relaxed() {
+require<feature>();
+    asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
+}
+
+template <Feature feature = Feature::clusters>
+TILEWRIGHT_DEVICE void cluster_wait() {
+require<feature>(); asm volatile("barrier.cluster.wait;" ::: "memory"); }
+
+template <Feature feature = Feature::clusters>
+TILEWRIGHT_DEVICE void cluster_sync() {
+    cluster_arrive<feature>();
+    cluster_wait<feature>();
+}
+
+/// The same, but publishes only shared memory, which spares a fence across the whole GPU.
+template <Feature feature = Feature::clusters>
+TILEWRIGHT_DEVICE void cluster_sync_shared() {
+    require<feature>();
+    asm volatile(
+        "fence.release.sync_restrict::shared::cta.cluster;\n"
+        "barrier.cluster.arrive.relaxed;\n"
+        "barrier.cluster.wait;" ::
+            : "memory");
+}
+
+/// The address of the same shared memory in another block, which must not exit while it is used.
+template <Feature feature = Feature::clusters>
+TILEWRIGHT_DEVICE uint32_t cluster_address(uint32_t address, int rank) {
+require<feature>();
+    uint32_t remote;
+    asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(remote) : "r"(address), "r"(rank));
+    return remote;
+}
+
+/// Arrives on another block's copy of the barrier, to say that a buffer is free.
+template <Feature feature = Feature::clusters>
+TILEWRIGHT_DEVICE void arrive_at(Mbarrier barrier, int rank) {
+require<feature>();
+    asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(
+                     cluster_address<feature>(barrier.address, rank))
+                 : "memory");
+}
+
+template <Feature feature = Feature::clusters>
+TILEWRIGHT_DEVICE float4 cluster_load(uint32_t remote) {
+require<feature>();
+    float4 v;
+    asm volatile("ld.shared::cluster.v4.f32 {%0, %1, %2, %3}, [%4];"
+                 : "=f"(v.x), "=f"(v.y), "=f"(v.z), "=f"(v.w)
+                 : "r"(remote)
+                 : "memory");
+    return v;
+}
+
+}  // namespace tilewright

@@ -1,0 +1,87 @@
+// Single-thread instructions that C++ cannot spell: pairs of 16-bit floats, and ordered atomics.
+#pragma once
+
+#include "tilewright/format/dtype.hpp"
+
+namespace tilewright::detail {
+
+/// Multiplies both halves of `pair` by one half of `factors`; ptxas folds the choice into the
+/// multiply. Subnormals are kept.
+template <DType type, int half>
+TILEWRIGHT_DEVICE uint32_t multiply_pair(uint32_t pair, uint32_t factors) {
+    uint32_t both, product;
+    asm("{\n.reg .b16 h0, h1;\nmov.b32 {h0, h1}, %1;\nmov.b32 %0, {h%2, h%2};\n}"
+        : "=r"(both)
+        : "r"(factors), "n"(half));
+    if constexpr (type == DType::bf16) {
+        asm("mul.rn.bf16x2 %0, %1, %2;" : "=r"(product) : "r"(pair), "r"(both));
+    } else {
+        asm("mul.rn.f16x2 %0, %1, %2;" : "=r"(product) : "r"(pair), "r"(both));
+    }
+    return product;
+}
+
+TILEWRIGHT_DEVICE uint32_t fma_bf16_pair(uint32_t a, uint32_t b, uint32_t c) {
+    uint32_t result;
+    asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(result) : "r"(a), "r"(b), "r"(c));
+    return result;
+}
+
+TILEWRIGHT_DEVICE uint32_t min_f16_pair(uint32_t a, uint32_t b) {
+    uint32_t result;
+    asm("min.f16x2 %0, %1, %2;" : "=r"(result) : "r"(a), "r"(b));
+    return result;
+}
+
+template <DType type>
+TILEWRIGHT_DEVICE uint32_t round_pair(float low, float high) {
+    uint32_t pair;
+    if constexpr (type == DType::bf16) {
+        asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+    } else {
+        asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+    }
+    return pair;
+}
+
+/// (bits & mask) | rest in one instruction; with two constants the compiler would spend two.
+TILEWRIGHT_DEVICE uint32_t mask_or(uint32_t bits, uint32_t mask, uint32_t rest) {
+    uint32_t result;
+    asm("lop3.b32 %0, %1, %2, %3, 0xEA;" : "=r"(result) : "r"(bits), "r"(mask), "r"(rest));
+    return result;
+}
+
+/// Predicated, where the compiler would branch around the work that feeds the store.
+TILEWRIGHT_DEVICE void store_if(bool wanted, void* address, uint32_t value) {
+    asm volatile("{\n.reg .pred p;\nsetp.ne.b32 p, %0, 0;\n@p st.global.b32 [%1], %2;\n}" ::"r"(
+                     int(wanted)),
+                 "l"(address), "r"(value));
+}
+
+TILEWRIGHT_DEVICE void store_if(bool wanted, void* address, uint16_t value) {
+    asm volatile("{\n.reg .pred p;\nsetp.ne.b32 p, %0, 0;\n@p st.global.b16 [%1], %2;\n}" ::"r"(
+                     int(wanted)),
+                 "l"(address), "h"(value));
+}
+
+TILEWRIGHT_DEVICE void prefetch_global(const void* address) {
+    asm volatile("prefetch.global.L1 [%0];" ::"l"(address));
+}
+
+TILEWRIGHT_DEVICE unsigned long long load_acquire(const unsigned long long* address) {
+    unsigned long long value;
+    asm volatile("ld.acquire.gpu.global.u64 %0, [%1];" : "=l"(value) : "l"(address) : "memory");
+    return value;
+}
+
+/// Adds 1 and returns the old value, as a release and an acquire across the GPU.
+TILEWRIGHT_DEVICE unsigned long long increment_ordered(unsigned long long* address) {
+    unsigned long long old;
+    asm volatile("atom.acq_rel.gpu.global.add.u64 %0, [%1], 1;"
+                 : "=l"(old)
+                 : "l"(address)
+                 : "memory");
+    return old;
+}
+
+}  // namespace tilewright::detail

@@ -1,0 +1,66 @@
+// Non-owning views of plain and quantized matrices, whose types and extents are run-time values.
+#pragma once
+
+#include "tilewright/format/block_format.hpp"
+
+namespace tilewright {
+
+/// Where memory lives.
+struct Device {
+    int gpu = -1;  ///< the CUDA device ordinal, or -1 for the CPU
+
+    TILEWRIGHT_HOST_DEVICE static constexpr Device cpu() { return {}; }
+    TILEWRIGHT_HOST_DEVICE static constexpr Device cuda(int ordinal = 0) { return {ordinal}; }
+    TILEWRIGHT_HOST_DEVICE constexpr bool is_gpu() const { return gpu >= 0; }
+    bool operator==(const Device&) const = default;
+};
+
+/// A strided matrix; a vector is one row. Strides count elements and default to row-major.
+template <class Void>
+struct BasicMatrixView {
+    Void* data = nullptr;
+    DType type = DType::f32;
+    int64_t rows = 0;
+    int64_t cols = 0;
+    Device device = {};
+    int64_t row_stride = cols;
+    int64_t col_stride = 1;
+
+    /// The element as a T, which must have the size of `type`.
+    template <class T>
+    TILEWRIGHT_HOST_DEVICE T& at(int64_t row, int64_t col) const {
+        return static_cast<T*>(data)[row * row_stride + col * col_stride];
+    }
+
+    template <class Other>
+    requires(!__is_same(Void, const void) && __is_same(Other, const void)) TILEWRIGHT_HOST_DEVICE
+    operator BasicMatrixView<Other>() const {
+        return {data, type, rows, cols, device, row_stride, col_stride};
+    }
+};
+using MatrixView = BasicMatrixView<void>;
+using ConstMatrixView = BasicMatrixView<const void>;
+
+/// An [N, K] matrix as checkpoints store it.
+template <class Void>
+struct BasicQuantizedView {
+    Format format = Format::nvfp4;
+    BasicMatrixView<Void> codes = {};   ///< u8 [N, K / 2]; the even element is the low nibble
+    BasicMatrixView<Void> scales = {};  ///< u8 or the format's scale type, [N, K / block]
+    BasicMatrixView<Void> global_scale = {};  ///< f32 [1, 1] or [1, N]; left empty, it is 1
+
+    TILEWRIGHT_HOST_DEVICE int64_t rows() const { return codes.rows; }
+    TILEWRIGHT_HOST_DEVICE int64_t cols() const {
+        return codes.cols * 8 / info(info(format).element).bits;
+    }
+
+    template <class Other>
+    requires(!__is_same(Void, const void) && __is_same(Other, const void)) TILEWRIGHT_HOST_DEVICE
+    operator BasicQuantizedView<Other>() const {
+        return {format, codes, scales, global_scale};
+    }
+};
+using QuantizedView = BasicQuantizedView<void>;
+using ConstQuantizedView = BasicQuantizedView<const void>;
+
+}  // namespace tilewright

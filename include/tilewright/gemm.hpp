@@ -1,0 +1,6 @@
+// Linear layers with block-scaled weights: link to tilewright::gemm.
+#pragma once
+
+#include "tilewright/gemm/explain.hpp"
+#include "tilewright/gemm/operations.hpp"
+#include "tilewright/gemm/owning.hpp"

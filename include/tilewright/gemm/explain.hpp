@@ -1,0 +1,43 @@
+// Which kernel a call runs, and why.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "tilewright/gemm/operations.hpp"
+
+namespace tilewright {
+
+/// One way to run a call.
+struct Candidate {
+    std::string config = {};       ///< its name, which LinearOptions::config takes
+    std::string summary = {};      ///< the tile and the division of work, in words
+    std::string instruction = {};  ///< what multiplies: a PTX opcode, or the CPU's vector extension
+    int shared_bytes = 0;          ///< per block
+    std::size_t workspace_bytes = 0;
+    double estimated_us = 0;  ///< from the planner's model, not a measurement; 0 if it has none
+};
+
+struct Explanation {
+    std::string target;  ///< such as "sm_90a", or "cpu"
+    std::string reason;
+    std::vector<Candidate> candidates;  ///< the first one runs
+};
+
+/// For the arguments of a real call. x's data is not read.
+Explanation explain(const ConstMatrixView& x, const PackedView& w,
+                    const LinearOptions& options = {});
+
+struct ExplainOptions {
+    DType activations = DType::bf16;
+    /// A GPU target or "cpu". Empty means the first GPU here, or else sm_90a.
+    std::string_view target = {};
+    int sm_count = 0;  ///< 0 means that of the GPU here, or else an H100 SXM's
+    std::string_view config = {};
+};
+
+/// For any target, whether or not this build or this machine has it.
+Explanation explain(int64_t m, int64_t n, int64_t k, Format format,
+                    const ExplainOptions& options = {});
+
+}  // namespace tilewright

@@ -1,0 +1,95 @@
+// Which block multiplies which part of which output tile. The planner and the kernels share it.
+//
+// A tile takes `steps` pipeline stages along K. The steps of the first `shared_tiles` tiles are
+// laid end to end and dealt in equal runs to the first `sharers` blocks, which then add up their
+// partial sums. Every other tile belongs to one block.
+#pragma once
+
+#include "tilewright/target/config.hpp"
+
+namespace tilewright::detail {
+
+/// Steps [begin, end) of one tile.
+struct Segment {
+    int tile, begin, end;
+};
+
+struct TilePosition {
+    int token_tile, row_tile;
+};
+
+struct Schedule {
+    static constexpr int max_sharers = 4095;
+
+    int token_tiles, row_tiles;
+    int steps;
+    int blocks;
+    int shared_tiles;
+    int sharers;  ///< at most shared_steps(), and their product fits 32 bits
+    int cluster;  ///< blocks per tile if they add up in shared memory, else 0
+    int band;     ///< token tiles that sweep the weights together, and so stay in L2
+
+    TILEWRIGHT_HOST_DEVICE int tiles() const { return token_tiles * row_tiles; }
+    TILEWRIGHT_HOST_DEVICE uint32_t shared_steps() const { return shared_tiles * steps; }
+
+    /// The workspace has a counter for each shared tile and warp, then the partial sums. Runs and
+    /// tiles both ascend, so block + tile numbers the parts without gaps to speak of.
+    TILEWRIGHT_HOST_DEVICE int counter_bytes(int threads) const {
+        return round_up(shared_tiles * (threads / 32) * 8, 128);
+    }
+    int64_t workspace_bytes(int threads, int partial_bytes) const {
+        if (cluster > 0 || sharers == 0) return 0;
+        return counter_bytes(threads) + int64_t(sharers + shared_tiles - 1) * partial_bytes;
+    }
+
+    /// Where a sharer's run starts, among the shared steps.
+    TILEWRIGHT_HOST_DEVICE int run_begin(int block) const {
+        return block * shared_steps() / sharers;
+    }
+
+    /// The sharer whose run holds that shared step.
+    TILEWRIGHT_HOST_DEVICE int sharer_of(int step) const {
+        return (uint32_t(step + 1) * sharers - 1) / shared_steps();
+    }
+
+    TILEWRIGHT_HOST_DEVICE TilePosition position(int tile) const {
+        if (token_tiles == 1) return {0, tile};
+        const int first = tile / (band * row_tiles) * band;
+        const int width = token_tiles - first < band ? token_tiles - first : band;
+        const int in_band = tile - first * row_tiles;
+        return {first + in_band % width, in_band / width};
+    }
+};
+
+/// One block's segments, in order. Shared ones come first, so that their sums overlap other work.
+class Segments {
+public:
+    TILEWRIGHT_HOST_DEVICE Segments(const Schedule& schedule, int block)
+        : next_whole_(schedule.shared_tiles + block) {
+        if (block < schedule.sharers) {
+            next_shared_ = schedule.run_begin(block);
+            shared_end_ = schedule.run_begin(block + 1);
+        }
+    }
+
+    /// False when there are no more.
+    TILEWRIGHT_HOST_DEVICE bool next(const Schedule& schedule, Segment& segment) {
+        if (next_shared_ < shared_end_) {
+            const int tile = uint32_t(next_shared_) / uint32_t(schedule.steps);
+            const int begin = next_shared_ - tile * schedule.steps;
+            const int end = shared_end_ - tile * schedule.steps;
+            segment = {tile, begin, end < schedule.steps ? end : schedule.steps};
+            next_shared_ += segment.end - begin;
+            return true;
+        }
+        segment = {next_whole_, 0, schedule.steps};
+        next_whole_ += schedule.blocks;
+        return segment.tile < schedule.tiles();
+    }
+
+private:
+    int next_shared_ = 0, shared_end_ = 0;
+    int next_whole_;
+};
+
+}  // namespace tilewright::detail

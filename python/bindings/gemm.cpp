@@ -1,0 +1,139 @@
+// The compiled operations. Views arrive as tuples, which _views.py makes.
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include "tilewright/gemm.hpp"
+
+namespace nb = nanobind;
+using namespace tilewright;
+
+namespace {
+
+using Address = std::uintptr_t;
+using RawMatrix = std::tuple<Address, int, int64_t, int64_t, int, int64_t, int64_t>;
+using RawQuantized = std::tuple<int, RawMatrix, RawMatrix, RawMatrix>;
+/// Format, rows, columns, whether the global scale is per row, and the order.
+using PackedFacts = std::tuple<int, int64_t, int64_t, bool, int>;
+using RawPacked = std::tuple<Address, int, PackedFacts>;
+
+template <class T = void>
+T* pointer(Address address) {
+    return reinterpret_cast<T*>(address);
+}
+
+Stream stream_of(Address handle) { return pointer<CUstream_st>(handle); }
+
+MatrixView view(const RawMatrix& raw) {
+    const auto [data, type, rows, cols, gpu, row_stride, col_stride] = raw;
+    return {pointer(data), DType(type), rows, cols, {gpu}, row_stride, col_stride};
+}
+
+QuantizedView view(const RawQuantized& raw) {
+    const auto& [format, codes, scales, global_scale] = raw;
+    return {Format(format), view(codes), view(scales), view(global_scale)};
+}
+
+PackedView view(const RawPacked& raw) {
+    const auto& [data, gpu, facts] = raw;
+    const auto [format, rows, cols, per_row, order] = facts;
+    return {pointer(data), Format(format), rows, cols, {gpu}, per_row, detail::WeightOrder(order)};
+}
+
+PackedFacts facts_of(const PackedView& w) {
+    return {int(w.format), w.rows, w.cols, w.scale_per_row, int(w.order)};
+}
+
+/// Returns 0, or without running, the bytes of workspace that the call lacks.
+std::size_t linear_if_ready(const RawMatrix& x, const RawPacked& w, const RawMatrix& y,
+                            const std::optional<RawMatrix>& bias, std::string_view config,
+                            int threads, Address stream, Address workspace, std::size_t bytes) {
+    const LinearOptions options{.bias = bias ? view(*bias) : MatrixView{},
+                                .workspace = {pointer<std::byte>(workspace), bytes},
+                                .config = config,
+                                .threads = threads};
+    if (bytes == 0) {
+        if (const std::size_t needed = workspace_bytes(view(x), view(w), options)) return needed;
+    }
+    linear_into(view(x), view(w), view(y), options, stream_of(stream));
+    return 0;
+}
+
+nb::tuple as_tuple(const Explanation& explanation) {
+    nb::list candidates;
+    for (const Candidate& c : explanation.candidates) {
+        candidates.append(nb::make_tuple(c.config, c.summary, c.instruction, c.shared_bytes,
+                                         c.workspace_bytes, c.estimated_us));
+    }
+    return nb::make_tuple(explanation.target, explanation.reason, candidates);
+}
+
+void bind_tables(nb::module_& gemm) {
+    nb::dict dtypes;
+    for (int i = 0; i < dtype_count; ++i) dtypes[info(DType(i)).name] = i;
+    gemm.attr("dtypes") = dtypes;
+    nb::list formats;
+    for (int i = 0; i < format_count; ++i) {
+        const FormatInfo format = info(Format(i));
+        formats.append(
+            nb::make_tuple(format.name, info(format.element).bits, info(format.scale).name, format.block));
+    }
+    gemm.attr("formats") = formats;
+    gemm.def("parse_format", [](std::string_view name) { return int(parse_format(name)); });
+    gemm.def("has_gpu", [] { return default_device().is_gpu(); });
+}
+
+}  // namespace
+
+void bind_gemm(nb::module_& module) {
+    using Unlocked = nb::call_guard<nb::gil_scoped_release>;
+    nb::module_ gemm = module.def_submodule("gemm");
+    bind_tables(gemm);
+    gemm.def(
+        "quantize",
+        [](const RawMatrix& w, const RawQuantized& out, Address stream) {
+            quantize_into(view(w), view(out), stream_of(stream));
+        },
+        Unlocked());
+    gemm.def(
+        "dequantize",
+        [](const RawQuantized& q, const RawMatrix& out, Address stream) {
+            dequantize_into(view(q), view(out), stream_of(stream));
+        },
+        Unlocked());
+    gemm.def("packed_bytes", [](int format, int64_t rows, int64_t cols, int gpu) {
+        return packed_bytes(Format(format), rows, cols, {gpu});
+    });
+    gemm.def(
+        "pack",
+        [](const RawQuantized& q, Address out, std::size_t bytes, Address stream) {
+            return facts_of(pack_into(view(q), {pointer<std::byte>(out), bytes}, stream_of(stream)));
+        },
+        Unlocked());
+    gemm.def(
+        "repack",
+        [](const RawQuantized& q, const RawPacked& out, Address stream) {
+            PackedView packed = view(out);
+            repack(view(q), packed, stream_of(stream));
+            return facts_of(packed);
+        },
+        Unlocked());
+    gemm.def(
+        "unpack",
+        [](const RawPacked& w, const RawQuantized& out, Address stream) {
+            unpack_into(view(w), view(out), stream_of(stream));
+        },
+        Unlocked());
+    gemm.def("linear", linear_if_ready, nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg(),
+             nb::arg(), nb::arg(), nb::arg(), nb::arg(), Unlocked());
+    gemm.def("explain_call", [](const RawMatrix& x, const RawPacked& w, std::string_view config) {
+        return as_tuple(explain(view(x), view(w), {.config = config}));
+    });
+    gemm.def("explain_shape", [](int64_t m, int64_t n, int64_t k, int format, int type,
+                                 std::string_view target, int sm_count, std::string_view config) {
+        return as_tuple(explain(m, n, k, Format(format), {DType(type), target, sm_count, config}));
+    });
+}

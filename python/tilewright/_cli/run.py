@@ -1,0 +1,74 @@
+"""`tilewright run`."""
+
+import json
+import statistics
+from dataclasses import asdict
+from typing import Annotated
+
+import typer
+from rich.table import Column, Table
+
+from .._formats import find_format
+from .options import ActivationsOption, DeviceOption, FormatOption, JsonOption
+from .report import exit_if_wrong, print_table, progress
+
+
+def run(
+    model: Annotated[
+        str | None,
+        typer.Argument(help="A safetensors file, a folder or a hub name. Default: random weights."),
+    ] = None,
+    format: FormatOption = "nvfp4",
+    activations: ActivationsOption = "bf16",
+    tokens: Annotated[int, typer.Option(min=1, max=65536, help="Rows of x.")] = 16,
+    layers: Annotated[int | None, typer.Option(min=1, help="Stop after this many.")] = None,
+    device: DeviceOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Quantize a model's linear layers, multiply, check against float64, and time each."""
+    found = find_format(format)
+    from . import timing
+    from .layers import built_in_layers, checkpoint_layers
+    from .measure import Workbench, activation_dtype
+
+    dtype, where = activation_dtype(activations), timing.choose_device(device)
+    every = built_in_layers() if model is None else checkpoint_layers(model)
+    skipped = [layer.name for layer in every if layer.shape[1] % found.block]
+    usable = [layer for layer in every if layer.shape[1] % found.block == 0][:layers]
+    if not usable:
+        raise ValueError(
+            f"{every[0].name} has K = {every[0].shape[1]}, and no layer has the multiple of "
+            f"{found.block} that {found.name} needs"
+        )
+
+    results = []
+    for layer in progress(usable, "Multiplying"):
+        try:
+            bench = Workbench(layer.load().to(where), found.name, dtype)
+        except ValueError as error:
+            raise ValueError(f"{layer.name}: {error}") from None
+        results.append((layer.name, bench.measure(tokens)))
+
+    against, _ = timing.baseline(where, dtype)
+    machine = timing.device_name(where)
+    if as_json:
+        rows = [{"name": name, **asdict(result)} for name, result in results]
+        facts = {"device": machine, "format": found.name, "baseline": against}
+        print(json.dumps({**facts, "layers": rows, "skipped": skipped}, indent=2))
+    else:
+        figures = ("error", "quantization", "µs", "speed-up")
+        table = Table(
+            *(Column(name, overflow="fold") for name in ("layer", "N x K", "kernel")),
+            *(Column(name, justify="right", no_wrap=True) for name in figures),
+            box=None,
+        )
+        for name, r in results:
+            errors = f"{r.error:.1e}", f"{r.quantization_error:.1%}"
+            table.add_row(name, f"{r.n}x{r.k}", r.kernel, *errors, f"{r.us:.1f}", f"{r.speed_up:.2f}")
+        print_table(table)
+        mean = statistics.geometric_mean(result.speed_up for _, result in results)
+        print(f"\n{found.name}, {tokens} tokens, {machine}: {mean:.2f}x {against} (geometric mean)")
+        print("error is against float64 on the quantized weights; quantization, on the originals")
+        if skipped:
+            print(f"skipped, as K is not a multiple of {found.block}: {', '.join(skipped)}")
+    exit_if_wrong([name for name, result in results if not result.passed])

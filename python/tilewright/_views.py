@@ -1,0 +1,62 @@
+"""Describes torch tensors to the extension, which does not link to torch."""
+
+from collections.abc import Collection
+
+import torch
+
+from ._core import gemm
+
+RawMatrix = tuple[int, int, int, int, int, int, int]
+
+_TYPES: dict[torch.dtype, int] = {
+    torch.bfloat16: gemm.dtypes["bf16"],
+    torch.float16: gemm.dtypes["f16"],
+    torch.float32: gemm.dtypes["f32"],
+    torch.float64: gemm.dtypes["f64"],
+    torch.uint8: gemm.dtypes["u8"],
+    torch.float8_e4m3fn: gemm.dtypes["e4m3"],
+}
+ACTIVATION_TYPES = (torch.bfloat16, torch.float16)
+FLOAT_TYPES = (*ACTIVATION_TYPES, torch.float32, torch.float64)
+
+
+def check_tensor(
+    name: str, value: object, dtypes: Collection[torch.dtype], dims: int | None = None
+) -> None:
+    if not isinstance(value, torch.Tensor):
+        raise TypeError(f"{name} is a {type(value).__name__}, but must be a torch.Tensor")
+    if value.dtype not in dtypes:
+        wanted = " or ".join(map(str, dtypes))
+        raise TypeError(f"{name} has dtype {value.dtype}, but must have {wanted}")
+    if not (value.is_cuda or value.is_cpu):
+        raise ValueError(f"{name} is on device {value.device}, but must be on cpu or cuda")
+    if value.layout is not torch.strided or value.is_nested or value.is_neg():
+        raise TypeError(f"{name} is sparse, nested or lazily negated, but must be a dense tensor")
+    if dims is not None and value.dim() != dims:
+        raise ValueError(f"{name} has shape {list(value.shape)}, but must have {dims} dimensions")
+
+
+def check_same_device(name: str, value: torch.Tensor, other_name: str, other: torch.Tensor) -> None:
+    if value.device != other.device:
+        raise ValueError(
+            f"{name} is on device {value.device}, but {other_name} is on {other.device}: "
+            "move them to one device"
+        )
+
+
+def matrix(t: torch.Tensor) -> RawMatrix:
+    """Of a tensor with two dimensions."""
+    rows, cols = t.shape
+    row_stride, col_stride = t.stride()
+    return (t.data_ptr(), _TYPES[t.dtype], rows, cols, t.get_device(), row_stride, col_stride)
+
+
+def vector(t: torch.Tensor) -> RawMatrix:
+    """Of a tensor with at most one dimension, as one row."""
+    stride = t.stride(0) if t.dim() else 1
+    return (t.data_ptr(), _TYPES[t.dtype], 1, t.numel(), t.get_device(), 0, stride)
+
+
+def stream(t: torch.Tensor) -> int:
+    # torch.cuda.current_stream builds an object, which costs more than a small layer takes.
+    return torch._C._cuda_getCurrentRawStream(t.get_device()) if t.is_cuda else 0

@@ -1,0 +1,180 @@
+#include "checks.hpp"
+
+#include <algorithm>
+
+namespace tilewright {
+
+using namespace detail;
+
+Format parse_format(std::string_view name) {
+    std::string names;
+    for (int i = 0; i < format_count; ++i) {
+        if (plain_name(name) == plain_name(info(Format(i)).name)) return Format(i);
+        append_listed(names, info(Format(i)).name);
+    }
+    fail("format is ", detail::quoted(name), ", but must be one of: ", names);
+}
+
+namespace detail {
+namespace {
+
+int64_t element_bytes(const ConstMatrixView& matrix) { return info(matrix.type).bits / 8; }
+bool is_empty(const ConstMatrixView& matrix) { return matrix.rows == 0 || matrix.cols == 0; }
+int64_t address(const void* data) { return reinterpret_cast<intptr_t>(data); }
+
+/// The bytes from a row's first element to the end of its last.
+int64_t row_span(const ConstMatrixView& matrix) {
+    return ((matrix.cols - 1) * matrix.col_stride + 1) * element_bytes(matrix);
+}
+
+int64_t end_address(const ConstMatrixView& matrix) {
+    return address(matrix.data) + (matrix.rows - 1) * matrix.row_stride * element_bytes(matrix) +
+           row_span(matrix);
+}
+
+}  // namespace
+
+void check_matrix(const char* name, const ConstMatrixView& matrix,
+                  std::initializer_list<DType> types) {
+    if (std::find(types.begin(), types.end(), matrix.type) == types.end()) {
+        std::string names;
+        for (const DType type : types) append_listed(names, info(type).name);
+        fail<Error::Kind::type>(name, " has dtype ", info(matrix.type).name, ", but must have ",
+                                types.size() > 1 ? "one of: " : "", names);
+    }
+    if (std::min({matrix.rows, matrix.cols, matrix.row_stride, matrix.col_stride}) < 0) {
+        fail(name, " has shape ", shape_text(matrix.rows, matrix.cols), " and strides ",
+             shape_text(matrix.row_stride, matrix.col_stride), ", but none may be negative");
+    }
+    if (!is_empty(matrix) && (!matrix.data || address(matrix.data) % element_bytes(matrix) != 0)) {
+        fail(name, " is at address ", matrix.data, ", but must be at a multiple of ",
+             element_bytes(matrix), " that is not null");
+    }
+}
+
+void check_shape(const char* name, const ConstMatrixView& matrix, int64_t rows, int64_t cols) {
+    if (matrix.rows != rows || matrix.cols != cols) {
+        fail(name, " has shape ", shape_text(matrix.rows, matrix.cols), ", but must have ",
+             shape_text(rows, cols));
+    }
+}
+
+void check_device(const char* name, Device device, const char* other_name, Device other) {
+    if (device != other) {
+        fail(name, " is on device ", device_name(device), ", but ", other_name, " is on ",
+             device_name(other), ": move them to one device");
+    }
+}
+
+void check_writable(const char* name, const ConstMatrixView& matrix) {
+    if (is_empty(matrix)) return;
+    const bool rows_apart = matrix.rows == 1 || matrix.row_stride > 0;
+    const bool cols_apart = matrix.cols == 1 || matrix.col_stride > 0;
+    const bool nested = matrix.row_stride > (matrix.cols - 1) * matrix.col_stride ||
+                        matrix.col_stride > (matrix.rows - 1) * matrix.row_stride ||
+                        matrix.rows == 1 || matrix.cols == 1;
+    if (!rows_apart || !cols_apart || !nested) {
+        fail(name, " has strides ", shape_text(matrix.row_stride, matrix.col_stride),
+             ", which make elements of its shape ", shape_text(matrix.rows, matrix.cols),
+             " overlap: pass a contiguous matrix");
+    }
+}
+
+void check_disjoint(const char* name, const ConstMatrixView& matrix, const char* other_name,
+                    const ConstMatrixView& other) {
+    if (is_empty(matrix) || is_empty(other)) return;
+    if (end_address(matrix) <= address(other.data) || end_address(other) <= address(matrix.data)) {
+        return;
+    }
+    // Different columns of one wide buffer interleave without touching.
+    const int64_t pitch = matrix.row_stride * element_bytes(matrix);
+    if (pitch > 0 && pitch == other.row_stride * element_bytes(other)) {
+        const int64_t offset = ((address(other.data) - address(matrix.data)) % pitch + pitch) % pitch;
+        if (offset >= row_span(matrix) && offset + row_span(other) <= pitch) return;
+    }
+    fail(name, " (at ", matrix.data, ") overlaps ", other_name, " (at ", other.data,
+         "): give it memory of its own");
+}
+
+void check_weight_shape(const char* name, Format format, int64_t rows, int64_t cols) {
+    if (int(format) < 0 || int(format) >= format_count) {
+        fail("format is ", int(format), ", but must be below ", format_count);
+    }
+    if (rows < 0 || cols < 0 || rows > max_rows || cols > max_depth) {
+        fail(name, " has shape ", shape_text(rows, cols), ", but the limits are ", shape_text(0, 0),
+             " and ", shape_text(max_rows, max_depth));
+    }
+    const int block = info(format).block;
+    if (cols % block != 0) {
+        fail(name, " has K = ", cols, ", but ", info(format).name, " needs a multiple of ", block,
+             ": pad K with zeros to ", round_up(cols, block));
+    }
+}
+
+void check_quantized(const ConstQuantizedView& q) {
+    check_weight_shape("codes", q.format, q.codes.rows, 0);
+    check_matrix("codes", q.codes, {DType::u8});
+    check_weight_shape("codes", q.format, q.rows(), q.cols());
+    const DType scale = info(q.format).scale;
+    check_matrix("scales", q.scales, {DType::u8, scale == DType::ue4m3 && q.scales.type == DType::e4m3 ? DType::e4m3 : scale});
+    check_shape("scales", q.scales, q.rows(), q.cols() / info(q.format).block);
+    check_device("scales", q.scales.device, "codes", q.codes.device);
+    if (!q.global_scale.data) return;
+    check_matrix("global_scale", q.global_scale, {DType::f32});
+    if (q.global_scale.rows != 1 || (q.global_scale.cols != 1 && q.global_scale.cols != q.rows())) {
+        fail("global_scale has ", q.global_scale.rows * q.global_scale.cols,
+             " values, but must be one row of 1 or of N = ", q.rows());
+    }
+    check_device("global_scale", q.global_scale.device, "codes", q.codes.device);
+}
+
+int64_t check_parts(std::span<const ConstQuantizedView> parts) {
+    if (parts.empty()) fail("parts has 0 items, but needs at least 1");
+    int64_t rows = 0;
+    for (std::size_t i = 0; i < parts.size(); ++i) {
+        const ConstQuantizedView &part = parts[i], &first = parts[0];
+        const std::string name = join("parts[", i, "]");
+        check_quantized(part);
+        if (part.format != first.format || part.cols() != first.cols()) {
+            fail(name, " is ", info(part.format).name, " with K = ", part.cols(), ", but parts[0] is ",
+                 info(first.format).name, " with K = ", first.cols());
+        }
+        check_device(name.c_str(), part.codes.device, "parts[0]", first.codes.device);
+        rows += part.rows();
+    }
+    return rows;
+}
+
+void check_quantized_out(const QuantizedView& out, Format format, int64_t rows, int64_t cols,
+                         int64_t global_scales, Device device) {
+    check_quantized(out);
+    if (out.format != format || out.rows() != rows || out.cols() != cols) {
+        fail("out is ", info(out.format).name, " ", shape_text(out.rows(), out.cols()),
+             ", but must be ", info(format).name, " ", shape_text(rows, cols));
+    }
+    check_shape("out.global_scale", out.global_scale, 1, global_scales);
+    check_matrix("out.global_scale", out.global_scale, {DType::f32});
+    check_device("out", out.codes.device, "the input", device);
+    check_writable("out.codes", out.codes);
+    check_writable("out.scales", out.scales);
+    check_writable("out.global_scale", out.global_scale);
+}
+
+void check_bytes(const char* name, std::span<const std::byte> bytes, std::size_t needed) {
+    if (bytes.size() < needed) fail(name, " has ", bytes.size(), " bytes, but needs ", needed);
+    if (needed > 0 && (!bytes.data() || address(bytes.data()) % 16 != 0)) {
+        fail(name, " is at address ", static_cast<const void*>(bytes.data()),
+             ", but must be at a multiple of 16 that is not null");
+    }
+}
+
+void check_packed(const PackedView& w) {
+    check_weight_shape("w", w.format, w.rows, w.cols);
+    check_bytes("w's packed data", {static_cast<const std::byte*>(w.data), 1}, 1);
+    if (w.order != WeightOrder::panels && !w.device.is_gpu()) {
+        fail("w is on device cpu, but was packed for a GPU: pack it again on the CPU");
+    }
+}
+
+}  // namespace detail
+}  // namespace tilewright

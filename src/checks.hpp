@@ -1,0 +1,41 @@
+// Checks of arguments' types, shapes and devices. They never read the data.
+#pragma once
+
+#include <initializer_list>
+#include <string_view>
+
+#include "text.hpp"
+#include "tilewright/gemm/operations.hpp"
+
+namespace tilewright::detail {
+
+/// Kernels index rows with 32 bits, and a row's packed bytes too.
+inline constexpr int64_t max_rows = (int64_t(1) << 31) - 1024;
+inline constexpr int64_t max_depth = int64_t(1) << 24;
+
+/// The type, and that the extents, strides and pointer make sense.
+void check_matrix(const char* name, const ConstMatrixView& matrix,
+                  std::initializer_list<DType> types);
+void check_shape(const char* name, const ConstMatrixView& matrix, int64_t rows, int64_t cols);
+void check_device(const char* name, Device device, const char* other_name, Device other);
+
+/// That no two elements share memory.
+void check_writable(const char* name, const ConstMatrixView& matrix);
+void check_disjoint(const char* name, const ConstMatrixView& matrix, const char* other_name,
+                    const ConstMatrixView& other);
+
+/// That [rows, cols] can be held in `format`.
+void check_weight_shape(const char* name, Format format, int64_t rows, int64_t cols);
+void check_quantized(const ConstQuantizedView& q);
+
+/// That they can be stacked. Returns their total rows.
+int64_t check_parts(std::span<const ConstQuantizedView> parts);
+
+/// A destination with exactly these properties.
+void check_quantized_out(const QuantizedView& out, Format format, int64_t rows, int64_t cols,
+                         int64_t global_scales, Device device);
+
+void check_bytes(const char* name, std::span<const std::byte> bytes, std::size_t needed);
+void check_packed(const PackedView& w);
+
+}  // namespace tilewright::detail

@@ -1,0 +1,35 @@
+// What the CPU's driver and its kernels agree on. A kernel is compiled once per vector extension,
+// so nothing here has code: an inline function could be linked in its widest form.
+#pragma once
+
+#include <cstdint>
+
+namespace tilewright::detail::cpu {
+
+inline constexpr int task_rows = 64;
+inline constexpr int task_tokens = 192;
+
+/// sums[token][row] = x[token] . w[row], for a few panels of weights.
+struct Task {
+    const uint32_t* words;  ///< as in Panels, from the task's first row
+    const uint8_t* scales;
+    const float* global_scales;
+    const float* scale_values;  ///< of the 256 scale bytes
+    const float* code_values;   ///< of the 16 codes
+    int panels;
+    int block;
+    int64_t depth;
+    const float* x;  ///< groups of `Kernel::group` tokens, each [k][token in group]
+    int tokens;
+    float (*sums)[task_rows];
+};
+
+struct Kernel {
+    const char* name;
+    int group;
+    void (*run)(const Task&);
+};
+
+extern const Kernel kernel_avx512, kernel_avx2, kernel_generic;
+
+}  // namespace tilewright::detail::cpu

@@ -1,0 +1,123 @@
+#include "cpu/linear.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "cpu/kernel.hpp"
+#include "cpu/threads.hpp"
+#include "text.hpp"
+
+namespace tilewright::detail::cpu {
+namespace {
+
+// Tokens are widened to fp32 this many at a time, which bounds the workspace.
+constexpr int64_t batch_tokens = 4 * task_tokens;
+
+const std::vector<const Kernel*>& usable_kernels() {
+    static const auto kernels = [] {
+        std::vector<const Kernel*> found;
+#if defined(__x86_64__)
+        if (__builtin_cpu_supports("avx512f")) found.push_back(&kernel_avx512);
+        if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
+            found.push_back(&kernel_avx2);
+        }
+#endif
+        found.push_back(&kernel_generic);
+        return found;
+    }();
+    return kernels;
+}
+
+const Kernel& choose_kernel(std::string_view config) {
+    if (config.empty()) return *usable_kernels().front();
+    std::string names;
+    for (const Kernel* kernel : usable_kernels()) {
+        if (plain_name(config) == kernel->name) return *kernel;
+        append_listed(names, kernel->name);
+    }
+    fail("config is ", detail::quoted(config), ", but this CPU has: ", names);
+}
+
+template <int size, class Value>
+std::array<float, size> tabulate(Value value) {
+    std::array<float, size> table;
+    for (int code = 0; code < size; ++code) table[code] = value(code);
+    return table;
+}
+
+/// Writes x's rows from `first` on as Task::x wants them.
+void widen(const ConstMatrixView& x, int64_t first, int tokens, int group, float* out,
+           int threads) {
+    parallel_for(ceil_div(tokens, group), threads, [&](int64_t index) {
+        const int64_t token = index * group, count = std::min<int64_t>(group, tokens - token);
+        for (int64_t t = 0; t < count; ++t) {
+            for (int64_t k = 0; k < x.cols; ++k) {
+                out[token * x.cols + k * count + t] = load_float(x, first + token + t, k);
+            }
+        }
+    });
+}
+
+}  // namespace
+
+std::size_t workspace_bytes(int64_t m, int64_t k) {
+    return std::min(m, batch_tokens) * k * sizeof(float);
+}
+
+Explanation explain(int64_t m, int64_t k, std::string_view config) {
+    const Kernel& chosen = choose_kernel(config);
+    Explanation result{
+        "cpu", config.empty() ? "the widest vectors that this CPU has" : "forced by config", {}};
+    for (const Kernel* kernel : usable_kernels()) {
+        if (!config.empty() && kernel != &chosen) continue;
+        result.candidates.push_back(
+            {.config = kernel->name,
+             .summary = join("tasks of ", task_tokens, " tokens x ", task_rows, " rows, in fp32"),
+             .instruction = kernel->name,
+             .workspace_bytes = workspace_bytes(m, k)});
+    }
+    return result;
+}
+
+void linear(const ConstMatrixView& x, const Panels& w, const MatrixView& y,
+            const LinearOptions& options) {
+    const Kernel& kernel = choose_kernel(options.config);
+    const auto code_values = tabulate<16>(decode<DType::e2m1>);
+    const auto scale_values = tabulate<256>([&](int byte) { return decode_scale(w.format, byte); });
+    float* wide_x = reinterpret_cast<float*>(options.workspace.data());
+    const int64_t row_tasks = ceil_div(w.rows, task_rows);
+
+    for (int64_t batch = 0; batch < x.rows; batch += batch_tokens) {
+        const int tokens = int(std::min(batch_tokens, x.rows - batch));
+        widen(x, batch, tokens, kernel.group, wide_x, options.threads);
+        const auto run_task = [&](int64_t index) {
+            const int64_t row = index % row_tasks * task_rows;
+            const int64_t token = index / row_tasks * task_tokens;
+            const int rows = int(std::min<int64_t>(task_rows, w.rows - row));
+            alignas(64) float sums[task_tokens][task_rows];
+            const Task task{.words = &w.word(row, 0),
+                            .scales = &w.scale(row, 0),
+                            .global_scales = w.global_scales + row,
+                            .scale_values = scale_values.data(),
+                            .code_values = code_values.data(),
+                            .panels = ceil_div(rows, panel_rows),
+                            .block = info(w.format).block,
+                            .depth = w.cols,
+                            .x = wide_x + token * w.cols,
+                            .tokens = int(std::min<int64_t>(task_tokens, tokens - token)),
+                            .sums = sums};
+            for (int t = 0; t < task.tokens; ++t) std::fill_n(sums[t], task_rows, 0.0f);
+            kernel.run(task);
+            for (int t = 0; t < task.tokens; ++t) {
+                for (int r = 0; r < rows; ++r) {
+                    const float bias = options.bias.data ? load_float(options.bias, 0, row + r) : 0;
+                    store_float(y, batch + token + t, row + r, sums[t][r] + bias);
+                }
+            }
+        };
+        parallel_for(row_tasks * ceil_div(tokens, task_tokens), options.threads,
+                     std::cref(run_task));
+    }
+}
+
+}  // namespace tilewright::detail::cpu

@@ -1,0 +1,17 @@
+// The CPU back end of `linear`.
+#pragma once
+
+#include "tilewright/gemm/explain.hpp"
+#include "tilewright/kernels/panels.hpp"
+
+namespace tilewright::detail::cpu {
+
+std::size_t workspace_bytes(int64_t m, int64_t k);
+
+/// This processor's kernels, widest first, or only the one that `config` names.
+Explanation explain(int64_t m, int64_t k, std::string_view config);
+
+void linear(const ConstMatrixView& x, const Panels& w, const MatrixView& y,
+            const LinearOptions& options);
+
+}  // namespace tilewright::detail::cpu

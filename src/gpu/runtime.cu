@@ -1,0 +1,113 @@
+// Devices, memory and jobs.
+#include <algorithm>
+#include <vector>
+
+#include "gpu/scope.cuh"
+#include "tilewright/target/parse.hpp"
+
+namespace tilewright::detail::gpu {
+namespace {
+
+constexpr int job_threads = 256;
+
+template <class Work>
+__global__ __launch_bounds__(job_threads) void job_kernel(const Work work, int64_t count) {
+    for (int64_t item = int64_t(blockIdx.x) * job_threads + threadIdx.x; item < count;
+         item += int64_t(gridDim.x) * job_threads) {
+        work(item);
+    }
+}
+
+struct Found {
+    Facts facts;
+    bool has_code;
+};
+
+const std::vector<Found>& devices() {
+    static const auto all = [] {
+        int count = 0;
+        if (cudaGetDeviceCount(&count) != cudaSuccess) {
+            cudaGetLastError();
+            count = 0;
+        }
+        const auto built = parse_targets(TILEWRIGHT_BUILT_TARGETS);
+        std::vector<Found> found;
+        for (int gpu = 0; gpu < std::min(count, max_devices); ++gpu) {
+            const auto ask = [&](cudaDeviceAttr attribute) {
+                int value = 0;
+                check(cudaDeviceGetAttribute(&value, attribute, gpu), "asking about the device");
+                return value;
+            };
+            const Target own = Target::of_device(ask(cudaDevAttrComputeCapabilityMajor),
+                                                 ask(cudaDevAttrComputeCapabilityMinor));
+            // Plain sm_90 would load on a Hopper GPU, but without its kernel.
+            const bool has_code = std::any_of(built.begin(), built.end(), [&](Target target) {
+                return target.runs_on(own) && target.has(Feature::wgmma) == own.has(Feature::wgmma);
+            });
+            found.push_back({{own, ask(cudaDevAttrMultiProcessorCount)}, has_code});
+        }
+        return found;
+    }();
+    return all;
+}
+
+}  // namespace
+
+int device_count() { return int(devices().size()); }
+
+Facts hardware(Device device) {
+    if (device.gpu >= device_count()) {
+        fail("an argument is on ", device_name(device), ", but CUDA finds ", device_count(), " GPUs");
+    }
+    return devices()[device.gpu].facts;
+}
+
+Facts facts(Device device) {
+    const Facts found = hardware(device);
+    if (!devices()[device.gpu].has_code) {
+        const std::string target = to_string(found.target);
+        fail<Error::Kind::runtime>(device_name(device), " needs kernels for ", target,
+                                   ", but this build of tilewright has " TILEWRIGHT_BUILT_TARGETS
+                                   ": rebuild with TILEWRIGHT_ARCHS=", target);
+    }
+    return found;
+}
+
+void* allocate(std::size_t bytes, Device device) {
+    const DeviceScope scope(device);
+    void* data = nullptr;
+    check(cudaMalloc(&data, bytes), "allocating memory");
+    return data;
+}
+
+void release(void* data) noexcept { cudaFree(data); }
+
+void run(const Job& job, const Queue& queue) {
+    const DeviceScope scope(queue.device);
+    std::visit(
+        [&]<class Work>(const Work& work) {
+            const int64_t count = work.count();
+            if (count == 0) return;
+            const int blocks = int(std::min<int64_t>(ceil_div(count, job_threads), 1 << 20));
+            job_kernel<Work><<<blocks, job_threads, 0, queue.stream>>>(work, count);
+            check(cudaGetLastError(), "launching a kernel");
+        },
+        job);
+}
+
+void clear(void* data, std::size_t bytes, const Queue& queue) {
+    const DeviceScope scope(queue.device);
+    check(cudaMemsetAsync(data, 0, bytes, queue.stream), "clearing memory");
+}
+
+void copy(void* to, const void* from, std::size_t bytes, const Queue& queue) {
+    const DeviceScope scope(queue.device);
+    check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, queue.stream), "copying memory");
+}
+
+void finish(const Queue& queue) {
+    const DeviceScope scope(queue.device);
+    check(cudaStreamSynchronize(queue.stream), "waiting for the stream");
+}
+
+}  // namespace tilewright::detail::gpu

@@ -1,0 +1,36 @@
+// Everything that touches the CUDA runtime. A build without GPU code links absent.cpp instead.
+#pragma once
+
+#include "jobs.hpp"
+#include "sm90/plan.hpp"
+
+namespace tilewright::detail::gpu {
+
+struct Facts {
+    Target target;
+    int sm_count;
+};
+
+/// 0 without a driver, too.
+int device_count();
+
+/// What the GPU is, whatever this build has.
+Facts hardware(Device device);
+
+/// The same, but throws, saying how to rebuild, if this build has no code for that GPU.
+Facts facts(Device device);
+
+void* allocate(std::size_t bytes, Device device);
+void release(void* data) noexcept;
+
+void run(const Job& job, const Queue& queue);
+void clear(void* data, std::size_t bytes, const Queue& queue);
+void copy(void* to, const void* from, std::size_t bytes, const Queue& queue);
+void finish(const Queue& queue);
+
+/// x must suit TMA.
+void launch_sm90(const sm90::Plan& plan, const ConstMatrixView& x, const sm90::Weights& w,
+                 const ConstMatrixView& bias, const MatrixView& y, void* workspace,
+                 const Queue& queue);
+
+}  // namespace tilewright::detail::gpu

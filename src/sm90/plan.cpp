@@ -1,0 +1,184 @@
+#include "sm90/plan.hpp"
+
+#include <algorithm>
+#include <map>
+#include <optional>
+
+#include "sm90/cost.hpp"
+#include "text.hpp"
+
+namespace tilewright::detail::sm90 {
+namespace {
+
+constexpr int max_cluster = 8;
+constexpr int min_stages = 3, max_stages = 16;
+constexpr int reserved_shared_bytes = 1024;  // the system's, in each block
+// A wave of blocks reads the least from memory when its tokens are about this many.
+constexpr int band_tokens = 1024;
+
+int stages_that_fit(const Config& config, Format format) {
+    const int limit = hopper.chip().shared_bytes_per_sm() / config.room - reserved_shared_bytes;
+    int stages = max_stages;
+    while (stages > 0 &&
+           SharedMap(tiles[config.tile], format, stages, config.staged, true).bytes > limit) {
+        --stages;
+    }
+    return stages;
+}
+
+struct NamedConfig {
+    Config config;
+    std::string plain_name;
+    int stages[format_count];
+};
+
+const std::vector<NamedConfig>& all_configs() {
+    static const auto all = [] {
+        std::vector<NamedConfig> configs;
+        const auto add = [&](const Config& config) {
+            NamedConfig named{config, plain_name(config.name()), {}};
+            for (int i = 0; i < format_count; ++i) {
+                named.stages[i] = stages_that_fit(config, Format(i));
+                if (named.stages[i] < min_stages) return;
+            }
+            configs.push_back(named);
+        };
+        for (int t = 0; t < tile_count; ++t) {
+            for (int room = 1; room <= tiles[t].sm_blocks; ++room) {
+                const bool clustered = tiles[t].grid == Grid::clustered;
+                for (int resident = 1; !clustered && resident <= room; ++resident) {
+                    for (const Split split : {Split::whole, Split::even, Split::stream}) {
+                        add({t, room, resident, split, 0, false});
+                        if (tiles[t].moves_registers()) add({t, room, resident, split, 0, true});
+                    }
+                }
+                for (int cluster = 1; clustered && cluster <= max_cluster; ++cluster) {
+                    add({t, room, room, Split::cluster, cluster, false});
+                }
+            }
+        }
+        return configs;
+    }();
+    return all;
+}
+
+/// Empty if the problem has too many tiles or steps for the kernel's 32-bit arithmetic.
+std::optional<Schedule> make_schedule(const Problem& problem, const Config& config) {
+    const Tile& tile = tiles[config.tile];
+    const int64_t token_tiles = ceil_div(problem.m, tile.tokens);
+    const int64_t row_tiles = ceil_div(problem.n, tile.rows());
+    const int64_t count = token_tiles * row_tiles, steps = ceil_div(problem.k, tile.depth());
+    const int64_t slots = problem.sm_count * config.resident;
+    if (count > INT32_MAX / 2) return {};
+
+    int64_t shared = 0, sharers = 0, cluster = 0;
+    if (config.split == Split::cluster) {
+        cluster = std::min<int64_t>(config.cluster, steps);
+        shared = count;
+        sharers = count * cluster;
+    } else if (config.split != Split::whole && count % slots != 0) {
+        shared = count % slots;
+        // The last to finish reads every part, so many parts cost more than they save.
+        const int64_t parts = std::min<int64_t>(steps, 2 * max_cluster);
+        sharers = config.split == Split::even ? shared * std::min(parts, slots / shared)
+                                              : std::min(slots, shared * parts);
+        if (sharers == shared) shared = sharers = 0;
+    }
+    if (double(shared) * double(steps) * double(sharers) > UINT32_MAX / 2) return {};
+    const int64_t blocks = std::max(sharers, std::min(slots, count - shared));
+    const int64_t band = std::min<int64_t>(token_tiles, band_tokens / tile.tokens);
+    return Schedule{int(token_tiles), int(row_tiles), int(steps),   int(blocks),
+                    int(shared),      int(sharers),   int(cluster), int(band)};
+}
+
+std::optional<Plan> make_plan(const Problem& problem, const NamedConfig& named) {
+    const Config& config = named.config;
+    const Tile& tile = tiles[config.tile];
+    const auto schedule = make_schedule(problem, config);
+    if (!schedule) return {};
+    const int stages = named.stages[int(problem.format)];
+    Plan plan{config,
+              *schedule,
+              stages,
+              SharedMap(tile, problem.format, stages, config.staged, schedule->cluster > 0),
+              schedule->workspace_bytes(tile.consumers(), tile.partial_bytes()),
+              0};
+    plan.estimated_us = estimate_us(problem, plan);
+    return plan;
+}
+
+/// Leaves out plans that repeat another, or that no model is needed to reject.
+bool worth_ranking(const Problem& problem, const Plan& plan) {
+    const Config& config = plan.config;
+    const Schedule& s = plan.schedule;
+    const int slots = problem.sm_count * config.resident;
+    if (config.split == Split::cluster) return s.cluster == config.cluster && s.blocks <= slots;
+    if (config.resident > 1 && s.blocks <= slots - problem.sm_count) return false;
+    if (config.split == Split::whole) return true;
+    return s.sharers > 0 && (config.split == Split::even || s.sharers % s.shared_tiles != 0);
+}
+
+bool suits_tokens(const Tile& tile, int64_t m) {
+    return (tile.tokens == tiles[0].tokens || tile.tokens < 2 * m) &&
+           4 * tile.tokens >= std::min<int64_t>(m + 1, 512);
+}
+
+}  // namespace
+
+std::string Config::name() const {
+    const Tile& t = tiles[tile];
+    const char* const splits[] = {"whole", "even", "stream", "cluster"};
+    return join(t.tokens, "x", t.rows(), "x", t.depth(), "w", t.groups(), "-", resident, "of", room,
+                "-", splits[int(split)], cluster ? join(cluster) : "", staged ? "-staged" : "");
+}
+
+std::string Plan::summary() const {
+    const Tile& t = tiles[config.tile];
+    const Schedule& s = schedule;
+    const std::string division =
+        s.cluster > 1   ? join("K split over clusters of ", s.cluster)
+        : s.cluster == 0 && s.sharers > 0 ? join(s.shared_tiles, " of them split among ", s.sharers)
+                                          : "none split";
+    return join(t.tokens, " tokens x ", t.rows(), " rows on ", t.groups(), " warpgroups, ", stages,
+                " stages of K = ", t.depth(), "; ", s.tiles(), " tiles on ", s.blocks, " blocks, ",
+                division);
+}
+
+std::vector<Plan> ranked_plans(const Problem& problem) {
+    std::vector<Plan> plans;
+    for (const NamedConfig& named : all_configs()) {
+        if (!suits_tokens(tiles[named.config.tile], problem.m)) continue;
+        const auto plan = make_plan(problem, named);
+        if (plan && worth_ranking(problem, *plan)) plans.push_back(*plan);
+    }
+    if (plans.empty()) {
+        fail("y has shape ", shape_text(problem.m, problem.n), ", which is over 2^30 tiles: split M");
+    }
+    std::stable_sort(plans.begin(), plans.end(),
+                     [](const Plan& a, const Plan& b) { return a.estimated_us < b.estimated_us; });
+    return plans;
+}
+
+Plan choose_plan(const Problem& problem, std::string_view config) {
+    if (config.empty()) {
+        // A model repeats a few shapes. Each thread remembers its own, so there is no lock.
+        constexpr std::size_t most_remembered = 4096;
+        thread_local std::map<std::tuple<int64_t, int64_t, int64_t, Format, DType, int>, Plan> known;
+        const std::tuple key(problem.m, problem.n, problem.k, problem.format, problem.type,
+                             problem.sm_count);
+        if (const auto found = known.find(key); found != known.end()) return found->second;
+        if (known.size() == most_remembered) known.clear();
+        return known.emplace(key, ranked_plans(problem).front()).first->second;
+    }
+    const std::string wanted = plain_name(config);
+    for (const NamedConfig& named : all_configs()) {
+        if (named.plain_name != wanted) continue;
+        if (const auto plan = make_plan(problem, named)) return *plan;
+        fail("config ", detail::quoted(config), " makes too many blocks for y of shape ",
+             shape_text(problem.m, problem.n), ": choose one that `explain` lists");
+    }
+    fail("config is ", detail::quoted(config), ", but must be a candidate that `explain` lists, such as ",
+         ranked_plans(problem).front().config.name());
+}
+
+}  // namespace tilewright::detail::sm90

@@ -1,0 +1,67 @@
+// Chooses how Hopper's kernel runs a problem. Needs no GPU.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "tilewright/kernels/schedule.hpp"
+#include "tilewright/kernels/sm90/tiles.hpp"
+
+namespace tilewright::detail::sm90 {
+
+inline constexpr Target hopper{90, Suffix::a};
+
+/// No extent is 0.
+struct Problem {
+    int64_t m, n, k;
+    Format format;
+    DType type;
+    int sm_count;
+
+    bool operator==(const Problem&) const = default;
+};
+
+/// What becomes of tiles that do not fill a wave of blocks.
+enum class Split {
+    whole,    ///< nothing: blocks idle
+    even,     ///< each is cut along K into the same number of parts
+    stream,   ///< all blocks take equal runs of them
+    cluster,  ///< every tile has a cluster of its own
+};
+
+/// A way to run any problem.
+struct Config {
+    int tile;
+    int room;      ///< blocks that an SM's shared memory must hold
+    int resident;  ///< of this kernel; the rest of the room lets the next kernel start loading
+    Split split;
+    int cluster;
+    bool staged;
+
+    std::string name() const;
+};
+
+struct Plan {
+    Config config;
+    Schedule schedule;
+    int stages;
+    SharedMap shared;
+    int64_t workspace_bytes;
+    double estimated_us;
+
+    std::string summary() const;
+};
+
+/// The distinct plans worth considering, the fastest first.
+std::vector<Plan> ranked_plans(const Problem& problem);
+
+/// The plan of that config, or with an empty name the fastest.
+Plan choose_plan(const Problem& problem, std::string_view config);
+
+inline bool suits_tma(const ConstMatrixView& matrix) {
+    return matrix.col_stride == 1 && reinterpret_cast<uintptr_t>(matrix.data) % 16 == 0 &&
+           (matrix.rows == 1 || (matrix.row_stride % 8 == 0 && matrix.row_stride >= matrix.cols));
+}
+
+}  // namespace tilewright::detail::sm90

@@ -1,0 +1,45 @@
+// Words for errors and explanations.
+#pragma once
+
+#include <cctype>
+#include <sstream>
+#include <string>
+
+#include "tilewright/format/matrix_view.hpp"
+#include "tilewright/target/parse.hpp"
+
+namespace tilewright::detail {
+
+template <class... Parts>
+std::string join(const Parts&... parts) {
+    std::ostringstream text;
+    text.imbue(std::locale::classic());
+    (text << ... << parts);
+    return text.str();
+}
+
+template <Error::Kind kind = Error::Kind::value, class... Parts>
+[[noreturn]] void fail(const Parts&... parts) {
+    throw Error(join(parts...), kind);
+}
+
+inline void append_listed(std::string& list, std::string_view item) {
+    list.append(list.empty() ? "" : ", ").append(item);
+}
+
+/// Lower case without separators, so that "NV-FP4" and "nvfp4" are one name.
+inline std::string plain_name(std::string_view name) {
+    std::string plain;
+    for (const unsigned char c : name) {
+        if (!std::isspace(c) && c != '-' && c != '_') plain += char(std::tolower(c));
+    }
+    return plain;
+}
+
+inline std::string device_name(Device device) {
+    return device.is_gpu() ? join("cuda:", device.gpu) : "cpu";
+}
+
+inline std::string shape_text(int64_t rows, int64_t cols) { return join("[", rows, ", ", cols, "]"); }
+
+}  // namespace tilewright::detail

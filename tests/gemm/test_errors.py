@@ -1,0 +1,132 @@
+"""Each message names the argument, what it is, and what it should be."""
+
+import pickle
+
+import pytest
+import torch
+
+import tilewright as tw
+from gemm.oracle import as_bytes, each_format, randn, random_weights
+
+Q = random_weights("nvfp4", 24, 64, "cpu")
+P = tw.pack(Q)
+X = randn(4, 64)
+SQUARE = tw.pack(random_weights("nvfp4", 64, 64, "cpu"))
+
+
+def stored(codes=Q.codes, scales=Q.scales, format="nvfp4", **options):
+    return tw.Quantized(format, codes, scales, **options)
+
+
+@pytest.mark.parametrize(
+    ("call", "words"),
+    [
+        (lambda: tw.linear(X.float(), P), "x.*float32.*bfloat16"),
+        (lambda: tw.linear([1.0], P), "x.*list.*Tensor"),
+        (lambda: tw.linear(X.to_sparse(), P), "x.*sparse.*dense"),
+        (lambda: tw.linear(X, Q), "w.*Quantized.*Packed"),
+        (lambda: tw.linear(X, P, randn(24).half()), "bias.*float16.*bfloat16"),
+        (lambda: tw.linear(X, P, out=torch.empty(4, 24)), "out.*float32.*bfloat16"),
+        (lambda: tw.linear(X, P, config=3), "config.*3.*name"),
+        (lambda: tw.quantize(X.int(), "nvfp4"), "w.*int32.*bfloat16"),
+        (lambda: tw.quantize(X, None), "format.*None.*nvfp4"),
+        (lambda: tw.pack(X), "q.*Tensor.*Quantized"),
+        (lambda: tw.concat([Q, X]), r"parts\[1\].*Tensor.*Quantized"),
+        (lambda: stored(codes=Q.codes.float()), "codes.*float32.*uint8"),
+        (lambda: stored(scales=Q.scales.view(torch.float8_e8m0fnu)), "scales.*e8m0.*e4m3"),
+        (lambda: stored(global_scale="1"), "global_scale.*str.*Tensor"),
+        (lambda: Q.to(torch.float16), "device.*float16"),
+        (lambda: pickle.dumps(P), "unpack"),
+    ],
+)
+def test_wrong_types(call, words):
+    with pytest.raises(TypeError, match=words):
+        call()
+
+
+@pytest.mark.parametrize(
+    ("call", "words"),
+    [
+        (lambda: tw.linear(X[:, :48], P), "x.*48.*w.*64"),
+        (lambda: tw.linear(X[0, 0], P), r"x.*\[\].*64"),
+        (lambda: tw.linear(X.to("meta"), P), "x.*meta.*cpu"),
+        (lambda: tw.linear(X, P, randn(23)), "bias.*23.*24"),
+        (lambda: tw.linear(X, P, out=randn(4, 25)), "out.*25.*24"),
+        (lambda: tw.linear(X, P, out=randn(1, 24).expand(4, 24)), "out.*strides.*overlap"),
+        (lambda: tw.linear(X, SQUARE, out=X), "out.*overlaps x"),
+        (lambda: tw.linear(X, P, config="fastest"), "config.*fastest.*generic"),
+        (lambda: tw.quantize(X, "int4"), "format.*int4.*nvfp4, mxfp4"),
+        (lambda: tw.quantize(X[0], "nvfp4"), r"w.*\[64\].*2 dimensions"),
+        (lambda: tw.quantize(X[:, :48], "mxfp4"), "w.*48.*32"),
+        (lambda: tw.quantize(X[:, :7], "nvfp4"), "w.*7.*16"),
+        (lambda: tw.pack(Q, activations="int8"), "activations.*int8"),
+        (lambda: tw.pack(Q, out=SQUARE), r"q.*\[24, 64\].*out.*\[64, 64\]"),
+        (lambda: tw.concat([]), "parts.*0.*1"),
+        (lambda: tw.concat([Q, tw.quantize(X, "mxfp4")]), r"parts\[1\].*mxfp4.*nvfp4"),
+        (lambda: tw.concat([Q, tw.quantize(X[:, :32], "nvfp4")]), r"parts\[1\].*32.*64"),
+        (lambda: stored(scales=Q.scales.T), r"scales.*\[4, 24\].*\[24, 4\]"),
+        (lambda: stored(scale_layout="128x4"), "scales.*96.*512"),
+        (lambda: stored(scale_layout="8x4"), "scale_layout.*8x4.*128x4"),
+        (lambda: stored(global_scale=torch.ones(5)), "global_scale.*5.*24"),
+        (lambda: stored(global_scale=torch.nan), "global_scale.*nan.*finite"),
+        (lambda: stored(global_scale=1e39), r"global_scale.*1e\+39.*finite"),
+        (lambda: stored(global_divisor=0), "global_divisor.*0.*finite"),
+        (lambda: stored(global_scale=1, global_divisor=1), "global_scale and global_divisor"),
+        (lambda: setattr(tw.pack(Q), "data", P.data[1:]), "data.*bytes"),
+    ],
+)
+def test_wrong_values(call, words):
+    with pytest.raises(ValueError, match=words):
+        call()
+
+
+@each_format
+@pytest.mark.parametrize(("value", "word"), [(torch.nan, "NaN"), (-torch.inf, "-inf")])
+def test_weights_must_be_finite(device, format, value, word):
+    w = randn(300, 640, device=device)
+    w[17, 45] = w[250, 3] = value
+    with pytest.raises(ValueError, match=rf"w\[17, 45\] is {word}.*finite"):
+        tw.quantize(w, format)
+
+
+@pytest.mark.parametrize("use", [tw.pack, tw.Quantized.dequantize])
+@pytest.mark.parametrize(
+    ("format", "byte", "global_scale", "words"),
+    [
+        ("nvfp4", 0x7F, 1.0, r"scales\[5, 1\] is NaN.*0x7f"),
+        ("nvfp4", 0xFF, 1.0, r"scales\[5, 1\] is NaN.*0xff"),
+        ("nvfp4", 0xB8, 1.0, r"scales\[5, 1\] is negative.*0xb8"),
+        ("nvfp4", 0x7E, 1e36, r"scales\[5, 1\] is 448.*1e\+36.*overflows"),
+        ("nvfp4", 0x38, torch.inf, r"global_scale\[5\] is inf"),
+        ("mxfp4", 0xFF, 1.0, r"scales\[5, 1\] is NaN.*0xff"),
+        ("mxfp4", 0xFE, 1.0, r"scales\[5, 1\].*0xfe.*overflows"),
+    ],
+)
+def test_scales_must_give_finite_weights(device, use, format, byte, global_scale, words):
+    q = random_weights(format, 9, 64, device)
+    as_bytes(q.scales)[5, 1] = byte
+    q.global_scale[5] = global_scale
+    with pytest.raises(ValueError, match=words):
+        use(q)
+
+
+@pytest.mark.gpu
+def test_devices_must_agree():
+    on_gpu = tw.pack(Q.to("cuda"))
+    for call, words in [
+        (lambda: tw.linear(X.cuda(), P), "x.*cuda:0.*w.*cpu"),
+        (lambda: tw.linear(X, on_gpu), "x.*cpu.*w.*cuda:0"),
+        (lambda: tw.linear(X.cuda(), on_gpu, randn(24)), "bias.*cpu.*x.*cuda:0"),
+        (lambda: stored(codes=Q.codes.cuda()), "scales.*cpu.*codes.*cuda:0"),
+        (lambda: tw.pack(Q, out=on_gpu), "q.*cpu.*out.*cuda:0"),
+        (lambda: tw.linear(X.cuda(), on_gpu, config="fastest"), "config.*fastest.*explain"),
+    ]:
+        with pytest.raises(ValueError, match=words):
+            call()
+
+
+def test_backward_is_refused_rather_than_skipped():
+    y = tw.linear(X.clone().requires_grad_(), P)
+    assert torch.equal(y, tw.linear(X, P))
+    with pytest.raises(NotImplementedError, match="no gradient"):
+        y.sum().backward()
