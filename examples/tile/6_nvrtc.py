@@ -16,7 +16,8 @@ using namespace tilewright;
 
 using Mma = BlockMma<TiledMma{"sm80_m16n8k8_f32_tf32_tf32"_mma}, 16, 8, 8>;
 
-extern "C" __global__ void gemm(const uint32_t* a, const uint32_t* b, float* c, int m, int n, int k) {
+extern "C" __global__ void gemm(const uint32_t* a, const uint32_t* b, float* c,
+                                int m, int n, int k) {
     const TileView<const uint32_t> a_view{a, {m, k}, {k, 1}}, b_view{b, {n, k}, {k, 1}};
     const TileView<float> c_view{c, {m, n}, {n, 1}};
     CRegisters<Mma::atom> sums = {};

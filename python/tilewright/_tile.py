@@ -14,7 +14,7 @@ def include_dir() -> str:
 
 
 def _checked_text(value: object, what: str) -> str:
-    """`value` if it is a string, with what cannot be encoded replaced so that errors can quote it."""
+    """`value` if it is a string, less what cannot be encoded, so that errors can quote it."""
     if not isinstance(value, str):
         raise TypeError(f"{what} must be a string, not {type(value).__name__}")
     return value.encode(errors="replace").decode()

@@ -38,7 +38,7 @@ bool is_typical(const MmaAtom& atom) {
 }
 
 std::string heading(const std::string& name, Feature feature) {
-    return cat(name, ", on ", join(names(targets_with(feature)), " "), "\n");
+    return cat(name, ", on ", summarize_targets(feature), "\n");
 }
 
 std::string describe_family(MmaFamily family, const Catalog& catalog, bool in_full) {
@@ -116,7 +116,7 @@ Catalog find_atoms(std::string_view filter, std::optional<Target> target) {
     for (int i = 0; i < mma_family_count; ++i) {
         detail::for_each_atom(MmaFamily(i), [&](const MmaAtom& atom) { keep(atom, catalog.mma); });
     }
-    detail::for_each_copy_atom([&](const CopyAtom& atom) { keep(atom, catalog.copy); });
+    for (const CopyAtom& atom : detail::all_copy_atoms()) keep(atom, catalog.copy);
     if (catalog.mma.empty() && catalog.copy.empty()) {
         throw Error(cat("no atom", target ? " of " + to_string(*target) : "", " has ",
                         detail::quoted(filter), " in its id; `tilewright atoms` lists them"));

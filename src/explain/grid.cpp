@@ -50,18 +50,20 @@ std::string escaped(const std::string& text) {
     return safe;
 }
 
-class Canvas {
+/// One grid as SVG elements.
+class Drawing {
 public:
-    void draw(const Grid& grid) {
+    explicit Drawing(const Grid& grid) {
         const int cell_width = std::max(column_width(grid, character, 6), 12);
         const int left = margin + character * widest(grid.row_labels) + 6;
-        label(margin, height_ + 12, "start", grid.title, " font-weight=\"bold\"");
+        label(margin, height_ + 12, grid.title, R"( text-anchor="start" font-weight="bold")");
         width_ = std::max(width_, 2 * margin + character * int(grid.title.size()));
         height_ += line;
         draw_column_labels(grid, left, cell_width);
         std::string marks;
         for (size_t r = 0; r < grid.rows.size(); ++r, height_ += line) {
-            label(left - 5, height_ + baseline, "end", grid.row_labels[r], grey);
+            label(left - 5, height_ + baseline, grid.row_labels[r],
+                  R"( text-anchor="end" fill="#555")");
             int x = left - cell_width;
             for (const Cell& cell : grid.rows[r]) {
                 x += cell_width;
@@ -72,8 +74,7 @@ public:
                 body_ +=
                     cat(box, cell.colour < 0 ? "#f2f2f2" : shade(cell).svg, "\" stroke=\"#fff\"/>");
                 if (cell.marked) marks += cat(box, "none\" stroke=\"#000\" stroke-width=\"1.5\"/>");
-                if (!cell.label.empty())
-                    label(x + width / 2, height_ + baseline, "middle", cell.label);
+                if (!cell.label.empty()) label(x + width / 2, height_ + baseline, cell.label);
             }
             body_ += '\n';
         }
@@ -82,32 +83,26 @@ public:
         height_ += margin;
     }
 
-    std::string finish() const {
-        return cat("<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"", width_, "\" height=\"",
-                   height_, "\" viewBox=\"0 0 ", width_, " ", height_,
-                   "\" font-family=\"monospace\" font-size=\"11\">\n<rect width=\"100%\" "
-                   "height=\"100%\" fill=\"#fff\"/>\n",
-                   body_, "</svg>\n");
-    }
+    int width() const { return width_; }
+    int height() const { return height_; }
+    const std::string& body() const { return body_; }
 
 private:
     static constexpr int character = 7, line = 18, baseline = 13, margin = 12;
-    static constexpr const char* grey = " fill=\"#555\"";
 
     /// Labels too wide for their columns are thinned out to every 2nd, 4th and so on.
     void draw_column_labels(const Grid& grid, int left, int cell_width) {
         int every = 1;
         while (every * cell_width < character * widest(grid.column_labels) + 4) every *= 2;
         for (int c = 0; c < int(grid.column_labels.size()); c += every) {
-            label(left + c * cell_width + cell_width / 2, height_ + baseline, "middle",
-                  grid.column_labels[c], grey);
+            label(left + c * cell_width + cell_width / 2, height_ + baseline, grid.column_labels[c],
+                  R"( fill="#555")");
         }
         height_ += line;
     }
 
-    void label(int x, int y, const char* anchor, const std::string& text, const char* style = "") {
-        body_ += cat("<text x=\"", x, "\" y=\"", y, "\" text-anchor=\"", anchor, "\"", style, ">",
-                     escaped(text), "</text>");
+    void label(int x, int y, const std::string& text, const char* style = "") {
+        body_ += cat("<text x=\"", x, "\" y=\"", y, "\"", style, ">", escaped(text), "</text>");
     }
 
     std::string body_;
@@ -173,9 +168,21 @@ std::string to_text(const Grid& grid, bool colour) {
 }
 
 std::string to_svg(const std::vector<Grid>& grids) {
-    Canvas canvas;
-    for (const Grid& grid : grids) canvas.draw(grid);
-    return canvas.finish();
+    constexpr int page_width = 1300;
+    std::string body;
+    int x = 0, y = 0, width = 0, height = 0;
+    for (const Grid& grid : grids) {
+        const Drawing drawing(grid);
+        if (x + drawing.width() > page_width) x = 0, y = height;
+        body += cat("<g transform=\"translate(", x, " ", y, ")\">\n", drawing.body(), "</g>\n");
+        x += drawing.width();
+        width = std::max(width, x);
+        height = std::max(height, y + drawing.height());
+    }
+    return cat(R"(<svg xmlns="http://www.w3.org/2000/svg" width=")", width, R"(" height=")", height,
+               R"(" viewBox="0 0 )", width, " ", height,
+               R"(" font-family="monospace" font-size="11" text-anchor="middle">)",
+               R"(<rect width="100%" height="100%" fill="#fff"/>)", "\n", body, "</svg>\n");
 }
 
 std::string Report::text(bool colour) const {

@@ -31,7 +31,7 @@ Grid numbered_grid(const std::string& title, int64_t rows, int64_t columns,
 /// As many rows and columns as suit a terminal. `colour` adds ANSI codes.
 std::string to_text(const Grid& grid, bool colour);
 
-/// One picture with the grids below one another.
+/// One picture with the grids side by side, and below one another when a line is full.
 std::string to_svg(const std::vector<Grid>& grids);
 
 /// What a command has to say.

@@ -22,9 +22,8 @@ void merge_runs(const Owner* owners, const OwnerStyle& style, std::vector<Cell>&
                owners[first + span].value == value + span) {
             row[first + span++].span = 0;
         }
-        row[first] = {
-            cat(style.owner, thread, ":", value, span > 1 ? cat("-", value + span - 1) : ""),
-            thread / style.threads_per_colour, span, thread == style.marked_thread};
+        row[first] = {cat("T", thread, ":", value, span > 1 ? cat("-", value + span - 1) : ""),
+                      thread / style.threads_per_colour, span, thread == style.marked_thread};
     }
 }
 

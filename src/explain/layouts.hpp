@@ -10,7 +10,6 @@
 namespace tilewright::explaining {
 
 struct OwnerStyle {
-    std::string owner = "T";
     int marked_thread = -1;
     int threads_per_colour = 1;
 };

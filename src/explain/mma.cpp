@@ -29,6 +29,18 @@ OperandNames names_of(Operand operand) {
     return table[int(operand)];
 }
 
+Storage storage_of(const MmaAtom& atom, Operand operand) {
+    if (operand == Operand::a) return atom.a_storage;
+    return operand == Operand::b ? atom.b_storage() : atom.c_storage();
+}
+
+/// Who runs one atom.
+const char* team_of(const MmaAtom& atom) {
+    if (atom.instruction() == MmaInstruction::mma_sync) return "warp";
+    if (atom.instruction() == MmaInstruction::wgmma) return "warpgroup";
+    return atom.cta_group == 2 ? "pair of blocks" : "block";
+}
+
 std::string shape_text(Mnk shape) { return cat(shape.m, "x", shape.n, "x", shape.k); }
 
 std::vector<RowColumn> elements(const Partition& partition, int thread) {
@@ -87,13 +99,10 @@ std::vector<RowColumn> MmaStory::held(Operand operand) const {
 std::string MmaStory::atom_lines() const {
     const MmaAtom& atom = mma_.atom;
     const MmaOptions& options = atom.options;
-    const char* team = atom.cta_group == 2
-                           ? "a pair of blocks (CTAs), issued by one thread of the even block"
-                       : runs_on_blocks()     ? "one block, issued by one thread"
-                       : atom.threads() == 32 ? "one warp"
-                                              : "one warpgroup of 4 warps";
+    const std::string team =
+        cat("one ", team_of(atom), runs_on_blocks() ? ", issued by one thread" : "");
     std::string text = cat(id(atom), "\n  ", atom.ptx(), "\n");
-    text += cat("  targets: ", join(names(targets_with(atom.feature())), " "), "\n");
+    text += cat("  targets: ", summarize_targets(atom.feature()), "\n");
     text += cat("  One atom is ", shape_text({atom.m, atom.n, atom.k}), " (M x N x K) on ", team,
                 ".\n");
     text += input_line("A", atom.a, atom.a_storage, options.a_major, options.negate_a);
@@ -124,11 +133,7 @@ std::string MmaStory::tiling_lines() const {
                 shape_text(tile_), ".\n");
     text += cat("  That is ", shape_text(issues), " = ",
                 counted(int64_t(issues.m) * issues.n * issues.k, "instruction"), " for each ",
-                mma_.atom.cta_group == 2    ? "pair"
-                : runs_on_blocks()          ? "block"
-                : mma_.atom.threads() == 32 ? "warp"
-                                            : "warpgroup",
-                ".\n");
+                team_of(mma_.atom), ".\n");
     if (mma_.permutation.is_skip()) return text;
     return cat(text, "\nThe permutation ", to_string(mma_.permutation), ":\n", permutation_line(0),
                permutation_line(1), permutation_line(2));
@@ -163,10 +168,8 @@ std::string MmaStory::holdings(int thread) const {
     for (const Operand operand : operands()) {
         const auto places = elements(mma_.partition(operand, tile_), thread);
         const auto [name, down, across] = names_of(operand);
-        const bool shared = (operand == Operand::a && mma_.atom.a_storage == Storage::shared) ||
-                            (operand == Operand::b && mma_.atom.b_storage() == Storage::shared);
-        text += cat("  ", name, ": ", counted(int64_t(places.size()), "value"),
-                    shared ? " in shared memory" : "", ", at ", down, " = ",
+        text += cat("  ", name, ": ", counted(int64_t(places.size()), "value"), " in ",
+                    storage_name(storage_of(mma_.atom, operand)), ", at ", down, " = ",
                     distinct(places, &RowColumn::row), " and ", across, " = ",
                     distinct(places, &RowColumn::column), "\n");
     }
@@ -189,15 +192,11 @@ Grid MmaStory::picture(Operand operand) const {
     const Partition partition = mma_.partition(operand, mma_.shape());
     const auto [name, down, across] = names_of(operand);
     const std::string title = cat(name, " (", down, " down, ", across, " across)");
-    const bool in_registers =
-        !runs_on_blocks() && (operand == Operand::c ||
-                              (operand == Operand::b ? mma_.atom.b_storage()
-                                                     : mma_.atom.a_storage) == Storage::registers);
-    if (in_registers) {
+    if (storage_of(mma_.atom, operand) == Storage::registers) {
         const bool by_warp = mma_.threads() > 32;
         return owner_grid(
             title + (by_warp ? " as thread:value, coloured by warp" : " as thread:value"),
-            partition, {"T", thread_, by_warp ? 32 : 1});
+            partition, {thread_, by_warp ? 32 : 1});
     }
 
     // An operand in memory: a line for each group of threads.
@@ -221,9 +220,10 @@ Report MmaStory::report() const {
     if (runs_on_blocks()) {
         // Both blocks of the thread's pair, to show the split.
         const int group = mma_.atom.cta_group, first = thread_ / group * group;
-        if (group == 2)
+        if (group == 2) {
             report.summary +=
-                "The pair splits the rows of A, B and C; each block's C has every column.\n";
+                "The pair splits the rows of A, B and C; both have all of C's columns.\n";
+        }
         for (int block = first; block < first + group; ++block) report.summary += holdings(block);
         report.summary += "\n" + tensor_memory_lines();
     } else {

@@ -88,6 +88,12 @@ std::vector<Target> targets_with(Feature feature) {
     return known_targets_where([&](Target target) { return target.has(feature); });
 }
 
+std::string summarize_targets(Feature feature) {
+    const std::vector<Target> having = targets_with(feature), all = known_targets();
+    const bool from_then_on = std::equal(having.rbegin(), having.rend(), all.rbegin());
+    return from_then_on ? cat(having[0].name(), " and later") : join(names(having), " ");
+}
+
 std::vector<std::string> devices_running(Target target) {
     std::vector<std::string> devices;
     for (const Target device : known_targets()) {

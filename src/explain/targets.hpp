@@ -16,6 +16,9 @@ std::vector<std::string> names(const std::vector<Target>& targets);
 std::vector<std::string> feature_names(Target target);
 std::vector<Target> targets_with(Feature feature);
 
+/// Those targets' names, or "sm_80 and later".
+std::string summarize_targets(Feature feature);
+
 /// The compute capabilities, such as "12.1", that load machine code for `target`.
 std::vector<std::string> devices_running(Target target);
 

@@ -5,18 +5,7 @@
 
 namespace {
 
-struct AtomList {
-    CopyAtom atoms[100];
-    int count = 0;
-};
-
-__host__ __device__ constexpr AtomList list_atoms() {
-    AtomList list;
-    detail::for_each_copy_atom([&](const CopyAtom& atom) { list.atoms[list.count++] = atom; });
-    return list;
-}
-
-constexpr AtomList every = list_atoms();
+constexpr detail::CopyAtomList every = detail::all_copy_atoms();
 
 template <int index>
 constexpr CopyAtom nth = every.atoms[index];

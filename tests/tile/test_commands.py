@@ -34,8 +34,8 @@ def test_the_sm120_tiled_mma_is_explained():
         "N: reorders each 32 as 0-7, 16-23, 8-15, 24-31",
         "cover 0-15 in place of 0-7, 16-23",
         "Thread 37 (warp 1, lane 5) holds",
-        "A: 128 values, at m = 17, 25, 81, 89 and k = 8-15, 40-47, 72-79, 104-111",
-        "A scales: 16 values, at m = 25, 89 and scale column = 0-7",
+        "A: 128 values in registers, at m = 17, 25, 81, 89 and k = 8-15, 40-47, 72-79, 104-111",
+        "A scales: 16 values in registers, at m = 25, 89 and scale column = 0-7",
     ]:
         assert sentence in text
 

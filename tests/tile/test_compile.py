@@ -1,4 +1,4 @@
-"""What nvcc makes of the tile headers: every atom assembles, and each mistake is one clear error."""
+"""The tile headers under nvcc: every atom assembles, and each mistake is one clear error."""
 
 import re
 import resource
@@ -14,13 +14,14 @@ from tilewright.layout import explain_atoms, explain_mma
 
 HEAD = "#include <tilewright/tile.cuh>\nusing namespace tilewright;\n"
 ISSUERS = """
-template <class T> __device__ T& as(char* memory, int place) { return *(T*)(memory + 1024 * place); }
+template <class T> __device__ T& as(char* p, int place) { return *(T*)(p + 1024 * place); }
 
 template <MmaAtom atom> __device__ void issue(char* p) {
     const uint64_t descriptor = as<uint64_t>(p, 0);
     const uint32_t word = as<uint32_t>(p, 0);
     if constexpr (atom.instruction() == MmaInstruction::tcgen05) {
-        if constexpr (atom.scale_block() > 0) tcgen05_mma<atom>(word, descriptor, descriptor, {word, word});
+        if constexpr (atom.scale_block() > 0)
+            tcgen05_mma<atom>(word, descriptor, descriptor, {word, word});
         else tcgen05_mma<atom>(word, descriptor, descriptor);
     } else {
         auto& d = as<CRegisters<atom>>(p, 1);
@@ -30,7 +31,8 @@ template <MmaAtom atom> __device__ void issue(char* p) {
             wgmma_fence<atom.family>();
             if constexpr (atom.a_storage == Storage::shared) wgmma<atom>(d, descriptor, descriptor);
             else wgmma<atom>(d, a, descriptor);
-        } else if constexpr (atom.scale_block() > 0) mma<atom, ScaleSelectors{0, 1, 0, 3}>(d, a, b, word, word);
+        } else if constexpr (atom.scale_block() > 0)
+            mma<atom, ScaleSelectors{0, 1, 0, 3}>(d, a, b, word, word);
         else mma<atom>(d, a, b);
     }
 }
@@ -174,7 +176,8 @@ MISTAKES = {
     ),
     "padded tile": (
         "90a",
-        '*p = matrix_descriptor<SharedLayout{"(64,64):(72,1)"_layout, 16, SwizzleMode::bytes128}>(0);',
+        'constexpr SharedLayout tile{"(64,64):(72,1)"_layout, 16, SwizzleMode::bytes128};'
+        "as<uint64_t>(p, 0) = matrix_descriptor<tile>(0);",
         "build this tile with shared_tile()",
     ),
     "tensor memory size": (

@@ -164,25 +164,33 @@ TILEWRIGHT_CONSTEXPR Text id(const CopyAtom& atom) {
 
 namespace detail {
 
-template <class Visit>
-TILEWRIGHT_CONSTEXPR void for_each_copy_atom(Visit visit) {
+struct CopyAtomList {
+    CopyAtom atoms[100];
+    int count = 0;
+
+    TILEWRIGHT_CONSTEXPR const CopyAtom* begin() const { return atoms; }
+    TILEWRIGHT_CONSTEXPR const CopyAtom* end() const { return atoms + count; }
+};
+
+TILEWRIGHT_CONSTEXPR CopyAtomList all_copy_atoms() {
+    CopyAtomList list;
     for (int instruction = 0; instruction < copy_instruction_count; ++instruction) {
         for (int form = 0; form < copy_form_count; ++form) {
             CopyAtom atom{CopyInstruction(instruction), CopyForm(form)};
-            for (; atom.exists(); atom.repeats *= 2) visit(atom);
+            for (; atom.exists(); atom.repeats *= 2) list.atoms[list.count++] = atom;
         }
     }
+    return list;
 }
 
 /// An atom that does not exist, if none has this id.
 TILEWRIGHT_CONSTEXPR CopyAtom find_copy_atom(Span wanted) {
     const Text text = normalized_id(wanted);
-    CopyAtom found{CopyInstruction::ldmatrix, CopyForm::plain, 0};
-    for_each_copy_atom([&](const CopyAtom& atom) {
-        if (!found.repeats && Span(text.chars, text.chars + text.length).is(id(atom).chars))
-            found = atom;
-    });
-    return found;
+    const CopyAtomList list = all_copy_atoms();
+    for (const CopyAtom& atom : list) {
+        if (Span(text.chars, text.chars + text.length).is(id(atom).chars)) return atom;
+    }
+    return {CopyInstruction::ldmatrix, CopyForm::plain, 0};
 }
 
 }  // namespace detail

@@ -20,7 +20,7 @@ struct SharedCopy {
     static constexpr int instructions = ok ? tiled.instructions() : 0;
     static constexpr int words = tiled.atom.words();
 
-    static_assert(fits, TILEWRIGHT_COPY_MISFIT);
+    static_assert(fits || is_refused<tiled.held>, TILEWRIGHT_COPY_MISFIT);
     static_assert(
         !fits || same_elements,
         "give the shared tile the copy's element size, and at least its rows and columns");

@@ -184,7 +184,7 @@ class BlockMma {
     static_assert(found != detail::TiledFault::tile, TILEWRIGHT_TILED_BAD_TILE);
 
     static TILEWRIGHT_CONSTEXPR Partition part(Operand operand) {
-        return ok ? detail::partition(mma, operand, {m, n, k}) : Partition{column_major({1, 1})};
+        return ok ? detail::partition(mma, operand, {m, n, k}) : detail::refused_partition();
     }
 
 public:

@@ -29,6 +29,12 @@ namespace detail {
 
 inline constexpr int largest_tile_extent = 1 << 15;
 
+/// Stands in after a static_assert. Its users do nothing, so that no more errors follow.
+TILEWRIGHT_CONSTEXPR Partition refused_partition() { return {column_major({1, 1}), 1, 0}; }
+
+template <Partition partition>
+inline constexpr bool is_refused = partition.columns == 0;
+
 /// Whether the layout takes each value below its size once.
 TILEWRIGHT_CONSTEXPR bool is_permutation(const Layout& layout) {
     return size(contiguous_inverse(layout)) == size(layout);

@@ -98,14 +98,12 @@ TILEWRIGHT_FOLDED auto& flat_element(T (&values)[count], int index) {
     return flat_element(values[index / each], index % each);
 }
 
-template <Partition partition, class Values, class Visit>
-TILEWRIGHT_FOLDED void for_each_value(int thread, Values& values, Visit visit) {
+template <Partition partition, class Values>
+TILEWRIGHT_FOLDED int value_count(Values& values) {
     constexpr int count = sizeof(Values) / sizeof(flat_element(values, 0));
-    static_assert(count == partition.values(), "give the array partition.values() elements");
-    TILEWRIGHT_UNROLL
-    for (int value = 0; value < count; ++value) {
-        visit(row_column_at<partition>(thread, value), flat_element(values, value));
-    }
+    static_assert(count == partition.values() || is_refused<partition>,
+                  "give the array partition.values() elements");
+    return count;
 }
 
 }  // namespace detail
@@ -113,18 +111,23 @@ TILEWRIGHT_FOLDED void for_each_value(int thread, Values& values, Visit visit) {
 /// Reads a thread's elements of a tile into an array of any rank, with zeros past the edges.
 template <Partition partition, class View, class Values>
 TILEWRIGHT_FOLDED void load_tile(const View& tile, int thread, Values& values) {
-    detail::for_each_value<partition>(thread, values, [&](RowColumn place, auto& value) {
+    TILEWRIGHT_UNROLL
+    for (int i = 0; i < detail::value_count<partition>(values); ++i) {
+        const auto [row, column] = row_column_at<partition>(thread, i);
+        auto& value = detail::flat_element(values, i);
         value = {};
-        if (tile.contains(place.row, place.column)) value = tile(place.row, place.column);
-    });
+        if (tile.contains(row, column)) value = tile(row, column);
+    }
 }
 
 /// Writes a thread's elements of a tile, skipping those past the edges.
 template <Partition partition, class View, class Values>
 TILEWRIGHT_FOLDED void store_tile(const View& tile, int thread, const Values& values) {
-    detail::for_each_value<partition>(thread, values, [&](RowColumn place, const auto& value) {
-        if (tile.contains(place.row, place.column)) tile(place.row, place.column) = value;
-    });
+    TILEWRIGHT_UNROLL
+    for (int i = 0; i < detail::value_count<partition>(values); ++i) {
+        const auto [row, column] = row_column_at<partition>(thread, i);
+        if (tile.contains(row, column)) tile(row, column) = detail::flat_element(values, i);
+    }
 }
 
 }  // namespace tilewright

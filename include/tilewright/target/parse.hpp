@@ -38,7 +38,7 @@ inline std::string quoted(std::string_view text) {
     std::string shown(text.substr(0, longest));
     std::replace_if(
         shown.begin(), shown.end(), [](char c) { return c < ' ' || c > '~'; }, '?');
-    return "'" + shown + (text.size() > longest ? "...'" : "'");
+    return std::string("'").append(shown).append(text.size() > longest ? "...'" : "'");
 }
 
 inline std::vector<std::string_view> split(std::string_view text, std::string_view separators) {
@@ -155,7 +155,7 @@ inline Target parse_target(std::string_view text) {
     const std::vector<Target> targets = parse_targets(text);
     if (targets.size() == 1) return targets[0];
     std::string names;
-    for (const Target target : targets) names += " " + to_string(target);
+    for (const Target target : targets) names.append(" ").append(to_string(target));
     throw Error(detail::quoted(text) + " names several targets; choose one of:" + names);
 }
 
