@@ -1,6 +1,7 @@
 #include "check/findings.hpp"
 
 #include <atomic>
+#include <csignal>
 #include <cstdio>
 #include <cstdlib>
 
@@ -46,7 +47,8 @@ void print_note(const std::string& text) {
 }
 
 void print_finding(const std::string& text) {
-    ++finding_count;
+    // A program that aborts over the error that it gets still ends with the status of a finding.
+    if (finding_count++ == 0) std::signal(SIGABRT, [](int) { exit_now(1); });
     print_note(text);
 }
 

@@ -1,5 +1,8 @@
 #include "check/shadow.hpp"
 
+#include <algorithm>
+#include <tuple>
+
 namespace tilewright::sim {
 namespace {
 
@@ -11,49 +14,66 @@ Mask unfenced(const Accessor& who, const Access& earlier) {
     return lanes;
 }
 
-void check(const Accessor& who, const std::vector<Access>& history, uint32_t granule,
-           uint16_t parts, std::vector<Conflict>& conflicts) {
-    for (const Access& earlier : history) {
-        if (!(earlier.parts & parts) || (earlier.atomic && who.access.atomic)) continue;
-        if (who.same_value && earlier.writes && earlier.agent == Agent::thread) continue;
-        Conflict::Kind kind = Conflict::unordered;
-        Mask lanes = who.unordered(earlier);
-        if (!lanes && who.access.agent == Agent::async_proxy && earlier.agent == Agent::thread) {
-            kind = Conflict::unfenced;
-            lanes = unfenced(who, earlier);
-        }
-        if (!lanes) continue;
-        conflicts.push_back({kind, granule, earlier});
-        conflicts.back().earlier.parts &= parts;
-        conflicts.back().earlier.lanes = lanes;
+[[gnu::noinline]] void check_closely(const Accessor& who, const Access& earlier, uint32_t granule,
+                                     uint16_t parts, std::vector<Conflict>& conflicts) {
+    if (earlier.atomic && who.access.atomic) return;
+    if (who.same_value && earlier.writes && earlier.agent == Agent::thread) return;
+    Conflict::Kind kind = Conflict::unordered;
+    Mask lanes = who.unordered(earlier);
+    if (!lanes && who.access.agent == Agent::async_proxy && earlier.agent == Agent::thread) {
+        kind = Conflict::unfenced;
+        lanes = unfenced(who, earlier);
     }
+    if (!lanes) return;
+    conflicts.push_back({kind, granule, earlier});
+    conflicts.back().earlier.parts &= parts;
+    conflicts.back().earlier.lanes = lanes;
 }
 
-void erase(std::vector<Access>& history, uint16_t parts) {
-    size_t kept = 0;
-    for (Access& access : history) {
-        if ((access.parts &= ~parts) != 0) history[kept++] = access;
-    }
-    history.resize(kept);
+inline void check(const Accessor& who, const Access& earlier, uint32_t granule, uint16_t parts,
+                  std::vector<Conflict>& conflicts) {
+    if (!(earlier.parts & parts)) return;
+    // Nearly every earlier access has plainly been seen.
+    bool is_seen = who.access.agent != Agent::async_proxy || earlier.agent != Agent::thread;
+    for (int lane : Lanes{earlier.lanes})
+        is_seen &= who.clock->seen(earlier.slot + lane) >= earlier.time;
+    if (!is_seen) check_closely(who, earlier, granule, parts, conflicts);
 }
 
-/// Adds an access that others may share, in place of the same lanes' older ones.
-void share(std::vector<Access>& history, const Access& access) {
-    Access* home = nullptr;
+/// Checks a write against a history, and takes out of that the parts that the write replaces.
+void overwrite(const Accessor& who, std::vector<Access>& history, uint32_t granule, uint16_t parts,
+               std::vector<Conflict>& conflicts) {
+    const uint16_t kept_parts = who.access.atomic ? UINT16_MAX : ~parts;
+    bool any_left = false;
     for (Access& earlier : history) {
-        if (earlier.slot != access.slot || earlier.parts != access.parts) continue;
-        if (earlier.atomic != access.atomic || earlier.agent != access.agent) continue;
-        if (earlier.time == access.time && earlier.instruction == access.instruction) {
-            earlier.lanes |= access.lanes;
-            return;
-        }
-        if ((earlier.lanes &= ~access.lanes) == 0) home = &earlier;
+        check(who, earlier, granule, parts, conflicts);
+        any_left |= (earlier.parts &= kept_parts) != 0;
     }
-    if (home) {
-        *home = access;
-    } else {
-        history.push_back(access);
+    if (!any_left) history.clear();
+}
+
+/// Drops the accesses that later ones by the same lanes stand for.
+[[gnu::noinline]] void compact(std::vector<Access>& history) {
+    const auto kind = [](const Access& a) {
+        return std::tuple(a.slot, a.parts, a.agent, bool(a.atomic));
+    };
+    std::stable_sort(history.begin(), history.end(),
+                     [&](const Access& a, const Access& b) { return kind(a) < kind(b); });
+    Mask covered = 0;
+    for (size_t i = history.size(); i-- > 0;) {
+        if (i + 1 == history.size() || kind(history[i]) != kind(history[i + 1])) covered = 0;
+        if (history[i].time == Access::in_flight) continue;
+        history[i].lanes &= ~covered;
+        covered |= history[i].lanes;
     }
+    std::erase_if(history, [](const Access& a) { return a.lanes == 0 || a.parts == 0; });
+    history.reserve(2 * history.size());
+}
+
+/// Tidying only when a long history would have to grow keeps most accesses to one append.
+inline void record(std::vector<Access>& history, const Access& access, uint16_t parts) {
+    if (history.size() == history.capacity() && history.size() >= 64) compact(history);
+    history.emplace_back(access).parts = parts;
 }
 
 }  // namespace
@@ -74,21 +94,18 @@ Mask Accessor::unordered(const Access& earlier) const {
 void Shadow::access(const Accessor& who, uint32_t index, uint16_t parts,
                     std::vector<Conflict>& conflicts) {
     Granule& granule = granules_[index];
-    Access access = who.access;
-    access.parts = parts;
-    check(who, granule.writes, index, parts, conflicts);
-    if (!access.writes) {
-        if (const uint16_t unwritten = parts & ~granule.written) {
-            conflicts.push_back({Conflict::unwritten, index, {.parts = unwritten}});
-        }
-        return share(granule.reads, access);
+    if (who.access.writes) {
+        overwrite(who, granule.writes, index, parts, conflicts);
+        overwrite(who, granule.reads, index, parts, conflicts);
+        granule.written |= parts;
+        std::erase_if(granule.writes, [](const Access& earlier) { return earlier.parts == 0; });
+        return record(granule.writes, who.access, parts);
     }
-    check(who, granule.reads, index, parts, conflicts);
-    granule.written |= parts;
-    if (access.atomic) return share(granule.writes, access);
-    erase(granule.reads, parts);
-    erase(granule.writes, parts);
-    granule.writes.push_back(access);
+    for (const Access& earlier : granule.writes) check(who, earlier, index, parts, conflicts);
+    if (const uint16_t unwritten = parts & ~granule.written) {
+        conflicts.push_back({Conflict::unwritten, index, {.parts = unwritten}});
+    }
+    record(granule.reads, who.access, parts);
 }
 
 void Shadow::land(const Access& access, uint32_t index, uint16_t parts) {
@@ -105,8 +122,9 @@ void Shadow::find_unfinished(const Accessor& who, uint32_t index,
                              std::vector<Conflict>& conflicts) const {
     Accessor anyone = who;
     anyone.access = {};
-    check(anyone, granules_[index].writes, index, UINT16_MAX, conflicts);
-    check(anyone, granules_[index].reads, index, UINT16_MAX, conflicts);
+    for (const auto* history : {&granules_[index].writes, &granules_[index].reads}) {
+        for (const Access& earlier : *history) check(anyone, earlier, index, UINT16_MAX, conflicts);
+    }
 }
 
 }  // namespace tilewright::sim

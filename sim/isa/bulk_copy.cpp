@@ -111,6 +111,8 @@ Plan plan_tensor(const BulkCopy& copy, Warp& warp, int lane) {
     uint32_t end = 0;
     for (TensorMap::Piece& piece : plan.delivery.pieces) {
         end = std::max(end, piece.shared + 16);
+        // Measured on an H100: a store that reaches the end of a row goes on to a multiple of 16.
+        if (copy.stores && piece.inside) piece.inside = piece.size;
         if (piece.inside && !locate(warp, lane, Space::global, piece.global, piece.inside, 1)) {
             piece.inside = 0;
         }

@@ -39,6 +39,8 @@ void decode_narrowing(Decoder& decoder, const Packing& to, const Packing& from) 
     const auto convert = [=](uint64_t bits) -> uint64_t {
         double value = from.read(bits);
         if (relu && value <= 0) value = 0;
+        if (rounding == Rounding::nearest_away && std::isnan(value))
+            return bits & ~low_bits(to.low_padding());
         if (to.is_ue8m0) return encode_ue8m0(value, rounding == Rounding::up, saturates);
         return to.format.encode(value, rounding, saturates) << to.low_padding();
     };
@@ -89,6 +91,15 @@ void decode_from_float(Decoder& decoder, Real to, Real from) {
                 return nan_is_zero ? 0 : to.type.extend(1ULL << (to.type.bits - 1));
             return clamp_integer(to.type, __int128_t(std::clamp(value, -0x1p65, 0x1p65)));
         });
+    }
+    // These two keep the payload of a NaN.
+    const bool is_plain = !to.unit_range && !to.flushes && !from.flushes;
+    if (is_plain && from.type.kind == Type::bfloat && to.type.bits == 32) {
+        return decoder.unary(from.type, [](uint64_t a) { return a << 16; });
+    }
+    if (is_plain && from.type.bits == 32 && to.type.bits == 64) {
+        return decoder.unary(from.type,
+                             [=](uint32_t a) { return to.write(std::bit_cast<float>(a)); });
     }
     decoder.unary(from.type, [=](uint64_t a) {
         const double value = from.read(a);

@@ -89,7 +89,7 @@ void decode_wait(Decoder& decoder, Space space, bool relaxed) {
             if (passed && relaxed) warp.clocks.acquire_relaxed(barrier->published);
             if (passed && !relaxed) warp.clocks.acquire(passed, barrier->published);
             if (passed == lanes) return;
-            warp.poll(reinterpret_cast<uint64_t>(barrier), false, [barrier] {
+            warp.poll(reinterpret_cast<uint64_t>(barrier), Warp::Polling::shared, [barrier] {
                 return barrier ? barrier->describe() : "an mbarrier that does not exist";
             });
         });

@@ -50,10 +50,10 @@ void poll(Warp& warp, const Place& place) {
     const auto address = reinterpret_cast<uint64_t>(place.data);
     if (place.block) {
         const uint32_t shared = place.block->address_of(place.offset);
-        return warp.poll(address, false,
+        return warp.poll(address, Warp::Polling::shared,
                          [shared] { return format("shared address 0x%x to change", shared); });
     }
-    warp.poll(address, true, [&warp, address] {
+    warp.poll(address, Warp::Polling::global, [&warp, address] {
         return "a change at " + warp.cluster.launch.memory.describe(address);
     });
 }
@@ -94,6 +94,31 @@ struct Transfer {
 
 /// Room for the largest transfer, and for `gather` to overshoot.
 using Bytes = std::array<uint8_t, 40>;
+constexpr Bytes nothing{};
+
+/// Lanes that read the same bytes are looked up and checked as one. Returns the first lane of
+/// each group, at which `groups` then has the group.
+Mask group_by_address(const Warp& warp, Mask lanes, const Address& address, Mask* groups) {
+    const uint64_t* bases = warp.in(address.base);
+    const int first = first_lane(lanes);
+    const Space space = address.space == Space::generic ? space_of(bases[first]) : address.space;
+    const bool is_private =
+        space == Space::local || (space == Space::param && space_of(bases[first]) != space);
+    const Mask peers = is_private ? 0 : warp.clocks.view(first).lanes;
+    std::array<uint8_t, 256> leader_by_hash;
+    leader_by_hash.fill(first);
+    Mask leaders = 0;
+    for (int lane : Lanes{lanes}) {
+        uint8_t& leader = leader_by_hash[uint8_t(bases[lane] >> 1 ^ bases[lane] >> 9)];
+        groups[lane] = 0;
+        const bool may_share = peers & lane_bit(lane) && peers & lane_bit(leader) &&
+                               (bases[lane] ^ bases[first]) >> 56 == 0;
+        if (!may_share || bases[lane] != bases[leader]) leader = lane;
+        groups[leader] |= lane_bit(lane);
+        leaders |= lane_bit(leader);
+    }
+    return leaders;
+}
 
 void decode_load(Decoder& decoder) {
     const Ordering ordering(decoder, false);
@@ -105,32 +130,21 @@ void decode_load(Decoder& decoder) {
     if (decoder.take_cache_hints()) decoder.source();
     const Type element{transfer.type.kind, uint8_t(8 * transfer.row_bytes)};
     decoder.emit([=](Warp& warp, Mask lanes) {
-        Place place;
-        for (Mask rest = lanes; rest;) {
-            // Neighbours that read the same bytes are looked up and checked as one.
-            const int first = first_lane(rest);
-            const uint64_t* bases = warp.in(address.base);
-            place = locate(warp, first, address, transfer.size, transfer.size);
-            Mask group = lane_bit(first);
-            if (place.space != Space::local) {
-                const Mask peers = rest & warp.clocks.view(first).lanes;
-                for (int lane : Lanes{peers & ~group}) {
-                    if (bases[lane] != bases[first]) break;
-                    group |= lane_bit(lane);
-                }
-            }
-            rest &= ~group;
-            ordering.touch(warp, group, place, transfer.size, false);
-            if (ordering.strong) ordering.after_read(warp, group, place);
-            for (size_t i = 0; i < d.size(); ++i) {
-                const uint64_t value =
-                    place ? element.extend(
-                                load(place.data + i * transfer.row_bytes, transfer.row_bytes))
-                          : 0;
-                for (int lane : Lanes{group}) warp.out(d[i])[lane] = value;
+        Mask groups[warp_size];
+        const Mask leaders = group_by_address(warp, lanes, address, groups);
+        for (int leader : Lanes{leaders}) {
+            const Place place = locate(warp, leader, address, transfer.size, transfer.size);
+            ordering.touch(warp, groups[leader], place, transfer.size, false);
+            if (ordering.strong) ordering.after_read(warp, groups[leader], place);
+            if (ordering.strong && leader == first_lane(leaders)) poll(warp, place);
+            const uint8_t* data = place ? place.data : nothing.data();
+            for (const Reg row : d) {
+                const uint64_t value = element.extend(load(data, transfer.row_bytes));
+                uint64_t* out = warp.out(row);
+                for (int lane : Lanes{groups[leader]}) out[lane] = value;
+                data += transfer.row_bytes;
             }
         }
-        if (ordering.strong) poll(warp, place);
     });
 }
 
@@ -170,9 +184,9 @@ void decode_atomic(Decoder& decoder) {
     const Reg c = reduction.operation == Reduction::compare_and_swap ? decoder.source() : Reg{};
     if (decoder.take_cache_hints()) decoder.source();
     decoder.emit([=](Warp& warp, Mask lanes) {
-        Place place;
         for (int lane : Lanes{lanes}) {
-            if (!(place = locate(warp, lane, address, transfer.size, transfer.size))) continue;
+            const Place place = locate(warp, lane, address, transfer.size, transfer.size);
+            if (!place) continue;
             ordering.touch(warp, lane_bit(lane), place, transfer.size, false);
             ordering.touch(warp, lane_bit(lane), place, transfer.size, true);
             if (returns) ordering.after_read(warp, lane_bit(lane), place);
@@ -186,8 +200,8 @@ void decode_atomic(Decoder& decoder) {
                 if (load(data, transfer.row_bytes) != old) warp.cluster.progress();
                 warp.out(d[i])[lane] = old;
             }
+            if (returns && lane == first_lane(lanes)) poll(warp, place);
         }
-        if (returns) poll(warp, place);
     });
 }
 

@@ -25,6 +25,8 @@ const std::map<std::string_view, Extents> extent_registers = {
 
 const std::map<std::string_view, Scalar> scalar_registers = {
     {"WARP_SZ", [](const Warp&, int) -> uint64_t { return warp_size; }},
+    {"%envreg1", [](const Warp& w, int) { return launch_of(w).grid_workspace >> 32; }},
+    {"%envreg2", [](const Warp& w, int) { return launch_of(w).grid_workspace; }},
     {"%laneid", [](const Warp&, int lane) -> uint64_t { return lane; }},
     {"%warpid", [](const Warp& w, int) -> uint64_t { return w.index; }},
     {"%nwarpid",
@@ -126,11 +128,11 @@ std::optional<Reg> special_register(Decoder& decoder, const Operand& operand) {
         return decoder.linker.preset(name, entry->second);
     }
     if (name.starts_with("%clock") || name.starts_with("%globaltimer")) {
-        // Time passes by instructions, so that delays end and watchdogs stay quiet.
+        // Time passes only when it is read, so that delays end and watchdogs stay quiet.
         const Reg time = decoder.linker.new_register();
         const int shift = name.ends_with("_hi") ? 32 : 0;
         decoder.emit([=](Warp& warp, Mask lanes) {
-            const uint64_t now = warp.cluster.instructions_run += 16;
+            const uint64_t now = warp.cluster.grid.clock += 64;
             for (int lane : Lanes{lanes}) warp.out(time)[lane] = now >> shift;
         });
         return time;

@@ -6,9 +6,9 @@
 namespace tilewright::sim {
 namespace {
 
-// A wait is a deadlock once it has timed out this often with no progress anywhere,
-constexpr int max_timeouts = 2000;
-// and so is a loop that runs this many instructions with none.
+// A loop that polls may give up by itself. It is a deadlock after this many instructions with no
+// progress anywhere, and any other loop is after the second number.
+constexpr uint64_t max_polling_instructions = uint64_t{1} << 22;
 constexpr uint64_t max_idle_instructions = uint64_t{1} << 27;
 
 }  // namespace
@@ -40,7 +40,7 @@ std::optional<uint64_t> Grid::take_cluster() {
 
 void Grid::run() {
     std::list<Cluster> resident;
-    for (int timeouts = 0; timeouts < max_timeouts;) {
+    for (uint64_t busy_at = 0; instructions_run - busy_at < max_polling_instructions;) {
         const uint64_t before = progress;
         for (auto cluster = resident.begin(); cluster != resident.end();) {
             const Cluster::Outcome outcome = cluster->run();
@@ -48,7 +48,7 @@ void Grid::run() {
             cluster = outcome == Cluster::Outcome::finished ? resident.erase(cluster) : ++cluster;
         }
         if (progress != before) {
-            timeouts = 0;
+            busy_at = instructions_run;
             continue;
         }
         // Those that are resident wait for others. Doubling their number keeps that cheap.
@@ -59,7 +59,7 @@ void Grid::run() {
             resident.emplace_back(*this, *index);
         }
         if (resident.empty()) return;
-        timeouts += resident.size() == count;
+        if (resident.size() > count) busy_at = instructions_run;
     }
     for (Cluster& cluster : resident) cluster.report_deadlock();
 }
@@ -93,35 +93,34 @@ bool Cluster::run_round() {
     ++round_;
     while (!events_.empty() && events_.begin()->first <= round_) run_next_event();
     std::swap(runners_[0], runners_[grid.random.below(runners_.size())]);
-    const uint64_t before = instructions_run;
+    const uint64_t before = grid.instructions_run;
     for (const Runner& runner : runners_) {
-        instructions_run += runner.warp->run(1 + grid.random.below(runner.longest_turn));
+        grid.instructions_run += runner.warp->run(1 + grid.random.below(runner.longest_turn));
     }
-    return instructions_run != before;
+    return grid.instructions_run != before;
 }
 
 Cluster::Outcome Cluster::run() {
     ++changes;
-    uint64_t progress_seen = 0, idle_since = 0;
-    int timeouts = 0;
+    uint64_t progress_seen = 0, busy_at = 0;
     while (barrier.live_threads > 0 || !events_.empty()) {
+        const bool ran = run_round();
+        if (!ran && !events_.empty()) run_next_event();
         if (progress_seen != grid.progress) {
             progress_seen = grid.progress;
-            idle_since = instructions_run;
-            timeouts = 0;
-        }
-        if (instructions_run - idle_since > max_idle_instructions) return Outcome::deadlocked;
-        if (run_round()) continue;
-        if (!events_.empty()) {
-            run_next_event();
+            busy_at = grid.instructions_run;
             continue;
         }
-        if (barrier.live_threads == 0 || progress_seen != grid.progress) continue;
-        for (const Runner& runner : runners_) {
-            if (runner.warp->polls_global_memory()) return Outcome::awaits_other_clusters;
+        const uint64_t idle = grid.instructions_run - busy_at;
+        if (ran && idle < max_idle_instructions) continue;
+        if (ran) return Outcome::deadlocked;
+        Warp::Polling polling = Warp::Polling::nothing;
+        for (const Runner& runner : runners_) polling = std::max(polling, runner.warp->polling());
+        if (polling == Warp::Polling::global) return Outcome::awaits_other_clusters;
+        if (polling == Warp::Polling::nothing || idle >= max_polling_instructions) {
+            return Outcome::deadlocked;
         }
-        if (++timeouts > max_timeouts) return Outcome::deadlocked;
-        ++changes;
+        ++changes;  // the polls time out
     }
     return Outcome::finished;
 }

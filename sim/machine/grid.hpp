@@ -21,6 +21,8 @@ struct Launch {
     uint64_t max_resident_clusters;
     uint64_t seed;
     std::vector<uint8_t> parameters;
+    /// Where cooperative groups keep the grid's barrier; 0 unless the launch is cooperative.
+    uint64_t grid_workspace = 0;
 
     int warps() const { return (block.count() + warp_size - 1) / warp_size; }
     Dim3 clusters() const { return {grid.x / cluster.x, grid.y / cluster.y, grid.z / cluster.z}; }
@@ -48,6 +50,7 @@ public:
     Random random;
     /// Counts the things that can end another thread's wait: writes, arrivals and exits.
     uint64_t progress = 1;
+    uint64_t instructions_run = 0, clock = 0;
     /// The first fault that would have made the hardware fail the launch.
     std::optional<Fault> failure;
 
@@ -102,7 +105,6 @@ public:
     std::unordered_map<const uint8_t*, Clock> flags;
     /// Sleeping lanes wake when this moves.
     uint64_t changes = 0;
-    uint64_t instructions_run = 0;
 
 private:
     struct Runner {

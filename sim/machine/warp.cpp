@@ -70,20 +70,6 @@ void Warp::refuse(const std::string& what) const {
                       cluster.launch.program.name + (what.empty() ? "" : "\n  with " + what));
 }
 
-Accessor Warp::accessor(Mask lanes, bool writes) const {
-    const int lane = first_lane(lanes);
-    return {{.slot = uint16_t(slot(0)),
-             .time = clocks.now(),
-             .lanes = lanes,
-             .instruction = current_,
-             .issuer = uint16_t(slot(lane)),
-             .writes = writes},
-            &clocks.view(lane).clock,
-            slot(0),
-            lanes,
-            clocks.converged()};
-}
-
 Accessor Warp::accessor(Mask lanes, bool writes, Agent agent, Queue& queue) const {
     if (queue.slot < 0) queue.slot = cluster.new_slot();
     Accessor who = accessor(lanes, writes);
@@ -102,10 +88,10 @@ void Warp::wait_for(Queue& queue, uint64_t pending) {
 void Warp::wait(Reason reason) {
     flow_ = Flow::retry;
     reason_ = std::move(reason);
-    polled_global_ = false;
+    polling_ = Polling::nothing;
 }
 
-void Warp::poll(uint64_t what, bool in_global_memory, Reason reason) {
+void Warp::poll(uint64_t what, Polling where, Reason reason) {
     constexpr size_t max_remembered = 1024;
     if (polled_at_ != cluster.grid.progress || polled_.size() == max_remembered) polled_.clear();
     polled_at_ = cluster.grid.progress;
@@ -115,13 +101,15 @@ void Warp::poll(uint64_t what, bool in_global_memory, Reason reason) {
     }
     flow_ = Flow::sleep;
     reason_ = std::move(reason);
-    polled_global_ = in_global_memory;
+    polling_ = where;
 }
 
-bool Warp::polls_global_memory() const {
-    return std::any_of(paths_.begin(), paths_.end(), [](const Path& path) {
-        return path.state == Path::asleep && path.polls_global;
-    });
+Warp::Polling Warp::polling() const {
+    Polling farthest = Polling::nothing;
+    for (const Path& path : paths_) {
+        if (path.state == Path::asleep) farthest = std::max(farthest, path.polling);
+    }
+    return farthest;
 }
 
 std::vector<Warp::Stuck> Warp::stuck_paths() const {
@@ -258,7 +246,7 @@ void Warp::advance(Path& path) {
     path.state = Path::asleep;
     path.slept_at = cluster.changes;
     path.slept_in = current_;
-    path.polls_global = polled_global_;
+    path.polling = polling_;
     path.reason = reason_;
 }
 

@@ -51,6 +51,7 @@ struct ThreadQueues {
 class Warp {
 public:
     using Reason = std::function<std::string()>;
+    enum class Polling { nothing, shared, global };
 
     /// The `wgmma` group that a register was last given to.
     struct Owner {
@@ -63,7 +64,8 @@ public:
 
     /// Runs at most `budget` instructions, and returns how many it ran.
     int run(int budget);
-    bool polls_global_memory() const;
+    /// The farthest memory that some sleeping lanes watch.
+    Polling polling() const;
     struct Stuck {
         Origin origin;
         Mask lanes;
@@ -86,7 +88,19 @@ public:
     /// Throws Unsupported, naming the current instruction and perhaps what about it.
     [[noreturn]] void refuse(const std::string& what) const;
     /// An access by `lanes` themselves, which must share a clock.
-    Accessor accessor(Mask lanes, bool writes) const;
+    Accessor accessor(Mask lanes, bool writes) const {
+        const int lane = first_lane(lanes);
+        return {{.slot = uint16_t(slot(0)),
+                 .time = clocks.now(),
+                 .lanes = lanes,
+                 .instruction = current_,
+                 .issuer = uint16_t(slot(lane)),
+                 .writes = writes},
+                &clocks.view(lane).clock,
+                slot(0),
+                lanes,
+                clocks.converged()};
+    }
     /// An access that lasts until the open group of `queue` is over.
     Accessor accessor(Mask lanes, bool writes, Agent agent, Queue& queue) const;
 
@@ -97,7 +111,7 @@ public:
     void wait(Reason reason);
     /// Notes a look at something that others may change. A second look with no progress in
     /// between puts the lanes to sleep.
-    void poll(uint64_t what, bool in_global_memory, Reason reason);
+    void poll(uint64_t what, Polling where, Reason reason);
     void yield() { flow_ = Flow::yield; }
 
     Block& block;
@@ -126,7 +140,7 @@ private:
         State state = ready;
         uint64_t slept_at = 0;  // the cluster's count of changes
         uint32_t slept_in = 0;  // the instruction
-        bool polls_global = false;
+        Polling polling = Polling::nothing;
         Reason reason = {};
     };
 
@@ -151,7 +165,7 @@ private:
     uint32_t current_ = 0;
     Flow flow_ = Flow::next;
     Reason reason_;
-    bool polled_global_ = false;
+    Polling polling_ = Polling::nothing;
     std::vector<uint64_t> polled_;
     uint64_t polled_at_ = 0;
 };

@@ -142,9 +142,13 @@ void launch(Runtime& runtime, const void* function, const LaunchConfig& config, 
     if (launch.max_resident_clusters == 0)
         refuse(kernel, launch_out_of_resources, "no block fits on an SM");
     const LaunchAttribute* cooperative = find_attribute(config, LaunchAttribute::cooperative);
-    if (cooperative && cooperative->value[0] &&
-        launch.clusters().count() > launch.max_resident_clusters) {
-        refuse(kernel, cooperative_launch_too_large, "its blocks cannot all be resident");
+    if (cooperative && cooperative->value[0]) {
+        if (launch.clusters().count() > launch.max_resident_clusters) {
+            refuse(kernel, cooperative_launch_too_large, "its blocks cannot all be resident");
+        }
+        constexpr size_t bytes = 8;
+        static void* const workspace = runtime.memory.allocate(bytes, GlobalMemory::device);
+        launch.grid_workspace = reinterpret_cast<uint64_t>(std::memset(workspace, 0, bytes));
     }
     for (size_t i = 0; i < program.parameters.size(); ++i) {
         if (!arguments || !arguments[i]) refuse(kernel, invalid_value, "an argument is missing");

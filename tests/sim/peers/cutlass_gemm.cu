@@ -1,5 +1,6 @@
-// NVIDIA's own NVFP4 GEMMs, on random codes and scales, against a product computed on the host.
-// Compile with -DPEER_CTAS=0 for sm_120, 1 for sm_100 and 2 for sm_100's CTA pairs.
+// NVIDIA's own block-scaled GEMMs, on random codes and scales, against a product computed on the
+// host. Compile with -DPEER_CTAS=0 for sm_120, 1 for sm_100 and 2 for sm_100's CTA pairs. They
+// multiply NVFP4, or with -DPEER_MIXED MXFP4 by MXFP6, which go through the padded layouts.
 #include <cutlass/cutlass.h>
 #include <cutlass/gemm/device/gemm_universal_adapter.h>
 
@@ -34,14 +35,23 @@ using MainSchedule = cutlass::gemm::KernelTmaWarpSpecialized2SmNvf4Sm100;
 using StoreSchedule = cutlass::epilogue::TmaWarpSpecialized2Sm;
 #endif
 
-using Nvfp4 = cutlass::nv_float4_t<cutlass::float_e2m1_t>;
+#ifdef PEER_MIXED
+using A = cutlass::mx_float4_t<cutlass::float_e2m1_t>;
+using B = cutlass::mx_float6_t<cutlass::float_e2m3_t>;
+constexpr int block = 32, b_bits = 6, alignment = 128;
+#else
+using A = cutlass::nv_float4_t<cutlass::float_e2m1_t>;
+using B = A;
+constexpr int block = 16, b_bits = 4, alignment = 32;
+#endif
+
 using Rows = cutlass::layout::RowMajor;
 using BlockScaled = cutlass::arch::OpClassBlockScaledTensorOp;
 using Epilogue = cutlass::epilogue::collective::CollectiveBuilder<
     Arch, BlockScaled, Tile, Cluster, cutlass::epilogue::collective::EpilogueTileAuto, float, float,
     void, Rows, 4, float, Rows, 4, StoreSchedule>::CollectiveOp;
 using Mainloop = cutlass::gemm::collective::CollectiveBuilder<
-    Arch, BlockScaled, Nvfp4, Rows, 32, Nvfp4, cutlass::layout::ColumnMajor, 32, float, Tile,
+    Arch, BlockScaled, A, Rows, alignment, B, cutlass::layout::ColumnMajor, alignment, float, Tile,
     Cluster,
     cutlass::gemm::collective::StageCountAutoCarveout<int(sizeof(Epilogue::SharedStorage))>,
     MainSchedule>::CollectiveOp;
@@ -52,21 +62,28 @@ struct Operand {
     std::vector<unsigned char> codes, scales;
     std::vector<float> values;
 
-    // Scales stay within [0.5, 2), so that every sum is exact in fp32.
-    Operand(int rows, int k, std::mt19937& random)
-        : codes(rows * k / 2), scales((rows + 127) / 128 * 128 * (k / 16)), values(rows * k) {
-        const float magnitudes[] = {0, 0.5f, 1, 1.5f, 2, 3, 4, 6};
+    // Elements have two exponent bits. Scales stay near 1, so that every sum is exact in fp32.
+    Operand(int rows, int k, int bits, std::mt19937& random)
+        : codes(rows * k * bits / 8),
+          scales((rows + 127) / 128 * 128 * (k / block)),
+          values(rows * k) {
+        const int one = 1 << (bits - 3);
         for (int r = 0; r < rows; ++r) {
-            for (int s = 0; s < k / 16; ++s) {
-                const int exponent = 6 + random() % 2, mantissa = random() % 4 * 2;
-                const int tile = r / 128 * (k / 64) + s / 4;
+            for (int s = 0; s < k / block; ++s) {
+                const int exponent = -int(random() % 2),
+                          eighths = block == 16 ? random() % 4 * 2 : 0;
+                const int tile = r / 128 * (k / block / 4) + s / 4;
                 scales[512 * tile + 16 * (r % 32) + 4 * (r % 128 / 32) + s % 4] =
-                    exponent << 3 | mantissa;
-                for (int i = r * k + 16 * s; i < r * k + 16 * (s + 1); ++i) {
-                    const int code = random() % 16;
-                    codes[i / 2] |= code << 4 * (i % 2);
-                    values[i] = (code & 8 ? -1 : 1) * magnitudes[code & 7] *
-                                std::ldexp(1 + mantissa / 8.0f, exponent - 7);
+                    block == 16 ? (7 + exponent) << 3 | eighths : 127 + exponent;
+                for (int i = r * k + block * s; i < r * k + block * (s + 1); ++i) {
+                    const int code = random() % (8 * one), power = code / one % 4;
+                    for (int bit = 0; bit < bits; ++bit) {
+                        codes[(i * bits + bit) / 8] |= (code >> bit & 1) << (i * bits + bit) % 8;
+                    }
+                    const float fraction = float(code % one) / one;
+                    const float magnitude = power ? std::ldexp(1 + fraction, power - 1) : fraction;
+                    values[i] = (code >= 4 * one ? -magnitude : magnitude) *
+                                std::ldexp(1 + eighths / 8.0f, exponent);
                 }
             }
         }
@@ -83,7 +100,7 @@ const T* upload(const std::vector<unsigned char>& bytes) {
 
 int wrong_results(int m, int n, int k) {
     std::mt19937 random(m + n + k);
-    const Operand a(m, k, random), b(n, k, random);
+    const Operand a(m, k, 4, random), b(n, k, b_bits, random);
     float* d = nullptr;
     cudaMalloc(&d, sizeof(float) * m * n);
 
@@ -93,9 +110,9 @@ int wrong_results(int m, int n, int k) {
     const Gemm::Arguments arguments{
         cutlass::gemm::GemmUniversalMode::kGemm,
         shape,
-        {upload<cutlass::float_e2m1_t>(a.codes), stride(k), upload<cutlass::float_e2m1_t>(b.codes),
-         stride(k), upload<cutlass::float_ue4m3_t>(a.scales), Scales::tile_atom_to_shape_SFA(shape),
-         upload<cutlass::float_ue4m3_t>(b.scales), Scales::tile_atom_to_shape_SFB(shape)},
+        {upload<A::DataType>(a.codes), stride(k), upload<B::DataType>(b.codes), stride(k),
+         upload<A::ScaleFactorType>(a.scales), Scales::tile_atom_to_shape_SFA(shape),
+         upload<B::ScaleFactorType>(b.scales), Scales::tile_atom_to_shape_SFB(shape)},
         {{1.0f, 0.0f}, nullptr, stride(n), d, stride(n)}};
     void* workspace = nullptr;
     cudaMalloc(&workspace, Gemm::get_workspace_size(arguments));
@@ -118,8 +135,8 @@ int wrong_results(int m, int n, int k) {
     return wrong;
 }
 
-int main(int argc, char** argv) {
-    if (argc == 4) return wrong_results(atoi(argv[1]), atoi(argv[2]), atoi(argv[3])) != 0;
-    // The second has ragged edges, wraps the stage ring, and has more tiles than resident blocks.
-    return wrong_results(256, 256, 512) + wrong_results(1000, 1160, 2304) != 0;
+int main() {
+    // The second has ragged edges, goes round the stage ring, and gives a block several tiles.
+    const int first = wrong_results(256, 256, 512);
+    return first + wrong_results(600, 904, 1792) != 0;
 }

@@ -1,0 +1,95 @@
+# Everything here has the label `sim`. The tests that need no nvcc are in the Python files.
+if(NOT TILEWRIGHT_CUDA OR CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 13.0)
+    return()
+endif()
+
+function(tilewright_sim_test name)
+    add_test(NAME sim_${name} COMMAND ${ARGN})
+    set_tests_properties(sim_${name} PROPERTIES LABELS sim)
+endfunction()
+
+# A CUDA program, with PTX for the given targets, that runs in the simulator.
+function(tilewright_sim_program name source)
+    list(TRANSFORM ARGN APPEND -virtual)
+    add_executable(sim_${name} ${source})
+    set_target_properties(sim_${name} PROPERTIES CUDA_ARCHITECTURES "${ARGN}" CUDA_RUNTIME_LIBRARY None)
+    target_link_libraries(sim_${name} PRIVATE tilewright::sim)
+    target_compile_options(sim_${name} PRIVATE -std=c++20 -UNDEBUG)
+    tilewright_warnings(sim_${name})
+endfunction()
+
+tilewright_sim_program(planted_threads programs/planted_threads.cu 80)
+tilewright_sim_program(planted_hopper programs/planted_hopper.cu 90a)
+tilewright_sim_program(planted_blackwell programs/planted_blackwell.cu 100a)
+add_executable(sim_planted_test planted_test.cpp)
+add_dependencies(sim_planted_test sim_planted_threads sim_planted_hopper sim_planted_blackwell)
+target_compile_features(sim_planted_test PRIVATE cxx_std_20)
+target_compile_definitions(sim_planted_test PRIVATE
+    SOURCE_DIRECTORY="${CMAKE_CURRENT_SOURCE_DIR}/programs" PROGRAM_DIRECTORY="${CMAKE_CURRENT_BINARY_DIR}")
+target_link_libraries(sim_planted_test PRIVATE GTest::gtest_main)
+tilewright_warnings(sim_planted_test)
+tilewright_sim_test(planted_faults sim_planted_test)
+
+tilewright_sim_program(narrow_floats programs/narrow_floats.cu 120a)
+tilewright_sim_test(narrow_floats sim_narrow_floats)
+tilewright_sim_program(scale programs/scale.cu 80)
+tilewright_sim_test(scale sim_scale)
+
+# The GPU as a user might write it, its capability and shared bytes, and the image that it loads.
+tilewright_sim_program(runtime programs/runtime.cu 80 100a)
+target_include_directories(sim_runtime PRIVATE ${PROJECT_SOURCE_DIR}/sim)
+foreach(case "7.5;75;65536;0" "SM_86;86;101376;800" "sm100a;100;232448;1000" "10.3;103;232448;800"
+        "sm_120f;120;101376;800")
+    list(POP_FRONT case gpu)
+    tilewright_sim_test(runtime_${gpu} sim_runtime ${case})
+    set_tests_properties(sim_runtime_${gpu} PROPERTIES ENVIRONMENT TILEWRIGHT_SIM_GPU=${gpu})
+endforeach()
+set_tests_properties(sim_runtime_sm100a PROPERTIES
+    PASS_REGULAR_EXPRESSION "printed 13296.0 -1099511627776 x%\n0 failures\n$")
+
+foreach(example 3_one_warp:80 4_shared_tiles:80 5_pipeline:90a)
+    string(REPLACE ":" ";" example ${example})
+    list(POP_FRONT example step)
+    tilewright_sim_program(example_${step} ${PROJECT_SOURCE_DIR}/examples/tile/${step}.cu ${example})
+    target_link_libraries(sim_example_${step} PRIVATE tilewright::tile)
+    tilewright_sim_test(example_${step} sim_example_${step})
+endforeach()
+
+if(NOT sm_90a IN_LIST TILEWRIGHT_TARGETS)
+    return()
+endif()
+
+# The library's own object files, linked once to the simulator and once to NVIDIA's runtime.
+add_library(sim_shipped OBJECT shipped_kernels.cpp intercept.cpp)
+target_include_directories(sim_shipped PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
+target_link_libraries(sim_shipped PUBLIC tilewright_gemm_core)
+tilewright_warnings(sim_shipped)
+foreach(function __cudaRegisterFatBinary __cudaRegisterFunction __cudaGetKernel __cudaLaunchKernel
+        cudaLaunchKernelExC cudaDeviceGetAttribute)
+    target_link_options(sim_shipped INTERFACE LINKER:--wrap=${function})
+endforeach()
+add_executable(sim_shipped_kernels)
+target_link_libraries(sim_shipped_kernels PRIVATE sim_shipped tilewright_gemm_core tilewright::sim)
+add_executable(sim_shipped_kernels_on_gpu)
+target_link_libraries(sim_shipped_kernels_on_gpu PRIVATE sim_shipped tilewright::gemm)
+set_target_properties(sim_shipped_kernels PROPERTIES CUDA_RUNTIME_LIBRARY None)
+
+tilewright_sim_test(shipped_kernels sim_shipped_kernels)
+tilewright_sim_test(speed sim_shipped_kernels --timed)
+tilewright_sim_test(matches_gpu ${CMAKE_COMMAND} -DGPU=$<TARGET_FILE:sim_shipped_kernels_on_gpu>
+    -DSIM=$<TARGET_FILE:sim_shipped_kernels> -P ${CMAKE_CURRENT_SOURCE_DIR}/same_output.cmake)
+set_tests_properties(sim_matches_gpu PROPERTIES SKIP_REGULAR_EXPRESSION "skipped: ")
+set_tests_properties(sim_shipped_kernels sim_speed sim_matches_gpu
+    PROPERTIES ENVIRONMENT TILEWRIGHT_SIM_GPU=sm_90a)
+
+function(tilewright_sim_mutant name instruction finding)
+    tilewright_sim_test(hopper_without_${name} sim_shipped_kernels --without ${instruction})
+    set_tests_properties(sim_hopper_without_${name} PROPERTIES ENVIRONMENT TILEWRIGHT_SIM_GPU=sm_90a
+        PASS_REGULAR_EXPRESSION "${finding} in kernel [^\n]*linear_kernel")
+endfunction()
+tilewright_sim_mutant(stage_waits mbarrier.try_wait "asynchronous hazard")
+tilewright_sim_mutant(wgmma_wait "wgmma.wait_group.sync.aligned 1" "asynchronous hazard")
+tilewright_sim_mutant(last_wgmma_wait "wgmma.wait_group.sync.aligned 0" "asynchronous hazard")
+tilewright_sim_mutant(store_wait cp.async.bulk.wait_group "asynchronous hazard")
+tilewright_sim_mutant(proxy_fence fence.proxy.async "missing proxy fence")
+tilewright_sim_mutant(cluster_wait barrier.cluster.wait "shared-memory race")

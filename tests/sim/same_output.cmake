@@ -1,0 +1,10 @@
+# Runs ${GPU} and ${SIM} with --digests, and fails unless they print the same.
+execute_process(COMMAND ${GPU} --digests OUTPUT_VARIABLE measured RESULT_VARIABLE status)
+if(status EQUAL 77)
+    message("${measured}")
+    return()
+endif()
+execute_process(COMMAND ${SIM} --digests OUTPUT_VARIABLE simulated COMMAND_ERROR_IS_FATAL ANY)
+if(NOT status EQUAL 0 OR NOT measured STREQUAL simulated)
+    message(FATAL_ERROR "The GPU printed\n${measured}\nand the simulator\n${simulated}")
+endif()
