@@ -89,7 +89,8 @@ void check_disjoint(const char* name, const ConstMatrixView& matrix, const char*
     // Different columns of one wide buffer interleave without touching.
     const int64_t pitch = matrix.row_stride * element_bytes(matrix);
     if (pitch > 0 && pitch == other.row_stride * element_bytes(other)) {
-        const int64_t offset = ((address(other.data) - address(matrix.data)) % pitch + pitch) % pitch;
+        const int64_t offset =
+            ((address(other.data) - address(matrix.data)) % pitch + pitch) % pitch;
         if (offset >= row_span(matrix) && offset + row_span(other) <= pitch) return;
     }
     fail(name, " (at ", matrix.data, ") overlaps ", other_name, " (at ", other.data,
@@ -116,7 +117,9 @@ void check_quantized(const ConstQuantizedView& q) {
     check_matrix("codes", q.codes, {DType::u8});
     check_weight_shape("codes", q.format, q.rows(), q.cols());
     const DType scale = info(q.format).scale;
-    check_matrix("scales", q.scales, {DType::u8, scale == DType::ue4m3 && q.scales.type == DType::e4m3 ? DType::e4m3 : scale});
+    check_matrix(
+        "scales", q.scales,
+        {DType::u8, scale == DType::ue4m3 && q.scales.type == DType::e4m3 ? DType::e4m3 : scale});
     check_shape("scales", q.scales, q.rows(), q.cols() / info(q.format).block);
     check_device("scales", q.scales.device, "codes", q.codes.device);
     if (!q.global_scale.data) return;
@@ -136,8 +139,8 @@ int64_t check_parts(std::span<const ConstQuantizedView> parts) {
         const std::string name = join("parts[", i, "]");
         check_quantized(part);
         if (part.format != first.format || part.cols() != first.cols()) {
-            fail(name, " is ", info(part.format).name, " with K = ", part.cols(), ", but parts[0] is ",
-                 info(first.format).name, " with K = ", first.cols());
+            fail(name, " is ", info(part.format).name, " with K = ", part.cols(),
+                 ", but parts[0] is ", info(first.format).name, " with K = ", first.cols());
         }
         check_device(name.c_str(), part.codes.device, "parts[0]", first.codes.device);
         rows += part.rows();

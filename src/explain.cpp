@@ -34,11 +34,12 @@ Explanation explain_plain(const Call& call) {
             ? "these weights' scales span more than a 16-bit operand holds, so the slower exact "
               "kernel runs"
             : "there is no tensor-core kernel for this target yet, so the slower exact kernel runs";
-    return {to_string(call.target),
-            reason,
-            {{.config = plain_config,
-              .summary = join("one thread for each row and ", PanelLinear::tokens, " tokens, in fp32"),
-              .instruction = "fma.rn.f32"}}};
+    return {
+        to_string(call.target),
+        reason,
+        {{.config = plain_config,
+          .summary = join("one thread for each row and ", PanelLinear::tokens, " tokens, in fp32"),
+          .instruction = "fma.rn.f32"}}};
 }
 
 Explanation explain_call(const Call& call, std::string_view config) {
@@ -81,7 +82,8 @@ Explanation explain(int64_t m, int64_t n, int64_t k, Format format, const Explai
         const Target named = parse_target(options.target);
         call.target = Target::of_device(named.sm / 10, named.sm % 10);
         if (!named.known()) {
-            fail("target is ", to_string(named), ", which is unknown: `tilewright targets` lists all");
+            fail("target is ", to_string(named),
+                 ", which is unknown: `tilewright targets` lists all");
         }
     }
     if (gpu::device_count() > 0) {
@@ -90,8 +92,9 @@ Explanation explain(int64_t m, int64_t n, int64_t k, Format format, const Explai
         if (call.target == here.target) call.problem.sm_count = here.sm_count;
     }
     if (options.sm_count > 0) call.problem.sm_count = options.sm_count;
-    if (!call.target.has(Feature::wgmma)) check_plain_config(options.config);
-    call.route = call.target.has(Feature::wgmma) && !call.is_empty() ? Route::sm90 : Route::plain;
+    const bool is_fast = call.target.has(Feature::wgmma) && sm90::has_decoder(format);
+    if (!is_fast) check_plain_config(options.config);
+    call.route = is_fast && !call.is_empty() ? Route::sm90 : Route::plain;
     return explain_call(call, options.config);
 }
 

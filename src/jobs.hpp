@@ -42,8 +42,9 @@ template <class Void>
 BasicMatrixView<Void> sub_matrix(BasicMatrixView<Void> matrix, int64_t row, int64_t col,
                                  int64_t rows, int64_t cols) {
     using Byte = std::conditional_t<std::is_const_v<Void>, const char, char>;
-    matrix.data = static_cast<Byte*>(matrix.data) +
-                  (row * matrix.row_stride + col * matrix.col_stride) * (info(matrix.type).bits / 8);
+    matrix.data =
+        static_cast<Byte*>(matrix.data) +
+        (row * matrix.row_stride + col * matrix.col_stride) * (info(matrix.type).bits / 8);
     matrix.rows = rows;
     matrix.cols = cols;
     return matrix;

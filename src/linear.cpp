@@ -18,7 +18,8 @@ void detail::check_activations(const ConstMatrixView& x) {
 
 void detail::check_plain_config(std::string_view config) {
     if (!config.empty() && plain_name(config) != plain_config) {
-        fail("config is ", detail::quoted(config), ", but these weights run only as '", plain_config, "'");
+        fail("config is ", detail::quoted(config), ", but these weights run only as '",
+             plain_config, "'");
     }
 }
 

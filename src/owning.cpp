@@ -33,8 +33,8 @@ Device default_device() { return gpu::device_count() > 0 ? Device::cuda(0) : Dev
 
 Buffer::Buffer(std::size_t bytes, Device device) : data_(nullptr, Release{device}), size_(bytes) {
     if (bytes == 0) return;
-    data_.reset(static_cast<std::byte*>(device.is_gpu() ? gpu::allocate(bytes, device)
-                                                        : operator new(bytes, host_alignment)));
+    data_.reset(static_cast<std::byte*>(
+        device.is_gpu() ? gpu::allocate(bytes, device) : operator new(bytes, host_alignment)));
 }
 
 void Buffer::Release::operator()(std::byte* data) const {

@@ -13,9 +13,9 @@ using namespace detail;
 
 namespace {
 
-WeightOrder fastest_order(Device device) {
+WeightOrder fastest_order(Format format, Device device) {
     const bool is_hopper = device.is_gpu() && gpu::facts(device).target.has(Feature::wgmma);
-    return is_hopper ? WeightOrder::sm90 : WeightOrder::panels;
+    return is_hopper && sm90::has_decoder(format) ? WeightOrder::sm90 : WeightOrder::panels;
 }
 
 bool is_float(double value) { return std::abs(value) < 0x1p128 && double(float(value)) == value; }
@@ -24,8 +24,8 @@ bool is_float(double value) { return std::abs(value) < 0x1p128 && double(float(v
 int64_t fill_sm90_tables(const std::vector<RowFacts>& rows, const sm90::Weights& w) {
     using namespace sm90;
     const auto unit_of = [&](const RowFacts& row) {
-        const int exponent = is_mx(w.format) ? row.highest - info(DType::ue8m0).bias()
-                                             : nvfp4_unit_exponent;
+        const int exponent =
+            is_mx(w.format) ? row.highest - info(DType::ue8m0).bias() : nvfp4_unit_exponent;
         return row.all_zero ? 0 : std::ldexp(double(row.global_scale), exponent);
     };
     int headroom = 0;
@@ -53,7 +53,8 @@ void fill(const ConstQuantizedView& q, PackedView& out, bool may_widen, Stream s
     const std::vector<RowFacts> rows = survey(q, queue);
 
     std::vector<float> tables(map.table_bytes() / sizeof(float));
-    for (int64_t i = 0; i < out.rows; ++i) map.global_scales(tables.data())[i] = rows[i].global_scale;
+    for (int64_t i = 0; i < out.rows; ++i)
+        map.global_scales(tables.data())[i] = rows[i].global_scale;
     if (out.order == WeightOrder::sm90) {
         const int64_t wide_row = fill_sm90_tables(rows, map.sm90_weights(tables.data()));
         if (wide_row >= 0 && !may_widen) {
@@ -71,7 +72,8 @@ void fill(const ConstQuantizedView& q, PackedView& out, bool may_widen, Stream s
         queue.run(sm90::Pack{q, map.sm90_weights(out.data)});
     } else {
         const int64_t used = map.bytes(out.order);
-        queue.clear(static_cast<char*>(out.data) + used, map.bytes(fastest_order(out.device)) - used);
+        queue.clear(static_cast<char*>(out.data) + used,
+                    map.bytes(fastest_order(out.format, out.device)) - used);
         queue.run(PackPanels{q, map.panels(out.data)});
     }
     queue.finish();
@@ -81,14 +83,15 @@ void fill(const ConstQuantizedView& q, PackedView& out, bool may_widen, Stream s
 
 std::size_t packed_bytes(Format format, int64_t rows, int64_t cols, Device device) {
     check_weight_shape("w", format, rows, cols);
-    return PackedMap(format, rows, cols).bytes(fastest_order(device));
+    return PackedMap(format, rows, cols).bytes(fastest_order(format, device));
 }
 
 PackedView pack_into(const ConstQuantizedView& q, std::span<std::byte> out, Stream stream) {
     check_quantized(q);
     const Device device = q.codes.device;
     check_bytes("out", out, packed_bytes(q.format, q.rows(), q.cols(), device));
-    PackedView packed{out.data(), q.format, q.rows(), q.cols(), device, false, fastest_order(device)};
+    PackedView packed{
+        out.data(), q.format, q.rows(), q.cols(), device, false, fastest_order(q.format, device)};
     fill(q, packed, true, stream);
     return packed;
 }

@@ -17,7 +17,8 @@ namespace {
     const float scale = decode_scale(q.format, byte);
     if (std::isnan(scale)) fail(where, "NaN", code, ", but scales must be finite");
     if (byte > largest_code(info(q.format).scale)) {
-        fail(where, "negative", code, ", but ", info(q.format).name, " scales must have bit 7 clear");
+        fail(where, "negative", code, ", but ", info(q.format).name,
+             " scales must have bit 7 clear");
     }
     fail(where, scale, code, ": with its codes and a global_scale of ", global_scale,
          " a weight overflows fp32, whose largest value is 3.4e+38");

@@ -40,6 +40,8 @@ inline std::string device_name(Device device) {
     return device.is_gpu() ? join("cuda:", device.gpu) : "cpu";
 }
 
-inline std::string shape_text(int64_t rows, int64_t cols) { return join("[", rows, ", ", cols, "]"); }
+inline std::string shape_text(int64_t rows, int64_t cols) {
+    return join("[", rows, ", ", cols, "]");
+}
 
 }  // namespace tilewright::detail

@@ -78,8 +78,8 @@ void bind_tables(nb::module_& gemm) {
     nb::list formats;
     for (int i = 0; i < format_count; ++i) {
         const FormatInfo format = info(Format(i));
-        formats.append(
-            nb::make_tuple(format.name, info(format.element).bits, info(format.scale).name, format.block));
+        formats.append(nb::make_tuple(format.name, info(format.element).bits,
+                                      info(format.scale).name, format.block));
     }
     gemm.attr("formats") = formats;
     gemm.def("parse_format", [](std::string_view name) { return int(parse_format(name)); });
@@ -110,7 +110,8 @@ void bind_gemm(nb::module_& module) {
     gemm.def(
         "pack",
         [](const RawQuantized& q, Address out, std::size_t bytes, Address stream) {
-            return facts_of(pack_into(view(q), {pointer<std::byte>(out), bytes}, stream_of(stream)));
+            return facts_of(
+                pack_into(view(q), {pointer<std::byte>(out), bytes}, stream_of(stream)));
         },
         Unlocked());
     gemm.def(
@@ -127,8 +128,8 @@ void bind_gemm(nb::module_& module) {
             unpack_into(view(w), view(out), stream_of(stream));
         },
         Unlocked());
-    gemm.def("linear", linear_if_ready, nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg(),
-             nb::arg(), nb::arg(), nb::arg(), nb::arg(), Unlocked());
+    gemm.def("linear", linear_if_ready, nb::arg(), nb::arg(), nb::arg(), nb::arg().none(),
+             nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), Unlocked());
     gemm.def("explain_call", [](const RawMatrix& x, const RawPacked& w, std::string_view config) {
         return as_tuple(explain(view(x), view(w), {.config = config}));
     });

@@ -67,7 +67,9 @@ class Quantized:
                 )
         else:
             raise ValueError("global_scale and global_divisor are both given, but only one may be")
-        self.input_scale = None if input_scale is None else self._as_scale("input_scale", input_scale)
+        self.input_scale = (
+            None if input_scale is None else self._as_scale("input_scale", input_scale)
+        )
 
     @property
     def format(self) -> str:

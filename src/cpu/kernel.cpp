@@ -80,8 +80,8 @@ template <class Use>
             for (int i = 0; i < codes_per_word; ++i) {
                 Floats weights[strip_vectors];
                 for (int v = 0; v < strip_vectors; ++v) {
-                    weights[v] =
-                        look_up_codes(task.code_values, *words[v] >> (4 * i)) * scale[v] * global[v];
+                    weights[v] = look_up_codes(task.code_values, *words[v] >> (4 * i)) * scale[v] *
+                                 global[v];
                 }
                 use(k + i, weights);
             }

@@ -57,7 +57,8 @@ int device_count() { return int(devices().size()); }
 
 Facts hardware(Device device) {
     if (device.gpu >= device_count()) {
-        fail("an argument is on ", device_name(device), ", but CUDA finds ", device_count(), " GPUs");
+        fail("an argument is on ", device_name(device), ", but CUDA finds ", device_count(),
+             " GPUs");
     }
     return devices()[device.gpu].facts;
 }
@@ -68,7 +69,8 @@ Facts facts(Device device) {
         const std::string target = to_string(found.target);
         fail<Error::Kind::runtime>(device_name(device), " needs kernels for ", target,
                                    ", but this build of tilewright has " TILEWRIGHT_BUILT_TARGETS
-                                   ": rebuild with TILEWRIGHT_ARCHS=", target);
+                                   ": rebuild with TILEWRIGHT_ARCHS=",
+                                   target);
     }
     return found;
 }

@@ -14,8 +14,11 @@ double estimate_us(const Problem& problem, const Plan& plan) {
     const double cycles = std::max(tile.tokens / 2.0, 25 + tile.tokens / 4.0 + 12.0 / warps);
     const double compute = per_sm * steps * tile.slabs() * tile.chunks() * 4 * cycles / 1700;
     const double memory = problem.n * problem.k * 0.5625 / 3.0e6;
-    const double traffic = double(s.tiles()) * s.steps * (tile.x_bytes() + tile.weight_bytes(problem.format)) / 6e6;
-    const double sum = s.sharers == 0 ? 0 : (s.cluster ? 1 : 2.5) + tile.partial_bytes() / (s.cluster ? 60e3 : 30e3);
+    const double traffic =
+        double(s.tiles()) * s.steps * (tile.x_bytes() + tile.weight_bytes(problem.format)) / 6e6;
+    const double sum =
+        s.sharers == 0 ? 0
+                       : (s.cluster ? 1 : 2.5) + tile.partial_bytes() / (s.cluster ? 60e3 : 30e3);
     return 3 + std::max({compute, memory, traffic}) + 0.1 * std::min(compute, memory) + sum;
 }
 

@@ -16,8 +16,8 @@ namespace {
 
 template <int... tile>
 TensorMap box_map(int chosen, const ConstMatrixView& matrix, Indices<tile...>) {
-    constexpr TensorMap (*makers[])(const void*, int64_t, int64_t, int64_t) = {
-        make_tensor_map<tiles[tile].token_box()>...};
+    constexpr TensorMap (*makers[])(const void*, int64_t, int64_t,
+                                    int64_t) = {make_tensor_map<tiles[tile].token_box()>...};
     // A lone row's stride means nothing, but TMA checks it.
     const int64_t stride = matrix.rows == 1 ? round_up(matrix.cols, 8) : matrix.row_stride;
     return makers[chosen](matrix.data, matrix.rows, matrix.cols, stride);

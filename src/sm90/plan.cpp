@@ -29,19 +29,14 @@ int stages_that_fit(const Config& config, Format format) {
 struct NamedConfig {
     Config config;
     std::string plain_name;
-    int stages[format_count];
 };
 
 const std::vector<NamedConfig>& all_configs() {
     static const auto all = [] {
         std::vector<NamedConfig> configs;
         const auto add = [&](const Config& config) {
-            NamedConfig named{config, plain_name(config.name()), {}};
-            for (int i = 0; i < format_count; ++i) {
-                named.stages[i] = stages_that_fit(config, Format(i));
-                if (named.stages[i] < min_stages) return;
-            }
-            configs.push_back(named);
+            if (stages_that_fit(config, Format::nvfp4) >= min_stages)
+                configs.push_back({config, plain_name(config.name())});
         };
         for (int t = 0; t < tile_count; ++t) {
             for (int room = 1; room <= tiles[t].sm_blocks; ++room) {
@@ -96,7 +91,7 @@ std::optional<Plan> make_plan(const Problem& problem, const NamedConfig& named) 
     const Tile& tile = tiles[config.tile];
     const auto schedule = make_schedule(problem, config);
     if (!schedule) return {};
-    const int stages = named.stages[int(problem.format)];
+    const int stages = stages_that_fit(config, problem.format);
     Plan plan{config,
               *schedule,
               stages,
@@ -135,10 +130,10 @@ std::string Config::name() const {
 std::string Plan::summary() const {
     const Tile& t = tiles[config.tile];
     const Schedule& s = schedule;
-    const std::string division =
-        s.cluster > 1   ? join("K split over clusters of ", s.cluster)
-        : s.cluster == 0 && s.sharers > 0 ? join(s.shared_tiles, " of them split among ", s.sharers)
-                                          : "none split";
+    const std::string division = s.cluster > 1 ? join("K split over clusters of ", s.cluster)
+                                 : s.cluster == 0 && s.sharers > 0
+                                     ? join(s.shared_tiles, " of them split among ", s.sharers)
+                                     : "none split";
     return join(t.tokens, " tokens x ", t.rows(), " rows on ", t.groups(), " warpgroups, ", stages,
                 " stages of K = ", t.depth(), "; ", s.tiles(), " tiles on ", s.blocks, " blocks, ",
                 division);
@@ -152,7 +147,8 @@ std::vector<Plan> ranked_plans(const Problem& problem) {
         if (plan && worth_ranking(problem, *plan)) plans.push_back(*plan);
     }
     if (plans.empty()) {
-        fail("y has shape ", shape_text(problem.m, problem.n), ", which is over 2^30 tiles: split M");
+        fail("y has shape ", shape_text(problem.m, problem.n),
+             ", which is over 2^30 tiles: split M");
     }
     std::stable_sort(plans.begin(), plans.end(),
                      [](const Plan& a, const Plan& b) { return a.estimated_us < b.estimated_us; });
@@ -163,7 +159,8 @@ Plan choose_plan(const Problem& problem, std::string_view config) {
     if (config.empty()) {
         // A model repeats a few shapes. Each thread remembers its own, so there is no lock.
         constexpr std::size_t most_remembered = 4096;
-        thread_local std::map<std::tuple<int64_t, int64_t, int64_t, Format, DType, int>, Plan> known;
+        thread_local std::map<std::tuple<int64_t, int64_t, int64_t, Format, DType, int>, Plan>
+            known;
         const std::tuple key(problem.m, problem.n, problem.k, problem.format, problem.type,
                              problem.sm_count);
         if (const auto found = known.find(key); found != known.end()) return found->second;
@@ -177,7 +174,8 @@ Plan choose_plan(const Problem& problem, std::string_view config) {
         fail("config ", detail::quoted(config), " makes too many blocks for y of shape ",
              shape_text(problem.m, problem.n), ": choose one that `explain` lists");
     }
-    fail("config is ", detail::quoted(config), ", but must be a candidate that `explain` lists, such as ",
+    fail("config is ", detail::quoted(config),
+         ", but must be a candidate that `explain` lists, such as ",
          ranked_plans(problem).front().config.name());
 }
 

@@ -44,7 +44,9 @@ def values(q):
 
 
 def randn(*shape, device="cpu", dtype=torch.bfloat16, seed=0):
-    return torch.randn(shape, generator=torch.Generator(device).manual_seed(seed), device=device).to(dtype)
+    return torch.randn(
+        shape, generator=torch.Generator(device).manual_seed(seed), device=device
+    ).to(dtype)
 
 
 def random_weights(format, n, k, device, seed=0):

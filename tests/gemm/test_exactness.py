@@ -14,7 +14,9 @@ def every_code(format, scale_bytes, device, global_scale=1.0):
     rows, cols = len(scales), scales.shape[1] * BLOCK[format]
     codes = (torch.arange(rows)[:, None] + torch.arange(cols)) % 16
     if format == "mxfp4":  # the top two scales hold only the codes that fp32 can
-        size = oracle.CODES[codes].abs() * oracle.SCALES[format][scales.long()].repeat_interleave(32, 1)
+        size = oracle.CODES[codes].abs() * oracle.SCALES[format][scales.long()].repeat_interleave(
+            32, 1
+        )
         codes[size >= 2.0**128] = 1
     return tw.Quantized(format, oracle.from_nibbles(codes), scales, global_scale).to(device)
 

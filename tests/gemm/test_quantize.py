@@ -77,7 +77,9 @@ def test_torchao_nvfp4_decodes_to_its_own_values(swizzled):
     layout = "128X4" if swizzled else "Row-Major"
     q = tw.Quantized("nvfp4", theirs.qdata, theirs.scale, g, scale_layout=layout)
     # torchao multiplies the two scales first, which rounds once more.
-    torch.testing.assert_close(q.dequantize(), theirs.dequantize(torch.float32), rtol=2**-22, atol=0)
+    torch.testing.assert_close(
+        q.dequantize(), theirs.dequantize(torch.float32), rtol=2**-22, atol=0
+    )
 
 
 @each_format
@@ -92,7 +94,9 @@ def test_strided_data_gives_the_same_bits(device, format):
     w = randn(131, 70, device=device)[1:129, 3:].T
     q = tw.quantize(w, format)
     oracle.assert_same_bits(q, tw.quantize(w.contiguous().cpu(), format))
-    strided = tw.Quantized(format, q.codes.T.contiguous().T, q.scales.T.contiguous().T, q.global_scale)
+    strided = tw.Quantized(
+        format, q.codes.T.contiguous().T, q.scales.T.contiguous().T, q.global_scale
+    )
     assert torch.equal(strided.dequantize(), q.dequantize())
     oracle.assert_same_bits(tw.pack(strided).unpack(), q)
 

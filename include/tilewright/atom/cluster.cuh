@@ -7,7 +7,7 @@ namespace tilewright {
 
 template <Feature feature = Feature::clusters>
 TILEWRIGHT_DEVICE int cluster_rank() {
-require<feature>();
+    require<feature>();
     int rank;
     asm("mov.u32 %0, %%cluster_ctarank;" : "=r"(rank));
     return rank;
@@ -17,18 +17,22 @@ require<feature>();
 /// thread's writes.
 template <Feature feature = Feature::clusters>
 TILEWRIGHT_DEVICE void cluster_arrive() {
-require<feature>(); asm volatile("barrier.cluster.arrive;" ::: "memory"); }
+    require<feature>();
+    asm volatile("barrier.cluster.arrive;" ::: "memory");
+}
 
 /// Arrives without waiting for this thread's writes to become visible.
 template <Feature feature = Feature::clusters>
 TILEWRIGHT_DEVICE void cluster_arrive_relaxed() {
-require<feature>();
+    require<feature>();
     asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
 }
 
 template <Feature feature = Feature::clusters>
 TILEWRIGHT_DEVICE void cluster_wait() {
-require<feature>(); asm volatile("barrier.cluster.wait;" ::: "memory"); }
+    require<feature>();
+    asm volatile("barrier.cluster.wait;" ::: "memory");
+}
 
 template <Feature feature = Feature::clusters>
 TILEWRIGHT_DEVICE void cluster_sync() {
@@ -50,7 +54,7 @@ TILEWRIGHT_DEVICE void cluster_sync_shared() {
 /// The address of the same shared memory in another block, which must not exit while it is used.
 template <Feature feature = Feature::clusters>
 TILEWRIGHT_DEVICE uint32_t cluster_address(uint32_t address, int rank) {
-require<feature>();
+    require<feature>();
     uint32_t remote;
     asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(remote) : "r"(address), "r"(rank));
     return remote;
@@ -59,7 +63,7 @@ require<feature>();
 /// Arrives on another block's copy of the barrier, to say that a buffer is free.
 template <Feature feature = Feature::clusters>
 TILEWRIGHT_DEVICE void arrive_at(Mbarrier barrier, int rank) {
-require<feature>();
+    require<feature>();
     asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(
                      cluster_address<feature>(barrier.address, rank))
                  : "memory");
@@ -67,7 +71,7 @@ require<feature>();
 
 template <Feature feature = Feature::clusters>
 TILEWRIGHT_DEVICE float4 cluster_load(uint32_t remote) {
-require<feature>();
+    require<feature>();
     float4 v;
     asm volatile("ld.shared::cluster.v4.f32 {%0, %1, %2, %3}, [%4];"
                  : "=f"(v.x), "=f"(v.y), "=f"(v.z), "=f"(v.w)

@@ -15,7 +15,7 @@ TILEWRIGHT_DEVICE int warp_index() { return warp_uniform(threadIdx.x / 32); }
 /// True in one lane. The whole warp must call it.
 template <Feature feature = Feature::elect_sync>
 TILEWRIGHT_DEVICE bool elect_one() {
-require<feature>();
+    require<feature>();
     uint32_t elected;
     asm volatile("{\n.reg .pred p;\nelect.sync _|p, 0xFFFFFFFF;\nselp.u32 %0, 1, 0, p;\n}"
                  : "=r"(elected));
@@ -30,25 +30,27 @@ TILEWRIGHT_DEVICE void sync_threads(int id, int threads) {
 /// A warpgroup gives up registers, down to `count` a thread, for another to take.
 template <int count, Feature feature = Feature::setmaxnreg>
 TILEWRIGHT_DEVICE void shrink_registers() {
-require<feature>();
+    require<feature>();
     asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(count));
 }
 
 template <int count, Feature feature = Feature::setmaxnreg>
 TILEWRIGHT_DEVICE void grow_registers() {
-require<feature>();
+    require<feature>();
     asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(count));
 }
 
 /// Lets the stream's next kernel start, if it was launched as a programmatic dependent.
 template <Feature feature = Feature::griddepcontrol>
 TILEWRIGHT_DEVICE void launch_dependents() {
-require<feature>(); asm volatile("griddepcontrol.launch_dependents;"); }
+    require<feature>();
+    asm volatile("griddepcontrol.launch_dependents;");
+}
 
 /// Waits until the stream's earlier kernels have finished and their writes are visible.
 template <Feature feature = Feature::griddepcontrol>
 TILEWRIGHT_DEVICE void wait_for_prior_kernels() {
-require<feature>();
+    require<feature>();
     asm volatile("griddepcontrol.wait;" ::: "memory");
 }
 

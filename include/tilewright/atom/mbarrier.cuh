@@ -28,7 +28,7 @@ struct Mbarrier {
     /// Arrives, and holds the phase open until copies have delivered that many more bytes.
     template <Feature feature = Feature::cp_async_bulk>
     TILEWRIGHT_DEVICE void arrive_expecting(int copied_bytes) const {
-require<feature>();
+        require<feature>();
         asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address),
                      "r"(copied_bytes)
                      : "memory");
@@ -37,7 +37,7 @@ require<feature>();
     /// Waits for the phase of that parity to complete. On a new barrier, parity 1 passes at once.
     template <Feature feature = Feature::mbarrier_try_wait>
     TILEWRIGHT_DEVICE void wait(uint32_t parity) const {
-require<feature>();
+        require<feature>();
         asm volatile(
             "{\n.reg .pred done;\n"
             "again:\n"
@@ -51,7 +51,7 @@ require<feature>();
 /// Orders `init` before the block or cluster barrier that publishes it.
 template <Feature feature = Feature::clusters>
 TILEWRIGHT_DEVICE void fence_mbarrier_init() {
-require<feature>();
+    require<feature>();
     asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
 }
 

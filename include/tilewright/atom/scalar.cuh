@@ -53,15 +53,15 @@ TILEWRIGHT_DEVICE uint32_t mask_or(uint32_t bits, uint32_t mask, uint32_t rest) 
 
 /// Predicated, where the compiler would branch around the work that feeds the store.
 TILEWRIGHT_DEVICE void store_if(bool wanted, void* address, uint32_t value) {
-    asm volatile("{\n.reg .pred p;\nsetp.ne.b32 p, %0, 0;\n@p st.global.b32 [%1], %2;\n}" ::"r"(
-                     int(wanted)),
-                 "l"(address), "r"(value));
+    asm volatile(
+        "{\n.reg .pred p;\nsetp.ne.b32 p, %0, 0;\n@p st.global.b32 [%1], %2;\n}" ::"r"(int(wanted)),
+        "l"(address), "r"(value));
 }
 
 TILEWRIGHT_DEVICE void store_if(bool wanted, void* address, uint16_t value) {
-    asm volatile("{\n.reg .pred p;\nsetp.ne.b32 p, %0, 0;\n@p st.global.b16 [%1], %2;\n}" ::"r"(
-                     int(wanted)),
-                 "l"(address), "h"(value));
+    asm volatile(
+        "{\n.reg .pred p;\nsetp.ne.b32 p, %0, 0;\n@p st.global.b16 [%1], %2;\n}" ::"r"(int(wanted)),
+        "l"(address), "h"(value));
 }
 
 TILEWRIGHT_DEVICE void prefetch_global(const void* address) {

@@ -25,7 +25,7 @@ struct CachePolicy {
 /// Orders ordinary accesses to shared memory before later copies and tensor-core reads of it.
 template <Feature feature = Feature::cp_async_bulk>
 TILEWRIGHT_DEVICE void fence_async_proxy() {
-require<feature>();
+    require<feature>();
     asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
 
@@ -33,7 +33,7 @@ require<feature>();
 template <Feature feature = Feature::cp_async_bulk>
 TILEWRIGHT_DEVICE void bulk_load(uint32_t to, const void* from, int bytes, Mbarrier full,
                                  CachePolicy policy = CachePolicy::normal()) {
-require<feature>();
+    require<feature>();
     asm volatile(
         "cp.async.bulk.shared::cta.global.mbarrier::complete_tx::bytes.L2::cache_hint"
         " [%0], [%1], %2, [%3], %4;" ::"r"(to),
@@ -43,7 +43,7 @@ require<feature>();
 
 template <Feature feature = Feature::tma>
 TILEWRIGHT_DEVICE void prefetch(const TensorMap& map) {
-require<feature>();
+    require<feature>();
     asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
 }
 
@@ -52,7 +52,7 @@ require<feature>();
 template <Feature feature = Feature::tma>
 TILEWRIGHT_DEVICE void tma_load(uint32_t to, const TensorMap& map, int row, int col,
                                 Mbarrier full) {
-require<feature>();
+    require<feature>();
     asm volatile(
         "cp.async.bulk.tensor.2d.shared::cta.global.mbarrier::complete_tx::bytes"
         " [%0], [%1, {%2, %3}], [%4];" ::"r"(to),
@@ -65,7 +65,7 @@ require<feature>();
 template <Feature feature = Feature::tma_multicast>
 TILEWRIGHT_DEVICE void tma_multicast(uint32_t to, const TensorMap& map, int row, int col,
                                      Mbarrier full, uint16_t ranks) {
-require<feature>();
+    require<feature>();
     asm volatile(
         "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
         ".multicast::cluster [%0], [%1, {%2, %3}], [%4], %5;" ::"r"(to),
@@ -76,7 +76,7 @@ require<feature>();
 /// Stores a tile, skipping elements outside the matrix. Its writers first call fence_async_proxy.
 template <Feature feature = Feature::tma>
 TILEWRIGHT_DEVICE void tma_store(const TensorMap& map, int row, int col, uint32_t from) {
-require<feature>();
+    require<feature>();
     asm volatile(
         "cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%0, {%1, %2}], [%3];" ::"l"(&map),
         "r"(col), "r"(row), "r"(from)
@@ -86,14 +86,14 @@ require<feature>();
 /// Closes this thread's stores so far into a group.
 template <Feature feature = Feature::tma>
 TILEWRIGHT_DEVICE void tma_store_commit() {
-require<feature>();
+    require<feature>();
     asm volatile("cp.async.bulk.commit_group;" ::: "memory");
 }
 
 /// Waits until all but the newest `pending` groups have read their shared memory.
 template <int pending = 0, Feature feature = Feature::tma>
 TILEWRIGHT_DEVICE void tma_store_wait() {
-require<feature>();
+    require<feature>();
     asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(pending) : "memory");
 }
 

@@ -1,4 +1,5 @@
-// Exact conversions between fp32 and the narrower floating-point types, the same bits on any device.
+// Exact conversions between fp32 and the narrower floating-point types, the same bits on any
+// device.
 #pragma once
 
 #include "tilewright/format/dtype.hpp"

@@ -45,8 +45,8 @@ using ConstMatrixView = BasicMatrixView<const void>;
 template <class Void>
 struct BasicQuantizedView {
     Format format = Format::nvfp4;
-    BasicMatrixView<Void> codes = {};   ///< u8 [N, K / 2]; the even element is the low nibble
-    BasicMatrixView<Void> scales = {};  ///< u8 or the format's scale type, [N, K / block]
+    BasicMatrixView<Void> codes = {};         ///< u8 [N, K / 2]; the even element is the low nibble
+    BasicMatrixView<Void> scales = {};        ///< u8 or the format's scale type, [N, K / block]
     BasicMatrixView<Void> global_scale = {};  ///< f32 [1, 1] or [1, N]; left empty, it is 1
 
     TILEWRIGHT_HOST_DEVICE int64_t rows() const { return codes.rows; }

@@ -67,8 +67,9 @@ struct LinearOptions {
     /// `workspace_bytes` of scratch on the device, with any contents. Calls that may run at the
     /// same time need their own.
     std::span<std::byte> workspace = {};
-    std::string_view config = {};  ///< a candidate that `explain` lists; empty lets the planner pick
-    int threads = 0;               ///< the most CPU threads to use; 0 means all
+    std::string_view config =
+        {};           ///< a candidate that `explain` lists; empty lets the planner pick
+    int threads = 0;  ///< the most CPU threads to use; 0 means all
 };
 
 /// The scratch memory that `linear_into` needs for these arguments; often none.

@@ -44,7 +44,8 @@ public:
         const int count = schedule_.sharer_of((tile_ + 1) * schedule_.steps - 1) + 1 - first;
         const auto slot = [&](int part) {
             const uint32_t index = (first + part + tile_) * (quads * threads) + threadIdx.x;
-            return reinterpret_cast<float4*>(workspace_ + (schedule_.counter_bytes(threads) + index * 16));
+            return reinterpret_cast<float4*>(workspace_ +
+                                             (schedule_.counter_bytes(threads) + index * 16));
         };
         // The first two parts commute, so their owners can add the others to what they hold.
         const int own = blockIdx.x - first;
@@ -52,7 +53,8 @@ public:
         const Counter others_done = tag + count - 1;
 
         // Large sums are worth a look at whether they need storing at all.
-        if (quads < 16 || !keeps || !from_leader([&] { return load_acquire(counter()) == others_done; })) {
+        if (quads < 16 || !keeps ||
+            !from_leader([&] { return load_acquire(counter()) == others_done; })) {
 #pragma unroll
             for (int q = 0; q < quads; ++q) {
                 __stcg(slot(own) + q * threads, quad_of(sums[q / (cols / 4)], q % (cols / 4)));
@@ -104,7 +106,8 @@ private:
     }
 
     TILEWRIGHT_DEVICE Counter* counter() const {
-        return reinterpret_cast<Counter*>(workspace_ + uint32_t(tile_ * (threads / 32) + threadIdx.x / 32) * 8);
+        return reinterpret_cast<Counter*>(workspace_ +
+                                          uint32_t(tile_ * (threads / 32) + threadIdx.x / 32) * 8);
     }
     static TILEWRIGHT_DEVICE bool leads() { return threadIdx.x % 32 == 0; }
 

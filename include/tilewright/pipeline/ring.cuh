@@ -41,14 +41,17 @@ public:
     template <Feature feature = Feature::cp_async_bulk>
     TILEWRIGHT_DEVICE Mbarrier acquire(RingCursor cursor, int bytes) const {
         empty(cursor.stage).wait<feature>(cursor.lap ^ 1);
-        if (!(debug & 8)) fence_async_proxy<feature>();  // consumers may have read the stage with ordinary loads
+        if (!(debug & 8))
+            fence_async_proxy<feature>();  // consumers may have read the stage with ordinary loads
         full(cursor.stage).arrive_expecting<feature>(bytes);
         return full(cursor.stage);
     }
 
     /// Consumer: waits until the stage's copies have landed.
     template <Feature feature = Feature::mbarrier_try_wait>
-    TILEWRIGHT_DEVICE void wait(RingCursor cursor) const { full(cursor.stage).wait<feature>(cursor.lap); }
+    TILEWRIGHT_DEVICE void wait(RingCursor cursor) const {
+        full(cursor.stage).wait<feature>(cursor.lap);
+    }
 
     /// Consumer: has finished reading the stage, with the tensor cores too.
     TILEWRIGHT_DEVICE void release(int stage) const { empty(stage).arrive(); }

@@ -10,7 +10,8 @@
 namespace tilewright {
 namespace detail {
 
-/// Whether the copy engine's dense rows, each as wide as the swizzle, are the tile's first two modes.
+/// Whether the copy engine's dense rows, each as wide as the swizzle, are the tile's first two
+/// modes.
 constexpr bool is_tma_box(const SharedLayout& tile) {
     if (rank(tile.layout) < 2) return false;
     const int inner = tile.major == Major::k ? 1 : 0;
@@ -23,8 +24,8 @@ constexpr bool is_tma_box(const SharedLayout& tile) {
 inline auto tensor_map_encoder() {
     static const auto encoder = [] {
         void* entry = nullptr;
-        cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &entry, 12000,
-                                         cudaEnableDefault, nullptr);
+        cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &entry, 12000, cudaEnableDefault,
+                                         nullptr);
         return reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(entry);
     }();
     if (!encoder) throw Error("tensor maps need a CUDA 12 driver or newer", Error::Kind::runtime);

@@ -64,7 +64,9 @@ def run(
         )
         for name, r in results:
             errors = f"{r.error:.1e}", f"{r.quantization_error:.1%}"
-            table.add_row(name, f"{r.n}x{r.k}", r.kernel, *errors, f"{r.us:.1f}", f"{r.speed_up:.2f}")
+            table.add_row(
+                name, f"{r.n}x{r.k}", r.kernel, *errors, f"{r.us:.1f}", f"{r.speed_up:.2f}"
+            )
         print_table(table)
         mean = statistics.geometric_mean(result.speed_up for _, result in results)
         print(f"\n{found.name}, {tokens} tokens, {machine}: {mean:.2f}x {against} (geometric mean)")

@@ -35,7 +35,9 @@ def choose_device(name: str | None) -> torch.device:
         raise ValueError(f"--device is {name!r}, but must be cpu, cuda or cuda:N")
     if device.type == "cuda":
         if (device.index or 0) >= torch.cuda.device_count():
-            raise ValueError(f"--device is {name}, but torch finds {torch.cuda.device_count()} GPUs")
+            raise ValueError(
+                f"--device is {name}, but torch finds {torch.cuda.device_count()} GPUs"
+            )
         torch.cuda.set_device(device.index or 0)
     return device
 
@@ -64,7 +66,9 @@ def calls(function: Callable[..., object], x: torch.Tensor, copies: Sequence[obj
     return [partial(function, x, weights) for weights in copies]
 
 
-def time_us(contenders: Sequence[Sequence[Call]], device: torch.device, replays: int = 7) -> list[float]:
+def time_us(
+    contenders: Sequence[Sequence[Call]], device: torch.device, replays: int = 7
+) -> list[float]:
     """Each contender's median time for one call. They take turns, so they share the chip's heat."""
     timers = [(_graph_timer if device.type == "cuda" else _cpu_timer)(c) for c in contenders]
     rounds = [[timer() for timer in timers] for _ in range(replays)]

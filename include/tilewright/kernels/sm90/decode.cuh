@@ -37,10 +37,12 @@ class Decoder {
 public:
     /// The shuffles keep ptxas from working these out again in every step.
     TILEWRIGHT_DEVICE explicit Decoder(int headroom)
-        : factor_(warp_uniform(is_bf16 ? both_halves((unit - headroom) << 7) : (126 - headroom) << 23)),
-          minus_floor_(is_bf16 && !is_mx(format)
-                           ? warp_uniform(both_halves(0x8000 | (unit - headroom + floor - 127) << 7))
-                           : 0) {}
+        : factor_(
+              warp_uniform(is_bf16 ? both_halves((unit - headroom) << 7) : (126 - headroom) << 23)),
+          minus_floor_(
+              is_bf16 && !is_mx(format)
+                  ? warp_uniform(both_halves(0x8000 | (unit - headroom + floor - 127) << 7))
+                  : 0) {}
 
     /// What the accumulators need besides the row's factor.
     TILEWRIGHT_DEVICE float adjust(float row_factor) const {

@@ -22,7 +22,8 @@ public:
         prefetch_global(p.w.row_factors + row);
         if (p.bias.data) {
             const int bytes = p.bias.type == DType::f32 ? 4 : 2;
-            prefetch_global(static_cast<const char*>(p.bias.data) + row * p.bias.col_stride * bytes);
+            prefetch_global(static_cast<const char*>(p.bias.data) +
+                            row * p.bias.col_stride * bytes);
         }
     }
 
@@ -49,7 +50,8 @@ public:
 
     /// Scales, adds the bias and rounds. A pair is a token's two columns.
     template <int count>
-    TILEWRIGHT_DEVICE void finish(const float (&sums)[4 * count], uint32_t (&pairs)[count][2]) const {
+    TILEWRIGHT_DEVICE void finish(const float (&sums)[4 * count],
+                                  uint32_t (&pairs)[count][2]) const {
 #pragma unroll
         for (int i = 0; i < 2 * count; ++i) {
             const float* first = sums + i / 2 * 4 + i % 2;
@@ -62,12 +64,14 @@ public:
     template <int count>
     TILEWRIGHT_DEVICE void store(const Params& p, const uint32_t (&pairs)[count][2], int first = 0,
                                  int step = 1) const {
-        p.paired ? store_each<true>(p, pairs, first, step) : store_each<false>(p, pairs, first, step);
+        p.paired ? store_each<true>(p, pairs, first, step)
+                 : store_each<false>(p, pairs, first, step);
     }
 
     /// Into a [token][row] box of shared memory.
     template <SharedLayout box>
-    TILEWRIGHT_DEVICE void stage(uint8_t* staging, const uint32_t (&pairs)[quads][2], int thread) const {
+    TILEWRIGHT_DEVICE void stage(uint8_t* staging, const uint32_t (&pairs)[quads][2],
+                                 int thread) const {
 #pragma unroll
         for (int i = 0; i < 2 * quads; ++i) {
             // Quads lie a whole swizzle period apart, so their offsets are constants.
@@ -83,7 +87,8 @@ private:
     static_assert(rows(0, 1) == 0 && rows(0, 2) == 1, "see the top comment");
 
     template <bool paired, int count>
-    TILEWRIGHT_DEVICE void store_each(const Params& p, const uint32_t (&pairs)[count][2], int first, int step) const {
+    TILEWRIGHT_DEVICE void store_each(const Params& p, const uint32_t (&pairs)[count][2], int first,
+                                      int step) const {
         constexpr int quad_tokens = atom.n / quads;
         const uint32_t cols = p.y.cols;
         const int token = token_ + first * quad_tokens;

@@ -22,10 +22,11 @@ struct Kernel {
     static constexpr MmaAtom atom = wgmma_atom(tile.tokens, type, Storage::registers);
     static constexpr SharedLayout box = tile.token_box();
     /// A stage's x: (token, k, chunk).
-    static constexpr SharedLayout boxes = shared_tile(box.mode, box.major, box.element_bits, {tile.tokens, chunk_depth, tile.chunks()});
+    static constexpr SharedLayout boxes = shared_tile(box.mode, box.major, box.element_bits,
+                                                      {tile.tokens, chunk_depth, tile.chunks()});
     /// A stage's weights: (slab, chunk) to the byte.
-    static constexpr Layout stage_weights{{tile.slabs(), tile.chunks()},
-                                          {tile.chunks() * chunk_bytes(format), chunk_bytes(format)}};
+    static constexpr Layout stage_weights{
+        {tile.slabs(), tile.chunks()}, {tile.chunks() * chunk_bytes(format), chunk_bytes(format)}};
 };
 
 extern __shared__ __align__(1024) uint8_t shared[];
@@ -39,8 +40,9 @@ public:
     TILEWRIGHT_DEVICE void run() const {
         prefetch(p_.x_map);
         // Weights that one token tile reads once should not push x out of L2.
-        const CachePolicy policy =
-            p_.schedule.token_tiles == 1 && !(p_.debug & 2) ? CachePolicy::evict_first() : CachePolicy::normal();
+        const CachePolicy policy = p_.schedule.token_tiles == 1 && !(p_.debug & 2)
+                                       ? CachePolicy::evict_first()
+                                       : CachePolicy::normal();
 
         // Weights do not depend on the kernel before this one, so they fill the ring while it ends.
         Walk ahead(p_.schedule), walk = ahead;
@@ -105,10 +107,10 @@ private:
                           full, policy);
             } else {
 #pragma unroll 1
-            for (int c = 0; c < chunks; ++c) {
-                bulk_load(stage + at<K::stage_weights>(s, c),
-                          from + min(first + c, slab_chunks - 1) * bytes, bytes, full, policy);
-            }
+                for (int c = 0; c < chunks; ++c) {
+                    bulk_load(stage + at<K::stage_weights>(s, c),
+                              from + min(first + c, slab_chunks - 1) * bytes, bytes, full, policy);
+                }
             }
         }
     }
@@ -117,8 +119,8 @@ private:
 #pragma unroll
         for (int c = 0; c < chunks; ++c) {
             tma_load(shared_ + (walk.cursor.stage * chunks + c) * box_bytes, p_.x_map,
-                     walk.position.token_tile * tokens, (walk.rest.begin * chunks + c) * chunk_depth,
-                     full);
+                     walk.position.token_tile * tokens,
+                     (walk.rest.begin * chunks + c) * chunk_depth, full);
         }
     }
 
@@ -199,9 +201,10 @@ private:
 
     TILEWRIGHT_DEVICE void multiply(int steps, Sums& sums) {
         constexpr int batch = chunk_steps / 2;
-        const uint8_t* weights = shared + p_.shared.weights +
-                                 at<K::stage_weights>(first_slab_, depth_group_ * chunks);
-        const uint64_t x = matrix_descriptor<K::boxes>(shared_address(shared) + depth_group_ * chunks * box_bytes);
+        const uint8_t* weights =
+            shared + p_.shared.weights + at<K::stage_weights>(first_slab_, depth_group_ * chunks);
+        const uint64_t x =
+            matrix_descriptor<K::boxes>(shared_address(shared) + depth_group_ * chunks * box_bytes);
         const bool releases = thread_ % 32 == 0;
         ARegisters<K::atom> a[2][batch][slabs];
         int previous = -1;
@@ -217,8 +220,9 @@ private:
                 ChunkWords<K::format> words[slabs];
 #pragma unroll
                 for (int s = 0; s < slabs; ++s) {
-                    words[s].load(weights + cursor_.stage * weight_bytes + at<K::stage_weights>(s, c),
-                                  thread_);
+                    words[s].load(
+                        weights + cursor_.stage * weight_bytes + at<K::stage_weights>(s, c),
+                        thread_);
                 }
 #pragma unroll
                 for (int half = 0; half < 2; ++half) {
@@ -271,7 +275,8 @@ private:
     /// The block has no other tile, so its partial sums take over the ring's memory.
     TILEWRIGHT_DEVICE void finish_in_cluster(const Sums& sums,
                                              const Output (&outputs)[slabs]) const {
-        constexpr int quads = Output::quads, part_quads = row_groups * slabs * quads * group_threads;
+        constexpr int quads = Output::quads,
+                      part_quads = row_groups * slabs * quads * group_threads;
         float4* partials =
             reinterpret_cast<float4*>(shared) + first_slab_ * quads * group_threads + thread_;
         sync_threads(1, consumers);
@@ -319,7 +324,8 @@ __global__ __launch_bounds__(K::tile.threads(), K::tile.sm_blocks) void linear_k
 
     if (warp >= consumer_warps) {
         if constexpr (moves_registers) shrink_registers<K::tile.producer_registers()>();
-        if (warp == consumer_warps && elect_one()) Producer<K>(p, shared_address(shared), ring).run();
+        if (warp == consumer_warps && elect_one())
+            Producer<K>(p, shared_address(shared), ring).run();
     } else {
         if constexpr (moves_registers) grow_registers<K::tile.consumer_registers()>();
         Consumer<K>(p, ring, warp / 4).run();

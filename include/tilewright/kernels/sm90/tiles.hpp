@@ -31,7 +31,9 @@ struct Tile {
 
     /// Whether consumers need more registers than an even share. They then take them from a whole
     /// producer warpgroup; otherwise the producer is one warp.
-    TILEWRIGHT_CONSTEXPR bool moves_registers() const { return accumulators() >= 64 && sm_blocks == 1; }
+    TILEWRIGHT_CONSTEXPR bool moves_registers() const {
+        return accumulators() >= 64 && sm_blocks == 1;
+    }
     TILEWRIGHT_CONSTEXPR int threads() const {
         return consumers() + (moves_registers() ? group_threads : 32);
     }

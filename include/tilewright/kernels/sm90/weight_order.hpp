@@ -11,6 +11,8 @@
 
 namespace tilewright::detail::sm90 {
 
+TILEWRIGHT_CONSTEXPR bool has_decoder(Format format) { return info(format).element == DType::e2m1; }
+
 /// A's layout is the same for every width of B and both 16-bit types.
 inline constexpr MmaAtom weight_atom = wgmma_atom(8, DType::bf16, Storage::registers);
 
@@ -39,8 +41,8 @@ inline constexpr Layout code_rows = weight_rows(weight_atom.a_layout());
 inline constexpr Layout code_depths = matrix_axis(weight_atom.a_layout(), slab_rows, 1);
 
 /// Where the code of a thread's value puts its mantissa, two exponent bits and sign in the word.
-/// Register r's pair sits 3r bits below bf16's own places, so a shift and a mask decode it; the last
-/// pair takes the bits left over. decode.cuh undoes this.
+/// Register r's pair sits 3r bits below bf16's own places, so a shift and a mask decode it; the
+/// last pair takes the bits left over. decode.cuh undoes this.
 TILEWRIGHT_CONSTEXPR int code_bit(int value, int bit) {
     const int in_bf16[] = {6, 7, 8, 15}, left_over[] = {13, 14, 10, 11};
     const int pair = value / 2;
@@ -48,8 +50,8 @@ TILEWRIGHT_CONSTEXPR int code_bit(int value, int bit) {
 }
 
 /// A word of scales serves two rows, one in each half, and two blocks. A scale's byte sits at bits
-/// 4 to 11 of its half, where a bf16 has its lower exponent and upper mantissa bits. The odd block's
-/// are rotated into the bits between.
+/// 4 to 11 of its half, where a bf16 has its lower exponent and upper mantissa bits. The odd
+/// block's are rotated into the bits between.
 inline constexpr int scale_shift = 4;
 inline constexpr int odd_scale_rotation = 8;
 
@@ -68,15 +70,17 @@ TILEWRIGHT_CONSTEXPR uint32_t rotate_left(uint32_t word, int bits) {
 }
 
 // Scales are recoded with five exponent bits and three of mantissa, as 1.m x 2^(e - top_exponent)
-// times a unit that each row's factor carries. They then widen to bf16 or fp16 by a shift and a mask.
+// times a unit that each row's factor carries. They then widen to bf16 or fp16 by a shift and a
+// mask.
 inline constexpr int top_exponent = 30;
 /// Below this, a code times its scale would lose bits in fp16.
 inline constexpr int lowest_exponent = 6;
 /// e4m3's largest exponent.
 inline constexpr int nvfp4_unit_exponent = 8;
 
-/// e4m3's subnormals become normal, and zero stays 0. MX exponents are taken from the row's highest,
-/// modulo 256; the three bits that only all-zero blocks can need go where the mantissa would be.
+/// e4m3's subnormals become normal, and zero stays 0. MX exponents are taken from the row's
+/// highest, modulo 256; the three bits that only all-zero blocks can need go where the mantissa
+/// would be.
 TILEWRIGHT_HOST_DEVICE inline uint32_t recode_scale(Format format, uint32_t byte, int row_highest) {
     if (is_mx(format)) {
         const uint32_t exponent = (byte - row_highest + top_exponent) & 255;
@@ -87,7 +91,8 @@ TILEWRIGHT_HOST_DEVICE inline uint32_t recode_scale(Format format, uint32_t byte
     return (bit_cast<uint32_t>(decode<DType::ue4m3>(byte)) >> 20) - (rebias << 3);
 }
 
-TILEWRIGHT_HOST_DEVICE inline uint32_t restore_scale(Format format, uint32_t code, int row_highest) {
+TILEWRIGHT_HOST_DEVICE inline uint32_t restore_scale(Format format, uint32_t code,
+                                                     int row_highest) {
     if (is_mx(format)) return ((code >> 3 | code << 5) + row_highest - top_exponent) & 255;
     if (code == 0) return 0;
     constexpr int rebias = 127 + nvfp4_unit_exponent - top_exponent;
@@ -118,9 +123,10 @@ struct Weights {
     /// The word with the scale of that row and block, both counted in the whole matrix.
     TILEWRIGHT_HOST_DEVICE uint32_t& scale_word(int64_t row, int64_t block) const {
         const int words = scale_words(format);
-        return code_words(row / slab_rows, block / 2 / words)[chunk_code_bytes / 4 +
-                                                              row % slab_rows / 2 * words +
-                                                              block / 2 % words];
+        return code_words(
+            row / slab_rows,
+            block / 2 /
+                words)[chunk_code_bytes / 4 + row % slab_rows / 2 * words + block / 2 % words];
     }
 };
 
