@@ -6,8 +6,7 @@ find_package(nanobind CONFIG REQUIRED)
 file(GLOB bindings CONFIGURE_DEPENDS bindings/*.cpp)
 nanobind_add_module(_core NB_STATIC NB_SUPPRESS_WARNINGS ${bindings})
 target_include_directories(_core PRIVATE ${PROJECT_SOURCE_DIR}/src)
-target_link_libraries(_core PRIVATE tilewright::tile $<TARGET_NAME_IF_EXISTS:tilewright_explain>
-    $<TARGET_NAME_IF_EXISTS:tilewright::gemm>)
+target_link_libraries(_core PRIVATE tilewright::gemm tilewright_explain)
 tilewright_warnings(_core)
 
 if(SKBUILD)

@@ -1,4 +1,4 @@
-if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/explain/CMakeLists.txt)
+if(TILEWRIGHT_PYTHON OR TILEWRIGHT_TESTS OR TILEWRIGHT_EXAMPLES)
     add_subdirectory(explain)
 endif()
 find_package(Threads REQUIRED)

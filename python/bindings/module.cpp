@@ -5,8 +5,9 @@
 
 namespace nb = nanobind;
 
-__attribute__((weak)) void bind_tile(nb::module_& module);
-__attribute__((weak)) void bind_gemm(nb::module_& module);
+void bind_tile(nb::module_& module);
+void bind_gemm(nb::module_& module);
+void bind_planner(nb::module_& module);
 
 namespace {
 
@@ -26,6 +27,7 @@ void translate(const std::exception_ptr& thrown, void*) {
 
 NB_MODULE(_core, module) {
     nb::register_exception_translator(translate);
-    if (bind_tile) bind_tile(module);
-    if (bind_gemm) bind_gemm(module);
+    bind_tile(module);
+    bind_gemm(module);
+    bind_planner(module);
 }

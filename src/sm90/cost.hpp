@@ -1,10 +1,36 @@
+// The planner's model of a call's time. bench/fit_planner.py fits its constants to measurements.
 #pragma once
 
 #include "sm90/plan.hpp"
 
 namespace tilewright::detail::sm90 {
 
+/// Times are in µs.
+struct Costs {
+    double clock_ghz;
+    double decode_cycles;     ///< per wgmma of e2m1 weights, besides a quarter of its tokens
+    double latency_cycles;    ///< more per wgmma, divided by the warpgroups that hide it
+    double step;              ///< each stage that a block waits for
+    double power_ghz;         ///< the tensor-core rate that the power limit allows the whole chip
+    double kilobyte_cycles;   ///< the power to move a kilobyte from L2, in tensor-core cycles
+    double cold_start;        ///< when no SM has room for the next kernel to start loading
+    double extra_wave;        ///< when clusters do not all fit at once
+    double tile;              ///< to start and store a tile,
+    double tile_per_mb;       ///< by the size of its sums
+    double stage_per_mb;      ///< to fill the first stage
+    double cluster_block;     ///< a sum in shared memory, for each block,
+    double cluster_per_mb;    ///< and by the size of the sums
+    double workspace;         ///< a sum through the workspace,
+    double workspace_part;    ///< for each part,
+    double workspace_per_mb;  ///< and by their size
+    double uneven;            ///< when runs cross tiles, so that blocks add up twice,
+    double uneven_share;      ///< and no longer read the same x at the same time
+};
+
+inline constexpr Costs h100_costs{1.93, 22.3, 9.91,  0.0914, 2.43, 11.5,  1.52, 0.931, 0.501,
+                                  24.6, 27.5, 0.187, 5.04,   1.11, 0.087, 6.91, 1.5,   0.0243};
+
 /// The time of one call in a chain of such calls, with weights that are not in L2.
-double estimate_us(const Problem& problem, const Plan& plan);
+double estimate_us(const Problem& problem, const Plan& plan, const Costs& costs);
 
 }  // namespace tilewright::detail::sm90

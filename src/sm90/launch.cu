@@ -51,22 +51,17 @@ void launch_sm90(const Plan& plan, const ConstMatrixView& x, const Weights& w,
                  const Queue& queue) {
     const DeviceScope scope(queue.device);
     const int tile = plan.config.tile;
-    // TMA stores whole runs of 16 bytes, so it must not meet a ragged edge.
-    const bool staged = plan.config.staged && suits_tma(y) && y.cols % 8 == 0;
     Params params{
         .x_map = box_map(tile, x, indices<tile_count>()),
-        .y_map = staged ? box_map(tile, y, indices<tile_count>()) : TensorMap{},
         .w = w,
         .schedule = plan.schedule,
         .shared = plan.shared,
         .stages = plan.stages,
-        .staged = staged,
         .paired = y.col_stride == 1 && y.cols % 2 == 0 && y.row_stride % 2 == 0 &&
                   reinterpret_cast<uintptr_t>(y.data) % 4 == 0,
         .bias = bias,
         .y = y,
         .workspace = workspace,
-        .debug = getenv("TW_DEBUG") ? atoi(getenv("TW_DEBUG")) : 0,
     };
 
     cudaLaunchAttribute attributes[2] = {};

@@ -17,10 +17,9 @@ constexpr int reserved_shared_bytes = 1024;  // the system's, in each block
 constexpr int band_tokens = 1024;
 
 int stages_that_fit(const Config& config, Format format) {
-    const int limit = hopper.chip().shared_bytes_per_sm() / config.room - reserved_shared_bytes;
+    const int limit = hopper.chip().shared_bytes_per_sm() / config.resident - reserved_shared_bytes;
     int stages = max_stages;
-    while (stages > 0 &&
-           SharedMap(tiles[config.tile], format, stages, config.staged, true).bytes > limit) {
+    while (stages > 0 && SharedMap(tiles[config.tile], format, stages).bytes > limit) {
         --stages;
     }
     return stages;
@@ -35,20 +34,16 @@ const std::vector<NamedConfig>& all_configs() {
     static const auto all = [] {
         std::vector<NamedConfig> configs;
         const auto add = [&](const Config& config) {
-            if (stages_that_fit(config, Format::nvfp4) >= min_stages)
-                configs.push_back({config, plain_name(config.name())});
+            configs.push_back({config, plain_name(config.name())});
         };
         for (int t = 0; t < tile_count; ++t) {
-            for (int room = 1; room <= tiles[t].sm_blocks; ++room) {
-                const bool clustered = tiles[t].grid == Grid::clustered;
-                for (int resident = 1; !clustered && resident <= room; ++resident) {
-                    for (const Split split : {Split::whole, Split::even, Split::stream}) {
-                        add({t, room, resident, split, 0, false});
-                        if (tiles[t].moves_registers()) add({t, room, resident, split, 0, true});
-                    }
-                }
-                for (int cluster = 1; clustered && cluster <= max_cluster; ++cluster) {
-                    add({t, room, room, Split::cluster, cluster, false});
+            for (int resident = 1; resident <= tiles[t].sm_blocks; ++resident) {
+                if (tiles[t].grid == Grid::clustered) {
+                    for (int size = 1; size <= max_cluster; ++size)
+                        add({t, resident, Split::cluster, size});
+                } else {
+                    for (const Split split : {Split::whole, Split::even, Split::stream})
+                        add({t, resident, split, 0});
                 }
             }
         }
@@ -92,13 +87,14 @@ std::optional<Plan> make_plan(const Problem& problem, const NamedConfig& named) 
     const auto schedule = make_schedule(problem, config);
     if (!schedule) return {};
     const int stages = stages_that_fit(config, problem.format);
+    if (stages < min_stages) return {};
     Plan plan{config,
               *schedule,
               stages,
-              SharedMap(tile, problem.format, stages, config.staged, schedule->cluster > 0),
+              SharedMap(tile, problem.format, stages),
               schedule->workspace_bytes(tile.consumers(), tile.partial_bytes()),
               0};
-    plan.estimated_us = estimate_us(problem, plan);
+    plan.estimated_us = estimate_us(problem, plan, h100_costs);
     return plan;
 }
 
@@ -123,8 +119,8 @@ bool suits_tokens(const Tile& tile, int64_t m) {
 std::string Config::name() const {
     const Tile& t = tiles[tile];
     const char* const splits[] = {"whole", "even", "stream", "cluster"};
-    return join(t.tokens, "x", t.rows(), "x", t.depth(), "w", t.groups(), "-", resident, "of", room,
-                "-", splits[int(split)], cluster ? join(cluster) : "", staged ? "-staged" : "");
+    return join(t.tokens, "x", t.rows(), "x", t.depth(), "w", t.groups(), "-b", resident, "-",
+                splits[int(split)], cluster ? join(cluster) : "");
 }
 
 std::string Plan::summary() const {
@@ -171,7 +167,7 @@ Plan choose_plan(const Problem& problem, std::string_view config) {
     for (const NamedConfig& named : all_configs()) {
         if (named.plain_name != wanted) continue;
         if (const auto plan = make_plan(problem, named)) return *plan;
-        fail("config ", detail::quoted(config), " makes too many blocks for y of shape ",
+        fail("config ", detail::quoted(config), " does not fit y of shape ",
              shape_text(problem.m, problem.n), ": choose one that `explain` lists");
     }
     fail("config is ", detail::quoted(config),

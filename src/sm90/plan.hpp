@@ -33,11 +33,9 @@ enum class Split {
 /// A way to run any problem.
 struct Config {
     int tile;
-    int room;      ///< blocks that an SM's shared memory must hold
-    int resident;  ///< of this kernel; the rest of the room lets the next kernel start loading
+    int resident;  ///< blocks on each SM
     Split split;
     int cluster;
-    bool staged;
 
     std::string name() const;
 };

@@ -37,9 +37,9 @@ public:
     }
 
     /// True in the one warp whose `sums` have become the total.
-    template <int rows, int cols>
-    TILEWRIGHT_DEVICE bool finish(float (&sums)[rows][cols]) const {
-        constexpr int quads = rows * cols / 4;
+    template <int size>
+    TILEWRIGHT_DEVICE bool finish(float (&sums)[size]) const {
+        constexpr int quads = size / 4;
         const int first = schedule_.sharer_of(tile_ * schedule_.steps);
         const int count = schedule_.sharer_of((tile_ + 1) * schedule_.steps - 1) + 1 - first;
         const auto slot = [&](int part) {
@@ -57,7 +57,7 @@ public:
             !from_leader([&] { return load_acquire(counter()) == others_done; })) {
 #pragma unroll
             for (int q = 0; q < quads; ++q) {
-                __stcg(slot(own) + q * threads, quad_of(sums[q / (cols / 4)], q % (cols / 4)));
+                __stcg(slot(own) + q * threads, quad_of(sums, q));
             }
             if (!from_leader([&] { return increment_ordered(counter()) == others_done; })) {
                 return false;
@@ -74,7 +74,7 @@ public:
         for (int start = 0; start < quads; start += batch) {
 #pragma unroll
             for (int i = 4 * start; i < 4 * (start + batch); ++i) {
-                if (!keeps) sums[i / cols][i % cols] = 0;
+                if (!keeps) sums[i] = 0;
             }
 #pragma unroll 1
             for (int next = 0; next < parts; next += together) {
@@ -83,8 +83,7 @@ public:
                     const int index = next + i / batch, q = start + i % batch;
                     const int part = index + (keeps && index >= own);
                     const bool exists = together == 1 || index < parts;
-                    add_quad(sums[q / (cols / 4)], q % (cols / 4),
-                             exists ? __ldcg(slot(part) + q * threads) : float4{});
+                    add_quad(sums, q, exists ? __ldcg(slot(part) + q * threads) : float4{});
                 }
             }
         }

@@ -13,7 +13,6 @@ struct RingCursor {
 
 class StageRing {
 public:
-    int debug = 0;
     static constexpr int bytes_per_stage = 2 * Mbarrier::bytes;
 
     /// `barriers` is the shared address of `bytes_per_stage` bytes for each stage.
@@ -41,8 +40,7 @@ public:
     template <Feature feature = Feature::cp_async_bulk>
     TILEWRIGHT_DEVICE Mbarrier acquire(RingCursor cursor, int bytes) const {
         empty(cursor.stage).wait<feature>(cursor.lap ^ 1);
-        if (!(debug & 8))
-            fence_async_proxy<feature>();  // consumers may have read the stage with ordinary loads
+        fence_async_proxy<feature>();  // consumers may have read the stage with ordinary loads
         full(cursor.stage).arrive_expecting<feature>(bytes);
         return full(cursor.stage);
     }

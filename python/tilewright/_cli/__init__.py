@@ -1,10 +1,10 @@
 """The `tilewright` command."""
 
 import sys
-from importlib import import_module
-from importlib.util import find_spec
 
 import typer
+
+from . import bench, explain, run, sim, tile
 
 app = typer.Typer(
     help="Multiply by block-scaled low-precision weights, and explain how.",
@@ -12,17 +12,10 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-app.callback()(lambda: None)
-for _module, _names in {
-    "run": ["run"],
-    "bench": ["bench"],
-    "explain": ["explain"],
-    "tile": ["layout", "atoms", "mma", "targets"],
-    "sim": ["sim"],
-}.items():
-    if find_spec(f"{__name__}.{_module}"):
-        for _name in _names:
-            app.command()(getattr(import_module(f"{__name__}.{_module}"), _name))
+for _command in (run.run, bench.bench, explain.explain):
+    app.command()(_command)
+for _tool in (tile.layout, tile.atoms, tile.mma, tile.targets, sim.sim):
+    app.command()(_tool)
 
 
 def main() -> None:
@@ -31,3 +24,6 @@ def main() -> None:
     except (ValueError, TypeError, OSError) as error:
         print(f"tilewright: {error}", file=sys.stderr)
         sys.exit(2)
+    except (RuntimeError, MemoryError) as error:  # no kernel for the GPU, or no memory on it
+        print(f"tilewright: {error or 'out of memory'}", file=sys.stderr)
+        sys.exit(1)

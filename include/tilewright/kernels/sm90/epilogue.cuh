@@ -2,6 +2,7 @@
 // columns of y, by two tokens.
 #pragma once
 
+#include "tilewright/atom/registers.cuh"
 #include "tilewright/atom/scalar.cuh"
 #include "tilewright/kernels/sm90/params.hpp"
 
@@ -28,8 +29,8 @@ public:
     }
 
     template <class Decoder>
-    TILEWRIGHT_DEVICE void load(const Params& p, const Decoder& decoder, int first_token, int slab,
-                                int thread) {
+    TILEWRIGHT_DEVICE SlabOutput(const Params& p, const Decoder& decoder, int first_token, int slab,
+                                 int thread) {
         row_ = slab * slab_rows + row_in_slab(thread);
         token_ = first_token + at<tokens>(thread, 0);
 #pragma unroll
@@ -44,41 +45,21 @@ public:
         }
     }
 
-    /// In thread 0, the slab's corner.
-    TILEWRIGHT_DEVICE int first_token() const { return token_; }
-    TILEWRIGHT_DEVICE int first_row() const { return row_; }
-
-    /// Scales, adds the bias and rounds. A pair is a token's two columns.
-    template <int count>
-    TILEWRIGHT_DEVICE void finish(const float (&sums)[4 * count],
-                                  uint32_t (&pairs)[count][2]) const {
-#pragma unroll
-        for (int i = 0; i < 2 * count; ++i) {
-            const float* first = sums + i / 2 * 4 + i % 2;
-            pairs[i / 2][i % 2] = round_pair<atom.a>(fmaf(first[0], factor_[0], bias_[0]),
-                                                     fmaf(first[2], factor_[1], bias_[1]));
-        }
-    }
-
-    /// Straight to global memory: pairs[i] is quad `first + i * step`, if that exists.
-    template <int count>
-    TILEWRIGHT_DEVICE void store(const Params& p, const uint32_t (&pairs)[count][2], int first = 0,
+    /// Scales, adds the bias, rounds and stores. The sums are of quads `first`, `first + step`,
+    /// ..., as far as those exist.
+    template <int size>
+    TILEWRIGHT_DEVICE void store(const Params& p, const float (&sums)[size], int first = 0,
                                  int step = 1) const {
+        uint32_t pairs[size / 4][2];
+#pragma unroll
+        for (int i = 0; i < size / 2; ++i) {
+            const float* token = sums + i / 2 * 4 + i % 2;
+            pairs[i / 2][i % 2] = round_pair<atom.a>(fmaf(token[0], factor_[0], bias_[0]),
+                                                     fmaf(token[2], factor_[1], bias_[1]));
+        }
+        pin_registers(pairs);
         p.paired ? store_each<true>(p, pairs, first, step)
                  : store_each<false>(p, pairs, first, step);
-    }
-
-    /// Into a [token][row] box of shared memory.
-    template <SharedLayout box>
-    TILEWRIGHT_DEVICE void stage(uint8_t* staging, const uint32_t (&pairs)[quads][2],
-                                 int thread) const {
-#pragma unroll
-        for (int i = 0; i < 2 * quads; ++i) {
-            // Quads lie a whole swizzle period apart, so their offsets are constants.
-            const uint32_t offset = byte_at<box>(at<tokens>(thread, i % 2), row_in_slab(thread)) +
-                                    byte_at<box>(at<tokens>(0, i / 2 * 4), 0);
-            *reinterpret_cast<uint32_t*>(staging + offset) = pairs[i / 2][i % 2];
-        }
     }
 
 private:

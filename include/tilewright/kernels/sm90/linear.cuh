@@ -40,9 +40,8 @@ public:
     TILEWRIGHT_DEVICE void run() const {
         prefetch(p_.x_map);
         // Weights that one token tile reads once should not push x out of L2.
-        const CachePolicy policy = p_.schedule.token_tiles == 1 && !(p_.debug & 2)
-                                       ? CachePolicy::evict_first()
-                                       : CachePolicy::normal();
+        const CachePolicy policy =
+            p_.schedule.token_tiles == 1 ? CachePolicy::evict_first() : CachePolicy::normal();
 
         // Weights do not depend on the kernel before this one, so they fill the ring while it ends.
         Walk ahead(p_.schedule), walk = ahead;
@@ -50,7 +49,6 @@ public:
             load_weights(ahead, ring_.acquire(ahead.cursor, stage_bytes), policy);
         }
         wait_for_prior_kernels();
-        if (p_.debug & 4) launch_dependents();
         for (; walk.cursor.lap == 0 && walk.find_step(p_.schedule); walk.advance(ring_)) {
             load_x(walk, ring_.full(walk.cursor.stage));
         }
@@ -137,7 +135,7 @@ public:
           ring_(ring),
           decoder_(*p.w.headroom),
           thread_(threadIdx.x % group_threads),
-          first_slab_(group % row_groups * slabs),
+          slab_(group % row_groups),
           depth_group_(depth_groups == 1 ? 0 : group / row_groups) {}
 
     TILEWRIGHT_DEVICE void run() {
@@ -145,71 +143,52 @@ public:
         Segments segments(schedule, blockIdx.x);
         Segment segment;
         Sums sums;
-        Output outputs[slabs];
         if constexpr (K::tile.grid == Grid::clustered) {
             segments.next(schedule, segment);
-            multiply_segment(segment, sums, outputs);
-            finish_in_cluster(sums, outputs);
+            const Output output = multiply_segment(segment, sums);
+            finish_in_cluster(sums, output);
         } else {
             while (segments.next(schedule, segment)) {
                 const bool is_split = segment.end - segment.begin < schedule.steps;
                 const WorkspaceSum<consumers> total(schedule, segment.tile, p_.workspace);
                 wait_for_prior_kernels();
                 if (is_split) total.prepare();
-                multiply_segment(segment, sums, outputs);
-                if (is_split && !total.finish(sums)) continue;
-                if ((p_.debug & 1) && sums[0][0] != 1234.5f) continue;
-                Pairs pairs;
-#pragma unroll
-                for (int s = 0; s < slabs; ++s) outputs[s].finish(sums[s], pairs[s]);
-                pin_registers(pairs);
-                if (can_stage && p_.staged && !is_split) {
-                    store_staged(pairs, outputs);
-                    continue;
-                }
-#pragma unroll
-                for (int s = 0; s < slabs; ++s) outputs[s].store(p_, pairs[s]);
+                const Output output = multiply_segment(segment, sums);
+                if (!is_split || total.finish(sums)) output.store(p_, sums);
             }
-            if (can_stage && thread_ == 0) tma_store_wait();
         }
     }
 
 private:
     static constexpr int tokens = K::tile.tokens, consumers = K::tile.consumers();
-    static constexpr int slabs = K::tile.group_slabs, chunks = K::tile.group_chunks;
     static constexpr int row_groups = K::tile.row_groups, depth_groups = K::tile.depth_groups;
+    static constexpr int chunks = K::tile.group_chunks;
     static constexpr int x_bytes = K::tile.x_bytes(), box_bytes = K::tile.box_bytes();
     static constexpr int weight_bytes = K::tile.weight_bytes(K::format);
-    static constexpr bool can_stage = K::tile.moves_registers();
     using Output = SlabOutput<K::atom>;
-    using Pairs = uint32_t[slabs][Output::quads][2];
-    using Sums = CRegisters<K::atom>[slabs];
+    using Sums = CRegisters<K::atom>;
 
-    TILEWRIGHT_DEVICE void multiply_segment(const Segment& segment, Sums& sums,
-                                            Output (&outputs)[slabs]) {
+    TILEWRIGHT_DEVICE Output multiply_segment(const Segment& segment, Sums& sums) {
         const TilePosition position = p_.schedule.position(segment.tile);
-        const int slab = position.row_tile * (row_groups * slabs) + first_slab_;
-#pragma unroll
-        for (int s = 0; s < slabs; ++s) Output::prefetch(p_, slab + s, thread_);
+        const int slab = position.row_tile * row_groups + slab_;
+        Output::prefetch(p_, slab, thread_);
         multiply(warp_uniform(segment.end - segment.begin), sums);
         wait_for_prior_kernels();
-#pragma unroll
-        for (int s = 0; s < slabs; ++s) {
-            outputs[s].load(p_, decoder_, position.token_tile * tokens, slab + s, thread_);
-        }
+        return Output(p_, decoder_, position.token_tile * tokens, slab, thread_);
     }
 
     TILEWRIGHT_DEVICE void multiply(int steps, Sums& sums) {
         constexpr int batch = chunk_steps / 2;
+        const int first_chunk = depth_group_ * chunks;
         const uint8_t* weights =
-            shared + p_.shared.weights + at<K::stage_weights>(first_slab_, depth_group_ * chunks);
+            shared + p_.shared.weights + at<K::stage_weights>(slab_, first_chunk);
         const uint64_t x =
-            matrix_descriptor<K::boxes>(shared_address(shared) + depth_group_ * chunks * box_bytes);
+            matrix_descriptor<K::boxes>(shared_address(shared) + first_chunk * box_bytes);
         const bool releases = thread_ % 32 == 0;
-        ARegisters<K::atom> a[2][batch][slabs];
+        ARegisters<K::atom> a[2][batch];
         int previous = -1;
 #pragma unroll
-        for (int i = 0; i < slabs * tokens / 2; ++i) sums[i / (tokens / 2)][i % (tokens / 2)] = 0;
+        for (float& sum : sums) sum = 0;
         pin_registers(sums);
 #pragma unroll 1
         for (int step = 0; step < steps; ++step, ring_.advance(cursor_)) {
@@ -217,26 +196,20 @@ private:
             ring_.wait(cursor_);
 #pragma unroll
             for (int c = 0; c < chunks; ++c) {
-                ChunkWords<K::format> words[slabs];
-#pragma unroll
-                for (int s = 0; s < slabs; ++s) {
-                    words[s].load(
-                        weights + cursor_.stage * weight_bytes + at<K::stage_weights>(s, c),
-                        thread_);
-                }
+                ChunkWords<K::format> words;
+                words.load(weights + cursor_.stage * weight_bytes + at<K::stage_weights>(0, c),
+                           thread_);
 #pragma unroll
                 for (int half = 0; half < 2; ++half) {
 #pragma unroll
-                    for (int i = 0; i < batch * slabs; ++i) {
-                        decoder_.decode(words[i % slabs], half * batch + i / slabs,
-                                        a[half][i / slabs][i % slabs]);
-                    }
+                    for (int i = 0; i < batch; ++i)
+                        decoder_.decode(words, half * batch + i, a[half][i]);
                     pin_registers(a[half]);
                     wgmma_fence();
 #pragma unroll
-                    for (int i = 0; i < batch * slabs; ++i) {
-                        const int k = (half * batch + i / slabs) * step_depth;
-                        wgmma<K::atom>(sums[i % slabs], a[half][i / slabs][i % slabs],
+                    for (int i = 0; i < batch; ++i) {
+                        const int k = (half * batch + i) * step_depth;
+                        wgmma<K::atom>(sums, a[half][i],
                                        stage_x + advance_descriptor<K::boxes>(0, 0, k, c));
                     }
                     wgmma_commit();
@@ -252,51 +225,23 @@ private:
         if (releases) ring_.release(previous);
     }
 
-    TILEWRIGHT_DEVICE void store_staged(const Pairs& pairs, const Output (&outputs)[slabs]) const {
-        uint8_t* staging = shared + p_.shared.staging + first_slab_ * box_bytes;
-        const int barrier = 1 + first_slab_;
-        if (thread_ == 0) tma_store_wait();
-        sync_threads(barrier, group_threads);
-#pragma unroll
-        for (int s = 0; s < slabs; ++s) {
-            outputs[s].template stage<K::box>(staging + s * box_bytes, pairs[s], thread_);
-        }
-        fence_async_proxy();
-        sync_threads(barrier, group_threads);
-        if (thread_ != 0) return;
-#pragma unroll
-        for (int s = 0; s < slabs; ++s) {
-            tma_store(p_.y_map, outputs[s].first_token(), outputs[s].first_row(),
-                      shared_address(staging + s * box_bytes));
-        }
-        tma_store_commit();
-    }
-
     /// The block has no other tile, so its partial sums take over the ring's memory.
-    TILEWRIGHT_DEVICE void finish_in_cluster(const Sums& sums,
-                                             const Output (&outputs)[slabs]) const {
-        constexpr int quads = Output::quads,
-                      part_quads = row_groups * slabs * quads * group_threads;
+    TILEWRIGHT_DEVICE void finish_in_cluster(const Sums& sums, const Output& output) const {
+        constexpr int quads = Output::quads, part_quads = row_groups * quads * group_threads;
         float4* partials =
-            reinterpret_cast<float4*>(shared) + first_slab_ * quads * group_threads + thread_;
+            reinterpret_cast<float4*>(shared) + slab_ * quads * group_threads + thread_;
         sync_threads(1, consumers);
 #pragma unroll
-        for (int i = 0; i < slabs * quads; ++i) {
-            partials[depth_group_ * part_quads + i * group_threads] =
-                quad_of(sums[i / quads], i % quads);
+        for (int i = 0; i < quads; ++i) {
+            partials[depth_group_ * part_quads + i * group_threads] = quad_of(sums, i);
         }
         cluster_sync_shared();
-#pragma unroll
-        for (int s = 0; s < slabs; ++s) {
-            sum_over_cluster<quads, depth_groups, group_threads, part_quads>(
-                shared_address(partials + s * quads * group_threads), p_.schedule.cluster,
-                cluster_rank() * depth_groups + depth_group_,
-                [&]<int count>(int first, int step, const float(&totals)[count]) {
-                    uint32_t pairs[count / 4][2];
-                    outputs[s].finish(totals, pairs);
-                    outputs[s].store(p_, pairs, first, step);
-                });
-        }
+        sum_over_cluster<quads, depth_groups, group_threads, part_quads>(
+            shared_address(partials), p_.schedule.cluster,
+            cluster_rank() * depth_groups + depth_group_,
+            [&](int first, int step, const auto& totals) {
+                output.store(p_, totals, first, step);
+            });
         // No block may leave while another still reads it.
         cluster_arrive_relaxed();
         cluster_wait();
@@ -306,7 +251,7 @@ private:
     StageRing ring_;
     RingCursor cursor_;
     Decoder<K::format, K::type> decoder_;
-    int thread_, first_slab_, depth_group_;
+    int thread_, slab_, depth_group_;
 };
 
 template <class K>
@@ -315,12 +260,11 @@ __global__ __launch_bounds__(K::tile.threads(), K::tile.sm_blocks) void linear_k
     constexpr int consumer_warps = K::tile.consumers() / 32;
     constexpr bool moves_registers = K::tile.moves_registers();
 
-    StageRing ring(shared_address(shared) + p.shared.barriers, p.stages);
-    ring.debug = p.debug;
+    const StageRing ring(shared_address(shared) + p.shared.barriers, p.stages);
     const int warp = warp_index();
     if (warp == 0 && elect_one()) ring.init(consumer_warps);
     __syncthreads();
-    if (!(p.debug & 4)) launch_dependents();
+    launch_dependents();
 
     if (warp >= consumer_warps) {
         if constexpr (moves_registers) shrink_registers<K::tile.producer_registers()>();

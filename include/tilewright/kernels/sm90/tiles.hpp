@@ -15,19 +15,18 @@ enum class Grid {
 struct Tile {
     Grid grid;
     int tokens;
-    int group_slabs;   ///< slabs that each consumer warpgroup multiplies
-    int row_groups;    ///< consumer warpgroups side by side along N
+    int row_groups;    ///< consumer warpgroups side by side along N, a slab each
     int depth_groups;  ///< and along K; more than one only if clustered
     int group_chunks;  ///< chunks that each takes from a stage
     int sm_blocks;     ///< blocks that an SM's registers must hold
 
-    TILEWRIGHT_CONSTEXPR int slabs() const { return group_slabs * row_groups; }
+    TILEWRIGHT_CONSTEXPR int slabs() const { return row_groups; }
     TILEWRIGHT_CONSTEXPR int rows() const { return slabs() * slab_rows; }
     TILEWRIGHT_CONSTEXPR int chunks() const { return group_chunks * depth_groups; }
     TILEWRIGHT_CONSTEXPR int depth() const { return chunks() * chunk_depth; }
     TILEWRIGHT_CONSTEXPR int groups() const { return row_groups * depth_groups; }
     TILEWRIGHT_CONSTEXPR int consumers() const { return groups() * group_threads; }
-    TILEWRIGHT_CONSTEXPR int accumulators() const { return group_slabs * tokens / 2; }
+    TILEWRIGHT_CONSTEXPR int accumulators() const { return tokens / 2; }
 
     /// Whether consumers need more registers than an even share. They then take them from a whole
     /// producer warpgroup; otherwise the producer is one warp.
@@ -43,7 +42,7 @@ struct Tile {
         return (at_launch * (groups() + 1) - producer_registers()) / groups() / 8 * 8;
     }
 
-    /// One chunk of x, or one slab of y.
+    /// One chunk of x.
     TILEWRIGHT_CONSTEXPR SharedLayout token_box() const {
         return shared_tile(SwizzleMode::bytes128, Major::k, 16, {tokens, chunk_depth});
     }
@@ -57,70 +56,38 @@ struct Tile {
 
 // clang-format off
 inline constexpr Tile tiles[] = {
-    {Grid::persistent, 8, 1, 3, 1, 2, 2},
-    {Grid::persistent, 8, 1, 4, 1, 4, 1},
-    {Grid::persistent, 8, 1, 2, 1, 2, 3},
-    {Grid::persistent, 8, 2, 2, 1, 2, 2},
-    {Grid::persistent, 16, 1, 4, 1, 4, 1},
-    {Grid::persistent, 16, 1, 2, 1, 2, 3},
-    {Grid::persistent, 16, 1, 3, 1, 2, 2},
-    {Grid::persistent, 16, 1, 2, 1, 4, 2},
-    {Grid::persistent, 32, 1, 4, 1, 2, 1},
-    {Grid::persistent, 32, 1, 2, 1, 2, 2},
-    {Grid::persistent, 64, 1, 4, 1, 2, 1},
-    {Grid::persistent, 64, 1, 2, 1, 2, 2},
-    {Grid::persistent, 64, 1, 3, 1, 2, 1},
-    {Grid::persistent, 96, 1, 3, 1, 2, 1},
-    {Grid::persistent, 128, 1, 2, 1, 2, 1},
-    {Grid::persistent, 128, 1, 3, 1, 2, 1},
-    {Grid::persistent, 128, 2, 2, 1, 1, 1},
-    {Grid::persistent, 192, 1, 2, 1, 1, 1},
-    {Grid::persistent, 192, 1, 3, 1, 1, 1},
-    {Grid::persistent, 256, 1, 2, 1, 1, 1},
-    {Grid::clustered, 8, 1, 1, 4, 2, 2},
-    {Grid::clustered, 8, 1, 2, 2, 2, 2},
-    {Grid::clustered, 8, 1, 4, 1, 2, 2},
-    {Grid::clustered, 8, 1, 2, 1, 2, 3},
-    {Grid::clustered, 8, 1, 1, 2, 2, 3},
-    {Grid::clustered, 8, 1, 1, 3, 2, 2},
-    {Grid::clustered, 8, 1, 3, 1, 2, 2},
-    {Grid::clustered, 16, 1, 1, 4, 2, 1},
-    {Grid::clustered, 16, 1, 2, 2, 2, 1},
-    {Grid::clustered, 16, 1, 2, 1, 2, 3},
-    {Grid::clustered, 16, 1, 1, 2, 2, 3},
-    {Grid::clustered, 16, 1, 1, 3, 2, 2},
-    {Grid::clustered, 16, 1, 3, 1, 2, 2},
-    {Grid::clustered, 16, 2, 1, 2, 2, 2},
-    {Grid::clustered, 32, 1, 1, 4, 1, 1},
-    {Grid::clustered, 32, 1, 2, 2, 2, 1},
-    {Grid::clustered, 32, 1, 4, 1, 2, 1},
-    {Grid::clustered, 32, 1, 2, 1, 2, 2},
-    {Grid::clustered, 32, 1, 1, 2, 2, 2},
-    {Grid::clustered, 32, 1, 3, 1, 2, 1},
-    {Grid::clustered, 64, 1, 1, 4, 1, 1},
-    {Grid::clustered, 64, 1, 2, 2, 1, 1},
-    {Grid::clustered, 64, 1, 4, 1, 2, 1},
-    {Grid::clustered, 64, 1, 2, 1, 2, 2},
-    {Grid::clustered, 64, 1, 3, 1, 2, 1},
-    {Grid::clustered, 128, 1, 1, 2, 1, 1},
-    {Grid::clustered, 128, 1, 2, 1, 2, 1},
-    {Grid::clustered, 128, 1, 3, 1, 2, 1},
-    {Grid::clustered, 128, 2, 2, 1, 1, 1},
-    {Grid::clustered, 256, 1, 2, 1, 1, 1},
+    {Grid::persistent,   8, 2, 1, 2, 2},
+    {Grid::persistent,  16, 2, 1, 2, 2},
+    {Grid::persistent,  32, 2, 1, 2, 2},
+    {Grid::persistent,  64, 2, 1, 2, 2},
+    {Grid::persistent,  64, 3, 1, 2, 1},
+    {Grid::persistent,  96, 3, 1, 2, 1},
+    {Grid::persistent, 128, 2, 1, 2, 1},
+    {Grid::persistent, 128, 3, 1, 2, 1},
+    {Grid::persistent, 192, 3, 1, 1, 1},
+    {Grid::persistent, 256, 2, 1, 1, 1},
+    {Grid::clustered,    8, 1, 2, 2, 2},
+    {Grid::clustered,    8, 2, 1, 2, 2},
+    {Grid::clustered,    8, 1, 4, 2, 2},
+    {Grid::clustered,   16, 1, 2, 2, 2},
+    {Grid::clustered,   16, 1, 4, 2, 1},
+    {Grid::clustered,   32, 1, 2, 2, 2},
+    {Grid::clustered,   32, 2, 1, 2, 2},
+    {Grid::clustered,   64, 2, 1, 2, 2},
+    {Grid::clustered,  128, 2, 1, 2, 1},
+    {Grid::clustered,  128, 3, 1, 2, 1},
 };
 // clang-format on
 inline constexpr int tile_count = sizeof(tiles) / sizeof(Tile);
 
 /// Offsets in a block's shared memory. x's stages are at 0, where partial sums later go too.
 struct SharedMap {
-    int weights, staging, barriers, bytes;
+    int weights, barriers, bytes;
 
-    TILEWRIGHT_CONSTEXPR SharedMap(const Tile& tile, Format format, int stages, bool staged,
-                                   bool sums_partials)
+    TILEWRIGHT_CONSTEXPR SharedMap(const Tile& tile, Format format, int stages)
         : weights(stages * tile.x_bytes()),
-          staging(round_up(weights + stages * tile.weight_bytes(format), staged ? 1024 : 16)),
-          barriers(greater(staging + (staged ? tile.slabs() * tile.box_bytes() : 0),
-                           sums_partials ? tile.partial_bytes() : 0)),
+          barriers(greater(weights + stages * tile.weight_bytes(format),
+                           tile.grid == Grid::clustered ? tile.partial_bytes() : 0)),
           bytes(barriers + stages * 16) {}
 };
 
