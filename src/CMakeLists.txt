@@ -57,7 +57,8 @@ function(tilewright_add_gpu_part target architectures)
     set_target_properties(${target} PROPERTIES CUDA_ARCHITECTURES "${architectures}")
 endfunction()
 
-tilewright_add_gpu_part(tilewright_gpu "${CMAKE_CUDA_ARCHITECTURES}" gpu/runtime.cu sm90/launch.cu)
+tilewright_add_gpu_part(tilewright_gpu "${CMAKE_CUDA_ARCHITECTURES}"
+    gpu/quantize.cu gpu/runtime.cu sm90/launch.cu)
 list(JOIN TILEWRIGHT_TARGETS " " built)
 target_compile_definitions(tilewright_gpu PRIVATE TILEWRIGHT_BUILT_TARGETS="${built}"
     TILEWRIGHT_BUILDS_SM90=$<IN_LIST:sm_90a,$<TARGET_PROPERTY:TARGETS>>)

@@ -1,18 +1,42 @@
 #include "checks.hpp"
 
 #include <algorithm>
+#include <cmath>
 
 namespace tilewright {
 
 using namespace detail;
 
 Format parse_format(std::string_view name) {
-    std::string names;
-    for (int i = 0; i < format_count; ++i) {
-        if (plain_name(name) == plain_name(info(Format(i)).name)) return Format(i);
-        append_listed(names, info(Format(i)).name);
+    constexpr std::pair<std::string_view, Format> other_names[] = {
+        {"mxfp4e2m1", Format::mxfp4},
+        {"mxfp8e4m3", Format::mxfp8},
+        {"fp8e4m3", Format::fp8},
+        {"fp8tensor", Format::fp8},
+        {"fp8rowwise", Format::fp8_row},
+        {"fp8channel", Format::fp8_row},
+        {"fp8blockwise", Format::fp8_block},
+        {"bfloat16", Format::bf16},
+        {"float16", Format::fp16},
+        {"f16", Format::fp16},
+        {"half", Format::fp16}};
+    const std::string plain = plain_name(name);
+    for (const auto& [other, format] : other_names) {
+        if (plain == other) return format;
     }
-    fail("format is ", detail::quoted(name), ", but must be one of: ", names);
+    std::string near;
+    for (int i = 0; i < format_count; ++i) {
+        const std::string own = plain_name(info(Format(i)).name);
+        if (plain == own) return Format(i);
+        if (plain.size() > 2 && own.find(plain) != own.npos) {
+            append_listed(near, info(Format(i)).name);
+        }
+    }
+    if (near.find(',') != near.npos) {
+        fail("format is ", detail::quoted(name), ", which is ambiguous: choose one of ", near);
+    }
+    fail("format is ", detail::quoted(name),
+         ", but must be one of: ", format_names([](Format) { return true; }));
 }
 
 namespace detail {
@@ -32,7 +56,48 @@ int64_t end_address(const ConstMatrixView& matrix) {
            row_span(matrix);
 }
 
+void check_scales(const ConstQuantizedView& q) {
+    const FormatInfo format = info(q.format);
+    if (format.scaling == Scaling::none) {
+        if (is_empty(q.scales)) return;
+        fail("scales has shape ", shape_text(q.scales.rows, q.scales.cols), ", but ", format.name,
+             " has no scales: leave it empty");
+    }
+    if (has_byte_scales(q.format)) {
+        const bool as_signed = format.scale == DType::ue4m3 && q.scales.type == DType::e4m3;
+        check_matrix("scales", q.scales, {DType::u8, as_signed ? DType::e4m3 : format.scale});
+    } else {
+        check_matrix("scales", q.scales, {DType::f32, DType::bf16, DType::f16});
+    }
+    const ScaleIndex shape = scale_shape(q.format, q.rows(), q.cols());
+    check_shape("scales", q.scales, shape.row, shape.col);
+    check_device("scales", q.scales.device, "codes", q.codes.device);
+}
+
 }  // namespace
+
+std::string number_text(float value) { return std::isnan(value) ? "NaN" : join(value); }
+
+std::string format_names(bool (*wanted)(Format)) {
+    std::string names;
+    for (int i = 0; i < format_count; ++i) {
+        if (wanted(Format(i))) append_listed(names, info(Format(i)).name);
+    }
+    return names;
+}
+
+Rounding parse_rounding(std::string_view name) {
+    constexpr std::pair<std::string_view, Rounding> modes[] = {{"floor", Rounding::floor},
+                                                               {"rceil", Rounding::rceil},
+                                                               {"even", Rounding::even},
+                                                               {"ceil", Rounding::ceil}};
+    std::string names;
+    for (const auto& [own, mode] : modes) {
+        if (plain_name(name) == own) return mode;
+        append_listed(names, own);
+    }
+    fail("rounding is ", detail::quoted(name), ", but must be one of: ", names);
+}
 
 void check_matrix(const char* name, const ConstMatrixView& matrix,
                   std::initializer_list<DType> types) {
@@ -105,7 +170,7 @@ void check_weight_shape(const char* name, Format format, int64_t rows, int64_t c
         fail(name, " has shape ", shape_text(rows, cols), ", but the limits are ", shape_text(0, 0),
              " and ", shape_text(max_rows, max_depth));
     }
-    const int block = info(format).block;
+    const int block = depth_multiple(format);
     if (cols % block != 0) {
         fail(name, " has K = ", cols, ", but ", info(format).name, " needs a multiple of ", block,
              ": pad K with zeros to ", round_up(cols, block));
@@ -114,14 +179,10 @@ void check_weight_shape(const char* name, Format format, int64_t rows, int64_t c
 
 void check_quantized(const ConstQuantizedView& q) {
     check_weight_shape("codes", q.format, q.codes.rows, 0);
-    check_matrix("codes", q.codes, {DType::u8});
+    code_bits(q.format) == 8 ? check_matrix("codes", q.codes, {DType::u8, code_type(q.format)})
+                             : check_matrix("codes", q.codes, {code_type(q.format)});
     check_weight_shape("codes", q.format, q.rows(), q.cols());
-    const DType scale = info(q.format).scale;
-    check_matrix(
-        "scales", q.scales,
-        {DType::u8, scale == DType::ue4m3 && q.scales.type == DType::e4m3 ? DType::e4m3 : scale});
-    check_shape("scales", q.scales, q.rows(), q.cols() / info(q.format).block);
-    check_device("scales", q.scales.device, "codes", q.codes.device);
+    check_scales(q);
     if (!q.global_scale.data) return;
     check_matrix("global_scale", q.global_scale, {DType::f32});
     if (q.global_scale.rows != 1 || (q.global_scale.cols != 1 && q.global_scale.cols != q.rows())) {
@@ -143,6 +204,12 @@ int64_t check_parts(std::span<const ConstQuantizedView> parts) {
                  ", but parts[0] is ", info(first.format).name, " with K = ", first.cols());
         }
         check_device(name.c_str(), part.codes.device, "parts[0]", first.codes.device);
+        const FormatInfo format = info(part.format);
+        if (format.scaling == Scaling::tile && part.rows() > 0 && rows % format.block != 0) {
+            fail(name, " would start at row ", rows, ", but ", format.name,
+                 " parts must start at a multiple of ", format.block,
+                 ", as that many rows share their scales: put the ragged part last, or pad it");
+        }
         rows += part.rows();
     }
     return rows;
@@ -155,6 +222,7 @@ void check_quantized_out(const QuantizedView& out, Format format, int64_t rows, 
         fail("out is ", info(out.format).name, " ", shape_text(out.rows(), out.cols()),
              ", but must be ", info(format).name, " ", shape_text(rows, cols));
     }
+    if (has_float_scales(format)) check_matrix("out.scales", out.scales, {DType::f32});
     check_shape("out.global_scale", out.global_scale, 1, global_scales);
     check_matrix("out.global_scale", out.global_scale, {DType::f32});
     check_device("out", out.codes.device, "the input", device);

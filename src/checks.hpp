@@ -13,6 +13,10 @@ namespace tilewright::detail {
 inline constexpr int64_t max_rows = (int64_t(1) << 31) - 1024;
 inline constexpr int64_t max_depth = int64_t(1) << 24;
 
+std::string number_text(float value);
+std::string format_names(bool (*wanted)(Format));
+Rounding parse_rounding(std::string_view name);
+
 /// The type, and that the extents, strides and pointer make sense.
 void check_matrix(const char* name, const ConstMatrixView& matrix,
                   std::initializer_list<DType> types);

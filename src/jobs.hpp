@@ -5,14 +5,16 @@
 #include <vector>
 
 #include "tilewright/gemm/operations.hpp"
+#include "tilewright/kernels/dequantize.hpp"
 #include "tilewright/kernels/panels.hpp"
 #include "tilewright/kernels/quantize.hpp"
 #include "tilewright/kernels/sm90/pack.hpp"
 
 namespace tilewright::detail {
 
-using Job = std::variant<Convert, Fill, FindLargest, Quantize, Survey, Dequantize, PackPanels,
-                         UnpackPanels, PanelLinear, sm90::Pack, sm90::Unpack>;
+using Job = std::variant<Convert, CopyCodes, Fill, FindLargest, ChooseFloatScales, Quantize,
+                         FindUnfit, Survey, Dequantize, SpreadGlobalScale, PackPanels, UnpackPanels,
+                         PanelLinear, sm90::Pack, sm90::Unpack>;
 
 /// A device and a stream on it.
 struct Queue {

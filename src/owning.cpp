@@ -47,8 +47,9 @@ Matrix::Matrix(DType type, int64_t rows, int64_t cols, Device device)
 
 Quantized::Quantized(Format format, int64_t rows, int64_t cols, Device device, bool scale_per_row)
     : format_(checked_format(format, rows, cols)),
-      codes_(DType::u8, rows, cols * info(info(format).element).bits / 8, device),
-      scales_(info(format).scale, rows, cols / info(format).block, device),
+      codes_(code_type(format), rows, code_cols(format, cols), device),
+      scales_(info(format).scale, scale_shape(format, rows, cols).row,
+              scale_shape(format, rows, cols).col, device),
       global_(DType::f32, 1, scale_per_row ? rows : 1, device) {}
 
 Packed::Packed(const ConstQuantizedView& q, Stream stream)
@@ -66,9 +67,10 @@ Matrix convert(const ConstMatrixView& from, DType type, Device device, Stream st
     return moved;
 }
 
-Quantized quantize(const ConstMatrixView& w, Format format, Stream stream) {
+Quantized quantize(const ConstMatrixView& w, Format format, const QuantizeOptions& options,
+                   Stream stream) {
     Quantized q(format, w.rows, w.cols, w.device);
-    quantize_into(w, q.view(), stream);
+    quantize_into(w, q.view(), options, stream);
     return q;
 }
 

@@ -23,19 +23,13 @@ public:
                                        ceil_div(cols_, sm90::chunk_depth) *
                                        sm90::chunk_bytes(format_);
         }
-        return table_bytes() + panel_code_bytes() +
-               round_up(rows_, panel_rows) * (cols_ / info(format_).block);
+        return table_bytes() + Panels{format_, rows_, cols_, nullptr, nullptr}.bytes();
     }
 
     float* global_scales(void* data) const { return part<float>(data, header_bytes); }
 
     Panels panels(void* data) const {
-        return {format_,
-                rows_,
-                cols_,
-                global_scales(data),
-                part<uint32_t>(data, table_bytes()),
-                part<uint8_t>(data, table_bytes() + panel_code_bytes())};
+        return {format_, rows_, cols_, global_scales(data), part<uint32_t>(data, table_bytes())};
     }
 
     sm90::Weights sm90_weights(void* data) const {
@@ -55,7 +49,6 @@ private:
     static T* part(void* data, int64_t offset) {
         return reinterpret_cast<T*>(static_cast<char*>(data) + offset);
     }
-    int64_t panel_code_bytes() const { return round_up(rows_, panel_rows) * cols_ / 2; }
 
     Format format_;
     int64_t rows_, cols_, table_rows_;

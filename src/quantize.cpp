@@ -1,9 +1,11 @@
 // The operations on canonical data.
-#include <algorithm>
+#include "quantize.hpp"
+
 #include <cfloat>
 #include <cmath>
 
 #include "checks.hpp"
+#include "gpu/quantize.hpp"
 #include "survey.hpp"
 #include "tilewright/gemm/owning.hpp"
 
@@ -16,45 +18,87 @@ namespace {
 constexpr std::initializer_list<DType> float_types = {DType::bf16, DType::f16, DType::f32,
                                                       DType::f64};
 
-float largest_weight(const ConstMatrixView& w, Format format, const Queue& queue) {
-    const Buffer buffer(sizeof(FindLargest::Result), queue.device);
-    auto* on_device = reinterpret_cast<FindLargest::Result*>(buffer.bytes().data());
-    queue.clear(on_device, sizeof *on_device);
-    queue.run(FindLargest{w, format, on_device});
-    const FindLargest::Result found = queue.read(*on_device);
-    if (found.first_not_finite) {
-        const BlockPosition block(int64_t(~found.first_not_finite), format,
-                                  w.cols / info(format).block);
-        const auto values =
-            read_floats(sub_matrix(w, block.row, block.first, 1, block.size), queue.stream);
-        const auto bad = std::find_if_not(values.begin(), values.end(),
-                                          [](float value) { return std::isfinite(value); });
-        fail("w", shape_text(block.row, block.first + (bad - values.begin())), " is ",
-             std::isnan(*bad) ? "NaN" : join(*bad), ", but weights must be finite in fp32");
-    }
-    return bit_cast<float>(uint32_t(found.magnitude));
+[[noreturn]] void refuse_weight(const ConstMatrixView& w, Format format, const Queue& queue) {
+    const Buffer buffer(sizeof(Maximum), queue.device);
+    auto* first = reinterpret_cast<Maximum*>(buffer.bytes().data());
+    queue.clear(first, sizeof *first);
+    queue.run(FindUnfit{w, format, first});
+    const Maximum found = queue.read(*first);
+    if (found == 0) fail("w changed while it was being quantized");
+    const int64_t row = int64_t(~found) / w.cols, col = int64_t(~found) % w.cols;
+    const float value = read_floats(sub_matrix(w, row, col, 1, 1), queue.stream)[0];
+    const std::string what = join("w", shape_text(row, col), " is ", number_text(value));
+    if (!std::isfinite(value)) fail(what, ", but weights must be finite in fp32");
+    fail(what, ", but the largest ", info(format).name, " value is ",
+         decode_element(format, largest_code(info(format).element)),
+         ": use a format with scales, or scale w down");
 }
 
-/// Puts the largest weight at the top of the codes' and the scales' ranges.
-float choose_global_scale(Format format, float largest) {
-    if (is_mx(format) || largest == 0) return 1;
-    const float range = largest_value<DType::e2m1>() * largest_value<DType::ue4m3>();
-    const float scale = std::max(largest / range, FLT_MIN);
-    return std::isfinite(scale * range) ? scale : std::nextafter(scale, 0.0f);
+/// Whether one fp32 number scales the whole tensor.
+bool has_tensor_scale(Format format) {
+    return info(format).scaling == Scaling::tensor || (has_byte_scales(format) && !is_mx(format));
+}
+
+void check_options(const QuantizeOptions& options, Format format) {
+    if (options.rounding && (int(*options.rounding) < 0 || *options.rounding > Rounding::ceil)) {
+        fail("rounding is ", int(*options.rounding), ", but must be a tilewright::Rounding");
+    }
+    if (options.rounding && !is_mx(format)) {
+        fail("rounding is given for ", info(format).name, ", but applies only to ",
+             format_names(is_mx), ": leave it out");
+    }
+    if (!options.global_scale) return;
+    const float scale = *options.global_scale;
+    if (!has_tensor_scale(format)) {
+        fail("global_scale is ", number_text(scale), " for ", info(format).name,
+             ", but can be given only for ", format_names(has_tensor_scale), ": leave it out");
+    }
+    const float range = float_scale_range(format);
+    if (!(scale >= FLT_MIN && std::isfinite(scale * range))) {
+        fail("global_scale is ", number_text(scale), ", but for ", info(format).name,
+             " must be from ", FLT_MIN, " to ", FLT_MAX / range);
+    }
 }
 
 }  // namespace
 
-void quantize_into(const ConstMatrixView& w, const QuantizedView& out, Stream stream) {
+void detail::enqueue_quantize(const Quantize& job, bool is_static, const Queue& queue) {
+    const Format format = job.out.format;
+    const MatrixView& float_scales =
+        has_float_scales(format) ? job.out.scales : job.out.global_scale;
+    const bool measures = !is_static && (has_float_scales(format) || has_tensor_scale(format));
+    if (!is_static && (has_float_scales(format) || !measures)) {
+        queue.run(Fill{job.out.global_scale, 1});
+    }
+    if (is_static && has_float_scales(format)) queue.run(Fill{float_scales, 1});
+
+    const bool is_dense = queue.device.is_gpu() && gpu::is_dense(job);
+    // The dense kernel keeps a row or a tile in registers while it finds the scale.
+    if (measures && (!is_dense || has_tensor_scale(format))) {
+        queue.run(Fill{float_scales, 0});
+        is_dense ? gpu::find_largest_dense(job.w, static_cast<uint32_t*>(float_scales.data), queue)
+                 : queue.run(FindLargest{job.w, format, float_scales});
+        queue.run(ChooseFloatScales{format, float_scales});
+    }
+    is_dense ? gpu::quantize_dense(job, queue) : queue.run(job);
+}
+
+void quantize_into(const ConstMatrixView& w, const QuantizedView& out,
+                   const QuantizeOptions& options, Stream stream) {
     check_matrix("w", w, float_types);
     check_weight_shape("w", out.format, w.rows, w.cols);
     check_quantized_out(out, out.format, w.rows, w.cols, 1, w.device);
+    check_disjoint("out.codes", out.codes, "w", w);
+    check_disjoint("out.scales", out.scales, "w", w);
+    check_disjoint("out.global_scale", out.global_scale, "w", w);
+    check_options(options, out.format);
     const Queue queue{w.device, stream};
-    const float global_scale =
-        choose_global_scale(out.format, largest_weight(w, out.format, queue));
-    queue.run(Fill{out.global_scale, global_scale});
-    queue.run(Quantize{w, out, global_scale});
-    queue.finish();
+    if (options.global_scale) queue.run(Fill{out.global_scale, *options.global_scale});
+    // The global scale doubles as the flag, which saves an allocation.
+    auto* unfit = static_cast<uint32_t*>(out.global_scale.data);
+    enqueue_quantize({w, out, options.rounding.value_or(Rounding::floor), unfit},
+                     options.global_scale.has_value(), queue);
+    if (queue.read(*unfit) == f32_nan) refuse_weight(w, out.format, queue);
 }
 
 void dequantize_into(const ConstQuantizedView& q, const MatrixView& out, Stream stream) {
@@ -74,15 +118,18 @@ void concat_into(std::span<const ConstQuantizedView> parts, const QuantizedView&
     const int64_t rows = check_parts(parts);
     const Queue queue{parts[0].codes.device, stream};
     check_quantized_out(out, parts[0].format, rows, parts[0].cols(), rows, queue.device);
+    const Format format = out.format;
+    const bool has_one_scale = info(format).scaling == Scaling::tensor;
+    if (has_one_scale) queue.run(Fill{out.scales, 1});
     int64_t first = 0;
     for (const ConstQuantizedView& part : parts) {
         const int64_t count = part.rows();
-        queue.run(Convert{part.codes, sub_matrix(out.codes, first, 0, count, out.codes.cols)});
-        queue.run(Convert{part.scales, sub_matrix(out.scales, first, 0, count, out.scales.cols)});
-        const MatrixView globals = sub_matrix(out.global_scale, 0, first, 1, count);
-        ConstMatrixView spread = part.global_scale;
-        if (spread.cols == 1) spread.col_stride = 0;
-        spread.data ? queue.run(Convert{spread, globals}) : queue.run(Fill{globals, 1});
+        queue.run(CopyCodes{part.codes, sub_matrix(out.codes, first, 0, count, out.codes.cols)});
+        queue.run(SpreadGlobalScale{part, sub_matrix(out.global_scale, 0, first, 1, count)});
+        if (!has_one_scale && info(format).scaling != Scaling::none) {
+            queue.run(Convert{part.scales, sub_matrix(out.scales, scale_index(format, first, 0).row,
+                                                      0, part.scales.rows, out.scales.cols)});
+        }
         first += count;
     }
 }

@@ -2,26 +2,49 @@
 
 #include <cmath>
 
-#include "text.hpp"
+#include "checks.hpp"
 #include "tilewright/gemm/owning.hpp"
 
 namespace tilewright::detail {
 namespace {
 
-[[noreturn]] void refuse_block(const ConstQuantizedView& q, int64_t item, float global_scale,
-                               const Queue& queue) {
-    const BlockPosition block(item, q.format, q.scales.cols);
-    const unsigned byte = queue.read(q.scales.at<const uint8_t>(block.row, block.index));
-    const std::string where = join("scales", shape_text(block.row, block.index), " is ");
-    const std::string code = join(" (byte 0x", std::hex, byte, ")");
-    const float scale = decode_scale(q.format, byte);
-    if (std::isnan(scale)) fail(where, "NaN", code, ", but scales must be finite");
-    if (byte > largest_code(info(q.format).scale)) {
-        fail(where, "negative", code, ", but ", info(q.format).name,
-             " scales must have bit 7 clear");
+[[noreturn]] void refuse_weight(const ConstQuantizedView& q, int64_t row, int64_t col,
+                                float global_scale, const Queue& queue) {
+    const Format format = q.format;
+    const auto in_hex = [](unsigned bits) { return join(" (0x", std::hex, bits, ")"); };
+    const std::string code_name = join("codes", shape_text(row, col));
+    float element = 0;
+    // Every narrower code is a number.
+    if (code_bits(format) >= 8) {
+        const unsigned code = code_bits(format) == 8
+                                  ? queue.read(q.codes.at<const uint8_t>(row, col))
+                                  : queue.read(q.codes.at<const uint16_t>(row, col));
+        element = decode_element(format, code);
+        if (!std::isfinite(element)) {
+            fail(code_name, " is ", number_text(element), in_hex(code),
+                 ", but codes must be finite");
+        }
     }
-    fail(where, scale, code, ": with its codes and a global_scale of ", global_scale,
-         " a weight overflows fp32, whose largest value is 3.4e+38");
+    const std::string overflows = join(" global_scale of ", global_scale,
+                                       " a weight overflows fp32, whose largest value is 3.4e+38");
+    if (info(format).scaling == Scaling::none) {
+        fail(code_name, " is ", element, ": with a", overflows);
+    }
+
+    const ScaleIndex at = scale_index(format, row, col);
+    const bool is_byte = has_byte_scales(format);
+    const unsigned byte = is_byte ? queue.read(q.scales.at<const uint8_t>(at.row, at.col)) : 0;
+    const float scale =
+        is_byte ? decode_scale(format, byte)
+                : read_floats(sub_matrix(q.scales, at.row, at.col, 1, 1), queue.stream)[0];
+    const bool is_single = info(format).scaling == Scaling::tensor;
+    const std::string where = join("scales", is_single ? "" : shape_text(at.row, at.col), " is ");
+    const std::string bits = is_byte ? in_hex(byte) : "";
+    if (!std::isfinite(scale)) fail(where, number_text(scale), bits, ", but scales must be finite");
+    if (is_byte && byte > largest_code(info(format).scale)) {
+        fail(where, "negative", bits, ", but ", info(format).name, " scales must have bit 7 clear");
+    }
+    fail(where, scale, bits, ": with its codes and a", overflows);
 }
 
 }  // namespace
@@ -36,7 +59,7 @@ std::vector<RowFacts> survey(const ConstQuantizedView& q, const Queue& queue) {
     }
     const auto global_of = [&](int64_t row) { return globals[globals.size() == 1 ? 0 : row]; };
 
-    // One entry more than there are rows: it holds the first bad block.
+    // One entry more than there are rows: it holds the first bad weight.
     std::vector<Survey::RowRange> ranges(q.rows() + 1);
     const Buffer found(ranges.size() * sizeof ranges[0], queue.device);
     auto* on_device = reinterpret_cast<Survey::RowRange*>(found.bytes().data());
@@ -44,8 +67,8 @@ std::vector<RowFacts> survey(const ConstQuantizedView& q, const Queue& queue) {
     queue.run(Survey{q, &on_device[q.rows()].above_highest, on_device});
     queue.copy(ranges.data(), on_device, found.bytes().size());
     if (const Maximum first_bad = ranges.back().above_highest) {
-        const auto item = int64_t(~first_bad);
-        refuse_block(q, item, global_of(item / q.scales.cols), queue);
+        const int64_t row = int64_t(~first_bad) / q.cols(), col = int64_t(~first_bad) % q.cols();
+        refuse_weight(q, row, col, global_of(row), queue);
     }
 
     std::vector<RowFacts> rows(q.rows());

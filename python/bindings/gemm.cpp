@@ -8,6 +8,8 @@
 
 #include "tilewright/gemm.hpp"
 
+#include "checks.hpp"
+
 namespace nb = nanobind;
 using namespace tilewright;
 
@@ -35,6 +37,13 @@ MatrixView view(const RawMatrix& raw) {
 QuantizedView view(const RawQuantized& raw) {
     const auto& [format, codes, scales, global_scale] = raw;
     return {Format(format), view(codes), view(scales), view(global_scale)};
+}
+
+std::vector<ConstQuantizedView> views(const std::vector<RawQuantized>& raws) {
+    std::vector<ConstQuantizedView> all;
+    all.reserve(raws.size());
+    for (const RawQuantized& raw : raws) all.push_back(view(raw));
+    return all;
 }
 
 PackedView view(const RawPacked& raw) {
@@ -78,11 +87,18 @@ void bind_tables(nb::module_& gemm) {
     nb::list formats;
     for (int i = 0; i < format_count; ++i) {
         const FormatInfo format = info(Format(i));
-        formats.append(nb::make_tuple(format.name, info(format.element).bits,
-                                      info(format.scale).name, format.block));
+        formats.append(nb::make_tuple(format.name, info(format.element).name,
+                                      info(format.element).bits, info(format.scale).name,
+                                      int(format.scaling), detail::depth_multiple(Format(i))));
     }
     gemm.attr("formats") = formats;
     gemm.def("parse_format", [](std::string_view name) { return int(parse_format(name)); });
+    gemm.def("stored_shapes", [](const char* name, int id, int64_t rows, int64_t cols) {
+        detail::check_weight_shape(name, Format(id), rows, cols);
+        const auto [scale_rows, scale_cols] = detail::scale_shape(Format(id), rows, cols);
+        return std::tuple(std::tuple(rows, detail::code_cols(Format(id), cols)),
+                          std::tuple(scale_rows, scale_cols));
+    });
     gemm.def("has_gpu", [] { return default_device().is_gpu(); });
 }
 
@@ -94,8 +110,20 @@ void bind_gemm(nb::module_& module) {
     bind_tables(gemm);
     gemm.def(
         "quantize",
-        [](const RawMatrix& w, const RawQuantized& out, Address stream) {
-            quantize_into(view(w), view(out), stream_of(stream));
+        [](const RawMatrix& w, const RawQuantized& out, std::optional<std::string_view> rounding,
+           std::optional<float> global_scale, Address stream) {
+            QuantizeOptions options{.global_scale = global_scale};
+            if (rounding) options.rounding = detail::parse_rounding(*rounding);
+            quantize_into(view(w), view(out), options, stream_of(stream));
+        },
+        nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none(), nb::arg(), Unlocked());
+    gemm.def("check_parts", [](const std::vector<RawQuantized>& parts) {
+        return detail::check_parts(views(parts));
+    });
+    gemm.def(
+        "concat",
+        [](const std::vector<RawQuantized>& parts, const RawQuantized& out, Address stream) {
+            concat_into(views(parts), view(out), stream_of(stream));
         },
         Unlocked());
     gemm.def(

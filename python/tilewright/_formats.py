@@ -1,16 +1,29 @@
 """The extension's table of formats. Imports no torch."""
 
+from enum import IntEnum
 from typing import NamedTuple
 
 from ._core import gemm
 
 
+class Scaling(IntEnum):
+    """Which elements share a scale, as in block_format.hpp."""
+
+    NONE = 0
+    TENSOR = 1
+    ROW = 2
+    TILE = 3
+    BLOCK = 4
+
+
 class Format(NamedTuple):
     id: int
     name: str
+    element: str
     element_bits: int
     scale_type: str
-    block: int
+    scaling: int
+    depth_multiple: int  # of K
 
 
 FORMATS = [Format(index, *row) for index, row in enumerate(gemm.formats)]

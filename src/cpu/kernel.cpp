@@ -46,46 +46,101 @@ inline Floats look_up_codes(const float* table, Words codes) {
 #endif
 }
 
-inline Floats look_up_scales(const float* table, const uint8_t* bytes) {
+/// The values of finite codes in the top bits of each lane. No step makes an fp32 subnormal, which
+/// some processors take a hundred cycles over.
+template <DType element>
+inline Floats widen_codes(Words top) {
+    if constexpr (element == DType::bf16) {
+        return Floats(top & 0xFFFF0000);
+    } else {
+        constexpr DTypeInfo t = info(element);
+        constexpr uint32_t fields = ((1u << (t.bits - 1)) - 1) << (23 - t.mantissa_bits);
+        constexpr uint32_t rebias = (127 - t.bias()) << 23;
+        constexpr float least_normal = 1.0f / (1 << (t.bias() - 1));
+        const auto as_normal = Floats((top >> (8 - t.exponent_bits) & fields) + rebias);
+        const Floats as_subnormal = as_normal * 2 - least_normal;
+        return Floats(Words(as_subnormal < as_normal ? as_subnormal : as_normal) |
+                      (top & 0x80000000));
+    }
+}
+
+/// The value of each row's code number `index`, counted from `words`.
+template <DType element>
+[[gnu::always_inline]] inline Floats decode_codes(const Task& task, const Words* words, int index) {
+    constexpr int bits = info(element).bits;
+    const Words* word = words + index * bits / 32 * (panel_rows / lanes);
+    const int low = index * bits % 32, high = low + bits;
+    if constexpr (element == DType::e2m1) {
+        return look_up_codes(task.code_values, *word >> low);
+    } else {
+        return widen_codes<element>(high <= 32 ? *word << (32 - high)
+                                               : word[panel_rows / lanes] << (64 - high) |
+                                                     *word >> (high - 32));
+    }
+}
+
+/// The scales at column k of a vector of rows.
+template <Format format>
+[[gnu::always_inline]] inline Floats load_scales(const Task& task, int row, int64_t k) {
+    constexpr FormatInfo f = info(format);
     Floats values = {};
-    for (int lane = 0; lane < lanes; ++lane) values[lane] = table[bytes[lane]];
+    if constexpr (f.scaling == Scaling::block) {
+        const uint64_t line = uint64_t(row / panel_rows * task.depth + k) / f.block;
+        const auto* bytes =
+            static_cast<const uint8_t*>(task.scales) + line * panel_rows + row % panel_rows;
+        for (int lane = 0; lane < lanes; ++lane) values[lane] = task.scale_values[bytes[lane]];
+    } else {
+        static_assert(f.scaling != Scaling::tile ||
+                      (f.block % task_rows == 0 && f.block % slice_depth == 0));
+        const auto* scales = static_cast<const float*>(task.scales);
+        for (int lane = 0; lane < lanes; ++lane) {
+            if constexpr (f.scaling == Scaling::none) values[lane] = 1;
+            if constexpr (f.scaling == Scaling::tensor) values[lane] = scales[0];
+            if constexpr (f.scaling == Scaling::row) values[lane] = scales[row + lane];
+            if constexpr (f.scaling == Scaling::tile) values[lane] = scales[k / f.block];
+        }
+    }
     return values;
 }
 
-/// Calls use(k, weights) with the strip's exact weights at each k of [begin, end).
-template <class Use>
+/// Calls use(k, weights) with the strip's exact weights at each k of a slice [begin, end).
+template <Format format, class Use>
 [[gnu::always_inline]] inline void decode_strip(const Task& task, int first_row, int64_t begin,
                                                 int64_t end, Use use) {
+    constexpr FormatInfo f = info(format);
+    constexpr bool by_block = f.scaling == Scaling::block;
+    constexpr int bits = code_bits(format), step = step_codes(bits);
+    int rows[strip_vectors];
     const Words* words[strip_vectors];
-    const uint8_t* scales[strip_vectors];
     Floats global[strip_vectors];
     for (int v = 0; v < strip_vectors; ++v) {
         // A strip that hangs over the last panel repeats its first vector.
         const int wanted = first_row + v * lanes;
-        const int row = wanted < task.panels * panel_rows ? wanted : first_row;
-        const int64_t panel = row / panel_rows * panel_rows * task.depth;
-        words[v] = reinterpret_cast<const Words*>(task.words + row % panel_rows +
-                                                  (panel + begin * panel_rows) / codes_per_word);
-        scales[v] = task.scales + row % panel_rows + (panel + begin * panel_rows) / task.block;
+        const int row = rows[v] = wanted < task.panels * panel_rows ? wanted : first_row;
+        const int64_t codes = (row / panel_rows * task.depth + begin) * panel_rows;
+        words[v] =
+            reinterpret_cast<const Words*>(task.words + row % panel_rows + codes * bits / 32);
         global[v] = *reinterpret_cast<const Floats*>(task.global_scales + row);
+        if constexpr (!by_block) global[v] *= load_scales<format>(task, row, begin);
     }
     for (int64_t k = begin; k < end;) {
-        Floats scale[strip_vectors];
-        for (int v = 0; v < strip_vectors; ++v) {
-            scale[v] = look_up_scales(task.scale_values, scales[v]);
-            scales[v] += panel_rows;
+        Floats scale[strip_vectors] = {};
+        if constexpr (by_block) {
+            for (int v = 0; v < strip_vectors; ++v)
+                scale[v] = load_scales<format>(task, rows[v], k);
         }
-        for (const int64_t block_end = k + task.block; k < block_end; k += codes_per_word) {
-#pragma GCC unroll 8
-            for (int i = 0; i < codes_per_word; ++i) {
+#pragma GCC unroll 1
+        for (const int64_t block_end = by_block ? k + f.block : end; k < block_end; k += step) {
+#pragma GCC unroll 16
+            for (int i = 0; i < step; ++i) {
                 Floats weights[strip_vectors];
                 for (int v = 0; v < strip_vectors; ++v) {
-                    weights[v] = look_up_codes(task.code_values, *words[v] >> (4 * i)) * scale[v] *
-                                 global[v];
+                    const Floats elements = decode_codes<f.element>(task, words[v], i);
+                    weights[v] = (by_block ? elements * scale[v] : elements) * global[v];
                 }
                 use(k + i, weights);
             }
-            for (const Words*& word : words) word += panel_rows / lanes;
+            for (const Words*& word : words) word += step * bits / 32 * (panel_rows / lanes);
         }
     }
 }
@@ -111,16 +166,16 @@ struct Sums {
     }
 };
 
-template <int tokens>
+template <Format format, int tokens>
 void multiply_few(const Task& task) {
     if constexpr (tokens > 1) {
-        if (task.tokens < tokens) return multiply_few<tokens - 1>(task);
+        if (task.tokens < tokens) return multiply_few<format, tokens - 1>(task);
     }
     for (int row = 0; row < task.panels * panel_rows; row += strip_rows) {
         for (int64_t begin = 0; begin < task.depth; begin += slice_depth) {
             const int64_t end = begin + slice_depth < task.depth ? begin + slice_depth : task.depth;
             Sums<tokens> sums;
-            decode_strip(task, row, begin, end, [&](int64_t k, const Floats* weights) {
+            decode_strip<format>(task, row, begin, end, [&](int64_t k, const Floats* weights) {
                 sums.add(task.x + k * tokens, weights);
             });
             sums.add_to(task.sums, row);
@@ -143,16 +198,19 @@ void multiply_group(int count, const float* x, const Floats* weights, int depth,
     sums.add_to(out, first_row);
 }
 
-void multiply_many(const Task& task) {
+template <Format format>
+void decode_slice(const Task& task, int row, int64_t begin, int depth, Floats* slice) {
+    decode_strip<format>(task, row, begin, begin + depth, [&](int64_t k, const Floats* weights) {
+        for (int v = 0; v < strip_vectors; ++v) slice[(k - begin) * strip_vectors + v] = weights[v];
+    });
+}
+
+void multiply_many(const Task& task, decltype(&decode_slice<Format{}>) decode) {
     alignas(64) Floats slice[slice_depth * strip_vectors];
     for (int64_t begin = 0; begin < task.depth; begin += slice_depth) {
         const int depth = task.depth - begin < slice_depth ? int(task.depth - begin) : slice_depth;
         for (int row = 0; row < task.panels * panel_rows; row += strip_rows) {
-            decode_strip(task, row, begin, begin + depth, [&](int64_t k, const Floats* weights) {
-                for (int v = 0; v < strip_vectors; ++v) {
-                    slice[(k - begin) * strip_vectors + v] = weights[v];
-                }
-            });
+            decode(task, row, begin, depth, slice);
             for (int token = 0; token < task.tokens; token += group) {
                 const int count = task.tokens - token < group ? task.tokens - token : group;
                 multiply_group<group>(count, task.x + token * task.depth + begin * count, slice,
@@ -162,14 +220,20 @@ void multiply_many(const Task& task) {
     }
 }
 
+template <int id = 0>
 void run(const Task& task) {
-    task.tokens <= few_tokens ? multiply_few<few_tokens>(task) : multiply_many(task);
+    constexpr auto format = Format(id);
+    if constexpr (id + 1 < format_count) {
+        if (task.format != format) return run<id + 1>(task);
+    }
+    task.tokens <= few_tokens ? multiply_few<format, few_tokens>(task)
+                              : multiply_many(task, decode_slice<format>);
 }
 
 static_assert(task_tokens % group == 0 && task_rows % strip_rows == 0);
 
 }  // namespace
 
-const Kernel TILEWRIGHT_CPU_KERNEL = {name, group, run};
+const Kernel TILEWRIGHT_CPU_KERNEL = {name, group, run<>};
 
 }  // namespace tilewright::detail::cpu

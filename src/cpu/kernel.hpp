@@ -2,7 +2,7 @@
 // so nothing here has code: an inline function could be linked in its widest form.
 #pragma once
 
-#include <cstdint>
+#include "tilewright/format/block_format.hpp"
 
 namespace tilewright::detail::cpu {
 
@@ -11,14 +11,14 @@ inline constexpr int task_tokens = 192;
 
 /// sums[token][row] = x[token] . w[row], for a few panels of weights.
 struct Task {
+    Format format;
     const uint32_t* words;  ///< as in Panels, from the task's first row
-    const uint8_t* scales;
+    const void* scales;     ///< likewise
     const float* global_scales;
     const float* scale_values;  ///< of the 256 scale bytes
-    const float* code_values;   ///< of the 16 codes
+    const float* code_values;   ///< of the 16 FP4 codes
     int panels;
-    int block;
-    int64_t depth;
+    int64_t depth;   ///< padded, as x is
     const float* x;  ///< groups of `Kernel::group` tokens, each [k][token in group]
     int tokens;
     float (*sums)[task_rows];

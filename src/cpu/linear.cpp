@@ -50,18 +50,20 @@ void widen(const ConstMatrixView& x, int64_t first, int tokens, int group, float
            int threads) {
     parallel_for(ceil_div(tokens, group), threads, [&](int64_t index) {
         const int64_t token = index * group, count = std::min<int64_t>(group, tokens - token);
+        const int64_t depth = round_up(x.cols, panel_depth);
         for (int64_t t = 0; t < count; ++t) {
             for (int64_t k = 0; k < x.cols; ++k) {
-                out[token * x.cols + k * count + t] = load_float(x, first + token + t, k);
+                out[token * depth + k * count + t] = load_float(x, first + token + t, k);
             }
         }
+        std::fill(out + token * depth + x.cols * count, out + (token + count) * depth, 0.0f);
     });
 }
 
 }  // namespace
 
 std::size_t workspace_bytes(int64_t m, int64_t k) {
-    return std::min(m, batch_tokens) * k * sizeof(float);
+    return std::min(m, batch_tokens) * round_up(k, panel_depth) * sizeof(float);
 }
 
 Explanation explain(int64_t m, int64_t k, std::string_view config) {
@@ -95,15 +97,15 @@ void linear(const ConstMatrixView& x, const Panels& w, const MatrixView& y,
             const int64_t token = index / row_tasks * task_tokens;
             const int rows = int(std::min<int64_t>(task_rows, w.rows - row));
             alignas(64) float sums[task_tokens][task_rows];
-            const Task task{.words = &w.word(row, 0),
-                            .scales = &w.scale(row, 0),
+            const Task task{.format = w.format,
+                            .words = &w.word(row, 0),
+                            .scales = w.scales_from(row),
                             .global_scales = w.global_scales + row,
                             .scale_values = scale_values.data(),
                             .code_values = code_values.data(),
                             .panels = ceil_div(rows, panel_rows),
-                            .block = info(w.format).block,
-                            .depth = w.cols,
-                            .x = wide_x + token * w.cols,
+                            .depth = w.padded_cols(),
+                            .x = wide_x + token * w.padded_cols(),
                             .tokens = int(std::min<int64_t>(task_tokens, tokens - token)),
                             .sums = sums};
             for (int t = 0; t < task.tokens; ++t) std::fill_n(sums[t], task_rows, 0.0f);

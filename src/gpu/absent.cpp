@@ -1,4 +1,5 @@
 // Stands in for the CUDA runtime in a build without GPU code.
+#include "gpu/quantize.hpp"
 #include "gpu/runtime.hpp"
 #include "text.hpp"
 
@@ -23,6 +24,10 @@ void run(const Job&, const Queue& queue) { no_gpu_code(queue.device); }
 void clear(void*, std::size_t, const Queue& queue) { no_gpu_code(queue.device); }
 void copy(void*, const void*, std::size_t, const Queue& queue) { no_gpu_code(queue.device); }
 void finish(const Queue& queue) { no_gpu_code(queue.device); }
+void quantize_dense(const Quantize&, const Queue& queue) { no_gpu_code(queue.device); }
+void find_largest_dense(const ConstMatrixView&, uint32_t*, const Queue& queue) {
+    no_gpu_code(queue.device);
+}
 
 void launch_sm90(const sm90::Plan&, const ConstMatrixView&, const sm90::Weights&,
                  const ConstMatrixView&, const MatrixView&, void*, const Queue& queue) {

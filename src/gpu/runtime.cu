@@ -11,7 +11,7 @@ namespace {
 constexpr int job_threads = 256;
 
 template <class Work>
-__global__ __launch_bounds__(job_threads) void job_kernel(const Work work, int64_t count) {
+__global__ __launch_bounds__(job_threads, 1) void job_kernel(const Work work, int64_t count) {
     for (int64_t item = int64_t(blockIdx.x) * job_threads + threadIdx.x; item < count;
          item += int64_t(gridDim.x) * job_threads) {
         work(item);

@@ -1,37 +1,146 @@
-// The table of block-scaled formats. A weight is code x block scale x global scale.
+// The table of formats. A weight is code x scale x global scale.
 #pragma once
 
 #include "tilewright/format/codec.hpp"
 
 namespace tilewright {
 
-enum class Format { nvfp4, mxfp4 };
-inline constexpr int format_count = int(Format::mxfp4) + 1;
+enum class Format {
+    nvfp4,
+    mxfp4,
+    mxfp6_e2m3,
+    mxfp6_e3m2,
+    mxfp8,
+    fp8,
+    fp8_row,
+    fp8_block,
+    bf16,
+    fp16
+};
+inline constexpr int format_count = int(Format::fp16) + 1;
+
+/// Which elements share a scale.
+enum class Scaling {
+    none,    ///< there are no scales
+    tensor,  ///< all of them
+    row,     ///< a row
+    tile,    ///< `block` rows by `block` columns, and fewer at the edges
+    block,   ///< `block` neighbours in a row
+};
 
 struct FormatInfo {
     const char* name;
     DType element;
     DType scale;
-    int block;  ///< elements along K that share a scale
+    int block;  ///< 0 unless the scaling is by tile or block
+    Scaling scaling;
 };
 
-TILEWRIGHT_HOST_DEVICE constexpr FormatInfo info(Format format) {
+TILEWRIGHT_CONSTEXPR FormatInfo info(Format format) {
+    using T = DType;
     switch (format) {  // clang-format off
-        case Format::nvfp4: return {"nvfp4", DType::e2m1, DType::ue4m3, 16};
-        case Format::mxfp4: return {"mxfp4", DType::e2m1, DType::ue8m0, 32};
+        case Format::nvfp4:      return {"nvfp4",      T::e2m1, T::ue4m3,  16, Scaling::block};
+        case Format::mxfp4:      return {"mxfp4",      T::e2m1, T::ue8m0,  32, Scaling::block};
+        case Format::mxfp6_e2m3: return {"mxfp6_e2m3", T::e2m3, T::ue8m0,  32, Scaling::block};
+        case Format::mxfp6_e3m2: return {"mxfp6_e3m2", T::e3m2, T::ue8m0,  32, Scaling::block};
+        case Format::mxfp8:      return {"mxfp8",      T::e4m3, T::ue8m0,  32, Scaling::block};
+        case Format::fp8:        return {"fp8",        T::e4m3, T::f32,     0, Scaling::tensor};
+        case Format::fp8_row:    return {"fp8_row",    T::e4m3, T::f32,     0, Scaling::row};
+        case Format::fp8_block:  return {"fp8_block",  T::e4m3, T::f32,   128, Scaling::tile};
+        case Format::bf16:       return {"bf16",       T::bf16, T::f32,     0, Scaling::none};
+        case Format::fp16:       return {"fp16",       T::f16,  T::f32,     0, Scaling::none};
     }  // clang-format on
     return {};
 }
 
+/// How an MX block's power of two follows from its largest magnitude.
+enum class Rounding {
+    floor,  ///< rounds that down to a power of two, as the OCP specification does; it may clip
+    rceil,  ///< takes the least scale that does not clip it
+    even,   ///< rounds it to the element's precision, and then down
+    ceil,   ///< rounds it up to a power of two
+};
+
 namespace detail {
 
 /// MX formats scale by bare powers of two, over the whole range of fp32.
-TILEWRIGHT_HOST_DEVICE constexpr bool is_mx(Format format) {
-    return info(format).scale == DType::ue8m0;
+TILEWRIGHT_CONSTEXPR bool is_mx(Format format) { return info(format).scale == DType::ue8m0; }
+
+TILEWRIGHT_CONSTEXPR bool has_byte_scales(Format format) {
+    return info(format).scaling == Scaling::block;
 }
 
+TILEWRIGHT_CONSTEXPR bool has_float_scales(Format format) {
+    return !has_byte_scales(format) && info(format).scaling != Scaling::none;
+}
+
+TILEWRIGHT_CONSTEXPR int code_bits(Format format) { return info(info(format).element).bits; }
+
+/// What K must be a multiple of.
+TILEWRIGHT_CONSTEXPR int depth_multiple(Format format) {
+    return has_byte_scales(format) ? info(format).block : 1;
+}
+
+/// Codes below 8 bits are a little-endian bit stream in bytes.
+TILEWRIGHT_CONSTEXPR DType code_type(Format format) {
+    return code_bits(format) < 8 ? DType::u8 : info(format).element;
+}
+
+TILEWRIGHT_CONSTEXPR int64_t code_cols(Format format, int64_t cols) {
+    return code_bits(format) < 8 ? cols * code_bits(format) / 8 : cols;
+}
+
+/// A place in the matrix of scales, or that matrix's extents.
+struct ScaleIndex {
+    int64_t row, col;
+};
+
+TILEWRIGHT_CONSTEXPR ScaleIndex scale_shape(Format format, int64_t rows, int64_t cols) {
+    const int block = info(format).block;
+    switch (info(format).scaling) {  // clang-format off
+        case Scaling::none:   return {rows, 0};
+        case Scaling::tensor: return {1, 1};
+        case Scaling::row:    return {rows, 1};
+        case Scaling::tile:   return {ceil_div(rows, block), ceil_div(cols, block)};
+        case Scaling::block:  return {rows, cols / block};
+    }  // clang-format on
+    return {};
+}
+
+/// Where the scale of that element is.
+TILEWRIGHT_CONSTEXPR ScaleIndex scale_index(Format format, int64_t row, int64_t col) {
+    // N and K are below 2^31, and narrow division is much quicker.
+    const uint32_t block = info(format).block;
+    switch (info(format).scaling) {  // clang-format off
+        case Scaling::none:
+        case Scaling::tensor: return {0, 0};
+        case Scaling::row:    return {row, 0};
+        case Scaling::tile:   return {uint32_t(row) / block, uint32_t(col) / block};
+        case Scaling::block:  return {row, uint32_t(col) / block};
+    }  // clang-format on
+    return {};
+}
+
+/// Of a format with byte scales.
 TILEWRIGHT_HOST_DEVICE inline float decode_scale(Format format, uint32_t byte) {
     return is_mx(format) ? decode<DType::ue8m0>(byte) : decode<DType::ue4m3>(byte);
+}
+
+/// Calls visit.operator()<element>(), so that a loop over codes is compiled for their type.
+template <class Visit>
+TILEWRIGHT_HOST_DEVICE inline auto visit_element(Format format, Visit visit) {
+    switch (info(format).element) {  // clang-format off
+        case DType::e2m1: return visit.template operator()<DType::e2m1>();
+        case DType::e2m3: return visit.template operator()<DType::e2m3>();
+        case DType::e3m2: return visit.template operator()<DType::e3m2>();
+        case DType::e4m3: return visit.template operator()<DType::e4m3>();
+        case DType::bf16: return visit.template operator()<DType::bf16>();
+        default:          return visit.template operator()<DType::f16>();
+    }  // clang-format on
+}
+
+TILEWRIGHT_HOST_DEVICE inline float decode_element(Format format, uint32_t code) {
+    return visit_element(format, [&]<DType element>() { return decode<element>(code); });
 }
 
 }  // namespace detail

@@ -97,4 +97,16 @@ TILEWRIGHT_HOST_DEVICE inline uint32_t encode(float value) {
     return sign | (code < limit ? code : limit);
 }
 
+namespace detail {
+
+template <DType type>
+TILEWRIGHT_HOST_DEVICE inline float largest_value() {
+    return decode<type>(largest_code(type));
+}
+
+TILEWRIGHT_HOST_DEVICE inline bool is_finite(float value) {
+    return magnitude_bits(value) < f32_infinity;
+}
+
+}  // namespace detail
 }  // namespace tilewright

@@ -45,13 +45,18 @@ using ConstMatrixView = BasicMatrixView<const void>;
 template <class Void>
 struct BasicQuantizedView {
     Format format = Format::nvfp4;
-    BasicMatrixView<Void> codes = {};         ///< u8 [N, K / 2]; the even element is the low nibble
-    BasicMatrixView<Void> scales = {};        ///< u8 or the format's scale type, [N, K / block]
+    /// FP4 and FP6: u8 [N, K x bits / 8], a little-endian bit stream. FP8: e4m3 or u8 [N, K].
+    /// 16-bit formats: their own type, [N, K].
+    BasicMatrixView<Void> codes = {};
+    /// By block: u8 or the format's scale type, [N, K / block]. By tensor, row or tile: f32 (an
+    /// input may be bf16 or f16), [1, 1], [N, 1] or one for each tile. 16-bit formats: empty.
+    BasicMatrixView<Void> scales = {};
     BasicMatrixView<Void> global_scale = {};  ///< f32 [1, 1] or [1, N]; left empty, it is 1
 
     TILEWRIGHT_HOST_DEVICE int64_t rows() const { return codes.rows; }
     TILEWRIGHT_HOST_DEVICE int64_t cols() const {
-        return codes.cols * 8 / info(info(format).element).bits;
+        const int bits = detail::code_bits(format);
+        return bits < 8 ? codes.cols * 8 / bits : codes.cols;
     }
 
     template <class Other>

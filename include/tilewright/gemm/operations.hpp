@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 #include <span>
 #include <string_view>
 
@@ -19,13 +20,24 @@ using Stream = CUstream_st*;
 /// The format of that name, in any letter case and with any separators.
 Format parse_format(std::string_view name);
 
-/// Quantizes w (bf16, f16, f32 or f64), which must be finite. Synchronizes the stream.
-void quantize_into(const ConstMatrixView& w, const QuantizedView& out, Stream stream = nullptr);
+/// A format refuses an option that does not apply to it.
+struct QuantizeOptions {
+    std::optional<Rounding> rounding = {};  ///< for MX formats; the default is floor
+    /// For nvfp4 and fp8: a calibrated scale, used in place of the one that w's largest magnitude
+    /// gives. Weights beyond its range clip.
+    std::optional<float> global_scale = {};
+};
+
+/// Quantizes w (bf16, f16, f32 or f64). Synchronizes the stream. A weight that is not finite throws
+/// once `out` has been overwritten.
+void quantize_into(const ConstMatrixView& w, const QuantizedView& out,
+                   const QuantizeOptions& options = {}, Stream stream = nullptr);
 
 /// Writes q's values to an f32 matrix. Synchronizes the stream.
 void dequantize_into(const ConstQuantizedView& q, const MatrixView& out, Stream stream = nullptr);
 
-/// Stacks the parts along N. `out` has one global scale per row.
+/// Stacks the parts along N, changing no value. `out` has one global scale per row, which takes in
+/// each fp8 part's own scale. fp8_block parts must start at multiples of 128 rows.
 void concat_into(std::span<const ConstQuantizedView> parts, const QuantizedView& out,
                  Stream stream = nullptr);
 

@@ -66,7 +66,8 @@ private:
 /// A copy of a matrix with that type, on that device. Synchronizes the stream.
 Matrix convert(const ConstMatrixView& from, DType type, Device device, Stream stream = nullptr);
 
-Quantized quantize(const ConstMatrixView& w, Format format, Stream stream = nullptr);
+Quantized quantize(const ConstMatrixView& w, Format format, const QuantizeOptions& options = {},
+                   Stream stream = nullptr);
 Matrix dequantize(const ConstQuantizedView& q, Stream stream = nullptr);
 Quantized concat(std::span<const ConstQuantizedView> parts, Stream stream = nullptr);
 inline Quantized concat(std::initializer_list<ConstQuantizedView> parts, Stream stream = nullptr) {

@@ -1,137 +1,89 @@
-// Jobs that make, check and read canonical quantized data. In each, an item is one block.
+// Jobs that make canonical data, from any type and strides.
 #pragma once
 
 #include "tilewright/kernels/elementwise.hpp"
+#include "tilewright/kernels/recipes.hpp"
 
 namespace tilewright::detail {
 
-struct BlockPosition {
-    int64_t row;
-    int64_t index;  ///< along K, in blocks
-    int64_t first;  ///< along K, in elements
-    int size;
-
-    TILEWRIGHT_HOST_DEVICE BlockPosition(int64_t item, Format format, int64_t blocks_per_row)
-        : row(item / blocks_per_row),
-          index(item % blocks_per_row),
-          first(index * info(format).block),
-          size(info(format).block) {}
-};
-
-/// Jobs report the first bad item by raising a zeroed maximum to its complement.
-TILEWRIGHT_HOST_DEVICE inline void report_first(Maximum* first, int64_t item) {
-    raise_to(first, ~Maximum(item));
-}
-
-TILEWRIGHT_HOST_DEVICE inline uint32_t largest_magnitude(const ConstMatrixView& w,
-                                                         const BlockPosition& block) {
+TILEWRIGHT_HOST_DEVICE inline uint32_t largest_magnitude(const ConstMatrixView& w, const Run& run) {
     uint32_t largest = 0;
-    for (int i = 0; i < block.size; ++i) {
-        const uint32_t magnitude = magnitude_bits(load_float(w, block.row, block.first + i));
-        largest = magnitude > largest ? magnitude : largest;
+    TILEWRIGHT_ROLLED
+    for (int64_t col = run.first; col < run.end; ++col) {
+        largest = greater(largest, magnitude_bits(load_float(w, run.row, col)));
     }
     return largest;
 }
 
+/// Raises zeroed maxima: one for each fp32 scale of the format, or else one in all. An item is a
+/// run.
 struct FindLargest {
-    struct Result {
-        Maximum magnitude;
-        Maximum first_not_finite;
-    };
     ConstMatrixView w;
     Format format;
-    Result* result;
+    MatrixView maxima;
 
-    int64_t count() const { return w.rows * (w.cols / info(format).block); }
+    int64_t count() const { return Run::count(format, w.rows, w.cols); }
     TILEWRIGHT_HOST_DEVICE void operator()(int64_t item) const {
-        const uint32_t largest = largest_magnitude(w, {item, format, w.cols / info(format).block});
-        raise_to(&result->magnitude, largest);
-        if (largest >= f32_infinity) report_first(&result->first_not_finite, item);
+        const Run run(item, format, w.cols);
+        const ScaleIndex at =
+            has_float_scales(format) ? scale_index(format, run.row, run.first) : ScaleIndex{};
+        raise_to(&maxima.at<uint32_t>(at.row, at.col), largest_magnitude(w, run));
     }
 };
 
-template <DType type>
-TILEWRIGHT_HOST_DEVICE inline float largest_value() {
-    return decode<type>(largest_code(type));
-}
+/// Turns those maxima into scales, in place. An item is one of them.
+struct ChooseFloatScales {
+    Format format;
+    MatrixView maxima;
 
-/// NVFP4 follows ModelOpt's recipe, and MXFP4 the OCP specification's.
+    int64_t count() const { return maxima.rows * maxima.cols; }
+    TILEWRIGHT_HOST_DEVICE void operator()(int64_t item) const {
+        uint32_t& bits = maxima.at<uint32_t>(item / maxima.cols, item % maxima.cols);
+        bits = bit_cast<uint32_t>(choose_float_scale(bits, float_scale_range(format)));
+    }
+};
+
+/// Writes codes and byte scales; `out` already has its fp32 scales. An item is a run.
 struct Quantize {
     ConstMatrixView w;
     QuantizedView out;
-    float global_scale;
+    Rounding rounding;
+    uint32_t* unfit;  ///< if not null, raised to NaN by a weight that the format cannot hold
 
-    TILEWRIGHT_HOST_DEVICE uint32_t choose_scale(uint32_t largest) const {
-        if (is_mx(out.format)) {
-            const int headroom = int(magnitude_bits(largest_value<DType::e2m1>()) >> 23) - 127;
-            const int exponent = int(largest >> 23) - headroom;
-            return exponent > 0 ? exponent : 0;
+    template <DType element>
+    TILEWRIGHT_HOST_DEVICE void quantize(const Run& run) const {
+        const uint32_t largest = largest_magnitude(w, run);
+        const float global_scale = load_global_scale(out, 0);
+        if (unfit && !fits<element>(largest)) raise_to(unfit, f32_nan);
+        if (has_byte_scales(out.format)) {
+            out.scales.at<uint8_t>(run.row, scale_index(out.format, run.row, run.first).col) =
+                is_mx(out.format) ? choose_mx_scale<element>(largest, rounding)
+                                  : choose_nvfp4_scale(largest, global_scale);
         }
-        if (largest == 0) return encode<DType::ue4m3>(1.0f);
-        const uint32_t code = encode<DType::ue4m3>(bit_cast<float>(largest) /
-                                                   (largest_value<DType::e2m1>() * global_scale));
-        return code > 0 ? code : 1;
+        const float unit = load_scale(out, run.row, run.first) * global_scale;
+        store_codes<element>(out.codes, run.row, run.first, run.end, [&](int64_t col) {
+            return encode<element>(load_float(w, run.row, col) / unit);
+        });
     }
 
-    int64_t count() const { return out.scales.rows * out.scales.cols; }
+    int64_t count() const { return Run::count(out.format, w.rows, w.cols); }
     TILEWRIGHT_HOST_DEVICE void operator()(int64_t item) const {
-        const BlockPosition block(item, out.format, out.scales.cols);
-        const uint32_t scale = choose_scale(largest_magnitude(w, block));
-        out.scales.at<uint8_t>(block.row, block.index) = scale;
-        const float unit = decode_scale(out.format, scale) * global_scale;
-        for (int64_t col = block.first; col < block.first + block.size; col += 2) {
-            out.codes.at<uint8_t>(block.row, col / 2) =
-                encode<DType::e2m1>(load_float(w, block.row, col) / unit) |
-                encode<DType::e2m1>(load_float(w, block.row, col + 1) / unit) << 4;
-        }
+        const Run run(item, out.format, w.cols);
+        visit_element(out.format, [&]<DType element>() { quantize<element>(run); });
     }
 };
 
-/// Finds the first block with a bad scale or value, and the range of each row's scales.
-struct Survey {
-    /// Of blocks with a code that is not zero. Both stay 0 in a row that has none.
-    struct RowRange {
-        Maximum above_highest;  ///< the highest scale byte, plus 1
-        Maximum below_lowest;   ///< 256 less the lowest
-    };
-    ConstQuantizedView q;
-    Maximum* first_bad;
-    RowRange* ranges;
+/// Runs only to word an error. An item is one element.
+struct FindUnfit {
+    ConstMatrixView w;
+    Format format;
+    Maximum* first;
 
-    int64_t count() const { return q.scales.rows * q.scales.cols; }
+    int64_t count() const { return w.rows * w.cols; }
     TILEWRIGHT_HOST_DEVICE void operator()(int64_t item) const {
-        const BlockPosition block(item, q.format, q.scales.cols);
-        uint32_t largest = 0;
-        for (int i = 0; i < block.size; ++i) {
-            const uint32_t magnitude = load_code(q, block.row, block.first + i) & 7;
-            largest = magnitude > largest ? magnitude : largest;
-        }
-        const uint32_t byte = q.scales.at<const uint8_t>(block.row, block.index);
-        const float value =
-            weight_value(largest, decode_scale(q.format, byte), load_global_scale(q, block.row));
-        if (byte > largest_code(info(q.format).scale) || magnitude_bits(value) >= f32_infinity) {
-            report_first(first_bad, item);
-        }
-        if (largest != 0) {
-            raise_to(&ranges[block.row].above_highest, byte + 1);
-            raise_to(&ranges[block.row].below_lowest, 256 - byte);
-        }
-    }
-};
-
-struct Dequantize {
-    ConstQuantizedView q;
-    MatrixView out;
-
-    int64_t count() const { return q.scales.rows * q.scales.cols; }
-    TILEWRIGHT_HOST_DEVICE void operator()(int64_t item) const {
-        const BlockPosition block(item, q.format, q.scales.cols);
-        const float scale =
-            decode_scale(q.format, q.scales.at<const uint8_t>(block.row, block.index));
-        const float global_scale = load_global_scale(q, block.row);
-        for (int64_t col = block.first; col < block.first + block.size; ++col) {
-            out.at<float>(block.row, col) =
-                weight_value(load_code(q, block.row, col), scale, global_scale);
+        const uint32_t magnitude = magnitude_bits(load_float(w, item / w.cols, item % w.cols));
+        if (!visit_element(format, [&]<DType element>() { return fits<element>(magnitude); })) {
+            report_first(first, item);
         }
     }
 };

@@ -33,12 +33,12 @@ def run(
 
     dtype, where = activation_dtype(activations), timing.choose_device(device)
     every = built_in_layers() if model is None else checkpoint_layers(model)
-    skipped = [layer.name for layer in every if layer.shape[1] % found.block]
-    usable = [layer for layer in every if layer.shape[1] % found.block == 0][:layers]
+    skipped = [layer.name for layer in every if layer.shape[1] % found.depth_multiple]
+    usable = [layer for layer in every if layer.shape[1] % found.depth_multiple == 0][:layers]
     if not usable:
         raise ValueError(
             f"{every[0].name} has K = {every[0].shape[1]}, and no layer has the multiple of "
-            f"{found.block} that {found.name} needs"
+            f"{found.depth_multiple} that {found.name} needs"
         )
 
     results = []
@@ -72,5 +72,7 @@ def run(
         print(f"\n{found.name}, {tokens} tokens, {machine}: {mean:.2f}x {against} (geometric mean)")
         print("error is against float64 on the quantized weights; quantization, on the originals")
         if skipped:
-            print(f"skipped, as K is not a multiple of {found.block}: {', '.join(skipped)}")
+            print(
+                f"skipped, as K is not a multiple of {found.depth_multiple}: {', '.join(skipped)}"
+            )
     exit_if_wrong([name for name, result in results if not result.passed])

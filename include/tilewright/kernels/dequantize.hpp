@@ -1,0 +1,86 @@
+// Jobs that check and read canonical data.
+#pragma once
+
+#include "tilewright/kernels/elementwise.hpp"
+
+namespace tilewright::detail {
+
+/// Finds the first weight with a bad code, scale or value, and the range of each row's byte scales.
+/// An item is a run.
+struct Survey {
+    /// Of runs with a code that is not zero. Both stay 0 in a row that has none.
+    struct RowRange {
+        Maximum above_highest;  ///< the highest scale byte, plus 1
+        Maximum below_lowest;   ///< 256 less the lowest
+    };
+    ConstQuantizedView q;
+    Maximum* first_bad;
+    RowRange* ranges;
+
+    template <DType element>
+    TILEWRIGHT_HOST_DEVICE void survey(const Run& run) const {
+        constexpr uint32_t all_but_sign = (1u << (info(element).bits - 1)) - 1;
+        const auto magnitude = [&](int64_t col) {
+            return load_code<element>(q.codes, run.row, col) & all_but_sign;
+        };
+        uint32_t largest = 0;
+        for (int64_t col = run.first; col < run.end; ++col) {
+            largest = greater(largest, magnitude(col));
+        }
+        uint32_t byte = 0;
+        bool is_scale = true;
+        if (has_byte_scales(q.format)) {
+            byte = q.scales.at<const uint8_t>(run.row, scale_index(q.format, 0, run.first).col);
+            is_scale = byte <= largest_code(info(q.format).scale);
+        }
+        const Scales scales(q, run.row, run.first);
+        if (!is_scale || !is_finite(scales.weight(decode<element>(largest)))) {
+            int64_t col = run.first;
+            while (is_scale && is_finite(scales.weight(decode<element>(magnitude(col))))) ++col;
+            report_first(first_bad, run.row * q.cols() + col);
+        }
+        if (largest != 0) {
+            raise_to(&ranges[run.row].above_highest, byte + 1);
+            raise_to(&ranges[run.row].below_lowest, 256 - byte);
+        }
+    }
+
+    int64_t count() const { return Run::count(q.format, q.rows(), q.cols()); }
+    TILEWRIGHT_HOST_DEVICE void operator()(int64_t item) const {
+        const Run run(item, q.format, q.cols());
+        visit_element(q.format, [&]<DType element>() { survey<element>(run); });
+    }
+};
+
+/// An item is a run.
+struct Dequantize {
+    ConstQuantizedView q;
+    MatrixView out;
+
+    int64_t count() const { return Run::count(q.format, out.rows, out.cols); }
+    TILEWRIGHT_HOST_DEVICE void operator()(int64_t item) const {
+        const Run run(item, q.format, out.cols);
+        const Scales scales(q, run.row, run.first);
+        visit_element(q.format, [&]<DType element>() {
+            for (int64_t col = run.first; col < run.end; ++col) {
+                out.at<float>(run.row, col) =
+                    scales.weight(decode<element>(load_code<element>(q.codes, run.row, col)));
+            }
+        });
+    }
+};
+
+/// Writes each row's global scale, times the tensor's scale in a format that has only one. An item
+/// is a row.
+struct SpreadGlobalScale {
+    ConstQuantizedView q;
+    MatrixView out;
+
+    int64_t count() const { return q.rows(); }
+    TILEWRIGHT_HOST_DEVICE void operator()(int64_t row) const {
+        const bool absorbs = info(q.format).scaling == Scaling::tensor;
+        out.at<float>(0, row) = (absorbs ? load_scale(q, 0, 0) : 1.0f) * load_global_scale(q, row);
+    }
+};
+
+}  // namespace tilewright::detail

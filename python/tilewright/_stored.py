@@ -1,0 +1,182 @@
+"""Brings codes and scales, in the forms that checkpoints and libraries hold them, to one form."""
+
+import math
+from numbers import Real
+
+import torch
+
+from . import _views
+from ._core import gemm
+from ._formats import Format, Scaling
+
+Scale = float | torch.Tensor
+
+# The dtypes that each element or scale type may arrive in. The first is the canonical one.
+_DTYPES = {
+    "e2m1": (torch.uint8, torch.int8, torch.float4_e2m1fn_x2),
+    "e2m3": (torch.uint8,),
+    "e3m2": (torch.uint8,),
+    "e4m3": (torch.float8_e4m3fn, torch.uint8),
+    "bf16": (torch.bfloat16,),
+    "f16": (torch.float16,),
+    "ue4m3": (torch.float8_e4m3fn, torch.uint8),
+    "ue8m0": (torch.uint8, torch.float8_e8m0fnu),
+    "f32": (torch.float32, torch.bfloat16, torch.float16, torch.float64, torch.float8_e8m0fnu),
+}
+
+
+def depth(format: Format, codes: torch.Tensor) -> int:
+    """K, from canonical codes."""
+    return codes.shape[1] * codes.element_size() * 8 // format.element_bits
+
+
+def empty(
+    format: Format, shape: torch.Size, device: torch.device
+) -> tuple[torch.Tensor, torch.Tensor]:
+    code_shape, scale_shape = gemm.stored_shapes("w", format.id, *shape)
+    if format.scaling == Scaling.TENSOR:
+        scale_shape = ()
+    return (
+        torch.empty(code_shape, dtype=_DTYPES[format.element][0], device=device),
+        torch.empty(scale_shape, dtype=_DTYPES[format.scale_type][0], device=device),
+    )
+
+
+def as_float32(name: str, scale: object, device: torch.device) -> torch.Tensor:
+    if isinstance(scale, Real):
+        tensor = torch.tensor(float(scale), dtype=torch.float32, device="cpu")
+        if not math.isfinite(tensor):
+            raise ValueError(f"{name} is {scale}, but must be finite in float32")
+        return tensor.to(device)
+    _views.check_tensor(name, scale, _DTYPES["f32"])
+    assert isinstance(scale, torch.Tensor)
+    return scale.detach().to(device, torch.float32)
+
+
+def canonical(
+    format: Format, codes: torch.Tensor, scales: Scale | None, layout: str
+) -> tuple[torch.Tensor, torch.Tensor]:
+    _views.check_tensor("codes", codes, _DTYPES[format.element], dims=2)
+    codes = codes.detach().view(_DTYPES[format.element][0])
+    swizzled = _is_swizzled(format, layout)
+    if format.scaling != Scaling.BLOCK:
+        return codes, _float_scales(format, codes, scales)
+
+    _views.check_tensor("scales", scales, _DTYPES[format.scale_type])
+    assert isinstance(scales, torch.Tensor)
+    _views.check_same_device("scales", scales, "codes", codes)
+    scales = scales.detach().view(torch.uint8)
+    if format.element_bits == 6 and _has_a_code_per_byte(format, codes, scales, swizzled):
+        codes = _dense_fp6(codes)
+    shape = _scale_shape(format, codes)
+    if swizzled:
+        scales = _from_128x4(scales, *shape)
+    _check_scale_shape(scales, [shape])
+    return codes, scales.view(_DTYPES[format.scale_type][0])
+
+
+def _scale_shape(format: Format, codes: torch.Tensor) -> tuple[int, int]:
+    _, (rows, cols) = gemm.stored_shapes("codes", format.id, len(codes), depth(format, codes))
+    return rows, cols
+
+
+def _check_scale_shape(scales: torch.Tensor, shapes: list[tuple[int, ...]]) -> None:
+    if scales.shape not in shapes:
+        raise ValueError(
+            f"scales has shape {list(scales.shape)}, but the codes need {list(shapes[0])}"
+        )
+
+
+def _float_scales(format: Format, codes: torch.Tensor, scales: Scale | None) -> torch.Tensor:
+    rows, cols = _scale_shape(format, codes)
+    if format.scaling == Scaling.NONE:
+        if scales is not None and not (isinstance(scales, torch.Tensor) and scales.numel() == 0):
+            raise ValueError(
+                f"scales is given, but {format.name} has none: leave it out, or pass global_scale"
+            )
+        return codes.new_empty((rows, cols), dtype=torch.float32)
+    if format.scaling == Scaling.TENSOR:
+        wide = as_float32("scales", scales, codes.device)
+        if wide.numel() != 1:
+            raise ValueError(
+                f"scales has shape {list(wide.shape)}, but {format.name} has one value: "
+                "see fp8_row and fp8_block"
+            )
+        return wide.reshape(())
+    _views.check_tensor("scales", scales, _DTYPES[format.scale_type])
+    assert isinstance(scales, torch.Tensor)
+    _views.check_same_device("scales", scales, "codes", codes)
+    # torch._scaled_mm holds row scales as [1, N], and ModelOpt keeps an axis for within a tile.
+    others = [(rows,), (1, rows)] if format.scaling == Scaling.ROW else [(rows, 1, cols, 1)]
+    _check_scale_shape(scales, [(rows, cols), *others])
+    return scales.detach().float().reshape(rows, cols)
+
+
+def _is_swizzled(format: Format, layout: str) -> bool:
+    name = "".join(filter(str.isalnum, str(layout).lower()))
+    if name not in ("rowmajor", "128x4"):
+        raise ValueError(f"scale_layout is {layout!r}, but must be 'row_major' or '128x4'")
+    if name == "128x4" and format.scaling != Scaling.BLOCK:
+        raise ValueError(
+            f"scale_layout is {layout!r}, but {format.name} has no byte scales: leave it out"
+        )
+    return name == "128x4"
+
+
+def _swizzled_bytes(rows: int, cols: int) -> int:
+    return math.ceil(rows / 128) * math.ceil(cols / 4) * 512
+
+
+def _from_128x4(scales: torch.Tensor, rows: int, cols: int) -> torch.Tensor:
+    if scales.numel() != _swizzled_bytes(rows, cols):
+        raise ValueError(
+            f"scales has {scales.numel()} bytes, but {[rows, cols]} in the 128x4 layout "
+            f"takes {_swizzled_bytes(rows, cols)}"
+        )
+    down, across = math.ceil(rows / 128), math.ceil(cols / 4)
+    tiles = scales.reshape(down, across, 32, 4, 4).permute(0, 3, 2, 1, 4)
+    return tiles.reshape(down * 128, across * 4)[:rows, :cols].contiguous()
+
+
+def _has_a_code_per_byte(
+    format: Format, codes: torch.Tensor, scales: torch.Tensor, swizzled: bool
+) -> bool:
+    """Tells FP6's two forms apart by the number of scales."""
+    rows, width = codes.shape
+
+    def matches(block_bytes: int) -> bool:
+        blocks, rest = divmod(width, block_bytes)
+        if swizzled:
+            return rest == 0 and scales.numel() == _swizzled_bytes(rows, blocks)
+        return rest == 0 and scales.shape == (rows, blocks)
+
+    block = format.depth_multiple
+    spread, dense = matches(block), matches(block * 3 // 4)
+    if not spread and not dense:
+        raise ValueError(
+            f"scales has shape {list(scales.shape)}, but codes of shape {[rows, width]} need one "
+            f"for every {block * 3 // 4} bytes of a row, or every {block} with a code in each byte"
+        )
+    if not spread or width == 0:
+        return False
+    too_wide = codes >= 64
+    if not too_wide.any():
+        if dense:
+            raise ValueError(
+                f"codes of shape {[rows, width]} are ambiguous: padded 128x4 scales fit both "
+                f"K = {width * 4 // 3} and, with a code in each byte, K = {width}: "
+                "pass row-major scales"
+            )
+        return True
+    if not dense:
+        row, col = too_wide.nonzero()[0].tolist()
+        raise ValueError(
+            f"codes[{row}, {col}] is {int(codes[row, col])}, but with a code in each byte, "
+            "as the shape of scales says, it must be below 64"
+        )
+    return False
+
+
+def _dense_fp6(codes: torch.Tensor) -> torch.Tensor:
+    a, b, c, d = codes.unflatten(1, (codes.shape[1] // 4, 4)).unbind(-1)
+    return torch.stack([a | b << 6, b >> 2 | c << 4, c >> 4 | d << 2], dim=-1).flatten(1)

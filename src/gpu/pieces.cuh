@@ -1,0 +1,125 @@
+// A thread's share of the dense quantizers: 16 neighbouring inputs, and the codes that they become.
+#pragma once
+
+#include <cuda_fp8.h>
+
+#include "gpu/quantize.hpp"
+#include "tilewright/atom/scalar.cuh"
+
+namespace tilewright::detail::gpu {
+
+template <DType input>
+struct Piece {
+    uint32_t pairs[piece_size / 2] = {};
+
+    TILEWRIGHT_DEVICE void load(const ConstMatrixView& w, int64_t offset) {
+        const auto* from =
+            reinterpret_cast<const uint4*>(static_cast<const uint16_t*>(w.data) + offset);
+#pragma unroll
+        for (int i = 0; i < piece_size / 8; ++i) {
+            const uint4 part = from[i];
+            pairs[4 * i] = part.x, pairs[4 * i + 1] = part.y;
+            pairs[4 * i + 2] = part.z, pairs[4 * i + 3] = part.w;
+        }
+    }
+
+    TILEWRIGHT_DEVICE static float widen(uint32_t pair, int half) {
+        if constexpr (input == DType::bf16) {
+            return bit_cast<float>(half ? pair & 0xFFFF0000 : pair << 16);
+        } else {
+            return __half2float(__ushort_as_half(pair >> (16 * half)));
+        }
+    }
+
+    TILEWRIGHT_DEVICE float operator[](int i) const { return widen(pairs[i / 2], i % 2); }
+
+    /// As fp32 bits. With the sign shifted out, integers order as magnitudes do, NaN included.
+    TILEWRIGHT_DEVICE uint32_t largest() const {
+        uint32_t top = 0;
+#pragma unroll
+        for (const uint32_t pair : pairs) top = max(top, max(pair << 1, pair << 17));
+        return magnitude_bits(widen(top >> 17, 0));
+    }
+};
+
+/// The magnitude of encode<element>(value) in the low bits, with junk above, and no branch.
+template <DType element>
+TILEWRIGHT_DEVICE uint32_t encode_magnitude(float value) {
+    constexpr DTypeInfo t = info(element);
+    constexpr int dropped = 23 - t.mantissa_bits, least_exponent = 128 - t.bias();
+    const float magnitude = fminf(fabsf(value), largest_value<element>());
+    const uint32_t binade =
+        bit_cast<uint32_t>(fmaxf(magnitude, power_of_two(1 - t.bias()))) & f32_infinity;
+    // The sum's last place is the step of that binade, so the hardware rounds.
+    const float steps = fmaf(bit_cast<float>(binade), float(1 << dropped), magnitude);
+    return bit_cast<uint32_t>(steps) + (binade >> dropped) - (least_exponent << t.mantissa_bits);
+}
+
+/// Encodes value_of(0) ... value_of(15) as piece number `index` of contiguous codes.
+template <DType element, class ValueOf>
+TILEWRIGHT_DEVICE void store_piece(const MatrixView& codes, int64_t index, ValueOf value_of) {
+    constexpr int bits = info(element).bits, count = piece_size * bits / 32;
+    uint32_t words[count] = {};
+    if constexpr (bits == 16) {
+#pragma unroll
+        for (int i = 0; i < count; ++i) {
+            words[i] = round_pair<element>(value_of(2 * i), value_of(2 * i + 1));
+        }
+    } else if constexpr (bits == 8) {
+#pragma unroll
+        for (int i = 0; i < piece_size; i += 2) {
+            const float2 pair{value_of(i), value_of(i + 1)};
+            words[i / 4] |= uint32_t(__nv_cvt_float2_to_fp8x2(pair, __NV_SATFINITE, __NV_E4M3))
+                            << (i % 4 * 8);
+        }
+    } else {
+        // Codes are shifted into a group from the last to the first, the sign and then the rest.
+        constexpr int group_codes = bits == 4 ? 8 : 4;
+#pragma unroll
+        for (int first = 0; first < piece_size; first += group_codes) {
+            uint32_t group = 0;
+#pragma unroll
+            for (int i = group_codes - 1; i >= 0; --i) {
+                const float value = value_of(first + i);
+                group = __funnelshift_l(bit_cast<uint32_t>(value), group, 1);
+                group = __funnelshift_l(encode_magnitude<element>(value) << (33 - bits), group,
+                                        bits - 1);
+            }
+            const int word = first * bits / 32, shift = first * bits % 32;
+            words[word] |= group << shift;
+            if (shift + group_codes * bits > 32) words[word + 1] |= group >> (32 - shift);
+        }
+    }
+    uint32_t* to = static_cast<uint32_t*>(codes.data) + index * count;
+    if constexpr (count % 4 == 0) {
+#pragma unroll
+        for (int i = 0; i < count; i += 4) {
+            *reinterpret_cast<uint4*>(to + i) = {words[i], words[i + 1], words[i + 2],
+                                                 words[i + 3]};
+        }
+    } else if constexpr (count == 2) {
+        *reinterpret_cast<uint2*>(to) = {words[0], words[1]};
+    } else {
+#pragma unroll
+        for (int i = 0; i < count; ++i) to[i] = words[i];
+    }
+}
+
+/// Stores the codes of piece / unit, where no magnitude in the piece is above `largest`.
+template <DType element, DType input>
+TILEWRIGHT_DEVICE void store_quotients(const MatrixView& codes, int64_t index,
+                                       const Piece<input>& piece, float unit, uint32_t largest) {
+    const float reciprocal = 1 / unit;
+    if (unit > 0x1p-80f && unit < 0x1p80f && bit_cast<float>(largest) * reciprocal < 0x1p40f) {
+        // One correction by the exact remainder gives the correctly rounded quotient, as nothing
+        // here leaves fp32's normal range. The signs are placed so that -0 stays -0.
+        store_piece<element>(codes, index, [&](int i) {
+            const float estimate = piece[i] * reciprocal;
+            return fmaf(-fmaf(estimate, unit, -piece[i]), reciprocal, estimate);
+        });
+    } else {
+        store_piece<element>(codes, index, [&](int i) { return piece[i] / unit; });
+    }
+}
+
+}  // namespace tilewright::detail::gpu
