@@ -77,8 +77,7 @@ Report describe_layout(const Mapping& mapping) {
         return Cell{cat(offset), int(colour)};
     };
     return {headline(mapping),
-            {coordinate_grid("offsets of " + to_string(mapping), mapping, rank(mapping.layout) == 1,
-                             cell)}};
+            {coordinate_grid(to_string(mapping), mapping, rank(mapping.layout) == 1, cell)}};
 }
 
 Report describe_thread_values(const Mapping& mapping, int64_t rows) {

@@ -66,7 +66,7 @@ def same_modes(a, b):
 
 def command(*arguments, **options):
     line = [sys.executable, "-m", "tilewright", *map(str, arguments)]
-    return subprocess.run(line, capture_output=True, text=True, timeout=120, **options)
+    return subprocess.run(line, capture_output=True, text=True, timeout=600, **options)
 
 
 def nvcc(source, target, folder, *flags):

@@ -125,6 +125,8 @@ def test_a_pair_splits_the_tile():
         ("sm100_f8f6f4_2cta_m256n24k32_e4m3", "N=16,32..256"),
         ("sm100_f8f6f4_2cta_m256n256k32_bf16", "A,B=e4m3,e5m2,e3m2,e2m3,e2m1"),
         ("sm100_f8f6f4_2cta_m256n256k32_e2m1_amn", "K-major"),
+        ("sm100_f8f6f4_2cta_m256n48k32_e4m3_bmn", "multiple of 16 rows"),
+        ("sm100_tf32_1cta_m128n64k8_tf32_amn", "K-major"),
         ("sm100_f8f6f4_2cta_1cta_m256n256k32_e4m3", "write an MMA atom's id"),
         ("sm90_wgmma_ss_m64n40k32_s32_s8_s8", "N=8,16,24,32,48..256"),
         ("sm90_wgmma_rs_m64n8k16_f32_bf16_bf16_amn", "K-major"),

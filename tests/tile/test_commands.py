@@ -53,7 +53,7 @@ def test_a_pair_of_blocks_is_explained():
 @pytest.mark.parametrize(
     ("arguments", "key", "value", "label"),
     [
-        (["layout", "Sw<1,0,1> o (2,2):(2,1)"], "size", 4, "offsets of Sw<1,0,1> o (2,2):(2,1)"),
+        (["layout", "Sw<1,0,1> o (2,2):(2,1)"], "size", 4, "Sw<1,0,1> o (2,2):(2,1)"),
         (["layout", "cosize(4:3)"], "result", 10, "10"),
         (["layout", "(2,2):(1,2)", "--rows", 2], "result", "(2,2):(1,2)", "T1:0-1"),
         (SM120, "tile_mnk", [128, 32, 64], "T37:0-7"),

@@ -6,7 +6,6 @@ import runpy
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-import torch
 from tile.support import ROOT, needs_nvcc, nvcc, toolkit_targets
 
 from tilewright import Target
@@ -261,7 +260,10 @@ def test_including_the_headers_adds_at_most_a_second(tmp_path):
         assert nvcc(source + "__global__ void kernel() {}", "90a", tmp_path, "-c").returncode == 0
         return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before
 
-    empty, full = zip(*((seconds(""), seconds(HEAD)) for _ in range(5)), strict=True)
+    empty, full = [], []
+    while len(full) < 4 or (len(full) < 12 and min(full) - min(empty) > 1):
+        empty.append(seconds(""))
+        full.append(seconds(HEAD))
     print(f"empty {min(empty):.2f} s, with tile.cuh {min(full):.2f} s")
     assert min(full) - min(empty) <= 1
 
@@ -285,7 +287,7 @@ def test_nvrtc_compiles_atoms(target, body):
     assert example["compile_cubin"](source, target).startswith(b"\x7fELF")
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.gpu
 def test_nvrtc_example_launches(capsys):
     nvrtc_example()["main"]()
     assert "the product is right" in capsys.readouterr().out

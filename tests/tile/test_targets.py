@@ -218,3 +218,25 @@ def test_cmake_function_keeps_the_suffix(tmp_path):
         tilewright_set_targets(user 12.0A)""")
     subprocess.run(["cmake", "-B", "build"], cwd=tmp_path, check=True)
     subprocess.run(["cmake", "--build", "build"], cwd=tmp_path, check=True)
+
+
+@needs_nvcc
+def test_reconfiguring_follows_the_environment(tmp_path):
+    (tmp_path / "CMakeLists.txt").write_text(f"""
+        cmake_minimum_required(VERSION 3.25)
+        project(user CXX)
+        include("{ROOT}/cmake/Cuda.cmake")
+        message("<${{TILEWRIGHT_CUDA}} ${{TILEWRIGHT_TARGETS}}>")""")
+    for value, options, expected in [
+        ("None", [], "<OFF >"),
+        ("8.0 hopper", [], "<ON sm_80;sm_90a>"),
+        ("8.0 hopper", ["-DTILEWRIGHT_ARCHS=89"], "<ON sm_89>"),
+        ("8.0 hopper", [], "<ON sm_89>"),
+        ("12.0a", [], "<ON sm_120a>"),
+    ]:
+        line, environment = (
+            ["cmake", "-B", "build", *options],
+            os.environ | {"TILEWRIGHT_ARCHS": value},
+        )
+        run = subprocess.run(line, cwd=tmp_path, env=environment, capture_output=True, text=True)
+        assert expected in run.stderr

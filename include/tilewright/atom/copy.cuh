@@ -15,7 +15,12 @@ struct CopyImmediate {
 };
 
 template <int count, bool is_float>
-struct CopyIssue;
+struct CopyIssue {
+    template <class Head, class Tail, class... Operands>
+    static TILEWRIGHT_DEVICE void load(Operands&...) {}
+    template <class Head, class Tail, class... Operands>
+    static TILEWRIGHT_DEVICE void store(Operands&...) {}
+};
 
 // clang-format off
 #define TILEWRIGHT_COPY(is_float, WRITE, READ, n, n1, n2)                                          \
@@ -35,12 +40,17 @@ struct CopyIssue;
         }                                                                                          \
     };
 // clang-format on
-#define TILEWRIGHT_COPY_FLOATS(...) TILEWRIGHT_COPY(true, WRITE_FLOAT, READ_FLOAT, __VA_ARGS__)
-#define TILEWRIGHT_COPY_WORDS(...) TILEWRIGHT_COPY(false, WRITE_WORD, READ_WORD, __VA_ARGS__)
-TILEWRIGHT_COUNTS_POWERS_OF_2(TILEWRIGHT_COPY_FLOATS)
-TILEWRIGHT_COUNTS_POWERS_OF_2(TILEWRIGHT_COPY_WORDS)
-#undef TILEWRIGHT_COPY_WORDS
-#undef TILEWRIGHT_COPY_FLOATS
+#define TILEWRIGHT_COPY_BOTH(...)                               \
+    TILEWRIGHT_COPY(true, WRITE_FLOAT, READ_FLOAT, __VA_ARGS__) \
+    TILEWRIGHT_COPY(false, WRITE_WORD, READ_WORD, __VA_ARGS__)
+// Passes that cannot issue a size are spared its parsing.
+#if TILEWRIGHT_ENABLED(ldmatrix)
+TILEWRIGHT_COUNTS_1_TO_4(TILEWRIGHT_COPY_BOTH)
+#endif
+#if TILEWRIGHT_ENABLED(tcgen05_alloc)
+TILEWRIGHT_COUNTS_8_TO_128(TILEWRIGHT_COPY_BOTH)
+#endif
+#undef TILEWRIGHT_COPY_BOTH
 #undef TILEWRIGHT_COPY
 
 template <CopyAtom atom, bool store, class T, int count>

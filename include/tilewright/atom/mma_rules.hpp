@@ -65,10 +65,12 @@ struct MmaRule {
 
 enum class MmaFault { none, illegal, storage, major, negation };
 
-TILEWRIGHT_CONSTEXPR bool may_be_mn_major(const MmaAtom& atom, DType type, Storage storage) {
+/// `rows` is what one block holds. MN-major tf32 would need a swizzle that shared_tile lacks.
+TILEWRIGHT_CONSTEXPR bool may_be_mn_major(const MmaAtom& atom, DType type, Storage storage,
+                                          int rows) {
     const int bits = info(type).bits;
-    return storage == Storage::shared &&
-           (atom.instruction() == MmaInstruction::wgmma ? bits == 16 : bits >= 8);
+    const bool bytes = bits == 8 && atom.instruction() == MmaInstruction::tcgen05 && rows % 16 == 0;
+    return storage == Storage::shared && (bits == 16 || bytes);
 }
 
 TILEWRIGHT_CONSTEXPR MmaFault fault(const MmaAtom& atom) {
@@ -82,8 +84,10 @@ TILEWRIGHT_CONSTEXPR MmaFault fault(const MmaAtom& atom) {
         return MmaFault::storage;
     }
     const MmaOptions& options = atom.options;
-    if ((options.a_major == Major::mn && !may_be_mn_major(atom, atom.a, atom.a_storage)) ||
-        (options.b_major == Major::mn && !may_be_mn_major(atom, atom.b, atom.b_storage()))) {
+    if ((options.a_major == Major::mn &&
+         !may_be_mn_major(atom, atom.a, atom.a_storage, atom.m / atom.cta_group)) ||
+        (options.b_major == Major::mn &&
+         !may_be_mn_major(atom, atom.b, atom.b_storage(), atom.n / atom.cta_group))) {
         return MmaFault::major;
     }
     const bool may_negate = atom.instruction() != MmaInstruction::mma_sync && atom.c != DType::s32;

@@ -61,8 +61,8 @@
 #define TILEWRIGHT_MMA_BAD_STORAGE                                                                 \
     "leave a_storage alone: only wgmma has a choice, between registers (rs) and shared memory (ss)"
 #define TILEWRIGHT_MMA_BAD_MAJOR                                                                   \
-    "make this operand K-major: MN-major needs shared memory, and 16-bit elements for wgmma or "   \
-    "at least 8-bit elements for tcgen05"
+    "make this operand K-major: MN-major needs shared memory, and 16-bit elements or, under "  \
+    "tcgen05, 8-bit elements with a multiple of 16 rows in each block"
 #define TILEWRIGHT_MMA_BAD_NEGATION                                                                \
     "negate the data instead: only floating-point wgmma and tcgen05 can negate an operand"
 // clang-format on

@@ -54,8 +54,8 @@
 #define TILEWRIGHT_AFTER_FIRST_124(X) TILEWRIGHT_AFTER_FIRST_120(X) X(120) X(121) X(122) X(123)
 #define TILEWRIGHT_AFTER_FIRST_128(X) TILEWRIGHT_AFTER_FIRST_124(X) X(124) X(125) X(126) X(127)
 
-// X(n, n + 1, ..., n + 7): a register count, and with it the numbers of the next operands.
-#define TILEWRIGHT_COUNTS_4_TO_128(X) \
+// X(n, n + 1, ..., n + 7): the sizes of wgmma's accumulators, with the next operands' numbers.
+#define TILEWRIGHT_COUNTS_FLOATS_AND_WORDS(X) \
     X(4, 5, 6, 7, 8, 9, 10, 11) X(8, 9, 10, 11, 12, 13, 14, 15) \
     X(12, 13, 14, 15, 16, 17, 18, 19) X(16, 17, 18, 19, 20, 21, 22, 23) \
     X(20, 21, 22, 23, 24, 25, 26, 27) X(24, 25, 26, 27, 28, 29, 30, 31) \
@@ -64,15 +64,16 @@
     X(44, 45, 46, 47, 48, 49, 50, 51) X(48, 49, 50, 51, 52, 53, 54, 55) \
     X(52, 53, 54, 55, 56, 57, 58, 59) X(56, 57, 58, 59, 60, 61, 62, 63) \
     X(60, 61, 62, 63, 64, 65, 66, 67) X(64, 65, 66, 67, 68, 69, 70, 71) \
-    X(68, 69, 70, 71, 72, 73, 74, 75) X(72, 73, 74, 75, 76, 77, 78, 79) \
-    X(76, 77, 78, 79, 80, 81, 82, 83) X(80, 81, 82, 83, 84, 85, 86, 87) \
-    X(84, 85, 86, 87, 88, 89, 90, 91) X(88, 89, 90, 91, 92, 93, 94, 95) \
-    X(92, 93, 94, 95, 96, 97, 98, 99) X(96, 97, 98, 99, 100, 101, 102, 103) \
-    X(100, 101, 102, 103, 104, 105, 106, 107) X(104, 105, 106, 107, 108, 109, 110, 111) \
-    X(108, 109, 110, 111, 112, 113, 114, 115) X(112, 113, 114, 115, 116, 117, 118, 119) \
-    X(116, 117, 118, 119, 120, 121, 122, 123) X(120, 121, 122, 123, 124, 125, 126, 127) \
-    X(124, 125, 126, 127, 128, 129, 130, 131) X(128, 129, 130, 131, 132, 133, 134, 135)
-#define TILEWRIGHT_COUNTS_2_TO_62(X) \
+    X(72, 73, 74, 75, 76, 77, 78, 79) X(80, 81, 82, 83, 84, 85, 86, 87) \
+    X(88, 89, 90, 91, 92, 93, 94, 95) X(96, 97, 98, 99, 100, 101, 102, 103) \
+    X(104, 105, 106, 107, 108, 109, 110, 111) X(112, 113, 114, 115, 116, 117, 118, 119) \
+    X(120, 121, 122, 123, 124, 125, 126, 127) X(128, 129, 130, 131, 132, 133, 134, 135)
+#define TILEWRIGHT_COUNTS_FLOATS_ONLY(X) \
+    X(68, 69, 70, 71, 72, 73, 74, 75) X(76, 77, 78, 79, 80, 81, 82, 83) \
+    X(84, 85, 86, 87, 88, 89, 90, 91) X(92, 93, 94, 95, 96, 97, 98, 99) \
+    X(100, 101, 102, 103, 104, 105, 106, 107) X(108, 109, 110, 111, 112, 113, 114, 115) \
+    X(116, 117, 118, 119, 120, 121, 122, 123) X(124, 125, 126, 127, 128, 129, 130, 131)
+#define TILEWRIGHT_COUNTS_WORDS_ONLY(X) \
     X(2, 3, 4, 5, 6, 7, 8, 9) X(6, 7, 8, 9, 10, 11, 12, 13) \
     X(10, 11, 12, 13, 14, 15, 16, 17) X(14, 15, 16, 17, 18, 19, 20, 21) \
     X(18, 19, 20, 21, 22, 23, 24, 25) X(22, 23, 24, 25, 26, 27, 28, 29) \
@@ -81,14 +82,20 @@
     X(42, 43, 44, 45, 46, 47, 48, 49) X(46, 47, 48, 49, 50, 51, 52, 53) \
     X(50, 51, 52, 53, 54, 55, 56, 57) X(54, 55, 56, 57, 58, 59, 60, 61) \
     X(58, 59, 60, 61, 62, 63, 64, 65) X(62, 63, 64, 65, 66, 67, 68, 69)
-#define TILEWRIGHT_COUNTS_POWERS_OF_2(X) \
-    X(1, 2, 3) X(2, 3, 4) X(4, 5, 6) X(8, 9, 10) X(16, 17, 18) X(32, 33, 34) X(64, 65, 66) X(128, 129, 130)
+
+// X(n, n + 1, n + 2), for copies.
+#define TILEWRIGHT_COUNTS_1_TO_4(X) \
+    X(1, 2, 3) X(2, 3, 4) X(4, 5, 6)
+#define TILEWRIGHT_COUNTS_8_TO_128(X) \
+    X(8, 9, 10) X(16, 17, 18) X(32, 33, 34) X(64, 65, 66) X(128, 129, 130)
+
+/// "{%0,...}" for the first n operands, as one literal, which is quicker to parse than many.
+#define TILEWRIGHT_VECTOR(n) TILEWRIGHT_QUOTE({%0 TILEWRIGHT_AFTER_FIRST_##n(TILEWRIGHT_NEXT_NUMBER)})
+#define TILEWRIGHT_NEXT_NUMBER(i) ,%i
+#define TILEWRIGHT_QUOTE(...) TILEWRIGHT_QUOTE_EXPANDED(__VA_ARGS__)
+#define TILEWRIGHT_QUOTE_EXPANDED(...) #__VA_ARGS__
 
 // clang-format on
-
-/// "{%0,...}" for the first n operands.
-#define TILEWRIGHT_NEXT_NUMBER(i) ",%" #i
-#define TILEWRIGHT_VECTOR(n) "{%0" TILEWRIGHT_AFTER_FIRST_##n(TILEWRIGHT_NEXT_NUMBER) "}"
 
 /// The first n elements of the array `d` as operands: TILEWRIGHT_OPERANDS(UPDATE_FLOAT, 4).
 #define TILEWRIGHT_OPERANDS(USE, n) \

@@ -86,6 +86,11 @@ private:
 
 namespace detail {
 
+template <class T>
+inline constexpr int element_count = 1;
+template <class T, int count>
+inline constexpr int element_count<T[count]> = int(count* element_count<T>);
+
 /// Element `index` of an array of any rank.
 template <class T>
 TILEWRIGHT_FOLDED T& flat_element(T& value, int) {
@@ -94,13 +99,13 @@ TILEWRIGHT_FOLDED T& flat_element(T& value, int) {
 
 template <class T, int count>
 TILEWRIGHT_FOLDED auto& flat_element(T (&values)[count], int index) {
-    constexpr int each = sizeof(T) / sizeof(flat_element(values[0], 0));
+    constexpr int each = element_count<T>;
     return flat_element(values[index / each], index % each);
 }
 
 template <Partition partition, class Values>
-TILEWRIGHT_FOLDED int value_count(Values& values) {
-    constexpr int count = sizeof(Values) / sizeof(flat_element(values, 0));
+TILEWRIGHT_FOLDED int value_count() {
+    constexpr int count = element_count<Values>;
     static_assert(count == partition.values() || is_refused<partition>,
                   "give the array partition.values() elements");
     return count;
@@ -112,7 +117,7 @@ TILEWRIGHT_FOLDED int value_count(Values& values) {
 template <Partition partition, class View, class Values>
 TILEWRIGHT_FOLDED void load_tile(const View& tile, int thread, Values& values) {
     TILEWRIGHT_UNROLL
-    for (int i = 0; i < detail::value_count<partition>(values); ++i) {
+    for (int i = 0; i < detail::value_count<partition, Values>(); ++i) {
         const auto [row, column] = row_column_at<partition>(thread, i);
         auto& value = detail::flat_element(values, i);
         value = {};
@@ -124,7 +129,7 @@ TILEWRIGHT_FOLDED void load_tile(const View& tile, int thread, Values& values) {
 template <Partition partition, class View, class Values>
 TILEWRIGHT_FOLDED void store_tile(const View& tile, int thread, const Values& values) {
     TILEWRIGHT_UNROLL
-    for (int i = 0; i < detail::value_count<partition>(values); ++i) {
+    for (int i = 0; i < detail::value_count<partition, Values>(); ++i) {
         const auto [row, column] = row_column_at<partition>(thread, i);
         if (tile.contains(row, column)) tile(row, column) = detail::flat_element(values, i);
     }
