@@ -94,6 +94,8 @@ Mask Accessor::unordered(const Access& earlier) const {
 void Shadow::access(const Accessor& who, uint32_t index, uint16_t parts,
                     std::vector<Conflict>& conflicts) {
     Granule& granule = granules_[index];
+    if (const uint16_t absent = parts & granule.absent)
+        return conflicts.push_back({Conflict::absent, index, {.parts = absent}});
     if (who.access.writes) {
         overwrite(who, granule.writes, index, parts, conflicts);
         overwrite(who, granule.reads, index, parts, conflicts);

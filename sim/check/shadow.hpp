@@ -44,7 +44,7 @@ struct Accessor {
 };
 
 struct Conflict {
-    enum Kind { unwritten, unordered, unfenced };
+    enum Kind { absent, unwritten, unordered, unfenced };
 
     Kind kind;
     uint32_t granule;
@@ -64,13 +64,15 @@ public:
     /// Appends the accesses to a granule that are not over for `who`.
     void find_unfinished(const Accessor& who, uint32_t granule,
                          std::vector<Conflict>& conflicts) const;
+    /// Makes any access to these parts a fault.
+    void remove(uint32_t granule, uint16_t parts) { granules_[granule].absent |= parts; }
     void forget(uint32_t granule) { granules_[granule] = {}; }
     size_t size() const { return granules_.size(); }
 
 private:
     struct Granule {
         std::vector<Access> writes, reads;
-        uint16_t written = 0;
+        uint16_t written = 0, absent = 0;
     };
     std::vector<Granule> granules_;
 };

@@ -110,6 +110,16 @@ void decode_count(Decoder& decoder) {
     }
 }
 
+/// The position of the `offset`-th set bit from `base`, upward or downward.
+uint32_t find_nth_set(uint32_t mask, uint32_t base, int32_t offset) {
+    if (offset == 0) return base < 32 && mask >> base & 1 ? base : UINT32_MAX;
+    const int step = offset > 0 ? 1 : -1;
+    for (; base < 32; base += step) {
+        if (mask >> base & 1 && (offset -= step) == 0) return base;
+    }
+    return UINT32_MAX;
+}
+
 }  // namespace
 
 bool decode_bits(Decoder& decoder) {
@@ -125,6 +135,8 @@ bool decode_bits(Decoder& decoder) {
     } else if (opcode == "cnot") {
         const Type type = decoder.take_integer_type();
         decoder.unary(type, [=](uint64_t a) { return type.extend(a) == 0; });
+    } else if (opcode == "fns") {
+        decoder.ternary(decoder.take_integer_type(), find_nth_set);
     } else if (opcode == "lop3") {
         decode_lop3(decoder);
     } else if (opcode == "prmt") {

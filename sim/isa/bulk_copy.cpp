@@ -59,7 +59,7 @@ std::optional<TensorMap> read_map(const BulkCopy& copy, Warp& warp, int lane) {
     if (place.block || place.space == Space::local) {
         problem = "a tensor map must be in global memory or in a __grid_constant__ parameter";
     } else if (map.mark != TensorMap::signature) {
-        problem = "its tensor map was not made by cuTensorMapEncodeTiled";
+        problem = "its tensor map was not made by cuTensorMapEncodeTiled or tensormap.replace";
     } else if (map.rank != copy.rank) {
         problem = "its tensor map has another rank";
     } else if (copy.stores && map.type == TensorMap::u4_padded) {

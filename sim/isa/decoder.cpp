@@ -226,10 +226,10 @@ void decode(Linker& linker, const Statement& statement) {
     const size_t start = linker.program.code.size();
     try {
         constexpr bool (*families[])(Decoder&) = {
-            decode_move,    decode_float,         decode_integer,     decode_bits,
-            decode_compare, decode_convert,       decode_control,     decode_memory,
-            decode_barrier, decode_warp_exchange, decode_mbarrier,    decode_copy,
-            decode_mma,     decode_wgmma,         decode_matrix_move, decode_tcgen05};
+            decode_move,     decode_float,     decode_integer, decode_bits,    decode_compare,
+            decode_convert,  decode_control,   decode_memory,  decode_barrier, decode_warp_exchange,
+            decode_mbarrier, decode_copy,      decode_mma,     decode_wgmma,   decode_matrix_move,
+            decode_tcgen05,  decode_tensor_map};
         const bool known = std::any_of(std::begin(families), std::end(families),
                                        [&](const auto family) { return family(decoder); });
         if (!known || decoder.has_modifiers_left()) decoder.refuse();

@@ -105,8 +105,13 @@ public:
 
 private:
     template <class Function, class... Values>
-    static void apply(uint64_t* d, Mask lanes, const Function& function, const Values*... values) {
-        for (int lane : Lanes{lanes}) d[lane] = function(values[lane]...);
+    static void apply(uint64_t* d, Mask lanes, Function function, const Values*... values) {
+        if (lanes == all_lanes) {
+#pragma GCC unroll 4
+            for (int lane = 0; lane < warp_size; ++lane) d[lane] = function(values[lane]...);
+        } else {
+            for (int lane : Lanes{lanes}) d[lane] = function(values[lane]...);
+        }
     }
 
     const Linker::Symbol& symbol(const Operand& operand);
@@ -136,6 +141,7 @@ bool decode_warp_exchange(Decoder& decoder);
 bool decode_barrier(Decoder& decoder);
 bool decode_mbarrier(Decoder& decoder);
 bool decode_copy(Decoder& decoder);
+bool decode_tensor_map(Decoder& decoder);
 bool decode_matrix_move(Decoder& decoder);
 bool decode_mma(Decoder& decoder);
 bool decode_wgmma(Decoder& decoder);

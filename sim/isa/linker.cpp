@@ -165,8 +165,12 @@ Linker::Symbol Linker::shared_variable(const Variable& variable) {
             return warp.block.address_of(warp.cluster.launch.dynamic_shared_start());
         });
     } else {
-        const uint32_t offset = append(variable, program.static_shared_bytes, gpu.max_shared_bytes,
-                                       gpu.reserved_shared_bytes());
+        const uint32_t base =
+            gpu.reserved_shared_bytes() + program.shared_gaps.size() * Program::gap_bytes;
+        const uint32_t offset =
+            append(variable, program.static_shared_bytes, gpu.max_shared_bytes, base);
+        if (program.shared_gaps.size() < Program::max_gaps)
+            program.shared_gaps.push_back(offset + variable.bytes);
         address = preset(format("shared %u", offset),
                          [offset](const Warp& warp, int) { return warp.block.address_of(offset); });
     }

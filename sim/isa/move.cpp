@@ -137,8 +137,14 @@ std::optional<Reg> special_register(Decoder& decoder, const Operand& operand) {
         });
         return time;
     }
-    for (const char* prefix : {"%envreg", "%pm", "%gridid", "%total_smem", "%aggr_smem",
-                               "%reserved_smem", "%current_graph"}) {
+    if (name.starts_with("%reserved_smem_offset")) {
+        // Cooperative groups take this address even when they have no use for it.
+        decoder.linker.program.names_reserved_shared = true;
+        return decoder.linker.preset(
+            name, [](const Warp& warp, int) { return warp.block.address_of(0); });
+    }
+    for (const char* prefix :
+         {"%envreg", "%pm", "%gridid", "%total_smem", "%aggr_smem", "%current_graph"}) {
         if (name.starts_with(prefix)) decoder.refuse(name);
     }
     return {};

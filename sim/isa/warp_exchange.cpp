@@ -12,7 +12,7 @@ struct Result {
 
 /// `exchange(warp, lane, peers)` may read any of the peers' registers; writes come afterwards.
 void emit_exchange(Decoder& decoder, std::pair<Reg, Reg> d,
-                   std::function<Result(Warp&, int, Mask)> exchange) {
+                   const std::function<Result(Warp&, int, Mask)>& exchange) {
     decoder.require({"sync"});
     const Reg members = decoder.source();
     Instruction& instruction = decoder.emit([=](Warp& warp, Mask lanes) {

@@ -13,11 +13,15 @@ Place locate_in_cluster(Warp& warp, int lane, Space space, uint32_t address, uin
     const uint32_t offset = address & low_bits(shared_rank_shift);
     const uint32_t start = warp.cluster.launch.gpu.reserved_shared_bytes();
     const bool is_own = int(rank) == warp.block.rank;
+    if (offset < start && warp.cluster.launch.program.names_reserved_shared) {
+        warp.refuse("an address in the shared memory that the system reserves");
+    }
     if (offset < start || offset + size > warp.block.shared.size() ||
         (!is_own && space == Space::shared)) {
         return stray(warp, lane, size,
-                     format("shared address 0x%x; the block has %zu bytes from 0x%x", address,
-                            warp.block.shared.size() - start, warp.block.address_of(start)));
+                     format("shared address 0x%x; the block's addresses are 0x%x to 0x%x", address,
+                            warp.block.address_of(start),
+                            warp.block.address_of(warp.block.shared.size()) - 1));
     }
     Block* block = is_own ? &warp.block : reach_block(warp, lane, rank);
     return block ? Place{block->shared.data() + offset, Space::shared, block, offset} : Place{};

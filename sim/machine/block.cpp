@@ -22,6 +22,7 @@ Origin origin_of(const Access& access) {
 
 Fault classify(const Conflict& conflict, bool in_tensor_memory) {
     if (in_tensor_memory) return Fault::tensor_memory;
+    if (conflict.kind == Conflict::absent) return Fault::out_of_bounds;
     if (conflict.kind == Conflict::unwritten) return Fault::uninitialized;
     if (conflict.kind == Conflict::unfenced) return Fault::proxy_fence;
     return conflict.earlier.agent == Agent::thread ? Fault::race : Fault::async_hazard;
@@ -29,6 +30,7 @@ Fault classify(const Conflict& conflict, bool in_tensor_memory) {
 
 std::string explain(const Conflict& conflict) {
     const char* other = conflict.earlier.writes ? "write" : "read";
+    if (conflict.kind == Conflict::absent) return "which is outside every __shared__ variable";
     if (conflict.kind == Conflict::unwritten) return "which nothing has written";
     if (conflict.kind == Conflict::unfenced) {
         return format("with no fence.proxy.async after the %s below", other);
@@ -76,6 +78,10 @@ Block::Block(Cluster& cluster, int rank)
       shadow((shared.size() + 15) / 16),
       live_warps(cluster.launch.warps()) {
     for (int warp = 0; warp < live_warps; ++warp) warps.emplace_back(*this, warp);
+    for (const uint32_t gap : cluster.launch.program.shared_gaps) {
+        for_each_granule(gap, Program::gap_bytes,
+                         [&](uint32_t granule, uint16_t parts) { shadow.remove(granule, parts); });
+    }
 }
 
 void Block::touch(const Accessor& who, uint32_t offset, uint32_t size) {
@@ -105,7 +111,7 @@ void Block::report_conflicts(const Accessor& who, bool in_tensor_memory) {
     for (const Conflict& conflict : conflicts) {
         const Fault fault = classify(conflict, in_tensor_memory);
         std::optional<Origin> other;
-        if (conflict.kind != Conflict::unwritten) other = origin_of(conflict.earlier);
+        if (conflict.kind >= Conflict::unordered) other = origin_of(conflict.earlier);
         if (cluster.has_reported(fault, origin, other)) continue;
         const uint32_t part = conflict.granule * 16 + first_lane(conflict.earlier.parts);
         const std::string place =

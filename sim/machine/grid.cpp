@@ -20,7 +20,8 @@ Dim3 Launch::block_index(uint64_t cluster_index, int rank) const {
 }
 
 uint32_t Launch::dynamic_shared_start() const {
-    const uint32_t start = gpu.reserved_shared_bytes() + program.static_shared_bytes;
+    const uint32_t start = gpu.reserved_shared_bytes() + program.static_shared_bytes +
+                           program.shared_gaps.size() * Program::gap_bytes;
     return dynamic_shared_bytes ? round_up(start, program.dynamic_shared_alignment) : start;
 }
 

@@ -68,7 +68,10 @@ struct Program {
     std::vector<Parameter> parameters;
     uint32_t parameter_bytes = 0, local_bytes = 0;
     uint32_t static_shared_bytes = 0, dynamic_shared_alignment = 16;
-    bool sets_register_count = false;
+    /// Each of the first static variables is followed by a gap, in which an overrun shows.
+    static constexpr uint32_t gap_bytes = 1024, max_gaps = 16;
+    std::vector<uint32_t> shared_gaps;
+    bool sets_register_count = false, names_reserved_shared = false;
 
     /// The kind and the one or two sites of every finding so far.
     std::set<std::array<int, 3>> reported;

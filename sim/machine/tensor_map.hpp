@@ -51,7 +51,7 @@ struct TensorMap {
     uint8_t rank = 0;
     Type type = u8;
     Swizzle swizzle_mode = none;
-    bool fills_with_nan = false;
+    uint8_t fills_with_nan = 0;  // not a bool, since the bytes may be anything
 
     int element_bits() const;
     uint32_t swizzle_width() const { return 16 << (swizzle_mode > w128 ? w128 : swizzle_mode); }

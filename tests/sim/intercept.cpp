@@ -69,7 +69,7 @@ WRAP(cudaError_t, cudaLaunchKernelExC, const cudaLaunchConfig_t* config, const v
 
 WRAP(cudaError_t, cudaDeviceGetAttribute, int* value, cudaDeviceAttr attribute, int device) {
     const cudaError_t status = __real_cudaDeviceGetAttribute(value, attribute, device);
-    if (attribute == cudaDevAttrMultiProcessorCount) *value = 4;
+    if (attribute == cudaDevAttrMultiProcessorCount) *value = 3;
     return status;
 }
 // NOLINTEND(bugprone-reserved-identifier)

@@ -1,5 +1,5 @@
 // Stands between the library and its CUDA runtime, through the linker's --wrap. The device is
-// made to show four SMs, so that small problems give each block several tiles.
+// made to show three SMs, so that small problems give each block several tiles.
 #pragma once
 
 #include <string>

@@ -20,7 +20,7 @@ using namespace tilewright;
 namespace {
 
 constexpr Device gpu = Device::cuda();
-constexpr Format formats[] = {Format::nvfp4, Format::mxfp4};
+
 constexpr DType activation_types[] = {DType::bf16, DType::f16};
 
 bool prints_digests = false;
@@ -50,98 +50,127 @@ Matrix make_f32(int64_t rows, int64_t cols, Value value) {
     return matrix;
 }
 
-/// Random codes with scales of 1/2, 1 or 2, and their values by the formats' definitions.
-struct Weights {
-    Matrix codes, scales, values;
-
-    Weights(Format format, int64_t n, int64_t k, std::mt19937& random)
-        : codes(DType::u8, n, k / 2),
-          scales(DType::u8, n, k / (format == Format::nvfp4 ? 16 : 32)),
-          values(DType::f32, n, k) {
-        constexpr float magnitudes[] = {0, 0.5, 1, 1.5, 2, 3, 4, 6};
-        const int64_t block = k / scales.view().cols;
-        for (int64_t start = 0; start < n * k; start += block) {
-            const int exponent = int(random() % 3) - 1;
-            scales.view().at<uint8_t>(0, start / block) =
-                format == Format::nvfp4 ? (7 + exponent) << 3 : 127 + exponent;
-            for (int64_t i = start; i < start + block; ++i) {
-                const uint8_t byte = i % 2 ? codes.view().at<uint8_t>(0, i / 2) : random();
-                codes.view().at<uint8_t>(0, i / 2) = byte;
-                const int code = byte >> 4 * (i % 2) & 15;
-                values.view().at<float>(0, i) =
-                    std::ldexp(code & 8 ? -magnitudes[code & 7] : magnitudes[code], exponent);
-            }
+/// Codes of a few bits, with scales that are powers of two.
+Quantized make_weights(Format format, int64_t n, int64_t k) {
+    std::mt19937 random(n + k);
+    constexpr float magnitudes[] = {0, 0.5, 1, 1.5, 2, 3, 4, 6};
+    const auto value = [&](int64_t, int64_t column) {
+        const float magnitude = column % 16 == 5 ? 6 : magnitudes[random() % 8];
+        return random() % 2 ? magnitude : -magnitude;
+    };
+    Quantized w = quantize(make_f32(n, k, value), format);
+    const MatrixView scales = w.view().scales;
+    for (int64_t i = 0; i < scales.rows * scales.cols; ++i) {
+        const int exponent = int(random() % 3) - 1;
+        if (info(format).scale == DType::ue4m3) {
+            scales.at<uint8_t>(0, i) = (7 + exponent) << 3;
+        } else if (info(format).scale == DType::ue8m0) {
+            scales.at<uint8_t>(0, i) = 127 + exponent;
+        } else {
+            scales.at<float>(0, i) = std::ldexp(1, exponent);
         }
     }
-};
+    w.view().global_scale.at<float>(0, 0) = 0.125;
+    return w;
+}
 
-void run_linear(Format format, DType type, const std::string& config, int64_t m, int64_t n,
-                int64_t k) {
+void run_linear(const Quantized& w, DType type, const std::string& config, int64_t m) {
+    const Format format = w.view().format;
+    const int64_t n = w.view().rows(), k = w.view().cols();
     std::mt19937 random(m * n + k);
-    const Weights w(format, n, k, random);
+
     const auto activation = [&](int64_t, int64_t) {
         return prints_digests ? std::ldexp(int(random() % 511) - 255, -int(random() % 12))
                               : int(random() % 5) - 2;
     };
     const Matrix x = make_f32(m, k, activation), bias = make_f32(1, n, activation);
 
-    const Matrix codes = convert(w.codes, DType::u8, gpu),
-                 scales = convert(w.scales, DType::u8, gpu);
-    const Matrix device_bias = convert(bias, DType::f32, gpu);
-    const Matrix y = linear(convert(x, type, gpu), pack({format, codes, scales}),
-                            {.bias = device_bias, .config = config});
+    const auto upload = [](const MatrixView& part) { return convert(part, part.type, gpu); };
+    const Matrix codes = upload(w.view().codes), scales = upload(w.view().scales);
+    const Matrix global_scale = upload(w.view().global_scale);
+    const Matrix device_bias = upload(bias.view());
+    const Packed packed = pack({format, codes, scales, global_scale});
+    if (config.empty()) expect_same("unpack", bytes_of(unpack(packed)), bytes_of(w));
+    const Matrix y = linear(convert(x, type, gpu), packed, {.bias = device_bias, .config = config});
     const std::string name = std::string(info(format).name) + " " + info(type).name + " " + config;
     if (prints_digests) {
         std::printf("%016zx %s\n", std::hash<std::string>{}(bytes_of(y)), name.c_str());
         return;
     }
+    const Matrix values = dequantize(w);
     const Matrix expected = make_f32(m, n, [&](int64_t i, int64_t j) {
         float sum = bias.view().at<float>(0, j);
         for (int64_t d = 0; d < k; ++d)
-            sum += x.view().at<float>(i, d) * w.values.view().at<float>(j, d);
+            sum += x.view().at<float>(i, d) * values.view().at<float>(j, d);
         return sum;
     });
     expect_same(name, bytes_of(y), bytes_of(convert(expected, type, Device::cpu())));
 }
 
+struct Config {
+    std::string name, division;
+    int tokens = 0, rows = 0, shared_bytes = 0;
+
+    /// On ragged edges, with more tiles than blocks, and with enough K to go round the ring.
+    void run(Format format, DType type) const {
+        const int64_t k = shared_bytes / (2 * tokens + rows / 2) / 64 * 96 + 32;
+        run_linear(make_weights(format, rows + 24, k), type, name, tokens + 3);
+    }
+};
+
 /// For each kernel, one configuration of each way to divide the work.
-std::map<std::string, std::map<std::string, Candidate>> list_configs(Format format, DType type) {
-    std::map<std::string, std::map<std::string, Candidate>> kernels;
+std::map<std::string, std::map<std::string, Config>> list_configs(Format format, DType type) {
+    std::map<std::string, std::map<std::string, Config>> kernels;
     for (const int m : {1, 16, 32, 64, 128, 256, 1024}) {
         for (const int n : {256, 5000}) {
             const ExplainOptions options{.activations = type, .target = "sm_90a", .sm_count = 132};
             for (const Candidate& candidate : explain(m, n, 8192, format, options).candidates) {
-                // A name is TILE-OCCUPANCY-DIVISION.
-                const size_t tile_end = candidate.config.find('-');
-                const std::string division =
-                    candidate.config.substr(candidate.config.find('-', tile_end + 1));
-                const bool clustered = division.starts_with("-cluster");
-                kernels[candidate.config.substr(0, tile_end) + (clustered ? "c" : "")].emplace(
-                    division, candidate);
+                // A name is TOKENSxROWS...-OCCUPANCY-DIVISION, and clusters have their own kernels.
+                const std::string& name = candidate.config;
+                const size_t tile_end = name.find('-');
+                if (tile_end == name.npos) continue;  // the kernel without tensor cores
+                Config config{name, name.substr(name.find('-', tile_end + 1)), 0, 0,
+                              candidate.shared_bytes};
+                std::sscanf(name.c_str(), "%dx%d", &config.tokens, &config.rows);
+                const char* grid = config.division.starts_with("-cluster") ? "c" : "";
+                kernels[name.substr(0, tile_end) + grid].emplace(config.division, config);
             }
         }
     }
     return kernels;
 }
 
-/// Each kernel gets its turn's division, so that all are met across the formats and types.
-void run_linear_kernels(Format format, DType type, size_t turn) {
+/// Kernels take the divisions in turn, and start elsewhere for each format and type.
+void run_each_kernel(Format format, DType type, size_t turn) {
     for (const auto& [kernel, divisions] : list_configs(format, type)) {
-        const Candidate& candidate =
-            std::next(divisions.begin(), turn++ % divisions.size())->second;
-        int tokens = 0, rows = 0;
-        std::sscanf(candidate.config.c_str(), "%dx%d", &tokens, &rows);
-        // Ragged edges, more tiles than blocks, and enough K to go round the ring.
-        const int64_t k = candidate.shared_bytes / (2 * tokens + rows / 2) / 64 * 96 + 32;
-        run_linear(format, type, candidate.config, tokens + 3, 2 * rows + 24, k);
+        std::next(divisions.begin(), turn++ % divisions.size())->second.run(format, type);
     }
+}
+
+/// Each division once, on its smallest tile.
+void run_each_division(Format format, DType type) {
+    std::map<std::string, Config> smallest;
+    for (const auto& [kernel, divisions] : list_configs(format, type)) {
+        for (const auto& [division, config] : divisions) {
+            Config& best = smallest.emplace(division, config).first->second;
+            if (config.tokens * config.rows < best.tokens * best.rows) best = config;
+        }
+    }
+    for (const auto& [division, config] : smallest) config.run(format, type);
+}
+
+/// Scales too far apart for 16-bit operands send weights to the kernel without tensor cores.
+void run_plain_kernel(DType type) {
+    const Quantized w = make_weights(Format::mxfp4, 40, 160);
+    w.view().scales.at<uint8_t>(0, 0) = 0;
+    run_linear(w, type, "", 5);
 }
 
 /// The other kernels must give the same bits as the CPU back end.
 void run_other_kernels(Format format) {
     std::mt19937 random(1);
     const Matrix values =
-        make_f32(70, 160, [&](int64_t, int64_t) { return int(random() % 2001) / 64.0 - 15; });
+        make_f32(128, 96, [&](int64_t, int64_t) { return int(random() % 2001) / 64.0 - 15; });
     for (const DType type : {DType::bf16, DType::f16, DType::f32, DType::f64}) {
         const Matrix w = convert(values, type, Device::cpu());
         const Matrix device_w = convert(convert(values, DType::f32, gpu), type, gpu);
@@ -164,19 +193,22 @@ int main(int argc, char** argv) {
     prints_digests = argc == 2 && std::strcmp(argv[1], "--digests") == 0;
     if (argc == 3 && std::strcmp(argv[1], "--without") == 0) {
         remove_instructions(argv[2]);
-        run_linear_kernels(Format::nvfp4, DType::bf16, 0);
+        run_each_division(Format::nvfp4, DType::bf16);
         return failures != 0;
     }
     if (argc == 2 && std::strcmp(argv[1], "--timed") == 0) {
-        run_linear(Format::nvfp4, DType::bf16, "", 256, 256, 512);
+        run_linear(make_weights(Format::nvfp4, 256, 512), DType::bf16, "", 256);
         const double seconds = double(std::clock()) / CLOCKS_PER_SEC;
         std::printf("256 x 256 x 512 took %.2f s\n", seconds);
         return failures != 0 || seconds >= 2;
     }
+    run_each_division(Format::nvfp4, DType::bf16);
+    for (const DType type : activation_types) run_plain_kernel(type);
     size_t turn = 0;
-    for (const Format format : formats) {
+    for (int index = 0; index < format_count; ++index) {
+        const Format format = Format(index);
         run_other_kernels(format);
-        for (const DType type : activation_types) run_linear_kernels(format, type, turn++);
+        for (const DType type : activation_types) run_each_kernel(format, type, turn++);
     }
     for (const std::string& kernel : kernels_never_launched()) {
         std::printf("never launched: %s\n", kernel.c_str());

@@ -120,6 +120,33 @@ def in_a_pair():
     )
 
 
+def edited_map(cuda):
+    """A map that is built in shared memory, and published beyond the output that counts."""
+    edits = [
+        "global_address.shared::cta.b1024.b64 [tile], input",
+        "rank.shared::cta.b1024.b32 [tile], 1",
+        "global_stride.shared::cta.b1024.b64 [tile], 0, 208",
+    ]
+    for field, value in (
+        ("elemtype", 10),
+        ("interleave_layout", 0),
+        ("swizzle_mode", 2),
+        ("fill_mode", 0),
+    ):
+        edits.append(f"{field}.shared::cta.b1024.b32 [tile], {value}")
+    for field, pair in (("box_dim", (32, 12)), ("global_dim", (40, 9)), ("element_stride", (1, 1))):
+        edits += [f"{field}.shared::cta.b1024.b32 [tile], {i}, {pair[i]}" for i in range(2)]
+    body = "st.shared.v4.b32 [mine], {0, 0, 0, 0};  bar.sync 0;  add.u64 x0, output, 8192;"
+    body += "".join(f"@first tensormap.replace.tile.{edit};" for edit in edits)
+    body += f"""bar.sync 0;  setp.lt.u32 p, tid, 32;
+        @p tensormap.cp_fenceproxy.global.shared::cta.tensormap::generic.release.gpu.sync.aligned
+        [x0], [tile], 128;  fence.proxy.tensormap::generic.acquire.gpu [x0], 128;
+        fence.proxy.async;  bar.sync 0;  {expect(768)}
+        @first cp.async.bulk.tensor.2d.shared::cluster.global.{SIGNAL}
+        [tile], [x0, {{16, 1}}], [bar];"""
+    yield "tensormap.replace", execute(cuda, body + WAIT + dump(4096), DATA, 4096)
+
+
 def run(cuda):
     for name, body in in_one_block():
         yield name, execute(cuda, body + dump(4096), DATA, 4096)
@@ -127,3 +154,4 @@ def run(cuda):
     for name, body in in_a_pair():
         yield name, execute(cuda, f"{body} {meet} {dump(4096)} done:", DATA, 4096, blocks=2)
     yield from tensor_copies(cuda)
+    yield from edited_map(cuda)

@@ -54,6 +54,7 @@ INSTRUCTIONS = {
         "bfe.<u32|s32> d, a, b, c",
         "and.b32 b, b, 127; and.b32 c, c, 127; bfe.<u64|s64> D, A, b, c",
         "bfi.b32 d, a, 0x5a5a5a5a, b, c",
+        "and.b32 b, b, 31; rem.s32 c, c, 9; fns.b32 d, a, b, c",
         "lop3.b32 d, a, b, c, <0x1b|0x96|0xe8|0xea>",
         "prmt.b32<|.f4e|.b4e|.rc8|.ecl|.ecr|.rc16> d, a, b, c",
         "<dp4a|dp2a.lo|dp2a.hi>.<u32|s32>.<u32|s32> d, a, b, c",

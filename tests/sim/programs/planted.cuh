@@ -7,7 +7,7 @@
 #include <initializer_list>
 #include <string_view>
 
-constexpr int buffer_words = 1024;
+constexpr int buffer_words = 1024, dynamic_words = 8;
 
 struct Planted {
     std::string_view name;
@@ -24,7 +24,8 @@ inline int run_planted(int argc, char** argv, std::initializer_list<Planted> ker
         int* buffer = nullptr;
         cudaMalloc(&buffer, buffer_words * sizeof(int));
         cudaMemset(buffer, 0, buffer_words * sizeof(int));
-        planted.kernel<<<planted.blocks, planted.threads>>>(buffer, argv[2][0] == 'f');
+        planted.kernel<<<planted.blocks, planted.threads, dynamic_words * sizeof(int)>>>(
+            buffer, argv[2][0] == 'f');
         std::puts(cudaGetErrorName(cudaDeviceSynchronize()));
         return 0;
     }

@@ -8,10 +8,16 @@ __global__ void global_overrun(int* buffer, bool fault) {
 }
 
 __global__ void shared_overrun(int* buffer, bool fault) {
-    __shared__ int tile[32];
-    tile[threadIdx.x + fault] = 1;  // shared_overrun: out of bounds
+    __shared__ int tile[32], next[32];
+    next[threadIdx.x] = threadIdx.x;
+    tile[threadIdx.x + fault] = threadIdx.x;  // shared_overrun: out of bounds
     __syncthreads();
-    buffer[threadIdx.x] = tile[31];
+    buffer[threadIdx.x] = tile[31] + next[31];
+}
+
+__global__ void dynamic_overrun(int* buffer, bool fault) {
+    extern __shared__ int dynamic[];
+    dynamic[dynamic_words - 1 + fault] = buffer[0];  // dynamic_overrun: out of bounds
 }
 
 __global__ void misaligned_vector(int* buffer, bool fault) {
@@ -116,10 +122,11 @@ __global__ void two_faults(int* buffer, bool fault) {
 int main(int argc, char** argv) {
     return run_planted(argc, argv,
                        {PLANTED(global_overrun, 1, 32), PLANTED(shared_overrun, 1, 32),
-                        PLANTED(misaligned_vector, 1, 32), PLANTED(unwritten_byte, 1, 32),
-                        PLANTED(no_barrier, 1, 64), PLANTED(early_overwrite, 1, 64),
-                        PLANTED(no_warp_barrier, 1, 32), PLANTED(lone_arrival, 1, 64),
-                        PLANTED(unfenced_flag, 1, 64), PLANTED(crossed_barriers, 1, 64),
-                        PLANTED(split_warp, 1, 32), PLANTED(grid_barrier, 40, 32),
-                        PLANTED(failed_assertion, 1, 32), PLANTED(two_faults, 50, 32)});
+                        PLANTED(dynamic_overrun, 1, 1), PLANTED(misaligned_vector, 1, 32),
+                        PLANTED(unwritten_byte, 1, 32), PLANTED(no_barrier, 1, 64),
+                        PLANTED(early_overwrite, 1, 64), PLANTED(no_warp_barrier, 1, 32),
+                        PLANTED(lone_arrival, 1, 64), PLANTED(unfenced_flag, 1, 64),
+                        PLANTED(crossed_barriers, 1, 64), PLANTED(split_warp, 1, 32),
+                        PLANTED(grid_barrier, 40, 32), PLANTED(failed_assertion, 1, 32),
+                        PLANTED(two_faults, 50, 32)});
 }
