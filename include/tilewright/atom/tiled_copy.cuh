@@ -41,10 +41,25 @@ struct SharedCopy {
         return byte_at<stage>(corner.row + place.row, corner.column + place.column);
     }
 
-    template <class Array>
-    static TILEWRIGHT_DEVICE void check_size() {
+    template <bool store, class Array>
+    static TILEWRIGHT_DEVICE void move(Array& held, uint32_t base, int thread, RowColumn corner) {
         static_assert(sizeof(Array) == 4 * words * instructions,
                       "pass an array of 32-bit registers that holds just this thread's values");
+#pragma unroll
+        for (int i = 0; i < instructions; ++i) {
+            const uint32_t address = base + offset(corner, thread, i);
+            decltype(+flat_element(held, 0)) part[words];
+            if constexpr (!store) copy<tiled.atom>(part, address);
+#pragma unroll
+            for (int j = 0; j < words; ++j) {
+                if constexpr (store) {
+                    part[j] = flat_element(held, i * words + j);
+                } else {
+                    flat_element(held, i * words + j) = part[j];
+                }
+            }
+            if constexpr (store) copy<tiled.atom>(address, part);
+        }
     }
 };
 
@@ -55,18 +70,7 @@ template <TiledCopy tiled, SharedLayout tile, class Array>
 TILEWRIGHT_DEVICE void load_shared(Array& to, uint32_t tile_base, int thread,
                                    RowColumn corner = {}) {
     using Copy = detail::SharedCopy<tiled, tile>;
-    if constexpr (Copy::ok) {
-        Copy::template check_size<Array>();
-#pragma unroll
-        for (int i = 0; i < Copy::instructions; ++i) {
-            decltype(+detail::flat_element(to, 0)) words[Copy::words];
-            copy<tiled.atom>(words, tile_base + Copy::offset(corner, thread, i));
-#pragma unroll
-            for (int j = 0; j < Copy::words; ++j) {
-                detail::flat_element(to, i * Copy::words + j) = words[j];
-            }
-        }
-    }
+    if constexpr (Copy::ok) Copy::template move<false>(to, tile_base, thread, corner);
 }
 
 /// stmatrix from an array of any rank.
@@ -74,18 +78,7 @@ template <TiledCopy tiled, SharedLayout tile, class Array>
 TILEWRIGHT_DEVICE void store_shared(uint32_t tile_base, const Array& from, int thread,
                                     RowColumn corner = {}) {
     using Copy = detail::SharedCopy<tiled, tile>;
-    if constexpr (Copy::ok) {
-        Copy::template check_size<Array>();
-#pragma unroll
-        for (int i = 0; i < Copy::instructions; ++i) {
-            decltype(+detail::flat_element(from, 0)) words[Copy::words];
-#pragma unroll
-            for (int j = 0; j < Copy::words; ++j) {
-                words[j] = detail::flat_element(from, i * Copy::words + j);
-            }
-            copy<tiled.atom>(tile_base + Copy::offset(corner, thread, i), words);
-        }
-    }
+    if constexpr (Copy::ok) Copy::template move<true>(from, tile_base, thread, corner);
 }
 
 /// Starts cp.async copies of `from`, with zeros past its edges. `from` has stride 1 along the
@@ -98,10 +91,11 @@ TILEWRIGHT_DEVICE void fill_shared(uint32_t tile_base, const TileView<T>& from, 
         static_assert(8 * sizeof(T) == tiled.element_bits,
                       "pass a view of the copy's element type; view sub-byte data as bytes");
         constexpr int run = tiled.values_per_instruction();
+        constexpr bool along_k = tile.major == Major::k;
+        TILEWRIGHT_CHECK(from.strides[along_k] == 1, "the view must be contiguous like the tile");
 #pragma unroll
         for (int i = 0; i < Copy::instructions; ++i) {
             const auto [row, column] = Copy::start(thread, i);
-            constexpr bool along_k = tile.major == Major::k;
             const int64_t left = along_k ? from.extents[1] - column : from.extents[0] - row;
             const bool inside = from.contains(row, column);
             const int valid = inside ? int(detail::lesser<int64_t>(left, run) * sizeof(T)) : 0;
