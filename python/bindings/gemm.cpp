@@ -9,42 +9,19 @@
 #include "tilewright/gemm.hpp"
 
 #include "checks.hpp"
+#include "views.hpp"
 
 namespace nb = nanobind;
 using namespace tilewright;
+using namespace tilewright::bindings;
 
 namespace {
 
-using Address = std::uintptr_t;
-using RawMatrix = std::tuple<Address, int, int64_t, int64_t, int, int64_t, int64_t>;
-using RawQuantized = std::tuple<int, RawMatrix, RawMatrix, RawMatrix>;
+using bindings::view;
+
 /// Format, rows, columns, whether the global scale is per row, and the order.
 using PackedFacts = std::tuple<int, int64_t, int64_t, bool, int>;
 using RawPacked = std::tuple<Address, int, PackedFacts>;
-
-template <class T = void>
-T* pointer(Address address) {
-    return reinterpret_cast<T*>(address);
-}
-
-Stream stream_of(Address handle) { return pointer<CUstream_st>(handle); }
-
-MatrixView view(const RawMatrix& raw) {
-    const auto [data, type, rows, cols, gpu, row_stride, col_stride] = raw;
-    return {pointer(data), DType(type), rows, cols, {gpu}, row_stride, col_stride};
-}
-
-QuantizedView view(const RawQuantized& raw) {
-    const auto& [format, codes, scales, global_scale] = raw;
-    return {Format(format), view(codes), view(scales), view(global_scale)};
-}
-
-std::vector<ConstQuantizedView> views(const std::vector<RawQuantized>& raws) {
-    std::vector<ConstQuantizedView> all;
-    all.reserve(raws.size());
-    for (const RawQuantized& raw : raws) all.push_back(view(raw));
-    return all;
-}
 
 PackedView view(const RawPacked& raw) {
     const auto& [data, gpu, facts] = raw;
