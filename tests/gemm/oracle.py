@@ -1,5 +1,9 @@
 """Expected values, from ml_dtypes and float64 rather than from tilewright."""
 
+import math
+from functools import cache
+from typing import NamedTuple
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -7,20 +11,60 @@ import torch
 
 import tilewright as tw
 
-BLOCK = {"nvfp4": 16, "mxfp4": 32}
-each_format = pytest.mark.parametrize("format", BLOCK)
+
+class Spec(NamedTuple):
+    element: type
+    scale: type | None
+    shared: tuple[int | None, int | None]  # the rows and columns under one scale; None is all
+
+    @property
+    def bits(self):
+        return ml_dtypes.finfo(self.element).bits
+
+    @property
+    def largest(self):
+        return float(ml_dtypes.finfo(self.element).max)
+
+    @property
+    def has_byte_scales(self):
+        return self.scale in (E4M3, E8M0)
+
+
+E4M3, E8M0 = ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e8m0fnu
+SPECS = {
+    "nvfp4": Spec(ml_dtypes.float4_e2m1fn, E4M3, (1, 16)),
+    "mxfp4": Spec(ml_dtypes.float4_e2m1fn, E8M0, (1, 32)),
+    "mxfp6_e2m3": Spec(ml_dtypes.float6_e2m3fn, E8M0, (1, 32)),
+    "mxfp6_e3m2": Spec(ml_dtypes.float6_e3m2fn, E8M0, (1, 32)),
+    "mxfp8": Spec(E4M3, E8M0, (1, 32)),
+    "fp8": Spec(E4M3, np.float32, (None, None)),
+    "fp8_row": Spec(E4M3, np.float32, (1, None)),
+    "fp8_block": Spec(E4M3, np.float32, (128, 128)),
+    "bf16": Spec(ml_dtypes.bfloat16, None, (None, None)),
+    "fp16": Spec(np.float16, None, (None, None)),
+}
+PLAIN = {"bf16": torch.bfloat16, "fp16": torch.float16}
+MX = [name for name, spec in SPECS.items() if spec.scale is E8M0]
+FP8 = [name for name, spec in SPECS.items() if spec.scale is np.float32]
+# What K must be a multiple of.
+BLOCK = {name: spec.shared[1] if spec.has_byte_scales else 1 for name, spec in SPECS.items()}
+
+each_format = pytest.mark.parametrize("format", ["nvfp4", "mxfp4"])
+all_formats = pytest.mark.parametrize("format", SPECS)
 each_dtype = pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=["bf16", "f16"])
 
 
-def _table(count, dtype):
-    return torch.from_numpy(np.arange(count, dtype=np.uint8).view(dtype).astype(np.float64))
+@cache
+def table(dtype):
+    """The value of each code, as float64."""
+    bits = ml_dtypes.finfo(dtype).bits
+    codes = np.arange(2**bits, dtype=np.uint16 if bits == 16 else np.uint8)
+    with np.errstate(invalid="ignore"):
+        return torch.from_numpy(codes.view(dtype).astype(np.float64))
 
 
-CODES = _table(16, ml_dtypes.float4_e2m1fn)
-SCALES = {
-    "nvfp4": _table(256, ml_dtypes.float8_e4m3fn),
-    "mxfp4": _table(256, ml_dtypes.float8_e8m0fnu),
-}
+CODES = table(ml_dtypes.float4_e2m1fn)
+SCALES = {name: table(spec.scale) for name, spec in SPECS.items() if spec.has_byte_scales}
 
 
 def as_bytes(tensor):
@@ -35,12 +79,53 @@ def from_nibbles(values):
     return (values[:, 0::2] | values[:, 1::2] << 4).to(torch.uint8)
 
 
+def code_numbers(q):
+    """Each element's code, as an integer."""
+    bits = SPECS[q.format].bits
+    if bits == 16:
+        return q.codes.view(torch.int16).int() & 0xFFFF
+    if bits == 6:
+        low, middle, high = (q.codes[:, i::3].int() for i in range(3))
+        stream = low | middle << 8 | high << 16
+        return torch.stack([stream >> 6 * i & 63 for i in range(4)], dim=-1).flatten(1)
+    return (nibbles(q.codes) if bits == 4 else as_bytes(q.codes)).int()
+
+
+def stored_codes(format, numbers):
+    """The reverse of code_numbers."""
+    bits = SPECS[format].bits
+    if bits == 16:
+        return numbers.to(torch.int16).view(PLAIN[format])
+    if bits == 6:
+        stream = sum(numbers[:, i::4].int() << 6 * i for i in range(4))
+        return torch.stack([stream >> 8 * i & 255 for i in range(3)], dim=-1).flatten(1).byte()
+    return from_nibbles(numbers) if bits == 4 else numbers.byte()
+
+
+def scale_shape(format, n, k):
+    pairs = zip((n, k), SPECS[format].shared, strict=True)
+    return tuple(math.ceil(extent / shared) if shared else 1 for extent, shared in pairs)
+
+
+def spread(format, scales, n, k):
+    """One scale for each element, in a shape that broadcasts to [n, k]."""
+    scales = scales.reshape(scale_shape(format, n, k))
+    for axis, (extent, shared) in enumerate(zip((n, k), SPECS[format].shared, strict=True)):
+        if shared:
+            scales = scales.repeat_interleave(shared, dim=axis).narrow(axis, 0, extent)
+    return scales
+
+
 def values(q):
-    """float64, exactly."""
-    codes = CODES.to(q.device)[nibbles(q.codes).long()]
-    scales = SCALES[q.format].to(q.device)[as_bytes(q.scales).long()]
-    scales = scales.repeat_interleave(BLOCK[q.format], dim=1)
-    return codes * scales * q.global_scale.double().reshape(-1, 1)
+    """float64, exactly. Two fp32 scales count as their product in fp32."""
+    spec, global_scale = SPECS[q.format], q.global_scale.reshape(-1, 1)
+    codes = table(spec.element).to(q.device)[code_numbers(q)]
+    if spec.scale is None:
+        return codes * global_scale.double()
+    if not spec.has_byte_scales:
+        return codes * (spread(q.format, q.scales, *q.shape) * global_scale).double()
+    scales = SCALES[q.format].to(q.device)[as_bytes(q.scales).int()]
+    return codes * spread(q.format, scales, *q.shape) * global_scale.double()
 
 
 def randn(*shape, device="cpu", dtype=torch.bfloat16, seed=0):
@@ -50,12 +135,42 @@ def randn(*shape, device="cpu", dtype=torch.bfloat16, seed=0):
 
 
 def random_weights(format, n, k, device, seed=0):
-    """Every code, scales over four binades, and a global scale for each row."""
+    """Every finite code (Gaussian 16-bit ones), scales over four binades, and a global scale for
+    each row."""
+    spec, shape = SPECS[format], scale_shape(format, n, k)
     draw = {"generator": torch.Generator(device).manual_seed(seed), "device": device}
-    low, high = (0x28, 0x48) if format == "nvfp4" else (125, 129)
-    codes = torch.randint(0, 256, (n, k // 2), dtype=torch.uint8, **draw)
-    scales = torch.randint(low, high, (n, k // BLOCK[format]), dtype=torch.uint8, **draw)
+    if spec.scale is None:
+        codes, scales = torch.randn(n, k, **draw).to(PLAIN[format]), None
+    else:
+        codes = torch.randint(0, 256, (n, k * spec.bits // 8), dtype=torch.uint8, **draw)
+    if spec.element is E4M3:
+        codes[codes & 127 == 127] = 0
+    if spec.has_byte_scales:
+        low = 127 - int(math.log2(spec.largest))
+        low, high = (0x28, 0x48) if format == "nvfp4" else (low, low + 4)
+        scales = torch.randint(low, high, shape, dtype=torch.uint8, **draw)
+    elif spec.scale:
+        scales = 2 ** (4 * torch.rand(shape, **draw) - 8)
     return tw.Quantized(format, codes, scales, (torch.rand(n, **draw) + 0.5) / 64)
+
+
+def every_code_and_scale(format, global_scale=1.0):
+    """Each finite code under each byte scale, or under fp32 scales over 60 binades. A pair that
+    overflows fp32 is replaced by code 0."""
+    spec, codes = SPECS[format], table(SPECS[format].element)
+    count, k = len(codes), 256
+    n = 127 if format == "nvfp4" else 255 if format in MX else 256
+    # A row of byte scales is one scale throughout. Each row starts one code later.
+    numbers = (torch.arange(n)[:, None] * (k if count > k else 1) + torch.arange(k)) % count
+    shape = scale_shape(format, n, k)
+    if spec.has_byte_scales:
+        scales = torch.arange(n).byte()[:, None].expand(shape)
+        sizes = spread(format, SCALES[format][scales.int()], n, k)
+    else:
+        scales = torch.logspace(-9, 9, math.prod(shape) + 1)[1:].reshape(shape) / 7
+        scales, sizes = (scales, spread(format, scales, n, k)) if spec.scale else (None, 1)
+    fits = (codes[numbers] * sizes * max(1, abs(global_scale))).float().isfinite()
+    return tw.Quantized(format, stored_codes(format, numbers * fits), scales, global_scale)
 
 
 def assert_product(y, x, weights, bias=None, note=""):
@@ -74,8 +189,10 @@ def assert_product(y, x, weights, bias=None, note=""):
 
 def assert_same_bits(a, b):
     assert (a.format, a.shape) == (b.format, b.shape)
-    assert torch.equal(a.codes.cpu(), b.codes.cpu())
-    assert torch.equal(as_bytes(a.scales).cpu(), as_bytes(b.scales).cpu())
+    for first, second in ((a.codes, b.codes), (a.scales, b.scales)):
+        assert (first.dtype, first.shape) == (second.dtype, second.shape)
+        bits = {1: torch.uint8, 2: torch.int16, 4: torch.int32}[first.element_size()]
+        assert torch.equal(first.view(bits).cpu(), second.view(bits).cpu())
     assert torch.equal(a.global_scale.cpu(), b.global_scale.cpu())
 
 

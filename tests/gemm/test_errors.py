@@ -4,13 +4,14 @@ import pickle
 
 import pytest
 import torch
+from gemm.oracle import FP8, MX, all_formats, as_bytes, randn, random_weights
 
 import tilewright as tw
-from gemm.oracle import as_bytes, each_format, randn, random_weights
 
 Q = random_weights("nvfp4", 24, 64, "cpu")
 P = tw.pack(Q)
 X = randn(4, 64)
+BYTES = torch.zeros(4, 96, dtype=torch.uint8)
 SQUARE = tw.pack(random_weights("nvfp4", 64, 64, "cpu"))
 
 
@@ -35,6 +36,15 @@ def stored(codes=Q.codes, scales=Q.scales, format="nvfp4", **options):
         (lambda: stored(codes=Q.codes.float()), "codes.*float32.*uint8"),
         (lambda: stored(scales=Q.scales.view(torch.float8_e8m0fnu)), "scales.*e8m0.*e4m3"),
         (lambda: stored(global_scale="1"), "global_scale.*str.*Tensor"),
+        (lambda: stored(scales=None), "scales.*NoneType.*Tensor"),
+        (lambda: tw.Quantized("fp8", X.to(torch.int8), 1.0), "codes.*int8.*e4m3fn"),
+        (lambda: tw.Quantized("fp8", X.to(torch.float8_e5m2), 1.0), "codes.*e5m2.*e4m3fn"),
+        (lambda: tw.Quantized("fp8", BYTES), "scales.*NoneType.*Tensor"),
+        (lambda: tw.Quantized("fp8_row", BYTES, BYTES[:, 0]), "scales.*uint8.*float32"),
+        (lambda: tw.Quantized("fp16", X), "codes.*bfloat16.*float16"),
+        (lambda: tw.quantize(X, "mxfp4", rounding=1), "rounding.*1.*rceil"),
+        (lambda: tw.quantize(X, "fp8", global_scale="1"), "global_scale.*str"),
+        (lambda: tw.concat(Q), "parts.*Quantized.*list"),
         (lambda: Q.to(torch.float16), "device.*float16"),
         (lambda: pickle.dumps(P), "unpack"),
     ],
@@ -56,6 +66,26 @@ def test_wrong_types(call, words):
         (lambda: tw.linear(X, SQUARE, out=X), "out.*overlaps x"),
         (lambda: tw.linear(X, P, config="fastest"), "config.*fastest.*generic"),
         (lambda: tw.quantize(X, "int4"), "format.*int4.*nvfp4, mxfp4"),
+        (lambda: tw.quantize(X, "MXFP6"), "format.*ambiguous.*mxfp6_e2m3, mxfp6_e3m2"),
+        (lambda: tw.quantize(X, "fp4"), "format.*ambiguous.*nvfp4, mxfp4"),
+        (lambda: tw.quantize(X, "mxfp8", rounding="up"), "rounding.*up.*floor, rceil"),
+        (lambda: tw.quantize(X, "mxfp8", rounding=""), "rounding.*floor, rceil"),
+        (lambda: tw.quantize(X, "nvfp4", rounding="floor"), "rounding.*nvfp4.*mxfp4"),
+        (lambda: tw.quantize(X, "fp8_row", global_scale=2), "global_scale.*2.*nvfp4, fp8:"),
+        (lambda: tw.quantize(X, "mxfp4", global_scale=1), "global_scale.*1.*nvfp4, fp8:"),
+        (lambda: tw.quantize(X, "fp8", global_scale=0), "global_scale is 0.*from"),
+        (lambda: tw.quantize(X, "fp8", global_scale=-1), "global_scale is -1.*from"),
+        (lambda: tw.quantize(X, "nvfp4", global_scale=1e36), r"global_scale is 1e\+36.*e\+35"),
+        (lambda: tw.quantize(X, "fp8", global_scale=X[0, 0] * torch.nan), "global_scale is NaN"),
+        (lambda: tw.quantize(X, "fp8", global_scale=X[0]), r"global_scale.*\[64\].*one value"),
+        (lambda: tw.Quantized("bf16", X, 0.5), "scales.*bf16 has none.*global_scale"),
+        (lambda: tw.Quantized("fp8", BYTES, torch.ones(4)), r"scales.*\[4\].*one value.*fp8_row"),
+        (lambda: tw.Quantized("fp8_row", BYTES, torch.ones(96)), r"scales.*\[96\].*\[4, 1\]"),
+        (lambda: tw.Quantized("fp8_block", BYTES, torch.ones(4, 1)), r"\[4, 1\].*\[1, 1\]"),
+        (lambda: tw.Quantized("fp8", BYTES, 1, scale_layout="128x4"), "scale_layout.*fp8"),
+        (lambda: tw.Quantized("mxfp6_e2m3", BYTES, BYTES[:, :5]), r"scales.*\[4, 5\].*24.*32"),
+        (lambda: tw.Quantized("mxfp6_e2m3", BYTES + 64, BYTES[:, :3]), r"codes\[0, 0\] is 64"),
+        (lambda: tw.concat([tw.quantize(X, "fp8_block")] * 2), r"parts\[1\].*row 4.*128"),
         (lambda: tw.quantize(X[0], "nvfp4"), r"w.*\[64\].*2 dimensions"),
         (lambda: tw.quantize(X[:, :48], "mxfp4"), "w.*48.*32"),
         (lambda: tw.quantize(X[:, :7], "nvfp4"), "w.*7.*16"),
@@ -80,7 +110,7 @@ def test_wrong_values(call, words):
         call()
 
 
-@each_format
+@all_formats
 @pytest.mark.parametrize(("value", "word"), [(torch.nan, "NaN"), (-torch.inf, "-inf")])
 def test_weights_must_be_finite(device, format, value, word):
     w = randn(300, 640, device=device)
@@ -89,7 +119,70 @@ def test_weights_must_be_finite(device, format, value, word):
         tw.quantize(w, format)
 
 
-@pytest.mark.parametrize("use", [tw.pack, tw.Quantized.dequantize])
+@pytest.mark.parametrize("format", ["nvfp4", "fp8"])
+def test_weights_must_be_finite_with_a_given_scale_too(device, format):
+    w = randn(30, 64, device=device)
+    w[17, 45] = torch.inf
+    with pytest.raises(ValueError, match=r"w\[17, 45\] is inf"):
+        tw.quantize(w, format, global_scale=0.01)
+
+
+@pytest.mark.parametrize(
+    ("format", "dtype", "value", "words"),
+    [
+        ("fp16", torch.bfloat16, 65536, "65536.*65504"),
+        ("fp16", torch.float32, -65520, "-65520.*65504"),
+        ("bf16", torch.float32, 3.4e38, r"3.4e\+38.*3.389"),
+    ],
+)
+def test_weights_must_fit_a_format_without_scales(device, format, dtype, value, words):
+    w = randn(30, 64, device=device, dtype=dtype)
+    w[17, 45] = value
+    with pytest.raises(ValueError, match=rf"w\[17, 45\] is {words}"):
+        tw.quantize(w, format)
+
+
+each_use = pytest.mark.parametrize("use", [tw.pack, tw.Quantized.dequantize])
+
+
+@each_use
+@pytest.mark.parametrize(
+    ("format", "value", "word"),
+    [
+        *((name, torch.nan, "NaN") for name in ("mxfp8", *FP8, "bf16", "fp16")),
+        ("bf16", torch.inf, "inf"),
+        ("fp16", -torch.inf, "-inf"),
+    ],
+)
+def test_codes_must_be_finite(device, use, format, value, word):
+    q = random_weights(format, 200, 160, "cpu")
+    q.codes[131, 77] = q.codes[150, 3] = value
+    with pytest.raises(ValueError, match=rf"codes\[131, 77\] is {word}.*finite"):
+        use(q.to(device))
+
+
+@each_use
+@pytest.mark.parametrize(("value", "words"), [(torch.nan, "NaN"), (3e38, r"3e\+38.*overflows")])
+@pytest.mark.parametrize(
+    ("format", "index", "name"),
+    [("fp8", (), ""), ("fp8_row", (131, 0), r"\[131, 0\]"), ("fp8_block", (1, 2), r"\[1, 2\]")],
+)
+def test_float_scales_must_give_finite_weights(device, use, format, index, name, value, words):
+    q = random_weights(format, 200, 300, device)
+    q.scales[index] = value
+    with pytest.raises(ValueError, match=f"scales{name} is {words}"):
+        use(q)
+
+
+@each_use
+def test_a_global_scale_must_not_overflow_16_bit_codes(device, use):
+    codes = randn(9, 64, device=device)
+    codes[5, 40] = 2.0**100
+    with pytest.raises(ValueError, match=r"codes\[5, 40\].*1e\+10.*overflows"):
+        use(tw.Quantized("bf16", codes, global_scale=1e10))
+
+
+@each_use
 @pytest.mark.parametrize(
     ("format", "byte", "global_scale", "words"),
     [
@@ -98,8 +191,8 @@ def test_weights_must_be_finite(device, format, value, word):
         ("nvfp4", 0xB8, 1.0, r"scales\[5, 1\] is negative.*0xb8"),
         ("nvfp4", 0x7E, 1e36, r"scales\[5, 1\] is 448.*1e\+36.*overflows"),
         ("nvfp4", 0x38, torch.inf, r"global_scale\[5\] is inf"),
-        ("mxfp4", 0xFF, 1.0, r"scales\[5, 1\] is NaN.*0xff"),
-        ("mxfp4", 0xFE, 1.0, r"scales\[5, 1\].*0xfe.*overflows"),
+        *((name, 0xFF, 1.0, r"scales\[5, 1\] is NaN.*0xff") for name in MX),
+        *((name, 0xFE, 1.0, r"scales\[5, 1\].*0xfe.*overflows") for name in MX),
     ],
 )
 def test_scales_must_give_finite_weights(device, use, format, byte, global_scale, words):

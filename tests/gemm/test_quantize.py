@@ -1,13 +1,16 @@
-"""The quantizers, and the forms in which canonical data arrives."""
+"""The quantizers, against their recipes in numpy, torchao, and each other."""
 
 import ml_dtypes
 import numpy as np
 import pytest
 import torch
+from gemm import oracle
+from gemm.oracle import FP8, MX, SPECS, all_formats, as_bytes, each_dtype, randn
 
 import tilewright as tw
-from gemm import oracle
-from gemm.oracle import as_bytes, each_format, randn, random_weights
+
+each_mx = pytest.mark.parametrize("format", MX)
+each_rounding = pytest.mark.parametrize("rounding", ["floor", "rceil", "even", "ceil"])
 
 
 def varied_weights(dtype=torch.bfloat16):
@@ -22,35 +25,116 @@ def rounded(values, dtype):
     return np.clip(values, -limit, limit).astype(dtype)
 
 
+def assert_codes(q, quotients):
+    element = SPECS[q.format].element
+    expected = rounded(quotients, element).view(np.uint8).reshape(q.shape)
+    assert np.array_equal(oracle.code_numbers(q), expected)
+
+
+def every_value(dtype, below=torch.inf):
+    """Each finite 16-bit value in order, and then shuffled, in rows of 256."""
+    values = torch.arange(2**16).to(torch.int16).view(dtype)
+    values = values.where(values.abs() < below, 0)
+    order = torch.randperm(2**16, generator=torch.Generator().manual_seed(0))
+    return torch.cat([values, values[order]]).reshape(-1, 256)
+
+
+def every_maximum():
+    """Blocks led by each bf16 mantissa, in low, middle and high binades."""
+    leaders = (1 + torch.arange(128.0) / 128) * 2 ** torch.tensor([-100.0, -1, 0, 9, 100])[:, None]
+    rest = torch.rand(640, 31, generator=torch.Generator().manual_seed(0)) * 2 - 1
+    return (leaders.reshape(-1, 1) * torch.cat([torch.ones(640, 1), rest**3], 1)).bfloat16()
+
+
+@pytest.mark.parametrize("given", [None, 3e-4, 0.37])
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32, torch.float64])
-def test_nvfp4_follows_its_recipe(device, dtype):
+def test_nvfp4_follows_its_recipe(device, dtype, given):
     w = varied_weights(dtype)
     blocks = w.float().numpy().reshape(96, -1, 16)
     largest = np.abs(blocks).max(axis=-1, keepdims=True)
-    g = largest.max() / np.float32(6 * 448)
+    g = np.float32(given or largest.max() / np.float32(6 * 448))
     wanted = np.where(largest == 0, np.float32(1), np.maximum(largest / (6 * g), 2.0**-9))
     scales = rounded(wanted, ml_dtypes.float8_e4m3fn)
-    codes = rounded(blocks / (scales.astype(np.float32) * g), ml_dtypes.float4_e2m1fn)
 
-    q = tw.quantize(w.to(device), "nvfp4").to("cpu")
+    q = tw.quantize(w.to(device), "nvfp4", global_scale=given).to("cpu")
     assert q.global_scale.item() == g
     assert np.array_equal(as_bytes(q.scales), scales.view(np.uint8).reshape(96, -1))
-    assert np.array_equal(oracle.nibbles(q.codes), codes.view(np.uint8).reshape(96, -1))
+    assert_codes(q, blocks / (scales.astype(np.float32) * g))
 
 
-def test_mxfp4_follows_the_ocp_recipe(device):
-    w = varied_weights(torch.float32)
-    w[5] *= 1e-37
-    w[6] *= 1e37
-    blocks = w.double().numpy().reshape(96, -1, 32)
+@each_mx
+@each_rounding
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
+def test_mx_follows_its_recipes(device, format, rounding, dtype):
+    spec, varied = SPECS[format], varied_weights(torch.float32)
+    varied[5] *= 1e-37
+    varied[6] *= 1e37
+    # The thresholds of every mode, and their neighbours in fp32.
+    edges = (1 + torch.arange(16.0) / 16).view(torch.int32)[:, None] + torch.tensor([-1, 0, 1])
+    edges = edges.int().view(torch.float32).reshape(-1, 1).expand(-1, 32)
+    w = torch.cat([varied.reshape(-1, 32), every_maximum(), edges]).to(dtype)
+
+    blocks = w.double().numpy()
     largest = np.maximum(np.abs(blocks).max(axis=-1, keepdims=True), 2.0**-200)
-    exponents = np.maximum(np.floor(np.log2(largest)) - 2, -127)
-    codes = rounded(blocks / 2**exponents, ml_dtypes.float4_e2m1fn)
+    top = np.floor(np.log2(spec.largest))
+    step = 2 ** (np.floor(np.log2(largest)) - ml_dtypes.finfo(spec.element).nmant)
+    exponents = {
+        "floor": np.floor(np.log2(largest)) - top,
+        "rceil": np.ceil(np.log2(largest / spec.largest)),
+        "even": np.floor(np.log2(np.floor(largest / step + 0.5) * step)) - top,
+        "ceil": np.ceil(np.log2(largest)) - top,
+    }[rounding].clip(min=-127)
 
-    q = tw.quantize(w.to(device), "mxfp4").to("cpu")
+    q = tw.quantize(w.to(device), format, rounding=rounding).to("cpu")
     assert q.global_scale.item() == 1
-    assert np.array_equal(q.scales, exponents.reshape(96, -1) + 127)
-    assert np.array_equal(oracle.nibbles(q.codes), codes.view(np.uint8).reshape(96, -1))
+    assert np.array_equal(q.scales, exponents + 127)
+    assert_codes(q, blocks / 2**exponents)
+
+
+def test_rounding_is_floor_by_default_and_takes_any_spelling():
+    w = torch.tensor([4, 5, 6, 6.5, 7])[:, None].expand(-1, 32)
+    for rounding, expected in [
+        (None, [127, 127, 127, 127, 127]),
+        ("R-Ceil", [127, 127, 127, 128, 128]),
+        ("EVEN ", [127, 127, 127, 127, 128]),
+        ("ceil", [127, 128, 128, 128, 128]),
+    ]:
+        assert tw.quantize(w, "mxfp4", rounding=rounding).scales.flatten().tolist() == expected
+
+
+@pytest.mark.parametrize("format", FP8)
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32])
+@pytest.mark.parametrize(("n", "k"), [(1, 1), (130, 259), (300, 400)])
+def test_fp8_follows_its_recipe(device, format, dtype, n, k):
+    w = (randn(n, k, dtype=torch.float32) * torch.logspace(0, -3, n)[:, None]).to(dtype)
+    w[128:256, :128] = w[3:4] = 0
+    rows, cols = (shared or max(n, k) for shared in SPECS[format].shared)
+    bands = w.float().abs().split(rows)
+    largest = np.float32([[part.max() for part in band.split(cols, dim=1)] for band in bands])
+    scales = torch.from_numpy(np.where(largest == 0, np.float32(1), largest / np.float32(448)))
+
+    q = tw.quantize(w.to(device), format).to("cpu")
+    assert q.global_scale.item() == 1
+    assert torch.equal(q.scales.reshape(scales.shape), scales)
+    assert_codes(q, w.float().numpy() / oracle.spread(format, scales, n, k).numpy())
+
+
+@each_dtype
+@pytest.mark.parametrize("given", [1.0, 3.0, 0.013, 1.9999999, 1e-30, 1.2e-38, 1e30])
+def test_fp8_with_a_given_scale_rounds_and_clips_every_value(device, dtype, given):
+    w = every_value(dtype)
+    q = tw.quantize(w.to(device), "fp8", global_scale=torch.tensor([given])).to("cpu")
+    assert (q.scales.item(), q.global_scale.item()) == (1, np.float32(given))
+    with np.errstate(over="ignore"):
+        assert_codes(q, w.float().numpy() / np.float32(given))
+
+
+@pytest.mark.parametrize("format", oracle.PLAIN)
+def test_16_bit_formats_round_as_torch_does(device, format):
+    inputs = [every_value(dtype, below=65520) for dtype in oracle.PLAIN.values()]
+    for w in [*inputs, varied_weights(torch.float32)[:, :77]]:
+        expected = tw.Quantized(format, w.to(oracle.PLAIN[format]))
+        oracle.assert_same_bits(tw.quantize(w.to(device), format), expected)
 
 
 def test_ties_go_to_the_even_code(device):
@@ -58,71 +142,105 @@ def test_ties_go_to_the_even_code(device):
     assert tw.quantize(w, "mxfp4").dequantize()[0, :8].tolist() == [6, 0, 1, 1, 2, 2, 4, 4]
 
 
-def test_mxfp4_equals_torchao():
+TORCHAO_ELEMENTS = {
+    "mxfp4": torch.float4_e2m1fn_x2,
+    "mxfp6_e2m3": "fp6_e2m3",
+    "mxfp6_e3m2": "fp6_e3m2",
+    "mxfp8": torch.float8_e4m3fn,
+}
+
+
+@each_mx
+@each_rounding
+def test_mx_quantization_equals_torchao(format, rounding):
     mx = pytest.importorskip("torchao.prototype.mx_formats.mx_tensor")
-    w = varied_weights()
-    scales, codes = mx.to_mx(w, torch.float4_e2m1fn_x2, 32)
-    theirs = tw.Quantized("mxfp4", codes, scales)
-    oracle.assert_same_bits(tw.quantize(w, "mxfp4"), theirs)
-    decoded = mx.to_dtype(codes, scales, torch.float4_e2m1fn_x2, 32, torch.float32)
-    assert torch.equal(theirs.dequantize(), decoded)
+    mode = mx.ScaleCalculationMode[rounding.upper()]
+    for w in (varied_weights(), varied_weights(torch.float32), every_maximum()):
+        scales, codes = mx.to_mx(w, TORCHAO_ELEMENTS[format], 32, mode)
+        ours = tw.quantize(w, format, rounding=rounding)
+        oracle.assert_same_bits(ours, tw.Quantized(format, codes, scales))
+
+
+@each_mx
+def test_mx_dequantization_equals_torchao(format):
+    mx = pytest.importorskip("torchao.prototype.mx_formats.mx_tensor")
+    q = oracle.every_code_and_scale(format)
+    codes = oracle.code_numbers(q).byte() if SPECS[format].bits == 6 else q.codes
+    theirs = mx.to_dtype(codes, q.scales, TORCHAO_ELEMENTS[format], 32, torch.float32)
+    assert torch.equal(q.dequantize().view(torch.int32), theirs.view(torch.int32))
 
 
 @pytest.mark.parametrize("swizzled", [False, True])
-def test_torchao_nvfp4_decodes_to_its_own_values(swizzled):
+@pytest.mark.parametrize("g", [None, 2.0**-9, 0.0017])
+def test_nvfp4_dequantization_against_torchao(swizzled, g):
     nv = pytest.importorskip("torchao.prototype.mx_formats.nvfp4_tensor")
-    w = randn(200, 96, dtype=torch.float32)
-    g = nv.per_tensor_amax_to_scale(w.abs().max())
-    theirs = nv.NVFP4Tensor.to_nvfp4(w, per_tensor_scale=g, is_swizzled_scales=swizzled)
+    w, scale = randn(200, 96, dtype=torch.float32), g and torch.tensor(g)
+    theirs = nv.NVFP4Tensor.to_nvfp4(w, per_tensor_scale=scale, is_swizzled_scales=swizzled)
     layout = "128X4" if swizzled else "Row-Major"
-    q = tw.Quantized("nvfp4", theirs.qdata, theirs.scale, g, scale_layout=layout)
-    # torchao multiplies the two scales first, which rounds once more.
-    torch.testing.assert_close(
-        q.dequantize(), theirs.dequantize(torch.float32), rtol=2**-22, atol=0
-    )
+    q = tw.Quantized("nvfp4", theirs.qdata, theirs.scale, scale, scale_layout=layout)
+    steps = q.dequantize().view(torch.int32) - theirs.dequantize(torch.float32).view(torch.int32)
+    # torchao multiplies the two scales first. That rounds once more, which shows only where the
+    # global scale and the code both have a mantissa.
+    may_differ = torch.isin(oracle.code_numbers(q) & 7, torch.tensor([3, 5, 7])) & (g == 0.0017)
+    assert (steps.abs() <= may_differ).all()
 
 
-@each_format
 @pytest.mark.parametrize("value", [0.0, 1e-44, 1e-36, 3.4028234e38])
+@pytest.mark.parametrize("format", [name for name in SPECS if SPECS[name].scale])
 def test_extreme_tensors_stay_finite(device, format, value):
     w = torch.full((2, 64), value, device=device)
-    torch.testing.assert_close(tw.quantize(w, format).dequantize(), w, rtol=0.26, atol=1e-40)
+    for rounding in ("floor", "rceil", "even", "ceil") if format in MX else (None,):
+        values = tw.quantize(w, format, rounding=rounding).dequantize()
+        torch.testing.assert_close(values, w, rtol=0.26, atol=1e-40)
 
 
-@each_format
+@all_formats
 def test_strided_data_gives_the_same_bits(device, format):
-    w = randn(131, 70, device=device)[1:129, 3:].T
+    w = randn(163, 140, device=device)[1:161, 3:].T
     q = tw.quantize(w, format)
     oracle.assert_same_bits(q, tw.quantize(w.contiguous().cpu(), format))
-    strided = tw.Quantized(
-        format, q.codes.T.contiguous().T, q.scales.T.contiguous().T, q.global_scale
-    )
+    codes, scales = (part.t().contiguous().t() for part in (q.codes, q.scales))
+    strided = tw.Quantized(format, codes, scales, q.global_scale)
     assert torch.equal(strided.dequantize(), q.dequantize())
     oracle.assert_same_bits(tw.pack(strided).unpack(), q)
+    oracle.assert_same_bits(tw.concat([strided]), tw.concat([q]))
 
 
-@each_format
-def test_concat_keeps_each_global_scale(device, format):
-    parts = [tw.quantize(randn(n, 64, device=device) * n, format) for n in (70, 1, 33)]
-    parts.append(random_weights(format, 5, 64, device))
-    whole, expected = tw.concat(parts), torch.cat([oracle.values(part) for part in parts])
-    assert torch.equal(oracle.values(whole), expected)
-    x = randn(4, 64, device=device)
-    oracle.assert_product(tw.linear(x, tw.pack(whole)), x, expected)
+@pytest.mark.gpu
+@all_formats
+@each_dtype
+def test_gpu_and_cpu_give_the_same_bits(format, dtype):
+    every = every_value(dtype, below=65520 if format == "fp16" else torch.inf).cuda()
+    shapes = [(1, 32), (129, 96), (515, 2880), (5, 32768), (3, 70016)]
+    gaussian = [randn(n, k, device="cuda", dtype=dtype) for n, k in shapes]
+    windows = [gaussian[2][1:, 8:2856], gaussian[2][:, 1:2849]]
+    for w in [every, every.reshape(-1, 32), every * 1e-30, *gaussian, *windows]:
+        for rounding in ("floor", "rceil", "even", "ceil") if format in MX else (None,):
+            on_gpu, on_cpu = (tw.quantize(x, format, rounding=rounding) for x in (w, w.cpu()))
+            oracle.assert_same_bits(on_gpu, on_cpu)
 
 
-def test_stored_forms_agree():
-    q = random_weights("nvfp4", 4, 32, "cpu")
-    plain = tw.Quantized("nvfp4", q.codes, as_bytes(q.scales), 0.5)
-    for other in [
-        tw.Quantized("NVFP4", q.codes.view(torch.float4_e2m1fn_x2), q.scales, torch.tensor([0.5])),
-        tw.Quantized(" nv-fp4", q.codes.view(torch.int8), q.scales, global_divisor=2),
-        tw.Quantized("nv_fp4", q.codes, q.scales, np.float32(0.5)),
-    ]:
-        oracle.assert_same_bits(other, plain)
+@pytest.mark.gpu
+@each_dtype
+@pytest.mark.parametrize("format", ["nvfp4", "fp8", "fp8_row"])
+def test_dense_and_strided_gpu_quantizers_divide_alike(format, dtype):
+    """The dense kernels multiply by a reciprocal and correct; the strided job divides."""
+    w = every_value(dtype, below=60000).cuda()
+    exponents = torch.rand(100, generator=torch.Generator().manual_seed(0)) * 24 - 16
+    for scale in (2**exponents).tolist():
+        given = None if format == "fp8_row" else scale
+        x = w if given else w * (scale / 256)
+        dense, strided = (
+            tw.quantize(v, format, global_scale=given) for v in (x, x.T.contiguous().T)
+        )
+        oracle.assert_same_bits(dense, strided)
 
 
-def test_input_scale_survives_packing():
-    q = random_weights("nvfp4", 4, 32, "cpu")
-    q = tw.Quantized("nvfp4", q.codes, q.scales, input_scale=0.25)
-    assert tw.pack(tw.concat([q, q])).unpack().input_scale.item() == 0.25
+@pytest.mark.gpu
+@pytest.mark.parametrize("format", ["nvfp4", "mxfp6_e2m3", "fp8_row", "fp8_block", "bf16"])
+def test_quantizing_more_than_2_to_the_31_elements(format):
+    band = randn(128, 8192, device="cuda")
+    whole, part = tw.quantize(band.repeat(2049, 1), format), tw.quantize(band, format)
+    scales = whole.scales[-len(part.scales) :]
+    last = tw.Quantized(format, whole.codes[-128:], scales, whole.global_scale)
+    oracle.assert_same_bits(last, part)
