@@ -64,7 +64,22 @@ struct Panels {
     }
 };
 
-/// An item is one word of codes and, while they last, one scale. Padding becomes zeros.
+/// The words of a row that an item of the next two jobs moves. While they last, it also moves a
+/// scale.
+struct WordSpan {
+    static constexpr int longest = 8;
+    int64_t row, first, end;
+
+    TILEWRIGHT_HOST_DEVICE static int64_t per_row(const Panels& w) {
+        return ceil_div(w.row_words(), longest);
+    }
+    TILEWRIGHT_HOST_DEVICE WordSpan(const Panels& w, int64_t item)
+        : row(item / per_row(w)),
+          first(item % per_row(w) * longest),
+          end(lesser(first + longest, w.row_words())) {}
+};
+
+/// Padding becomes zeros.
 struct PackPanels {
     ConstQuantizedView q;
     Panels out;
@@ -79,12 +94,19 @@ struct PackPanels {
         return word;
     }
 
-    int64_t count() const { return greater(out.word_count(), out.scale_count()); }
+    TILEWRIGHT_HOST_DEVICE int64_t spans() const {
+        return out.padded_rows() * WordSpan::per_row(out);
+    }
+    int64_t count() const { return greater(spans(), out.scale_count()); }
     TILEWRIGHT_HOST_DEVICE void operator()(int64_t item) const {
-        if (item < out.word_count()) {
-            const int64_t row = item / out.row_words(), index = item % out.row_words();
-            out.word(row, index) = code_bits(q.format) == 16 ? gather<uint16_t>(row, index)
-                                                             : gather<uint8_t>(row, index);
+        if (item < spans()) {
+            const WordSpan span(out, item);
+            const bool is_wide = code_bits(q.format) == 16;
+            uint32_t* word = &out.word(span.row, span.first);
+            for (int64_t index = span.first; index < span.end; ++index, word += panel_rows) {
+                *word =
+                    is_wide ? gather<uint16_t>(span.row, index) : gather<uint8_t>(span.row, index);
+            }
         }
         if (item >= out.scale_count()) return;
         const ScaleIndex at{item / q.scales.cols, item % q.scales.cols};
@@ -97,7 +119,6 @@ struct PackPanels {
     }
 };
 
-/// An item is one word of codes and, while they last, one scale.
 struct UnpackPanels {
     Panels w;
     QuantizedView out;
@@ -111,14 +132,15 @@ struct UnpackPanels {
         }
     }
 
-    int64_t count() const {
-        return greater(w.rows * w.row_words(), out.scales.rows * out.scales.cols);
-    }
+    TILEWRIGHT_HOST_DEVICE int64_t spans() const { return w.rows * WordSpan::per_row(w); }
+    int64_t count() const { return greater(spans(), out.scales.rows * out.scales.cols); }
     TILEWRIGHT_HOST_DEVICE void operator()(int64_t item) const {
-        if (item < w.rows * w.row_words()) {
-            const int64_t row = item / w.row_words(), index = item % w.row_words();
-            code_bits(w.format) == 16 ? scatter<uint16_t>(row, index)
-                                      : scatter<uint8_t>(row, index);
+        if (item < spans()) {
+            const WordSpan span(w, item);
+            const bool is_wide = code_bits(w.format) == 16;
+            for (int64_t index = span.first; index < span.end; ++index) {
+                is_wide ? scatter<uint16_t>(span.row, index) : scatter<uint8_t>(span.row, index);
+            }
         }
         if (item >= out.scales.rows * out.scales.cols) return;
         const ScaleIndex at{item / out.scales.cols, item % out.scales.cols};
