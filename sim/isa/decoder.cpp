@@ -192,7 +192,9 @@ Instruction& Decoder::emit(Run run) {
     instruction.reads = reads_;
     instruction.writes = writes_;
     if (statement.guard) {
-        instruction.guard = symbol(*statement.guard).reg;
+        const Linker::Symbol* guard = linker.find(statement.guard->text);
+        if (!guard || guard->bits != 1) malformed("the guard must be a predicate register");
+        instruction.guard = guard->reg;
         instruction.guard_negated = statement.guard->negated;
     }
     return instruction;

@@ -20,13 +20,13 @@ using namespace tilewright;
 namespace {
 
 constexpr Device gpu = Device::cuda();
-
 constexpr DType activation_types[] = {DType::bf16, DType::f16};
 
 bool prints_digests = false;
 int failures = 0;
 
 std::string bytes_of(const ConstMatrixView& matrix) {
+    if (matrix.rows * matrix.cols == 0) return "";
     const Matrix copy = convert(matrix, matrix.type, Device::cpu());
     return {static_cast<const char*>(copy.view().data),
             size_t(matrix.rows * matrix.cols * info(matrix.type).bits / 8)};

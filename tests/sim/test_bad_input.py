@@ -27,6 +27,7 @@ def launch(line_6: str, **settings):
         ("mov.u32 r0, 1 / 0;", "division by zero"),
         ("ld.global.v2.u32 {r0, r1, r2}, [r3];", "a vector of 2"),
         ("ld.global.u32 r0, r3;", "an address in brackets"),
+        ("@k ret;", "the guard must be a predicate register"),
         ("bra nowhere;", "no label 'nowhere'"),
         ("twice: twice:", "defined twice"),
         (".reg .q32 s;", "'.q32' is not a type"),

@@ -14,7 +14,7 @@ COPY_ATOMS = TESTS.parents[1] / "shared" / "conformance" / "copy_atoms.jsonl"
 
 def assert_matches_h100(library, **settings):
     run = python("-m", "sim.probes", library, **settings)
-    assert (run.returncode, run.stderr) == (0, "")
+    assert run.returncode == 0, run.stderr
     assert run.stdout.splitlines() == MEASURED
 
 

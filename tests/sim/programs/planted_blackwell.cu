@@ -35,10 +35,12 @@ struct Product {
     __align__(128) int tile[1024];
     Barrier done;
 
-    DEVICE void prepare() {
+    /// Returns the address of 32 columns.
+    DEVICE uint32_t prepare() {
         for (int i = threadIdx.x; i < 1024; i += blockDim.x) tile[i] = 0;
         fence_proxy();
         done.init(1);
+        return allocate(32);
     }
     DEVICE void start(uint32_t d, bool accumulates = false) {
         constexpr uint32_t f16_into_f32 = 1 << 4 | 16 / 8 << 17 | 128 / 16 << 24;
@@ -86,8 +88,7 @@ __global__ void foreign_lanes(int*, bool fault) {
 
 __global__ void garbage_accumulator(int*, bool fault) {
     __shared__ Product product;
-    product.prepare();
-    const uint32_t base = allocate(32);
+    const uint32_t base = product.prepare();
     product.start(base, fault);  // garbage_accumulator: tensor-memory misuse
     product.done.wait(0);
     release(base, 32);
@@ -95,8 +96,7 @@ __global__ void garbage_accumulator(int*, bool fault) {
 
 __global__ void early_load(int* buffer, bool fault) {
     __shared__ Product product;
-    product.prepare();
-    const uint32_t base = allocate(32);
+    const uint32_t base = product.prepare();
     product.start(base);
     __syncthreads();
     if (!fault) product.done.wait(0);
@@ -107,8 +107,7 @@ __global__ void early_load(int* buffer, bool fault) {
 
 __global__ void unfinished_load(int* buffer, bool fault) {
     __shared__ Product product;
-    product.prepare();
-    const uint32_t base = allocate(32);
+    const uint32_t base = product.prepare();
     for (int step = 0; step < 2; ++step) {
         product.start(base);  // unfinished_load: tensor-memory misuse
         product.done.wait(step);
@@ -120,8 +119,7 @@ __global__ void unfinished_load(int* buffer, bool fault) {
 
 __global__ void early_release(int*, bool fault) {
     __shared__ Product product;
-    product.prepare();
-    const uint32_t base = allocate(32);
+    const uint32_t base = product.prepare();
     product.start(base);
     if (!fault) product.done.wait(0);
     release(base, 32);  // early_release: tensor-memory misuse
@@ -130,8 +128,7 @@ __global__ void early_release(int*, bool fault) {
 
 __global__ void busy_tile(int*, bool fault) {
     __shared__ Product product;
-    product.prepare();
-    const uint32_t base = allocate(32);
+    const uint32_t base = product.prepare();
     product.start(base);
     __syncthreads();
     if (!fault) product.done.wait(0);
@@ -142,8 +139,7 @@ __global__ void busy_tile(int*, bool fault) {
 
 __global__ void unequal_scales(int*, bool fault) {
     __shared__ Product product;
-    product.prepare();
-    const uint32_t base = allocate(32), scales = base + 16;
+    const uint32_t base = product.prepare(), scales = base + 16;
     for (int column = 0; column < 4; ++column) {
         store(scales + column + own_lanes(), 0x38383838 + (fault && threadIdx.x == 70));
     }
