@@ -39,6 +39,7 @@ endif()
 
 if(NOT TILEWRIGHT_CUDA)
     target_sources(tilewright_gemm_core PRIVATE gpu/absent.cpp)
+    add_subdirectory(matmul)
     return()
 endif()
 target_link_libraries(tilewright_gemm INTERFACE CUDA::cudart_static)
@@ -63,6 +64,8 @@ list(JOIN TILEWRIGHT_TARGETS " " built)
 target_compile_definitions(tilewright_gpu PRIVATE TILEWRIGHT_BUILT_TARGETS="${built}"
     TILEWRIGHT_BUILDS_SM90=$<IN_LIST:sm_90a,$<TARGET_PROPERTY:TARGETS>>)
 set_target_properties(tilewright_gpu PROPERTIES TARGETS "${TILEWRIGHT_TARGETS}")
+
+add_subdirectory(matmul)
 
 if(sm_90a IN_LIST TILEWRIGHT_TARGETS)
     foreach(format nvfp4 mxfp4)

@@ -7,6 +7,7 @@ namespace nb = nanobind;
 
 void bind_tile(nb::module_& module);
 void bind_gemm(nb::module_& module);
+void bind_matmul(nb::module_& module);
 void bind_planner(nb::module_& module);
 
 namespace {
@@ -29,5 +30,6 @@ NB_MODULE(_core, module) {
     nb::register_exception_translator(translate);
     bind_tile(module);
     bind_gemm(module);
+    bind_matmul(module);
     bind_planner(module);
 }

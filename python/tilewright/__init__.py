@@ -14,6 +14,7 @@ _HOMES = {
     "Packed": "_packed",
     "pack": "_packed",
     "linear": "_linear",
+    "matmul": "_matmul",
     "explain": "_explain",
 }
 __all__ = [*_HOMES, "layout"]

@@ -2,21 +2,11 @@
 #include <algorithm>
 #include <vector>
 
-#include "gpu/scope.cuh"
+#include "gpu/job.cuh"
 #include "tilewright/target/parse.hpp"
 
 namespace tilewright::detail::gpu {
 namespace {
-
-constexpr int job_threads = 256;
-
-template <class Work>
-__global__ __launch_bounds__(job_threads, 1) void job_kernel(const Work work, int64_t count) {
-    for (int64_t item = int64_t(blockIdx.x) * job_threads + threadIdx.x; item < count;
-         item += int64_t(gridDim.x) * job_threads) {
-        work(item);
-    }
-}
 
 struct Found {
     Facts facts;
@@ -84,18 +74,7 @@ void* allocate(std::size_t bytes, Device device) {
 
 void release(void* data) noexcept { cudaFree(data); }
 
-void run(const Job& job, const Queue& queue) {
-    const DeviceScope scope(queue.device);
-    std::visit(
-        [&]<class Work>(const Work& work) {
-            const int64_t count = work.count();
-            if (count == 0) return;
-            const int blocks = int(std::min<int64_t>(ceil_div(count, job_threads), 1 << 20));
-            job_kernel<Work><<<blocks, job_threads, 0, queue.stream>>>(work, count);
-            check(cudaGetLastError(), "launching a kernel");
-        },
-        job);
-}
+void run(const Job& job, const Queue& queue) { launch_job(job, queue); }
 
 void clear(void* data, std::size_t bytes, const Queue& queue) {
     const DeviceScope scope(queue.device);

@@ -1,0 +1,62 @@
+// The general GEMM, on operands that are not packed: out = alpha a b^T + beta c.
+#pragma once
+
+#include "tilewright/gemm/owning.hpp"
+
+namespace tilewright {
+
+/// A quantized matrix of any format, or a plain bf16 or f16 one with any strides.
+struct MatmulOperand {
+    MatmulOperand(const ConstQuantizedView& q) : view(q) {}
+    MatmulOperand(const QuantizedView& q) : view(q) {}
+    MatmulOperand(const Quantized& q) : view(q) {}
+    MatmulOperand(const ConstMatrixView& plain)
+        : view{plain.type == DType::f16 ? Format::fp16 : Format::bf16, plain} {}
+    MatmulOperand(const MatrixView& plain) : MatmulOperand(ConstMatrixView(plain)) {}
+    MatmulOperand(const Matrix& plain) : MatmulOperand(plain.view()) {}
+
+    ConstQuantizedView view;
+};
+
+/// The order of an operand's one-byte block scales.
+enum class ScaleLayout {
+    strided,      ///< as their view's strides say, which is row-major by default
+    tiled_128x4,  ///< a contiguous view of any shape, on the bytes that `to_128x4` writes
+};
+
+/// Several products of one shape. Strides count elements from a matrix to the next. An input with
+/// a stride of 0 is shared, as one with scales must be.
+struct MatmulBatch {
+    int64_t count = 1;
+    int64_t a_stride = 0, b_stride = 0, c_stride = 0, out_stride = 0;
+};
+
+struct MatmulOptions {
+    float alpha = 1;
+    ConstMatrixView device_alpha = {};  ///< f32 [1, 1], read on the device; multiplies alpha
+    float beta = 0;
+    /// [M, N] of bf16, f16 or f32. It may be the very view that `out` is, and is not read when
+    /// beta is 0.
+    ConstMatrixView c = {};
+    ScaleLayout a_scales = ScaleLayout::strided;
+    ScaleLayout b_scales = ScaleLayout::strided;
+    MatmulBatch batch = {};
+    std::span<std::byte> workspace = {};  ///< as in LinearOptions
+    int threads = 0;                      ///< the most CPU threads to use; 0 means all
+};
+
+/// The scratch memory that `matmul_into` needs. It depends on the operands' strides and alignment.
+std::size_t matmul_workspace_bytes(const MatmulOperand& a, const MatmulOperand& b,
+                                   const MatmulOptions& options = {});
+
+/// For a [M, K], b [N, K] and out [M, N] of bf16, f16 or f32. On a GPU it is asynchronous, never
+/// allocates, and can be captured in a CUDA graph.
+void matmul_into(const MatmulOperand& a, const MatmulOperand& b, const MatrixView& out,
+                 const MatmulOptions& options = {}, Stream stream = nullptr);
+
+/// Allocates the result, and the workspace unless `options` has one. A batch's results are stacked
+/// along M.
+Matrix matmul(const MatmulOperand& a, const MatmulOperand& b, DType out_type,
+              const MatmulOptions& options = {}, Stream stream = nullptr);
+
+}  // namespace tilewright

@@ -1,0 +1,13 @@
+include_directories(..)
+add_library(tilewright_matmul OBJECT arguments.cpp cpu.cpp hopper.cpp matmul.cpp)
+tilewright_configure_part(tilewright_matmul)
+
+if(TILEWRIGHT_CUDA)
+    target_compile_definitions(tilewright_matmul PRIVATE TILEWRIGHT_HAS_GPU_JOBS)
+    tilewright_add_gpu_part(tilewright_matmul_jobs "${CMAKE_CUDA_ARCHITECTURES}" jobs.cu)
+endif()
+if(TILEWRIGHT_CUDA AND sm_90a IN_LIST TILEWRIGHT_TARGETS)
+    tilewright_add_gpu_part(tilewright_matmul_sm90 90a-real launch.cu)
+else()
+    target_sources(tilewright_matmul PRIVATE absent.cpp)
+endif()

@@ -1,0 +1,159 @@
+// Plans `matmul` for Hopper: the type to multiply in, what to widen first, and the tile.
+#include <algorithm>
+#include <limits>
+#include <optional>
+
+#include "checks.hpp"
+#include "matmul/backends.hpp"
+
+namespace tilewright::detail {
+namespace {
+
+using namespace sm90_matmul;
+
+/// A batch as rows of one matrix, which is all that a tensor map can describe.
+struct Stack {
+    ConstMatrixView matrix;
+    int batch_lines;
+};
+
+std::optional<Stack> stack_for_tma(ConstMatrixView first, int64_t stride, int64_t batches) {
+    const int64_t aligned = 128 / info(first.type).bits;
+    if (batches == 1) stride = 0;
+    // A lone row's stride means nothing, but TMA checks it.
+    if (first.rows == 1) first.row_stride = stride > 0 ? stride : round_up(first.cols, aligned);
+    if (first.col_stride != 1 || first.row_stride < first.cols || first.row_stride % aligned != 0 ||
+        first.row_stride >= int64_t(1) << 36 || reinterpret_cast<uintptr_t>(first.data) % 16 != 0 ||
+        stride % first.row_stride != 0) {
+        return {};
+    }
+    const int64_t lines = stride / first.row_stride;
+    if (lines > (max_rows - first.rows) / batches) return {};
+    first.rows += (batches - 1) * lines;
+    return Stack{first, int(lines)};
+}
+
+ConstMatrixView transposed(ConstMatrixView matrix) {
+    std::swap(matrix.rows, matrix.cols);
+    std::swap(matrix.row_stride, matrix.col_stride);
+    return matrix;
+}
+
+bool has_tile_scales(const BatchedOperand& operand) {
+    return info(operand.first.format).scaling == Scaling::tile;
+}
+
+/// The operand where it lies, if a kernel for that type can read it there.
+std::optional<Source> in_place(const BatchedOperand& operand, int64_t batches, const Tile& kind) {
+    const ConstQuantizedView& q = operand.first;
+    if (info(q.format).element != kind.type || has_byte_scales(q.format)) return {};
+    if (const auto stack = stack_for_tma(q.codes, operand.stride, batches)) {
+        return Source{stack->matrix, Major::k, stack->batch_lines};
+    }
+    // Past the end of K there must be zeros, and not the batch's next member.
+    if (kind.promotes || (operand.stride != 0 && q.cols() % kind.depth() != 0)) return {};
+    if (const auto stack = stack_for_tma(transposed(q.codes), operand.stride, batches)) {
+        return Source{stack->matrix, Major::mn, stack->batch_lines};
+    }
+    return {};
+}
+
+/// The quickest type that holds code x block scale of both operands exactly.
+Tile choose_kind(const Product& product) {
+    const Tile fp8{DType::e4m3, 0, 0, true};
+    if (in_place(product.a, 1, fp8) && in_place(product.b, 1, fp8)) return fp8;
+
+    const Format a = product.a.first.format, b = product.b.first.format;
+    const bool promotes = has_tile_scales(product.a) || has_tile_scales(product.b);
+    if (a != Format::fp16 && b != Format::fp16) return {DType::bf16, 0, 0, promotes};
+    const auto exceeds_f16 = [](Format format) { return format == Format::bf16 || is_mx(format); };
+    if (promotes || exceeds_f16(a) || exceeds_f16(b)) return {DType::tf32, 0, 0, true};
+    return {DType::f16, 0, 0, false};
+}
+
+int choose_tile(const Product& product, const Tile& kind, int sm_count) {
+    int best = 0;
+    double least = std::numeric_limits<double>::infinity();
+    for (int index = 0; index < tile_count; ++index) {
+        const Tile& tile = tiles[index];
+        if (tile.type != kind.type || tile.promotes != kind.promotes) continue;
+        const int64_t count =
+            product.batches * ceil_div(product.m(), tile.rows) * ceil_div(product.n(), tile.cols);
+        // A stage's cycles: those of the tensor cores, and a part of those that its loads take.
+        const double cycles = tile.rows * tile.cols / 32.0 + 0.75 * (tile.rows + tile.cols);
+        const double cost = double(ceil_div(count, sm_count)) * cycles;
+        if (cost < least) least = cost, best = index;
+    }
+    return best;
+}
+
+Source prepare(const BatchedOperand& operand, int64_t batches, const Tile& tile, Scratch& scratch,
+               const Queue& queue) {
+    const ConstQuantizedView& q = operand.first;
+    std::optional<Source> source = in_place(operand, batches, tile);
+    if (!source) {
+        const bool shared = operand.stride == 0;
+        MatrixView wide = scratch.matrix(tile.type == DType::tf32 ? DType::f32 : tile.type,
+                                         (shared ? 1 : batches) * q.rows(),
+                                         round_up(q.cols(), WidenOperand::span), queue.device);
+        wide.cols = q.cols();
+        if (!scratch.is_counting()) gpu::run_matmul_job(WidenOperand{operand, wide}, queue);
+        source = Source{wide, Major::k, shared ? 0 : int(q.rows())};
+    }
+    const ConstMatrixView& global = q.global_scale;
+    source->global_scales = {static_cast<const float*>(global.data),
+                             global.cols == 1 ? 0 : global.col_stride, 0};
+    if (!has_float_scales(q.format)) return *source;
+
+    ConstMatrixView scales = q.scales;
+    if (scales.type != DType::f32) {
+        const MatrixView wide = scratch.matrix(DType::f32, scales.rows, scales.cols, queue.device);
+        if (!scratch.is_counting()) queue.run(Convert{scales, wide});
+        scales = wide;
+    }
+    (has_tile_scales(operand) ? source->tile_scales : source->row_scales) = {
+        static_cast<const float*>(scales.data), scales.rows == 1 ? 0 : scales.row_stride,
+        scales.col_stride};
+    return *source;
+}
+
+/// TMA stores whole boxes and whole runs of 16 bytes, which must not reach anything else.
+std::optional<Stack> out_stack(const Product& product) {
+    const MatmulOutput& output = product.output;
+    if (output.beta != 0 || output.out.type == DType::f32 || product.n() % 8 != 0 ||
+        (product.batches > 1 && product.m() % warp_rows != 0)) {
+        return {};
+    }
+    return stack_for_tma(output.out, output.out_stride, product.batches);
+}
+
+}  // namespace
+
+void matmul_on_hopper(const Product& product, Scratch& scratch, const Queue& queue, int sm_count) {
+    const int index = choose_tile(product, choose_kind(product), sm_count);
+    const Tile& tile = tiles[index];
+    Params params{};
+    params.a = prepare(product.a, product.batches, tile, scratch, queue);
+    params.b = prepare(product.b, product.batches, tile, scratch, queue);
+    if (scratch.is_counting()) return;
+
+    params.output = product.output;
+    if (const auto stack = out_stack(product)) {
+        params.out_stack = stack->matrix;
+        params.out_batch_lines = stack->batch_lines;
+    }
+    const int row_tiles = int(ceil_div(product.m(), tile.rows));
+    params.team = tile.groups() > 1 && row_tiles % 2 == 0 && sm_count > 1 ? 2 : 1;
+    params.col_tiles = int(ceil_div(product.n(), tile.cols));
+    Schedule& schedule = params.schedule;
+    schedule.token_tiles = row_tiles / params.team;
+    schedule.row_tiles = int(product.batches) * params.col_tiles;
+    schedule.steps = int(ceil_div(product.k(), tile.depth()));
+    schedule.blocks = std::min(schedule.tiles(), sm_count / params.team);
+    // The tiles in flight then cover a near square, which reads the least.
+    constexpr int band_rows = 2048;
+    schedule.band = std::min(schedule.token_tiles, band_rows / (tile.rows * params.team));
+    gpu::launch_matmul(index, params, queue);
+}
+
+}  // namespace tilewright::detail

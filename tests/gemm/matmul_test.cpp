@@ -1,0 +1,214 @@
+// `matmul` from C++, on the CPU and on a GPU if there is one. Linked to the simulator, whose device
+// shows three SMs, these shapes reach every kernel.
+//
+// Operands are small integers times powers of two, so each sum is exact and known from integers.
+#include <gtest/gtest.h>
+
+#include <vector>
+
+#include "tilewright/format/scale_layout.hpp"
+#include "tilewright/gemm.hpp"
+
+namespace tilewright {
+namespace {
+
+struct Shape {
+    int64_t m, n, k;
+};
+// On three SMs: the wide tile and the square one, each in teams and alone, and the small one.
+constexpr Shape wide{250, 720, 160}, wide_alone{120, 757, 96}, square{250, 376, 288},
+    square_alone{113, 380, 160}, small{10, 328, 416};
+
+int element(int64_t row, int64_t col, int seed) {
+    return int((row * (5 + seed) + col * col + row * col / 7) % 5) - 2;
+}
+
+std::vector<float> values_of(const ConstMatrixView& matrix) {
+    const Matrix host = convert(matrix, DType::f32, Device::cpu());
+    const auto* first = static_cast<const float*>(host.view().data);
+    return {first, first + matrix.rows * matrix.cols};
+}
+
+/// An operand's values on the host, and the memory behind its view.
+struct Operand {
+    std::vector<float> values;
+    std::vector<Matrix> memory;
+    ConstQuantizedView view;
+};
+
+class Matmul : public testing::TestWithParam<bool> {
+protected:
+    void SetUp() override {
+        if (GetParam() && !device.is_gpu()) GTEST_SKIP() << "needs a GPU and its kernels";
+    }
+
+    template <class Value>
+    Matrix matrix(int64_t rows, int64_t cols, DType type, Value value) const {
+        std::vector<float> values(rows * cols);
+        for (int64_t i = 0; i < rows * cols; ++i) values[i] = float(value(i / cols, i % cols));
+        return convert({values.data(), DType::f32, rows, cols}, type, device);
+    }
+
+    Matrix bytes(const std::vector<uint8_t>& all, int64_t rows, int64_t cols) const {
+        return convert({all.data(), DType::u8, rows, cols}, DType::u8, device);
+    }
+
+    Operand plain(int64_t rows, int64_t k, DType type, int seed, bool column_major = false) const {
+        Operand made;
+        for (int64_t i = 0; i < rows * k; ++i) made.values.push_back(element(i / k, i % k, seed));
+        const int64_t pitch = round_up(rows, 8);
+        made.memory.push_back(
+            column_major ? matrix(k, pitch, type,
+                                  [&](auto col, auto row) { return element(row, col, seed); })
+                         : matrix(rows, k, type,
+                                  [&](auto row, auto col) { return element(row, col, seed); }));
+        ConstMatrixView view = made.memory[0];
+        if (column_major) view = {view.data, type, rows, k, device, 1, pitch};
+        made.view = MatmulOperand(view).view;
+        return made;
+    }
+
+    /// Of a format with e4m3 codes. Scales are 1, 2 or 4, and each row's global scale is 1 or 2.
+    Operand fp8(Format format, int64_t rows, int64_t k, int seed, bool tiled = false) const {
+        constexpr uint8_t codes_from_minus_2[] = {0xC0, 0xB8, 0, 0x38, 0x40};
+        const auto exponent = [&](int64_t row, int64_t col) { return (row + 2 * col + seed) % 3; };
+        Operand made;
+        std::vector<uint8_t> codes;
+        for (int64_t i = 0; i < rows * k; ++i) {
+            const int value = element(i / k, i % k, seed);
+            const auto at = detail::scale_index(format, i / k, i % k);
+            codes.push_back(codes_from_minus_2[value + 2]);
+            made.values.push_back(value * (1 << (exponent(at.row, at.col) + i / k % 2)));
+        }
+        made.memory.push_back(bytes(codes, rows, k));
+        const auto [down, across] = detail::scale_shape(format, rows, k);
+        if (format == Format::mxfp8) {
+            std::vector<uint8_t> scales(down * across), in_tiles(scale_128x4_bytes(down, across));
+            for (int64_t i = 0; i < down * across; ++i) {
+                scales[i] = 127 + exponent(i / across, i % across);
+            }
+            to_128x4({scales.data(), {down, across}, {across, 1}}, in_tiles.data());
+            made.memory.push_back(tiled ? bytes(in_tiles, 1, in_tiles.size())
+                                        : bytes(scales, down, across));
+        } else {
+            made.memory.push_back(
+                matrix(down, across, seed ? DType::bf16 : DType::f32,
+                       [&](auto row, auto col) { return 1 << exponent(row, col); }));
+        }
+        made.memory.push_back(
+            matrix(1, rows, DType::f32, [](auto, auto row) { return 1 + row % 2; }));
+        made.view = {format, made.memory[0], made.memory[1], made.memory[2]};
+        return made;
+    }
+
+    static float dot(const Operand& a, int64_t row, const Operand& b, int64_t col) {
+        const int64_t k = a.view.cols();
+        float sum = 0;
+        for (int64_t i = 0; i < k; ++i) sum += a.values[row * k + i] * b.values[col * k + i];
+        return sum;
+    }
+
+    void expect_product(const Operand& a, const Operand& b, DType type,
+                        const MatmulOptions& options = {}) const {
+        const Matrix expected = matrix(a.view.rows(), b.view.rows(), type,
+                                       [&](auto row, auto col) { return dot(a, row, b, col); });
+        EXPECT_TRUE(values_of(matmul(a.view, b.view, type, options)) == values_of(expected))
+            << info(a.view.format).name << " x " << info(b.view.format).name << " to "
+            << info(type).name << ", M = " << a.view.rows() << ", N = " << b.view.rows();
+    }
+
+    const Device device = GetParam() ? default_device() : Device::cpu();
+};
+
+TEST_P(Matmul, SixteenBitsInEachOrder) {
+    int turn = 0;
+    for (const DType type : {DType::bf16, DType::f16}) {
+        for (const auto [m, n, k] : {wide, wide_alone, square, square_alone, small}) {
+            expect_product(plain(m, k, type, 0, turn % 2), plain(n, k, type, 1, turn / 2 % 2),
+                           turn % 3 == 2 ? DType::f32 : type);
+            ++turn;
+        }
+    }
+}
+
+TEST_P(Matmul, Fp8WithEachKindOfScale) {
+    for (const auto [m, n, k] : {square, small}) {
+        expect_product(fp8(Format::fp8_row, m, k, 0), fp8(Format::fp8, n, k, 1), DType::bf16);
+        expect_product(fp8(Format::fp8_block, m, k, 1), fp8(Format::fp8_block, n, k, 0),
+                       DType::f32);
+        expect_product(plain(m, k, DType::bf16, 0), fp8(Format::fp8_block, n, k, 1), DType::f32);
+    }
+}
+
+TEST_P(Matmul, MixedSixteenBitTypes) {
+    const auto [m, n, k] = square_alone;
+    expect_product(plain(m, k, DType::bf16, 0), plain(n, k, DType::f16, 1), DType::f32);
+}
+
+TEST_P(Matmul, ScalesIn128x4Order) {
+    expect_product(fp8(Format::mxfp8, 130, 160, 0, true), fp8(Format::mxfp8, 40, 160, 1),
+                   DType::f32, {.a_scales = ScaleLayout::tiled_128x4});
+    expect_product(plain(5, 160, DType::f16, 0), fp8(Format::mxfp8, 140, 160, 1, true), DType::f32,
+                   {.b_scales = ScaleLayout::tiled_128x4});
+}
+
+TEST_P(Matmul, AlphaBetaAndCInPlace) {
+    for (const int64_t k : {0, 72}) {
+        const Operand a = plain(33, k, DType::bf16, 0), b = plain(45, k, DType::bf16, 1);
+        const Matrix alpha = matrix(1, 1, DType::f32, [](auto, auto) { return 3; });
+        const Matrix c = matrix(33, 45, DType::f32, [](auto row, auto col) { return row - col; });
+        const Matrix expected = matrix(33, 45, DType::f32, [&](auto row, auto col) {
+            return 1.5 * dot(a, row, b, col) - 2 * (row - col);
+        });
+        MatmulOptions options{.alpha = 0.5, .device_alpha = alpha, .beta = -2, .c = c};
+        const Buffer workspace(matmul_workspace_bytes(a.view, b.view, options), device);
+        options.workspace = workspace.bytes();
+        matmul_into(a.view, b.view, c.view(), options);
+        EXPECT_EQ(values_of(c), values_of(expected));
+    }
+}
+
+TEST_P(Matmul, Batches) {
+    constexpr int64_t count = 3, n = 24, k = 72;
+    for (const int64_t m : {16, 19}) {
+        const Operand a = plain(count * m, k, DType::f16, 0),
+                      b = plain(count * n, k, DType::f16, 1);
+        ConstMatrixView first_a = a.view.codes, first_b = b.view.codes;
+        first_a.rows = m, first_b.rows = n;
+        const Matrix y = matmul(first_a, first_b, DType::f16,
+                                {.batch = {.count = count, .a_stride = m * k, .b_stride = n * k}});
+        const Matrix expected = matrix(count * m, n, DType::f16, [&](auto row, auto col) {
+            return dot(a, row, b, row / m * n + col);
+        });
+        EXPECT_EQ(values_of(y), values_of(expected));
+    }
+}
+
+TEST_P(Matmul, RefusesWhatItCannotHonour) {
+    const Operand a = plain(4, 64, DType::bf16, 0), mx = fp8(Format::mxfp8, 4, 64, 1);
+    const auto error_with = [&](const MatmulOptions& options) -> std::string {
+        try {
+            matmul_into(a.view, mx.view, Matrix(DType::f32, 4, 4, device).view(), options);
+        } catch (const Error& error) {
+            return error.what();
+        }
+        return "no error";
+    };
+    const std::pair<MatmulOptions, const char*> cases[] = {
+        {{.a_scales = ScaleLayout::tiled_128x4}, "a is bf16, which has no block scales"},
+        {{.b_scales = ScaleLayout::tiled_128x4}, "must be 512 contiguous bytes"},
+        {{.batch = {.count = 2, .b_stride = 256}}, "batch.b_stride is 256, but must be 0"},
+        {{.batch = {.count = 2}}, "out has a batch stride of 0"},
+        {{.batch = {.count = -1}}, "none may be negative"},
+        {{}, "workspace has 0 bytes"},
+    };
+    for (const auto& [options, words] : cases) {
+        EXPECT_PRED_FORMAT2(testing::IsSubstring, words, error_with(options));
+    }
+}
+
+INSTANTIATE_TEST_SUITE_P(On, Matmul, testing::Bool(),
+                         [](const auto& test) { return test.param ? "gpu" : "cpu"; });
+
+}  // namespace
+}  // namespace tilewright
