@@ -2,51 +2,23 @@
 
 import itertools
 
-import ml_dtypes
-import numpy as np
 import pytest
 import torch
+from gemm import oracle
+from gemm.oracle import FP8, PLAIN, SPECS, each_dtype, randn
 
 import tilewright as tw
 
-from gemm.oracle import each_dtype, randn
-
-# For each format: its element, bits, and the rows and columns that share a scale (0 for all).
-FORMATS = {
-    "nvfp4": (ml_dtypes.float4_e2m1fn, 4, 1, 16),
-    "mxfp4": (ml_dtypes.float4_e2m1fn, 4, 1, 32),
-    "mxfp6_e2m3": (ml_dtypes.float6_e2m3fn, 6, 1, 32),
-    "mxfp6_e3m2": (ml_dtypes.float6_e3m2fn, 6, 1, 32),
-    "mxfp8": (ml_dtypes.float8_e4m3fn, 8, 1, 32),
-    "fp8": (ml_dtypes.float8_e4m3fn, 8, 0, 0),
-    "fp8_row": (ml_dtypes.float8_e4m3fn, 8, 1, 0),
-    "fp8_block": (ml_dtypes.float8_e4m3fn, 8, 128, 128),
-}
-PLAIN = {"bf16": torch.bfloat16, "fp16": torch.float16}
-KINDS = [*FORMATS, *PLAIN]
 RESULTS = [torch.bfloat16, torch.float16, torch.float32]
 
 
 def operand(kind, rows, k, device, seed=0):
-    """A random operand, and its values in float64."""
+    """A random operand, and its values in float64. The 16-bit kinds are plain tensors."""
     if kind in PLAIN:
         plain = randn(rows, k, device=device, dtype=PLAIN[kind], seed=seed)
         return plain, plain.double()
-    element, bits, down, across = FORMATS[kind]
-    random = np.random.default_rng(seed)
-    spread = float(ml_dtypes.finfo(element).max) / 8
-    elements = (random.standard_normal((rows, k)) * spread).astype(element)
-    stream = np.unpackbits(elements.view(np.uint8)[..., None], -1, bits, "little")
-    codes = np.packbits(stream.reshape(rows, k * bits), -1, "little")
-    grid = (-(-rows // down) if down else 1, -(-k // across) if across else 1)
-    scale_type = {16: ml_dtypes.float8_e4m3fn, 32: ml_dtypes.float8_e8m0fnu}.get(across, np.float32)
-    scales = (2 ** random.uniform(-2, 2, grid)).astype(scale_type)
-    global_scale = (random.uniform(0.5, 1.5, rows) / spread).astype(np.float32)
-    each = scales.astype(np.float64).repeat(down or rows, 0).repeat(across or k, 1)[:rows, :k]
-    values = elements.astype(np.float64) * each * global_scale[:, None]
-    stored = (codes, scales.view(np.uint8) if scales.itemsize == 1 else scales, global_scale)
-    q = tw.Quantized(kind, *(torch.from_numpy(array).to(device) for array in stored))
-    return q, torch.from_numpy(values).to(device)
+    q = oracle.random_weights(kind, rows, k, device, seed)
+    return q, oracle.values(q)
 
 
 def assert_result(y, a, b, alpha=1.0, addend=0.0, sum_error=2**-20):
@@ -63,25 +35,26 @@ def assert_result(y, a, b, alpha=1.0, addend=0.0, sum_error=2**-20):
 
 def sum_error(a_kind, b_kind, device):
     """Hopper's FP8 tensor cores keep 13 bits below the largest of 32 terms and their sum so far."""
-    on_fp8_cores = device == "cuda" and a_kind.startswith("fp8") and b_kind.startswith("fp8")
+    on_fp8_cores = device == "cuda" and a_kind in FP8 and b_kind in FP8
     return 2**-11 if on_fp8_cores else 2**-20
 
 
-@pytest.mark.parametrize("a_kind", KINDS)
+@pytest.mark.parametrize("a_kind", SPECS)
 def test_every_pair_of_formats(a_kind, device):
     a, a_values = operand(a_kind, 133, 288, device)
-    for b_kind in KINDS:
+    for b_kind in SPECS:
         b, b_values = operand(b_kind, 141, 288, device, seed=1)
         y = tw.matmul(a, b, out_dtype=torch.float32)
         assert_result(y, a_values, b_values, sum_error=sum_error(a_kind, b_kind, device))
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@oracle.all_formats
 @each_dtype
-def test_the_identity_gives_back_the_values(kind, dtype, device):
-    q, values = operand(kind, 70, 160, device)
+def test_the_identity_gives_back_the_values(format, dtype, device):
+    q = oracle.random_weights(format, 70, 160, device)
     identity = torch.eye(160, dtype=dtype, device=device)
-    assert_result(tw.matmul(q, identity, out_dtype=torch.float32), values, identity, 1, 0, 2**-22)
+    y = tw.matmul(q, identity, out_dtype=torch.float32)
+    assert_result(y, oracle.values(q), identity, sum_error=2**-22)
 
 
 @pytest.mark.parametrize("kind", ["bf16", "fp16", "fp8_row", "fp8_block"])
