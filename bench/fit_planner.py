@@ -37,7 +37,7 @@ def main() -> None:
         return np.log(points.estimates((start * np.exp(change)).tolist()))[index]
 
     def loss(change: Floats) -> float:
-        """The time lost by a slightly noisy choice, plus the error on the candidates that matter."""
+        """The time lost by a slightly noisy choice, plus the error on close candidates."""
         guess = estimates(change)
         chosen = real * np.exp((guess.min(axis=1, keepdims=True) - guess) / 0.012)
         lost = np.average(regret, weights=chosen, axis=1).mean()

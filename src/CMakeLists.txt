@@ -5,8 +5,8 @@ find_package(Threads REQUIRED)
 
 # The core names no CUDA runtime, so that tests can link the same kernels to the simulator.
 add_library(tilewright_gemm_core STATIC
-    checks.cpp explain.cpp jobs.cpp linear.cpp owning.cpp pack.cpp quantize.cpp survey.cpp
-    cpu/linear.cpp cpu/threads.cpp sm90/cost.cpp sm90/plan.cpp)
+    call.cpp checks.cpp explain.cpp jobs.cpp linear.cpp owning.cpp pack.cpp quantize.cpp survey.cpp
+    cpu/linear.cpp cpu/threads.cpp sm90/cost.cpp sm90/plan.cpp sm90/tables.cpp)
 set_target_properties(tilewright_gemm_core PROPERTIES EXPORT_NAME gemm_core)
 target_link_libraries(tilewright_gemm_core PUBLIC tilewright::tile PRIVATE Threads::Threads)
 
@@ -37,6 +37,9 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
     tilewright_add_cpu_kernel(avx512 -mavx512f -mfma)
 endif()
 
+if(NOT sm_90a IN_LIST TILEWRIGHT_TARGETS)
+    target_sources(tilewright_gemm_core PRIVATE sm90/absent.cpp)
+endif()
 if(NOT TILEWRIGHT_CUDA)
     target_sources(tilewright_gemm_core PRIVATE gpu/absent.cpp)
     add_subdirectory(matmul)
@@ -59,20 +62,21 @@ function(tilewright_add_gpu_part target architectures)
 endfunction()
 
 tilewright_add_gpu_part(tilewright_gpu "${CMAKE_CUDA_ARCHITECTURES}"
-    gpu/quantize.cu gpu/runtime.cu sm90/launch.cu)
+    gpu/quantize.cu gpu/runtime.cu)
 list(JOIN TILEWRIGHT_TARGETS " " built)
-target_compile_definitions(tilewright_gpu PRIVATE TILEWRIGHT_BUILT_TARGETS="${built}"
-    TILEWRIGHT_BUILDS_SM90=$<IN_LIST:sm_90a,$<TARGET_PROPERTY:TARGETS>>)
-set_target_properties(tilewright_gpu PROPERTIES TARGETS "${TILEWRIGHT_TARGETS}")
+target_compile_definitions(tilewright_gpu PRIVATE TILEWRIGHT_BUILT_TARGETS="${built}")
 
 add_subdirectory(matmul)
 
 if(sm_90a IN_LIST TILEWRIGHT_TARGETS)
-    foreach(format nvfp4 mxfp4)
-        foreach(type bf16 f16)
-            configure_file(sm90/kernels.cu.in sm90_${format}_${type}.cu @ONLY)
-            list(APPEND sm90_sources ${CMAKE_CURRENT_BINARY_DIR}/sm90_${format}_${type}.cu)
-        endforeach()
+    set(table ${PROJECT_SOURCE_DIR}/include/tilewright/kernels/sm90/tiles.hpp)
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${table})
+    file(STRINGS ${table} pairings REGEX "^    {Format::")
+    list(LENGTH pairings count)
+    math(EXPR last "${count} - 1")
+    foreach(pairing RANGE ${last})
+        configure_file(sm90/kernels.cu.in sm90_pairing_${pairing}.cu @ONLY)
+        list(APPEND sm90_sources ${CMAKE_CURRENT_BINARY_DIR}/sm90_pairing_${pairing}.cu)
     endforeach()
-    tilewright_add_gpu_part(tilewright_sm90 90a-real ${sm90_sources})
+    tilewright_add_gpu_part(tilewright_sm90 90a-real sm90/launch.cu ${sm90_sources})
 endif()

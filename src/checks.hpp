@@ -5,7 +5,7 @@
 #include <string_view>
 
 #include "text.hpp"
-#include "tilewright/gemm/operations.hpp"
+#include "tilewright/gemm/packing.hpp"
 
 namespace tilewright::detail {
 

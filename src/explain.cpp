@@ -1,12 +1,9 @@
 // Puts the planner's choice into words.
 #include "tilewright/gemm/explain.hpp"
 
-#include <cmath>
-
+#include "call.hpp"
 #include "checks.hpp"
 #include "cpu/linear.hpp"
-#include "route.hpp"
-#include "tilewright/target/parse.hpp"
 
 namespace tilewright {
 
@@ -17,85 +14,114 @@ namespace {
 constexpr int h100_sm_count = 132;
 constexpr int max_sm_count = 1024;
 
-Candidate describe(const Call& call, const sm90::Plan& plan) {
-    const int tokens = sm90::tiles[plan.config.tile].tokens;
-    return {.config = plan.config.name(),
-            .summary = plan.summary(),
-            .instruction = wgmma_atom(tokens, call.problem.type, Storage::registers).ptx().c_str(),
-            .shared_bytes = plan.shared.bytes,
-            .workspace_bytes = call.realigned_bytes + plan.workspace_bytes,
-            .estimated_us = plan.estimated_us};
+Candidate describe(const sm90::Plan& plan) {
+    const MmaAtom atom =
+        wgmma_atom(plan.tile.tokens, plan.tile.pairing.operand, Storage::registers);
+    return {plan.config.name(),
+            plan.summary(),
+            atom.ptx().c_str(),
+            plan.shared.bytes,
+            std::size_t(plan.workspace_bytes),
+            plan.estimated_us};
 }
 
-Explanation explain_plain(const Call& call) {
-    const char* reason =
-        call.is_empty() ? "an extent is 0, so there is nothing to multiply"
-        : call.target.has(Feature::wgmma)
-            ? "these weights' scales span more than a 16-bit operand holds, so the slower exact "
-              "kernel runs"
-            : "there is no tensor-core kernel for this target yet, so the slower exact kernel runs";
-    return {
-        to_string(call.target),
-        reason,
-        {{.config = plain_config,
-          .summary = join("one thread for each row and ", PanelLinear::tokens, " tokens, in fp32"),
-          .instruction = "fma.rn.f32"}}};
+Explanation explain_plain(const Call& call, const PackedView& w) {
+    const char* reason = call.problem.m == 0 || w.rows == 0 || w.cols == 0 ? "an extent is 0"
+                         : !call.target.has(Feature::wgmma)
+                             ? "there is no tensor-core kernel for this target yet"
+                         : w.order == WeightOrder::panels
+                             ? "these weights' scales span more than a 16-bit operand holds"
+                             : "no operand type holds both these weights and x";
+    return {to_string(call.target),
+            join(reason, ", so the slower exact kernel runs"),
+            {{plain_config, "one thread for each token and two rows, in fp32", "fma.rn.f32"}}};
 }
 
-Explanation explain_call(const Call& call, std::string_view config) {
-    if (call.route == Route::cpu) return cpu::explain(call.problem.m, call.problem.k, config);
-    if (call.route == Route::plain) return explain_plain(call);
+/// What the arithmetic does besides the plain product.
+std::string arithmetic_note(const sm90::Pairing& pairing, const Input& x, const PackedView& w) {
+    if (pairing.order().folds()) {
+        return is_mx(w.format) ? "; weights are folded into e4m3, exactly"
+                               : "; weights are folded into e4m3, which rounds them";
+    }
+    if (pairing.operand == DType::e4m3 || !(x.quantized || w.activations)) return {};
+    const bool too_wide = fastest_order(w, sm90::hopper) != w.order;
+    return join("; ",
+                too_wide ? "these weights' scales span more than e4m3 holds"
+                         : "Hopper has no instruction for this pairing",
+                ", so quantized x takes the exact bf16 path");
+}
 
-    Explanation result{to_string(call.target), "forced by config", {}};
-    const Candidate chosen = describe(call, sm90::choose_plan(call.problem, config));
-    result.candidates.push_back(chosen);
+Explanation explain_sm90(const Call& call, std::string_view config) {
+    Explanation result{to_string(call.target),
+                       "forced by config",
+                       {describe(sm90::choose_plan(call.problem, config))}};
     for (const sm90::Plan& plan : sm90::ranked_plans(call.problem)) {
-        if (plan.config.name() != chosen.config) result.candidates.push_back(describe(call, plan));
+        if (plan.config.name() != result.candidates[0].config)
+            result.candidates.push_back(describe(plan));
     }
     if (config.empty()) {
         result.reason = join("the lowest estimated time of ", result.candidates.size(),
                              " candidates on ", call.problem.sm_count, " SMs");
     }
-    if (call.realigned_bytes > 0) {
-        result.reason += "; x is first copied, as its rows are not dense and 16-byte aligned";
-    }
     return result;
+}
+
+Explanation explain_call(const Call& call, const Input& x, const PackedView& w,
+                         const LinearOptions& options) {
+    Explanation result = call.route == Route::cpu     ? cpu::explain(options.config)
+                         : call.route == Route::plain ? explain_plain(call, w)
+                                                      : explain_sm90(call, options.config);
+    if (call.route == Route::sm90) {
+        result.reason += arithmetic_note(sm90::pairings[call.problem.pairing], x, w);
+        if (!x.quantized && !sm90::suits_tma(x.plain))
+            result.reason += "; x is first copied, as its rows are not dense and 16-byte aligned";
+    }
+    const std::size_t staging = staging_bytes(call, x, w, options);
+    for (Candidate& candidate : result.candidates) candidate.workspace_bytes += staging;
+    return result;
+}
+
+gpu::Facts imagined_gpu(const ExplainOptions& options) {
+    if (options.sm_count < 0 || options.sm_count > max_sm_count) {
+        fail("sm_count is ", options.sm_count, ", but the limits are 1 and ", max_sm_count);
+    }
+    gpu::Facts facts = gpu::device_count() > 0 ? gpu::hardware(Device::cuda(0))
+                                               : gpu::Facts{sm90::hopper, h100_sm_count};
+    if (!options.target.empty()) {
+        const Target named = parse_target(options.target);
+        if (!named.known())
+            fail("target is ", to_string(named),
+                 ", which is unknown: `tilewright targets` lists all");
+        // Whatever its suffix, a target stands for the GPU that has all of its instructions.
+        const Target target = Target::of_device(named.sm / 10, named.sm % 10);
+        if (target != facts.target) facts = {target, h100_sm_count};
+    }
+    if (options.sm_count > 0) facts.sm_count = options.sm_count;
+    return facts;
 }
 
 }  // namespace
 
-Explanation explain(const ConstMatrixView& x, const PackedView& w, const LinearOptions& options) {
-    return explain_call(route(x, w, options), options.config);
+Explanation explain(const Input& x, const PackedView& w, const LinearOptions& options) {
+    return explain_call(route(x, w, options), x, w, options);
 }
 
 Explanation explain(int64_t m, int64_t n, int64_t k, Format format, const ExplainOptions& options) {
-    check_activations({nullptr, options.activations, m, k});
     check_weight_shape("w", format, n, k);
-    if (options.sm_count < 0 || options.sm_count > max_sm_count) {
-        fail("sm_count is ", options.sm_count, ", but the limits are 1 and ", max_sm_count);
-    }
-    Call call{Route::cpu, {m, n, k, format, options.activations, h100_sm_count}, sm90::hopper, 0};
-    if (plain_name(options.target) == "cpu") return explain_call(call, options.config);
-
-    if (!options.target.empty()) {
-        // Whatever its suffix, a target stands for the GPU that has all of its instructions.
-        const Target named = parse_target(options.target);
-        call.target = Target::of_device(named.sm / 10, named.sm % 10);
-        if (!named.known()) {
-            fail("target is ", to_string(named),
-                 ", which is unknown: `tilewright targets` lists all");
-        }
-    }
-    if (gpu::device_count() > 0) {
-        const gpu::Facts here = gpu::hardware(Device::cuda(0));
-        if (options.target.empty()) call.target = here.target;
-        if (call.target == here.target) call.problem.sm_count = here.sm_count;
-    }
-    if (options.sm_count > 0) call.problem.sm_count = options.sm_count;
-    const bool is_fast = call.target.has(Feature::wgmma) && sm90::has_decoder(format);
-    if (!is_fast) check_plain_config(options.config);
-    call.route = is_fast && !call.is_empty() ? Route::sm90 : Route::plain;
-    return explain_call(call, options.config);
+    const bool on_cpu = plain_name(options.target) == "cpu";
+    const gpu::Facts facts = on_cpu ? gpu::Facts{} : imagined_gpu(options);
+    PackedView w{nullptr,
+                 format,
+                 n,
+                 k,
+                 on_cpu ? Device::cpu() : Device::cuda(),
+                 resolve_activations(format, k, options.activations)};
+    w.order = fastest_order(w, facts.target);
+    const bool is_f16 =
+        options.activations == Format::fp16 || (!options.activations && format == Format::fp16);
+    const ConstMatrixView x{nullptr, is_f16 ? DType::f16 : DType::bf16, m, k, w.device};
+    const LinearOptions forced{.config = options.config};
+    return explain_call(route(x, w, forced, facts), x, w, forced);
 }
 
 }  // namespace tilewright

@@ -6,15 +6,16 @@
 
 #include "tilewright/gemm/operations.hpp"
 #include "tilewright/kernels/dequantize.hpp"
-#include "tilewright/kernels/panels.hpp"
+#include "tilewright/kernels/plain.hpp"
 #include "tilewright/kernels/quantize.hpp"
 #include "tilewright/kernels/sm90/pack.hpp"
 
 namespace tilewright::detail {
 
-using Job = std::variant<Convert, CopyCodes, Fill, FindLargest, ChooseFloatScales, Quantize,
-                         FindUnfit, Survey, Dequantize, SpreadGlobalScale, PackPanels, UnpackPanels,
-                         PanelLinear, sm90::Pack, sm90::Unpack>;
+using Job =
+    std::variant<Convert, CopyCodes, Fill, FindLargest, ChooseFloatScales, Quantize, FindUnfit,
+                 Survey, Dequantize, SpreadGlobalScale, PackPanels, UnpackPanels, PlainLinear,
+                 WidenActivations, RoundByTile, SplitGate, sm90::Pack, sm90::Unpack>;
 
 /// A device and a stream on it.
 struct Queue {

@@ -1,101 +1,212 @@
-// The main job: validate, plan, launch.
+// The main job: validate, bring x into the kernel's form, multiply, finish y.
 #include "cpu/linear.hpp"
 
+#include "call.hpp"
 #include "checks.hpp"
 #include "packed_map.hpp"
-#include "route.hpp"
+#include "quantize.hpp"
 
 namespace tilewright {
 
 using namespace detail;
 
-void detail::check_activations(const ConstMatrixView& x) {
-    check_matrix("x", {nullptr, x.type}, {DType::bf16, DType::f16});
-    if (x.rows < 0 || x.rows > max_rows) {
-        fail("x has M = ", x.rows, " rows, but the limits are 0 and ", max_rows);
+namespace {
+
+/// The steps of one call. They run twice: first with no queue, only to add up their workspace.
+class Steps {
+public:
+    Steps(const Call& call, const PackedView& w, const LinearOptions& options, const Queue* queue)
+        : call_(call), w_(w), options_(options), queue_(queue) {}
+
+    /// Returns the workspace used before `plan`'s, which comes last.
+    std::size_t run(const Input& x, const Output& y, const sm90::Plan* plan) {
+        const int64_t m = x.rows();
+        const MatrixView plain_y = y.quantized ? take(natural_type(x), m, y.cols()) : y.plain;
+        const Epilogue epilogue{plain_y, options_.residual, options_.activation, options_.gate};
+        if (options_.activation == Activation::swiglu && !options_.gate.interleaved) {
+            const MatrixView sums = take(DType::f32, m, w_.rows);
+            multiply(x, Epilogue{sums}, plan);
+            enqueue(SplitGate{sums, epilogue});
+        } else {
+            multiply(x, epilogue, plan);
+        }
+        if (y.quantized && queue_)
+            enqueue_quantize({plain_y, *y.quantized, Rounding::floor, nullptr}, false, *queue_);
+        return used_;
     }
+
+private:
+    /// Rows are padded to the 16 bytes that TMA needs, if `padded`.
+    MatrixView take(DType type, int64_t rows, int64_t cols, bool padded = false) {
+        const int bytes = info(type).bits / 8;
+        const int64_t stride = padded ? round_up(cols, 16 / bytes) : cols;
+        void* data = rest();
+        used_ += round_up(rows * stride * bytes, 128);
+        return {data, type, rows, cols, w_.device, stride};
+    }
+    std::byte* rest() const { return queue_ ? options_.workspace.data() + used_ : nullptr; }
+
+    void enqueue(const Job& job) const {
+        if (queue_) queue_->run(job);
+    }
+
+    void multiply(const Input& x, const Epilogue& epilogue, const sm90::Plan* plan) {
+        const PackedMap map(w_);
+        const Experts experts{static_cast<const int32_t*>(options_.offsets.data),
+                              options_.offsets.col_stride, w_.experts,
+                              w_.experts > 0 ? map.capacity() : 0};
+        ConstMatrixView bias = options_.bias;
+        if (bias.rows == 1) bias.row_stride = 0;
+        const sm90::Weights hopper =
+            w_.order == WeightOrder::panels ? sm90::Weights{} : map.sm90_weights(w_.data, w_.order);
+
+        if (call_.route == Route::sm90) {
+            const sm90::Operand operand =
+                w_.order == WeightOrder::sm90_fp8 ? as_fp8(x, hopper.order) : as_16_bits(x);
+            if (queue_)
+                gpu::launch_sm90(*plan, {operand, hopper, experts, bias, epilogue, rest()},
+                                 *queue_);
+        } else if (call_.route == Route::plain) {
+            enqueue(
+                PlainLinear{as_values(x), map.panels(w_.data), hopper, experts, bias, epilogue});
+        } else {
+            const ConstMatrixView values = as_values(x);
+            LinearOptions own = options_;
+            own.bias = bias;
+            const int64_t bytes = cpu::workspace_bytes(values.rows, values.cols);
+            own.workspace = {static_cast<std::byte*>(take(DType::u8, 1, bytes).data),
+                             std::size_t(bytes)};
+            if (queue_) cpu::linear(values, map.panels(w_.data), experts, epilogue, own);
+        }
+    }
+
+    ConstQuantizedView quantized(const Input& x) {
+        if (x.quantized) return *x.quantized;
+        const Format format = *w_.activations;
+        const auto [scale_rows, scale_cols] = scale_shape(format, x.rows(), x.cols());
+        const QuantizedView q{
+            format, take(code_type(format), x.rows(), code_cols(format, x.cols())),
+            take(info(format).scale, scale_rows, scale_cols), take(DType::f32, 1, 1)};
+        const bool is_static = options_.input_scale.data;
+        if (is_static) enqueue(Convert{options_.input_scale, q.global_scale});
+        if (queue_) enqueue_quantize({x.plain, q, Rounding::floor, nullptr}, is_static, *queue_);
+        return q;
+    }
+
+    /// The numbers to multiply by, for kernels that work in fp32.
+    ConstMatrixView as_values(const Input& x) {
+        if (!x.quantized && !w_.activations) return x.plain;
+        const MatrixView values = take(DType::f32, x.rows(), x.cols());
+        const bool by_tile = !x.quantized && w_.activations == Format::fp8_block;
+        by_tile ? enqueue(RoundByTile{x.plain, values}) : enqueue(Dequantize{quantized(x), values});
+        return values;
+    }
+
+    ConstMatrixView aligned(const ConstMatrixView& x, int whole_runs = 1) {
+        if (sm90::suits_tma(x) && x.cols % whole_runs == 0) return x;
+        const MatrixView copy = take(x.type, x.rows, x.cols, true);
+        enqueue(Convert{x, copy});
+        return copy;
+    }
+
+    sm90::Operand as_16_bits(const Input& x) {
+        if (!x.quantized && !w_.activations) return {aligned(x.plain)};
+        const MatrixView wide = take(DType::bf16, x.rows(), x.cols(), true),
+                         scales = take(DType::f32, 1, x.rows());
+        enqueue(WidenActivations{quantized(x), wide, static_cast<float*>(scales.data)});
+        return {wide, {static_cast<float*>(scales.data)}};
+    }
+
+    sm90::Operand as_fp8(const Input& x, sm90::Order order) {
+        const bool by_chunk = w_.format == Format::fp8_block;
+        if (const auto& q = x.quantized; q && !order.folds() && !by_chunk &&
+                                         q->scales.type == DType::f32 &&
+                                         q->global_scale.cols <= 1) {
+            return {aligned(q->codes),
+                    {static_cast<const float*>(q->scales.data),
+                     q->scales.rows > 1 ? q->scales.row_stride : 0, 0,
+                     static_cast<const float*>(q->global_scale.data)}};
+        }
+        const int64_t m = x.rows(), chunks = ceil_div(x.cols(), order.chunk_depth());
+        const int64_t pitch = by_chunk ? round_up(m, sm90::x_scale_alignment) : 0;
+        const ConstMatrixView source = aligned(x.quantized ? x.quantized->codes : x.plain, 4);
+        const MatrixView codes = take(DType::e4m3, m, chunks * order.chunk_depth());
+        const MatrixView scales =
+            take(DType::f32, 1, by_chunk ? chunks * pitch + sm90::max_tile_tokens : m);
+        const sm90::Feed feed{source,
+                              x.quantized.value_or(ConstQuantizedView{}),
+                              codes,
+                              static_cast<float*>(scales.data),
+                              pitch,
+                              order.folds(),
+                              w_.activations == Format::fp8_block};
+        if (queue_) gpu::feed_sm90(feed, *queue_);
+        return {codes, {feed.scales, 1, pitch}};
+    }
+
+    const Call& call_;
+    const PackedView& w_;
+    const LinearOptions& options_;
+    const Queue* queue_;
+    std::size_t used_ = 0;
+};
+
+}  // namespace
+
+std::size_t detail::staging_bytes(const Call& call, const Input& x, const PackedView& w,
+                                  const LinearOptions& options) {
+    return Steps(call, w, options, nullptr).run(x, MatrixView{}, nullptr);
 }
 
-void detail::check_plain_config(std::string_view config) {
-    if (!config.empty() && plain_name(config) != plain_config) {
-        fail("config is ", detail::quoted(config), ", but these weights run only as '",
-             plain_config, "'");
-    }
-}
-
-Call detail::route(const ConstMatrixView& x, const PackedView& w, const LinearOptions& options) {
-    check_activations(x);
-    check_packed(w);
-    if (x.cols != w.cols) {
-        fail("x has K = ", x.cols, " in its last dimension, but w of shape ",
-             shape_text(w.rows, w.cols), " has K = ", w.cols);
-    }
-    check_device("x", x.device, "w", w.device);
-    if (options.threads < 0) fail("threads is ", options.threads, ", but must be at least 0");
-
-    Call call{Route::cpu, {x.rows, w.rows, w.cols, w.format, x.type, 0}, {}, 0};
-    if (!w.device.is_gpu()) return call;
-    const gpu::Facts facts = gpu::facts(w.device);
-    call.target = facts.target;
-    call.problem.sm_count = facts.sm_count;
-    if (w.order == WeightOrder::panels) {
-        check_plain_config(options.config);
-        call.route = Route::plain;
-    } else if (!facts.target.has(Feature::wgmma)) {
-        fail("w was packed for sm_90a, but ", device_name(w.device), " is ",
-             facts.target.name().c_str(), ": pack it again there");
-    } else if (call.is_empty()) {
-        call.route = Route::plain;
-    } else {
-        call.route = Route::sm90;
-        if (!sm90::suits_tma(x)) call.realigned_bytes = round_up(x.rows * x.cols * 2, 128);
-    }
-    return call;
-}
-
-std::size_t workspace_bytes(const ConstMatrixView& x, const PackedView& w,
+std::size_t workspace_bytes(const Input& x, const PackedView& w, const Output& y,
                             const LinearOptions& options) {
     const Call call = route(x, w, options);
-    if (call.route == Route::cpu) return cpu::workspace_bytes(x.rows, x.cols);
-    if (call.route == Route::plain) return 0;
-    return call.realigned_bytes + sm90::choose_plan(call.problem, options.config).workspace_bytes;
+    const std::size_t staging = Steps(call, w, options, nullptr).run(x, y, nullptr);
+    return call.route == Route::sm90
+               ? staging + sm90::choose_plan(call.problem, options.config).workspace_bytes
+               : staging;
 }
 
-void linear_into(const ConstMatrixView& x, const PackedView& w, const MatrixView& y,
-                 const LinearOptions& options, Stream stream) {
+std::size_t workspace_bytes(const Input& x, const PackedView& w, const LinearOptions& options) {
+    return workspace_bytes(x, w, MatrixView{}, options);
+}
+
+void linear_into(const Input& x, const PackedView& w, const Output& y, const LinearOptions& options,
+                 Stream stream) {
     const Call call = route(x, w, options);
-    check_matrix("x", x, {x.type});
-    check_matrix("out", y, {x.type});
-    check_shape("out", y, x.rows, w.rows);
-    check_device("out", y.device, "x", x.device);
-    check_writable("out", y);
-    check_disjoint("out", y, "x", x);
-    const ConstMatrixView& bias = options.bias;
-    if (bias.data || bias.rows != 0 || bias.cols != 0) {
-        check_matrix("bias", bias, {x.type, DType::f32});
-        check_shape("bias", bias, 1, w.rows);
-        check_device("bias", bias.device, "x", x.device);
-        check_disjoint("out", y, "bias", bias);
-    }
+    check_operands(x, w, y, options);
+    std::optional<sm90::Plan> plan;
+    if (call.route == Route::sm90) plan = sm90::choose_plan(call.problem, options.config);
+    const std::size_t staging = Steps(call, w, options, nullptr).run(x, y, nullptr);
+    check_bytes("workspace", options.workspace, staging + (plan ? plan->workspace_bytes : 0));
+    const Queue queue{w.device, stream};
+    Steps(call, w, options, &queue).run(x, y, plan ? &*plan : nullptr);
+}
 
-    const Queue queue{x.device, stream};
-    const PackedMap map(w);
-    if (call.route == Route::cpu) {
-        check_bytes("workspace", options.workspace, cpu::workspace_bytes(x.rows, x.cols));
-        return cpu::linear(x, map.panels(w.data), y, options);
+void detail::launch_custom(const ConstMatrixView& x, const PackedView& w, int pairing,
+                           const void* const* kernels, const void* epilogue, Stream stream) {
+    using namespace sm90;
+    Call call = route(x, w, {});
+    check_matrix("x", x, {pairings[pairing].operand});
+    if (x.rows == 0) return;
+    if (call.problem.pairing != pairing || w.activations || w.experts > 0 || !suits_tma(x)) {
+        fail("linear_with was compiled for ", info(pairings[pairing].format).name, ", and w is ",
+             info(w.format).name, " on ", device_name(w.device),
+             ": it needs one dense layer on Hopper's fast kernel, packed without activations, "
+             "and x with dense, 16-byte aligned rows");
     }
-    if (call.route == Route::plain) return queue.run(PanelLinear{x, map.panels(w.data), bias, y});
-
-    const sm90::Plan plan = sm90::choose_plan(call.problem, options.config);
-    check_bytes("workspace", options.workspace, call.realigned_bytes + plan.workspace_bytes);
-    ConstMatrixView readable = x;
-    if (call.realigned_bytes > 0) {
-        const MatrixView copy{options.workspace.data(), x.type, x.rows, x.cols, x.device};
-        queue.run(Convert{x, copy});
-        readable = copy;
-    }
-    gpu::launch_sm90(plan, readable, map.sm90_weights(w.data), bias, y,
-                     options.workspace.data() + call.realigned_bytes, queue);
+    call.problem.custom = true;
+    const Plan plan = choose_plan(call.problem, "");
+    gpu::launch_sm90(plan,
+                     {{x},
+                      PackedMap(w).sm90_weights(w.data, w.order),
+                      {},
+                      {},
+                      {},
+                      nullptr,
+                      kernels[plan.config.shape],
+                      epilogue},
+                     {w.device, stream});
 }
 
 }  // namespace tilewright

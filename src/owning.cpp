@@ -3,6 +3,7 @@
 
 #include <new>
 
+#include "call.hpp"
 #include "checks.hpp"
 #include "gpu/runtime.hpp"
 
@@ -19,6 +20,12 @@ std::size_t matrix_bytes(DType type, int64_t rows, int64_t cols) {
         fail("a matrix has shape ", shape_text(rows, cols), ", but must have 0 to 2^56 elements");
     }
     return ceil_div(rows * cols * info(type).bits, 8);
+}
+
+std::size_t stack_bytes(std::span<const ConstQuantizedView> parts, const PackOptions& options) {
+    if (parts.empty()) return 0;
+    const ConstQuantizedView& q = parts[0];
+    return parts.size() * packed_bytes(q.format, q.rows(), q.cols(), q.codes.device, options);
 }
 
 /// Checks before the first member is allocated.
@@ -52,9 +59,14 @@ Quantized::Quantized(Format format, int64_t rows, int64_t cols, Device device, b
               scale_shape(format, rows, cols).col, device),
       global_(DType::f32, 1, scale_per_row ? rows : 1, device) {}
 
-Packed::Packed(const ConstQuantizedView& q, Stream stream)
-    : buffer_(packed_bytes(q.format, q.rows(), q.cols(), q.codes.device), q.codes.device),
-      view_(pack_into(q, buffer_.bytes(), stream)) {}
+Packed::Packed(const ConstQuantizedView& q, const PackOptions& options, Stream stream)
+    : buffer_(stack_bytes({&q, 1}, options), q.codes.device),
+      view_(pack_into(q, buffer_.bytes(), options, stream)) {}
+
+Packed::Packed(std::span<const ConstQuantizedView> experts, const PackOptions& options,
+               Stream stream)
+    : buffer_(stack_bytes(experts, options), experts.empty() ? Device{} : experts[0].codes.device),
+      view_(pack_into(experts, buffer_.bytes(), options, stream)) {}
 
 Matrix convert(const ConstMatrixView& from, DType type, Device device, Stream stream) {
     Matrix dense(type, from.rows, from.cols, from.device);
@@ -93,15 +105,14 @@ Quantized unpack(const PackedView& w, Stream stream) {
     return q;
 }
 
-Matrix linear(const ConstMatrixView& x, const PackedView& w, const LinearOptions& options,
-              Stream stream) {
+Matrix linear(const Input& x, const PackedView& w, const LinearOptions& options, Stream stream) {
     const std::size_t needed = workspace_bytes(x, w, options);
-    const Buffer scratch(options.workspace.empty() ? needed : 0, x.device);
+    const Buffer scratch(options.workspace.empty() ? needed : 0, w.device);
     LinearOptions supplied = options;
     if (options.workspace.empty()) supplied.workspace = scratch.bytes();
-    Matrix y(x.type, x.rows, w.rows, x.device);
+    Matrix y(natural_type(x), x.rows(), output_cols(w, options), w.device);
     linear_into(x, w, y.view(), supplied, stream);
-    if (!scratch.bytes().empty()) Queue{x.device, stream}.finish();
+    if (!scratch.bytes().empty()) Queue{w.device, stream}.finish();
     return y;
 }
 

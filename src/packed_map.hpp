@@ -1,45 +1,57 @@
-// Where things are in the bytes of packed weights. Both orders start with the same per-row tables,
-// so a Hopper buffer can hold either.
+// Where things are in the bytes of packed weights. Every order starts with the same per-row tables,
+// so a Hopper buffer can hold any.
 #pragma once
 
-#include "tilewright/gemm/operations.hpp"
+#include "tilewright/gemm/packing.hpp"
+#include "tilewright/kernels/experts.hpp"
 #include "tilewright/kernels/panels.hpp"
 #include "tilewright/kernels/sm90/weight_order.hpp"
 
 namespace tilewright::detail {
 
+/// The order in which packing first tries to put these weights.
+WeightOrder fastest_order(const PackedView& w);
+
 class PackedMap {
 public:
-    PackedMap(Format format, int64_t rows, int64_t cols)
-        : format_(format), rows_(rows), cols_(cols), table_rows_(round_up(rows, sm90::slab_rows)) {}
-    explicit PackedMap(const PackedView& w) : PackedMap(w.format, w.rows, w.cols) {}
+    explicit PackedMap(const PackedView& w)
+        : w_(w), table_rows_(round_up(w.rows, sm90::slab_rows)) {}
 
-    /// The headroom, then for each row its global scale, factor and highest scale byte.
-    int64_t table_bytes() const { return round_up(header_bytes + table_rows_ * 9, 128); }
+    /// The headroom, then for each row its global scale, factor, fp32 scale and highest scale byte.
+    int64_t table_bytes() const { return round_up(header_bytes + table_rows_ * 13, 128); }
 
     int64_t bytes(WeightOrder order) const {
-        if (order == WeightOrder::sm90) {
-            return table_bytes() + ceil_div(rows_, sm90::slab_rows) *
-                                       ceil_div(cols_, sm90::chunk_depth) *
-                                       sm90::chunk_bytes(format_);
+        if (order == WeightOrder::panels) return table_bytes() + panels(nullptr).bytes();
+        const sm90::Weights weights = sm90_weights(nullptr, order);
+        return table_bytes() +
+               weights.slabs() * weights.slab_chunks() * weights.order.chunk_bytes();
+    }
+
+    /// Room for one layer or expert, in whichever order it ends up.
+    int64_t capacity() const {
+        int64_t most = 0;
+        for (int order = 0; order <= int(fastest_order(w_)); ++order) {
+            most = greater(most, bytes(WeightOrder(order)));
         }
-        return table_bytes() + Panels{format_, rows_, cols_, nullptr, nullptr}.bytes();
+        return round_up(most, 128);
     }
 
     float* global_scales(void* data) const { return part<float>(data, header_bytes); }
 
     Panels panels(void* data) const {
-        return {format_, rows_, cols_, global_scales(data), part<uint32_t>(data, table_bytes())};
+        return {w_.format, w_.rows, w_.cols, global_scales(data),
+                part<uint32_t>(data, table_bytes())};
     }
 
-    sm90::Weights sm90_weights(void* data) const {
-        return {format_,
-                rows_,
-                cols_,
+    sm90::Weights sm90_weights(void* data, WeightOrder order) const {
+        return {{w_.format, order == WeightOrder::sm90_fp8 ? 8 : 16},
+                w_.rows,
+                w_.cols,
                 part<int32_t>(data, 0),
                 part<float>(data, header_bytes + table_rows_ * 4),
-                part<uint8_t>(data, header_bytes + table_rows_ * 8),
-                part<uint8_t>(data, table_bytes())};
+                part<float>(data, header_bytes + table_rows_ * 8),
+                part<uint8_t>(data, header_bytes + table_rows_ * 12),
+                part<uint32_t>(data, table_bytes())};
     }
 
 private:
@@ -47,11 +59,11 @@ private:
 
     template <class T>
     static T* part(void* data, int64_t offset) {
-        return reinterpret_cast<T*>(static_cast<char*>(data) + offset);
+        return reinterpret_cast<T*>(reinterpret_cast<uintptr_t>(data) + offset);
     }
 
-    Format format_;
-    int64_t rows_, cols_, table_rows_;
+    PackedView w_;
+    int64_t table_rows_;
 };
 
 }  // namespace tilewright::detail

@@ -1,4 +1,4 @@
-// The compiled operations. Views arrive as tuples, which _views.py makes.
+// The tables, and the operations on canonical data.
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
@@ -16,46 +16,6 @@ using namespace tilewright;
 using namespace tilewright::bindings;
 
 namespace {
-
-using bindings::view;
-
-/// Format, rows, columns, whether the global scale is per row, and the order.
-using PackedFacts = std::tuple<int, int64_t, int64_t, bool, int>;
-using RawPacked = std::tuple<Address, int, PackedFacts>;
-
-PackedView view(const RawPacked& raw) {
-    const auto& [data, gpu, facts] = raw;
-    const auto [format, rows, cols, per_row, order] = facts;
-    return {pointer(data), Format(format), rows, cols, {gpu}, per_row, detail::WeightOrder(order)};
-}
-
-PackedFacts facts_of(const PackedView& w) {
-    return {int(w.format), w.rows, w.cols, w.scale_per_row, int(w.order)};
-}
-
-/// Returns 0, or without running, the bytes of workspace that the call lacks.
-std::size_t linear_if_ready(const RawMatrix& x, const RawPacked& w, const RawMatrix& y,
-                            const std::optional<RawMatrix>& bias, std::string_view config,
-                            int threads, Address stream, Address workspace, std::size_t bytes) {
-    const LinearOptions options{.bias = bias ? view(*bias) : MatrixView{},
-                                .workspace = {pointer<std::byte>(workspace), bytes},
-                                .config = config,
-                                .threads = threads};
-    if (bytes == 0) {
-        if (const std::size_t needed = workspace_bytes(view(x), view(w), options)) return needed;
-    }
-    linear_into(view(x), view(w), view(y), options, stream_of(stream));
-    return 0;
-}
-
-nb::tuple as_tuple(const Explanation& explanation) {
-    nb::list candidates;
-    for (const Candidate& c : explanation.candidates) {
-        candidates.append(nb::make_tuple(c.config, c.summary, c.instruction, c.shared_bytes,
-                                         c.workspace_bytes, c.estimated_us));
-    }
-    return nb::make_tuple(explanation.target, explanation.reason, candidates);
-}
 
 void bind_tables(nb::module_& gemm) {
     nb::dict dtypes;
@@ -80,6 +40,8 @@ void bind_tables(nb::module_& gemm) {
 }
 
 }  // namespace
+
+void bind_linear(nb::module_& gemm);
 
 void bind_gemm(nb::module_& module) {
     using Unlocked = nb::call_guard<nb::gil_scoped_release>;
@@ -109,37 +71,5 @@ void bind_gemm(nb::module_& module) {
             dequantize_into(view(q), view(out), stream_of(stream));
         },
         Unlocked());
-    gemm.def("packed_bytes", [](int format, int64_t rows, int64_t cols, int gpu) {
-        return packed_bytes(Format(format), rows, cols, {gpu});
-    });
-    gemm.def(
-        "pack",
-        [](const RawQuantized& q, Address out, std::size_t bytes, Address stream) {
-            return facts_of(
-                pack_into(view(q), {pointer<std::byte>(out), bytes}, stream_of(stream)));
-        },
-        Unlocked());
-    gemm.def(
-        "repack",
-        [](const RawQuantized& q, const RawPacked& out, Address stream) {
-            PackedView packed = view(out);
-            repack(view(q), packed, stream_of(stream));
-            return facts_of(packed);
-        },
-        Unlocked());
-    gemm.def(
-        "unpack",
-        [](const RawPacked& w, const RawQuantized& out, Address stream) {
-            unpack_into(view(w), view(out), stream_of(stream));
-        },
-        Unlocked());
-    gemm.def("linear", linear_if_ready, nb::arg(), nb::arg(), nb::arg(), nb::arg().none(),
-             nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), Unlocked());
-    gemm.def("explain_call", [](const RawMatrix& x, const RawPacked& w, std::string_view config) {
-        return as_tuple(explain(view(x), view(w), {.config = config}));
-    });
-    gemm.def("explain_shape", [](int64_t m, int64_t n, int64_t k, int format, int type,
-                                 std::string_view target, int sm_count, std::string_view config) {
-        return as_tuple(explain(m, n, k, Format(format), {DType(type), target, sm_count, config}));
-    });
+    bind_linear(gemm);
 }

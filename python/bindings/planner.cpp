@@ -7,6 +7,7 @@
 #include <bit>
 
 #include "sm90/cost.hpp"
+#include "tilewright/gemm/operations.hpp"
 
 namespace nb = nanobind;
 using namespace tilewright;
@@ -19,9 +20,10 @@ using Constants = std::array<double, sizeof(Costs) / sizeof(double)>;
 struct Points {
     std::vector<std::pair<Problem, Plan>> plans;
 
-    void add(int64_t m, int64_t n, int64_t k, int format, int type, int sm_count,
-             std::string_view config) {
-        const Problem problem{m, n, k, Format(format), DType(type), sm_count};
+    void add(std::string_view format, std::string_view activations, int64_t m, int64_t n, int64_t k,
+             int sm_count, std::string_view config) {
+        const DType operand = info(parse_format(activations)).element;
+        const Problem problem{m, n, k, find_pairing(parse_format(format), operand), sm_count};
         plans.emplace_back(problem, choose_plan(problem, config));
     }
 

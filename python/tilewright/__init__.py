@@ -15,6 +15,8 @@ _HOMES = {
     "pack": "_packed",
     "linear": "_linear",
     "matmul": "_matmul",
+    "grouped_linear": "_linear",
+    "SwiGLU": "_epilogue",
     "explain": "_explain",
 }
 __all__ = [*_HOMES, "layout"]

@@ -5,17 +5,11 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from ._core import gemm
-from ._formats import config_name, find_format
+from ._formats import config_name, find_activations, find_format
 
 if TYPE_CHECKING:
-    import torch
-
+    from ._linear import Operand
     from ._packed import Packed
-
-_ACTIVATIONS = {
-    **dict.fromkeys(["bf16", "bfloat16"], "bf16"),
-    **dict.fromkeys(["fp16", "f16", "float16", "half"], "f16"),
-}
 
 
 @dataclass(frozen=True)
@@ -45,19 +39,14 @@ def _explanation(target: str, reason: str, rows: Sequence[tuple[Any, ...]]) -> E
     return Explanation(**vars(candidates[0]), target=target, reason=reason, candidates=candidates)
 
 
-def explain(x: "torch.Tensor", w: "Packed", *, config: str | None = None) -> Explanation:
-    """What `linear` would do with these arguments."""
-    from ._linear import as_rows
-    from ._views import matrix
+def explain(
+    x: "Operand", w: "Packed", *, fast_accumulation: bool = False, config: str | None = None
+) -> Explanation:
+    """What `linear` or `grouped_linear` would do with these arguments."""
+    from ._linear import as_rows, raw_operand
 
-    return _explanation(*gemm.explain_call(matrix(as_rows(x, w)), w._raw(), config_name(config)))
-
-
-def activation_type(name: str) -> str:
-    plain = "".join(filter(str.isalnum, name.lower().removeprefix("torch.")))
-    if plain not in _ACTIVATIONS:
-        raise ValueError(f"activations is {name!r}, but must be bf16 or fp16")
-    return _ACTIVATIONS[plain]
+    options = (None, None, None, None, None, bool(fast_accumulation), config_name(config), 0)
+    return _explanation(*gemm.explain_call(raw_operand(as_rows(x, w)), w._raw(), options))
 
 
 def explain_shape(
@@ -66,7 +55,7 @@ def explain_shape(
     k: int,
     format: str,
     *,
-    activations: str = "bf16",
+    activations: str | None = None,
     target: str = "",
     sm_count: int = 0,
     config: str = "",
@@ -74,7 +63,7 @@ def explain_shape(
     for name, value in {"M": m, "N": n, "K": k, "the SM count": sm_count}.items():
         if not 0 <= value < 2**31:
             raise ValueError(f"{name} is {value}, but must be from 0 to {2**31 - 1}")
-    dtype = gemm.dtypes[activation_type(activations)]
+    wanted = -1 if activations is None else find_activations(activations).id
     return _explanation(
-        *gemm.explain_shape(m, n, k, find_format(format).id, dtype, target, sm_count, config)
+        *gemm.explain_shape(m, n, k, find_format(format).id, wanted, target, sm_count, config)
     )

@@ -35,6 +35,14 @@ def find_format(name: str) -> Format:
     return FORMATS[int(gemm.parse_format(name))]
 
 
+def find_activations(name: str) -> Format:
+    """A format to quantize x to, or bf16 or fp16 for x as it is."""
+    try:
+        return find_format(name.removeprefix("torch.") if isinstance(name, str) else name)
+    except (TypeError, ValueError) as error:
+        raise type(error)(str(error).replace("format", "activations", 1)) from None
+
+
 def config_name(config: str | None) -> str:
     if config is not None and not isinstance(config, str):
         raise TypeError(f"config is {config!r}, but must be None or a name that explain lists")

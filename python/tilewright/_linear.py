@@ -7,72 +7,194 @@ import torch
 
 from . import _views
 from ._core import gemm
-from ._formats import config_name
+from ._epilogue import SwiGLU, halves_columns, raw_activation
+from ._formats import config_name, find_format
 from ._packed import Packed, check_packed
+from ._quantized import Quantized, empty_quantized
+
+Operand = torch.Tensor | Quantized
+_OUTPUT_TYPES = (*_views.ACTIVATION_TYPES, torch.float32)
 
 
 def linear(
-    x: torch.Tensor,
+    x: Operand,
     w: Packed,
     bias: torch.Tensor | None = None,
     *,
-    out: torch.Tensor | None = None,
+    activation: str | SwiGLU | None = None,
+    residual: torch.Tensor | None = None,
+    out_dtype: torch.dtype | None = None,
+    out_format: str | None = None,
+    out: Operand | None = None,
+    fast_accumulation: bool = False,
     config: str | None = None,
-) -> torch.Tensor:
-    """x @ w.T + bias, in x's dtype, with the exact weights and fp32 sums.
+) -> Any:
+    """activation(x @ w.T + bias) + residual, with fp32 sums.
 
-    x is [..., K], bf16 or fp16. bias is [N], in x's dtype or float32. `config` forces one of the
-    candidates that `explain` lists.
+    x is [..., K] in bf16 or fp16, or a Quantized [M, K]. The result has x's dtype (bf16 for a
+    Quantized), or `out_dtype`; with `out_format` it is a Quantized [M, N]. `config` forces one of
+    the candidates that `explain` lists.
     """
-    rows = as_rows(x, w)
-    shape = (*x.shape[:-1], w._facts[1])
-    if bias is not None:
-        _views.check_tensor("bias", bias, (x.dtype, torch.float32))
-        if bias.shape != shape[-1:]:
-            raise ValueError(f"bias has shape {list(bias.shape)}, but must have [{shape[-1]}]")
-    y = x.new_empty(shape) if out is None else _checked_out(out, x, shape)
+    return _run(
+        x,
+        w,
+        None,
+        bias,
+        activation,
+        residual,
+        out_dtype,
+        out_format,
+        out,
+        fast_accumulation,
+        config,
+    )
 
-    call = (
-        _views.matrix(rows),
-        w._raw(),
-        _views.matrix(y if len(shape) == 2 else _viewed_as_rows(y, len(rows))),
-        None if bias is None else _views.vector(bias),
+
+def grouped_linear(
+    x: Operand,
+    w: Packed,
+    offsets: torch.Tensor,
+    bias: torch.Tensor | None = None,
+    *,
+    activation: str | SwiGLU | None = None,
+    out_dtype: torch.dtype | None = None,
+    out_format: str | None = None,
+    out: Operand | None = None,
+    fast_accumulation: bool = False,
+    config: str | None = None,
+) -> Any:
+    """`linear` for a mixture of experts: rows offsets[e]:offsets[e + 1] of x use expert e.
+
+    offsets is int32 [E + 1] and stays on the device, so it may change between replays of a CUDA
+    graph. Each is clamped to M and raised to those before it; rows of no expert become zeros.
+    bias is [E, N] or [N].
+    """
+    _views.check_tensor("offsets", offsets, (torch.int32,), dims=1)
+    return _run(
+        x, w, offsets, bias, activation, None, out_dtype, out_format, out, fast_accumulation, config
+    )
+
+
+def _run(
+    x: Operand,
+    w: Packed,
+    offsets: torch.Tensor | None,
+    bias: torch.Tensor | None,
+    activation: str | SwiGLU | None,
+    residual: torch.Tensor | None,
+    out_dtype: torch.dtype | None,
+    out_format: str | None,
+    out: Operand | None,
+    fast_accumulation: bool,
+    config: str | None,
+) -> Operand:
+    rows = as_rows(x, w)
+    kind = None if activation is None else raw_activation(activation)
+    n = w._facts[1]
+    shape = (*x.shape[:-1], n // 2 if halves_columns(kind) else n)
+    if isinstance(rows, Quantized):
+        like, dtype, input_scale = rows.codes, torch.bfloat16, None
+    else:
+        like, dtype, input_scale = rows, rows.dtype, w._static_scale
+    if out is None and out_format is None and out_dtype is None:
+        y: Operand = like.new_empty(shape, dtype=dtype)
+    else:
+        y = _chosen_output(out, out_dtype, out_format, shape, like)
+
+    options = (
+        None if bias is None else _raw_bias(bias, w),
+        kind,
+        None if residual is None else _raw_residual(residual, shape),
+        None if offsets is None else _views.vector(offsets),
+        None if input_scale is None else _views.vector(input_scale),
+        bool(fast_accumulation),
         config_name(config),
-        0 if x.is_cuda else torch.get_num_threads(),
-        _views.stream(x),
+        0 if like.is_cuda else torch.get_num_threads(),
+    )
+    call = (
+        raw_operand(rows),
+        w._raw(),
+        raw_operand(_viewed_as_rows(y)),
+        options,
+        _views.stream(like),
     )
     if needed := gemm.linear(*call, 0, 0):
-        workspace = x.new_empty(needed, dtype=torch.uint8)
+        workspace = like.new_empty(needed, dtype=torch.uint8)
         gemm.linear(*call, workspace.data_ptr(), needed)
-    if out is None and (x.requires_grad or (bias is not None and bias.requires_grad)):
-        y = _NoGradient.apply(y, x, bias)  # type: ignore[no-untyped-call]
+    if torch.is_grad_enabled() and out is None and out_format is None:
+        tracked = [t for t in (like, bias, residual) if t is not None and t.requires_grad]
+        if tracked:
+            y = _NoGradient.apply(y, *tracked)
     return y
 
 
-def as_rows(x: torch.Tensor, w: Packed) -> torch.Tensor:
+def as_rows(x: Operand, w: Packed) -> Operand:
     """x as [M, K]."""
-    _views.check_tensor("x", x, _views.ACTIVATION_TYPES)
     check_packed("w", w)
-    if x.dim() == 2:
+    if isinstance(x, Quantized):
         return x
+    _views.check_tensor("x", x, _views.ACTIVATION_TYPES)
     if x.dim() == 0:
-        raise ValueError(f"x has shape [], but must have [..., {w.shape[1]}]")
-    return x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
+        raise ValueError(f"x has shape [], but must have [..., {w.shape[-1]}]")
+    return x if x.dim() == 2 else x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
 
 
-def _checked_out(out: torch.Tensor, x: torch.Tensor, shape: tuple[int, ...]) -> torch.Tensor:
-    _views.check_tensor("out", out, (x.dtype,))
-    if out.shape != shape:
-        raise ValueError(f"out has shape {list(out.shape)}, but must have {list(shape)}")
+def raw_operand(operand: Operand) -> object:
+    return operand._raw() if isinstance(operand, Quantized) else _views.matrix(operand)
+
+
+def _raw_bias(bias: torch.Tensor, w: Packed) -> _views.RawMatrix:
+    _views.check_tensor("bias", bias, _OUTPUT_TYPES)
+    if bias.shape not in (w.shape[-2:-1], w.shape[:-1]):
+        raise ValueError(f"bias has shape {list(bias.shape)}, but must have {list(w.shape[:-1])}")
+    return _views.vector(bias) if bias.dim() == 1 else _views.matrix(bias)
+
+
+def _check_like_y(name: str, tensor: torch.Tensor, shape: tuple[int, ...]) -> None:
+    _views.check_tensor(name, tensor, _OUTPUT_TYPES)
+    if tensor.shape != shape:
+        raise ValueError(f"{name} has shape {list(tensor.shape)}, but must have {list(shape)}")
+
+
+def _raw_residual(residual: torch.Tensor, shape: tuple[int, ...]) -> object:
+    _check_like_y("residual", residual, shape)
+    return raw_operand(_viewed_as_rows(residual, "residual"))
+
+
+def _chosen_output(
+    out: Operand | None,
+    dtype: torch.dtype | None,
+    format: str | None,
+    shape: tuple[int, ...],
+    like: torch.Tensor,
+) -> Operand:
+    choices = {"out": out, "out_dtype": dtype, "out_format": format}
+    given = [name for name, choice in choices.items() if choice is not None]
+    if len(given) > 1:
+        raise ValueError(f"{' and '.join(given)} are given, but only one may be")
+    if format is not None:
+        return empty_quantized(
+            find_format(format), torch.Size((math.prod(shape[:-1]), shape[-1])), like.device
+        )
+    if out is None:
+        if dtype not in _OUTPUT_TYPES:
+            raise TypeError(
+                f"out_dtype is {dtype}, but must be {' or '.join(map(str, _OUTPUT_TYPES))}"
+            )
+        return like.new_empty(shape, dtype=dtype)
+    if not isinstance(out, Quantized):
+        _check_like_y("out", out, shape)
     return out
 
 
-def _viewed_as_rows(y: torch.Tensor, rows: int) -> torch.Tensor:
+def _viewed_as_rows(y: Operand, name: str = "out") -> Operand:
+    if isinstance(y, Quantized) or y.dim() == 2:
+        return y
     try:
-        return y.view(rows, y.shape[-1])
+        return y.view(math.prod(y.shape[:-1]), y.shape[-1])
     except RuntimeError:
         raise ValueError(
-            f"out has strides {list(y.stride())}, but its rows must be evenly spaced: "
+            f"{name} has strides {list(y.stride())}, but its rows must be evenly spaced: "
             "pass a contiguous tensor"
         ) from None
 
@@ -81,7 +203,7 @@ class _NoGradient(torch.autograd.Function):
     """Makes a backward pass fail, where it would otherwise skip this layer in silence."""
 
     @staticmethod
-    def forward(context: Any, y: torch.Tensor, *inputs: torch.Tensor | None) -> torch.Tensor:
+    def forward(context: Any, y: torch.Tensor, *inputs: torch.Tensor) -> torch.Tensor:
         context.mark_dirty(y)
         return y
 

@@ -1,15 +1,19 @@
 """Weights in the order that a device's kernel reads them."""
 
-from typing import NoReturn
+import math
+from collections.abc import Sequence
+from typing import Any, NoReturn
 
 import torch
 
 from . import _views
 from ._core import gemm
-from ._formats import FORMATS
+from ._formats import FORMATS, find_activations
 from ._quantized import Quantized, check_quantized, empty_quantized
 
-_Facts = tuple[int, int, int, bool, int]  # format, N, K, a global scale per row, the order
+# Format, N, K, the activations' format or -1, experts, a global scale per row, and the order.
+_Facts = tuple[int, int, int, int, int, bool, int]
+_InputScales = list[torch.Tensor | None]
 
 
 class Packed:
@@ -19,10 +23,11 @@ class Packed:
     its place. It is not a storage format: store `unpack()`'s tensors.
     """
 
-    def __init__(self, data: torch.Tensor, facts: _Facts, input_scale: torch.Tensor | None) -> None:
+    def __init__(self, data: torch.Tensor, facts: _Facts, input_scales: _InputScales) -> None:
         self._data = data
         self._facts = facts
-        self._input_scale = input_scale
+        self._input_scales = input_scales
+        self._static_scale = _static_scale(input_scales) if self.activations == "nvfp4" else None
 
     @property
     def data(self) -> torch.Tensor:
@@ -48,7 +53,9 @@ class Packed:
 
     @property
     def shape(self) -> torch.Size:
-        return torch.Size(self._facts[1:3])
+        """[N, K], or [E, N, K] for experts."""
+        _, n, k, _, experts, _, _ = self._facts
+        return torch.Size((experts, n, k) if experts else (n, k))
 
     @property
     def device(self) -> torch.device:
@@ -61,26 +68,31 @@ class Packed:
     @property
     def activations(self) -> str | None:
         """The format that x is quantized to; None leaves it as it is."""
-        return None
+        return None if self._facts[3] < 0 else FORMATS[self._facts[3]].name
 
-    def unpack(self) -> Quantized:
-        """The bits that were packed."""
-        format, _, _, per_row, _ = self._facts
-        q = empty_quantized(FORMATS[format], self.shape, self.device, scale_per_row=per_row)
-        gemm.unpack(self._raw(), q._raw(), _views.stream(self._data))
-        q.input_scale = self._input_scale
-        return q
+    def unpack(self) -> Any:
+        """The Quantized that was packed, bit for bit, or the list of them."""
+        format, n, k, _, experts, per_row, _ = self._facts
+        parts = []
+        for index, input_scale in enumerate(self._input_scales):
+            q = empty_quantized(
+                FORMATS[format], torch.Size((n, k)), self.device, scale_per_row=per_row
+            )
+            gemm.unpack(self._raw(), index, q._raw(), _views.stream(self._data))
+            q.input_scale = input_scale
+            parts.append(q)
+        return parts if experts else parts[0]
 
     def __repr__(self) -> str:
         return f"Packed({self.format}, {list(self.shape)}, {self.device})"
 
     def __deepcopy__(self, memo: object) -> "Packed":
-        copy = Packed(self._data, self._facts, self._input_scale)
+        copy = Packed(self._data, self._facts, self._input_scales)
         copy.data = self._data.clone()
         return copy
 
     def __copy__(self) -> "Packed":
-        return Packed(self._data, self._facts, self._input_scale)
+        return Packed(self._data, self._facts, self._input_scales)
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("packed weights change between releases and GPUs: store unpack()'s tensors")
@@ -96,23 +108,57 @@ def check_packed(name: str, value: object) -> None:
         )
 
 
-def pack(q: Quantized, *, activations: str | None = None, out: Packed | None = None) -> Packed:
-    """Reorders q, on its device, for `linear`. Waits for the current stream.
+def _static_scale(input_scales: _InputScales) -> torch.Tensor | None:
+    """Experts see one input, so the scale that clips it least serves them all."""
+    given = [scale.max() for scale in input_scales if scale is not None]
+    if not given:
+        return None
+    largest = torch.stack(given).max()
+    if not 0 < largest < math.inf:
+        raise ValueError(f"input_scale is {float(largest)}, but must be finite and above 0")
+    return largest
 
-    With `out`, refills that in place, so that CUDA graphs captured on it stay right; if they could
-    not, it raises and leaves `out` as it was.
+
+def pack(
+    q: Quantized | Sequence[Quantized], *, activations: str | None = None, out: Packed | None = None
+) -> Packed:
+    """Reorders q, on its device, for `linear`, or a list of experts for `grouped_linear`.
+
+    With `activations`, calls quantize x to that format; for nvfp4, with q's `input_scale` if it has
+    one. With `out`, it refills that in place, so that CUDA graphs captured on it stay right; if they
+    could not, it raises and leaves `out` as it was. Waits for the current stream.
     """
-    check_quantized("q", q)
-    if activations is not None:
-        raise ValueError(
-            f"activations is {activations!r}, but must be None: x is used as it is, in bf16 or fp16"
-        )
-    stream = _views.stream(q.codes)
+    are_experts = isinstance(q, list | tuple)
+    parts = [*q] if isinstance(q, list | tuple) else [q]
+    if not parts:
+        raise ValueError("q has 0 experts, but needs at least 1")
+    for index, part in enumerate(parts):
+        check_quantized(f"q[{index}]" if are_experts else "q", part)
+    first, raws = parts[0], [part._raw() for part in parts]
+    input_scales, stream = [part.input_scale for part in parts], _views.stream(first.codes)
+    wanted = -1 if activations is None else find_activations(activations).id
     if out is None:
-        size = gemm.packed_bytes(q._format.id, *q.shape, q.codes.get_device())
-        data = q.codes.new_empty(size)
-        return Packed(data, gemm.pack(q._raw(), data.data_ptr(), size, stream), q.input_scale)
+        size = len(parts) * gemm.packed_bytes(
+            first._format.id, *first.shape, first.codes.get_device(), wanted
+        )
+        data = first.codes.new_empty(size, dtype=torch.uint8)
+        return Packed(
+            data, gemm.pack(raws, are_experts, wanted, data.data_ptr(), size, stream), input_scales
+        )
+
     check_packed("out", out)
-    out._facts = gemm.repack(q._raw(), out._raw(), stream)
-    out._input_scale = q.input_scale
+    if (
+        wanted >= 0
+        and gemm.resolve_activations(first._format.id, first.shape[1], wanted) != out._facts[3]
+    ):
+        raise ValueError(f"activations is {activations}, but out was packed with {out.activations}")
+    scale = _static_scale(input_scales) if out.activations == "nvfp4" else None
+    if (scale is None) != (out._static_scale is None):
+        raise ValueError(
+            f"q's input_scale is {scale}, but out's is {out._static_scale}: both or neither must have one"
+        )
+    out._facts = gemm.repack(raws, are_experts, out._raw(), stream)
+    out._input_scales = input_scales
+    if scale is not None and out._static_scale is not None:
+        out._static_scale.copy_(scale)
     return out

@@ -60,37 +60,17 @@ void widen(const ConstMatrixView& x, int64_t first, int tokens, int group, float
     });
 }
 
-}  // namespace
-
-std::size_t workspace_bytes(int64_t m, int64_t k) {
-    return std::min(m, batch_tokens) * round_up(k, panel_depth) * sizeof(float);
-}
-
-Explanation explain(int64_t m, int64_t k, std::string_view config) {
-    const Kernel& chosen = choose_kernel(config);
-    Explanation result{
-        "cpu", config.empty() ? "the widest vectors that this CPU has" : "forced by config", {}};
-    for (const Kernel* kernel : usable_kernels()) {
-        if (!config.empty() && kernel != &chosen) continue;
-        result.candidates.push_back(
-            {.config = kernel->name,
-             .summary = join("tasks of ", task_tokens, " tokens x ", task_rows, " rows, in fp32"),
-             .instruction = kernel->name,
-             .workspace_bytes = workspace_bytes(m, k)});
-    }
-    return result;
-}
-
-void linear(const ConstMatrixView& x, const Panels& w, const MatrixView& y,
-            const LinearOptions& options) {
+/// Tokens [begin, end) of x, by one expert's weights.
+void multiply(const ConstMatrixView& x, int64_t begin, int64_t end, const Panels& w, int expert,
+              const Epilogue& epilogue, const LinearOptions& options) {
     const Kernel& kernel = choose_kernel(options.config);
     const auto code_values = tabulate<16>(decode<DType::e2m1>);
     const auto scale_values = tabulate<256>([&](int byte) { return decode_scale(w.format, byte); });
     float* wide_x = reinterpret_cast<float*>(options.workspace.data());
     const int64_t row_tasks = ceil_div(w.rows, task_rows);
 
-    for (int64_t batch = 0; batch < x.rows; batch += batch_tokens) {
-        const int tokens = int(std::min(batch_tokens, x.rows - batch));
+    for (int64_t batch = begin; batch < end; batch += batch_tokens) {
+        const int tokens = int(std::min(batch_tokens, end - batch));
         widen(x, batch, tokens, kernel.group, wide_x, options.threads);
         const auto run_task = [&](int64_t index) {
             const int64_t row = index % row_tasks * task_rows;
@@ -110,16 +90,63 @@ void linear(const ConstMatrixView& x, const Panels& w, const MatrixView& y,
                             .sums = sums};
             for (int t = 0; t < task.tokens; ++t) std::fill_n(sums[t], task_rows, 0.0f);
             kernel.run(task);
+            float bias[task_rows] = {};
+            for (int r = 0; options.bias.data && r < rows; ++r)
+                bias[r] = load_float(options.bias, expert, row + r);
+            const Epilogue own = epilogue;  // a copy, which stores to y cannot be thought to change
             for (int t = 0; t < task.tokens; ++t) {
-                for (int r = 0; r < rows; ++r) {
-                    const float bias = options.bias.data ? load_float(options.bias, 0, row + r) : 0;
-                    store_float(y, batch + token + t, row + r, sums[t][r] + bias);
+                for (int r = 0; r < rows; r += 2) {
+                    own(int(batch + token + t), int(row + r), sums[t][r] + bias[r],
+                        sums[t][r + 1] + bias[r + 1]);
                 }
             }
         };
         parallel_for(row_tasks * ceil_div(tokens, task_tokens), options.threads,
                      std::cref(run_task));
     }
+}
+
+}  // namespace
+
+std::size_t workspace_bytes(int64_t m, int64_t k) {
+    return std::min(m, batch_tokens) * round_up(k, panel_depth) * sizeof(float);
+}
+
+Explanation explain(std::string_view config) {
+    const Kernel& chosen = choose_kernel(config);
+    Explanation result{
+        "cpu", config.empty() ? "the widest vectors that this CPU has" : "forced by config", {}};
+    for (const Kernel* kernel : usable_kernels()) {
+        if (!config.empty() && kernel != &chosen) continue;
+        result.candidates.push_back(
+            {.config = kernel->name,
+             .summary = join("tasks of ", task_tokens, " tokens x ", task_rows, " rows, in fp32"),
+             .instruction = kernel->name});
+    }
+    return result;
+}
+
+void linear(const ConstMatrixView& x, const Panels& w, const Experts& experts,
+            const Epilogue& epilogue, const LinearOptions& options) {
+    if (experts.count == 0) return multiply(x, 0, x.rows, w, 0, epilogue, options);
+    const auto clear = [&](int begin, int64_t end) {
+        for (int token = begin; token < end; ++token) {
+            for (int row = 0; row < w.rows; row += 2) epilogue(token, row, 0, 0);
+        }
+    };
+    int begin = experts.clamped(0, int(x.rows));
+    clear(0, begin);
+    for (int expert = 0; expert < experts.count; ++expert) {
+        const int end = std::max(begin, experts.clamped(expert + 1, int(x.rows)));
+        multiply(x, begin, end, experts.of(expert, w), expert, epilogue, options);
+        begin = end;
+    }
+    clear(begin, x.rows);
+}
+
+void linear(const ConstMatrixView& x, const Panels& w, const MatrixView& y,
+            const LinearOptions& options) {
+    multiply(x, 0, x.rows, w, 0, {y}, options);
 }
 
 }  // namespace tilewright::detail::cpu

@@ -29,9 +29,4 @@ void find_largest_dense(const ConstMatrixView&, uint32_t*, const Queue& queue) {
     no_gpu_code(queue.device);
 }
 
-void launch_sm90(const sm90::Plan&, const ConstMatrixView&, const sm90::Weights&,
-                 const ConstMatrixView&, const MatrixView&, void*, const Queue& queue) {
-    no_gpu_code(queue.device);
-}
-
 }  // namespace tilewright::detail::gpu

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "jobs.hpp"
-#include "sm90/plan.hpp"
+#include "sm90/launch.hpp"
 
 namespace tilewright::detail::gpu {
 
@@ -28,9 +28,7 @@ void clear(void* data, std::size_t bytes, const Queue& queue);
 void copy(void* to, const void* from, std::size_t bytes, const Queue& queue);
 void finish(const Queue& queue);
 
-/// x must suit TMA.
-void launch_sm90(const sm90::Plan& plan, const ConstMatrixView& x, const sm90::Weights& w,
-                 const ConstMatrixView& bias, const MatrixView& y, void* workspace,
-                 const Queue& queue);
+void launch_sm90(const sm90::Plan& plan, const sm90::Launch& call, const Queue& queue);
+void feed_sm90(const sm90::Feed& feed, const Queue& queue);
 
 }  // namespace tilewright::detail::gpu

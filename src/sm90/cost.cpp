@@ -22,22 +22,41 @@ int capacity(const Problem& problem, const Plan& plan) {
         1, of_132[plan.config.resident - 1][plan.schedule.cluster] * problem.sm_count / 132);
 }
 
+double decode_cycles(const Tile& tile, const Costs& costs) {
+    const Order order = tile.order();
+    const int bits = code_bits(order.format);
+    const double promotion = tile.pairing.promotes ? costs.promote_cycles * tile.tokens : 0;
+    if (bits == order.operand_bits) return promotion + costs.load_cycles;
+    const bool is_quickest = bits == 4 && tile.pairing.operand == DType::bf16;
+    return promotion + (order.folds() ? costs.fold_cycles
+                        : is_quickest ? costs.decode_cycles
+                                      : costs.widen_cycles);
+}
+
 }  // namespace
 
 double estimate_us(const Problem& problem, const Plan& plan, const Costs& costs) {
-    const Tile& tile = tiles[plan.config.tile];
-    const Schedule& s = plan.schedule;
+    const Tile& tile = plan.tile;
+    Schedule s = plan.schedule;
+    double layers = 1;
+    if (problem.experts > 0) {
+        // Routing is unknown here, so it is taken to be random: some experts get no token, and
+        // the last tile of each other one is about half full.
+        layers = problem.experts * -std::expm1(-double(problem.m) / problem.experts);
+        const double tiles_each = std::max(1.0, double(problem.m) / layers / tile.tokens + 0.6);
+        s.token_tiles = int(std::ceil(layers * tiles_each));
+    }
     const int resident = plan.config.resident, room = capacity(problem, plan);
     const int waves = ceil_div(s.blocks, room);
-    const double stage_bytes = tile.x_bytes() + tile.weight_bytes(problem.format);
-    const double wgmmas = tile.slabs() * tile.chunks() * chunk_steps;
+    const double stage_bytes = tile.x_bytes() + tile.weight_bytes();
+    const double wgmmas = tile.row_groups * tile.chunks() * chunk_steps;
     const double tensor_cycles = tile.tokens / 2.0;
     const double cycles =
-        std::max(tensor_cycles, costs.decode_cycles + tensor_cycles / 2 +
+        std::max(tensor_cycles, decode_cycles(tile, costs) + tensor_cycles / 2 +
                                     costs.latency_cycles / (tile.groups() * resident));
-    const double weight_us = double(ceil_div(problem.n, slab_rows)) *
-                             ceil_div(problem.k, chunk_depth) * chunk_bytes(problem.format) /
-                             bytes_per_us;
+    const double weight_us = layers * double(ceil_div(problem.n, slab_rows)) *
+                             ceil_div(problem.k, tile.order().chunk_depth()) *
+                             tile.order().chunk_bytes() / bytes_per_us;
 
     // Some of the tiles, with each block taking that many steps. An SM with room for two blocks
     // gets two even while others are idle, because those still hold the kernel before.

@@ -8,7 +8,11 @@ namespace tilewright::detail::sm90 {
 /// Times are in µs.
 struct Costs {
     double clock_ghz;
-    double decode_cycles;     ///< per wgmma of e2m1 weights, besides a quarter of its tokens
+    double decode_cycles;     ///< per wgmma, besides a quarter of its tokens: FP4 to bf16,
+    double widen_cycles;      ///< other ways to 16 bits,
+    double fold_cycles;       ///< FP4 to FP8,
+    double load_cycles;       ///< or no decoding;
+    double promote_cycles;    ///< and for each token, to add up in fp32
     double latency_cycles;    ///< more per wgmma, divided by the warpgroups that hide it
     double step;              ///< each stage that a block waits for
     double power_ghz;         ///< the tensor-core rate that the power limit allows the whole chip
@@ -27,8 +31,9 @@ struct Costs {
     double uneven_share;      ///< and no longer read the same x at the same time
 };
 
-inline constexpr Costs h100_costs{1.93, 22.3, 9.91,  0.0914, 2.43, 11.5,  1.52, 0.931, 0.501,
-                                  24.6, 27.5, 0.187, 5.04,   1.11, 0.087, 6.91, 1.5,   0.0243};
+inline constexpr Costs h100_costs{1.93, 22.3, 28,    34,    14,    0.2,   9.91, 0.0914,
+                                  2.43, 11.5, 1.52,  0.931, 0.501, 24.6,  27.5, 0.187,
+                                  5.04, 1.11, 0.087, 6.91,  1.5,   0.0243};
 
 /// The time of one call in a chain of such calls, with weights that are not in L2.
 double estimate_us(const Problem& problem, const Plan& plan, const Costs& costs);

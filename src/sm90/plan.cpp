@@ -6,22 +6,21 @@
 
 #include "sm90/cost.hpp"
 #include "text.hpp"
+#include "tilewright/kernels/sm90/params.hpp"
 
 namespace tilewright::detail::sm90 {
 namespace {
 
-constexpr int max_cluster = 8;
+constexpr int max_cluster = 8, max_resident = 2;
 constexpr int min_stages = 3, max_stages = 16;
 constexpr int reserved_shared_bytes = 1024;  // the system's, in each block
 // A wave of blocks reads the least from memory when its tokens are about this many.
 constexpr int band_tokens = 1024;
 
-int stages_that_fit(const Config& config, Format format) {
-    const int limit = hopper.chip().shared_bytes_per_sm() / config.resident - reserved_shared_bytes;
-    int stages = max_stages;
-    while (stages > 0 && SharedMap(tiles[config.tile], format, stages).bytes > limit) {
-        --stages;
-    }
+int stages_that_fit(const Tile& tile, int resident, int experts) {
+    const int limit = hopper.chip().shared_bytes_per_sm() / resident - reserved_shared_bytes;
+    int stages = lesser(max_stages, limit / (tile.x_bytes() + tile.weight_bytes()));
+    while (stages > 0 && SharedMap(tile, stages, experts).bytes > limit) --stages;
     return stages;
 }
 
@@ -37,8 +36,8 @@ const std::vector<NamedConfig>& all_configs() {
             configs.push_back({config, plain_name(config.name())});
         };
         for (int t = 0; t < tile_count; ++t) {
-            for (int resident = 1; resident <= tiles[t].sm_blocks; ++resident) {
-                if (tiles[t].grid == Grid::clustered) {
+            for (int resident = 1; resident <= max_resident; ++resident) {
+                if (tile_shapes[t].grid == Grid::clustered) {
                     for (int size = 1; size <= max_cluster; ++size)
                         add({t, resident, Split::cluster, size});
                 } else {
@@ -53,9 +52,12 @@ const std::vector<NamedConfig>& all_configs() {
 }
 
 /// Empty if the problem has too many tiles or steps for the kernel's 32-bit arithmetic.
-std::optional<Schedule> make_schedule(const Problem& problem, const Config& config) {
-    const Tile& tile = tiles[config.tile];
-    const int64_t token_tiles = ceil_div(problem.m, tile.tokens);
+std::optional<Schedule> make_schedule(const Problem& problem, const Tile& tile,
+                                      const Config& config) {
+    // Each expert may leave a tile part empty at its end, and a few places at its start.
+    const int64_t experts = std::min<int64_t>(problem.experts, problem.m);
+    const int64_t token_tiles =
+        ceil_div(problem.m + (x_scale_alignment - 1) * experts, tile.tokens) + experts;
     const int64_t row_tiles = ceil_div(problem.n, tile.rows());
     const int64_t count = token_tiles * row_tiles, steps = ceil_div(problem.k, tile.depth());
     const int64_t slots = problem.sm_count * config.resident;
@@ -76,24 +78,28 @@ std::optional<Schedule> make_schedule(const Problem& problem, const Config& conf
     }
     if (double(shared) * double(steps) * double(sharers) > UINT32_MAX / 2) return {};
     const int64_t blocks = std::max(sharers, std::min(slots, count - shared));
-    const int64_t band = std::min<int64_t>(token_tiles, band_tokens / tile.tokens);
+    const int64_t band =
+        experts > 0 ? 1 : std::min<int64_t>(token_tiles, band_tokens / tile.tokens);
     return Schedule{int(token_tiles), int(row_tiles), int(steps),   int(blocks),
                     int(shared),      int(sharers),   int(cluster), int(band)};
 }
 
-std::optional<Plan> make_plan(const Problem& problem, const NamedConfig& named) {
-    const Config& config = named.config;
-    const Tile& tile = tiles[config.tile];
-    const auto schedule = make_schedule(problem, config);
-    if (!schedule) return {};
-    const int stages = stages_that_fit(config, problem.format);
-    if (stages < min_stages) return {};
+std::optional<Plan> make_plan(const Problem& problem, const Config& config) {
+    const Tile tile = make_tile(problem.pairing, config.shape);
+    if (!tile.exists() || config.resident > tile.sm_blocks()) return {};
+    if (problem.experts > 0 && config.split != Split::whole) return {};
+    const auto schedule = make_schedule(problem, tile, config);
+    const int stages = stages_that_fit(tile, config.resident, problem.experts);
+    if (!schedule || stages < min_stages) return {};
     Plan plan{config,
+              problem.pairing,
+              tile,
               *schedule,
               stages,
-              SharedMap(tile, problem.format, stages),
+              SharedMap(tile, stages, problem.experts),
               schedule->workspace_bytes(tile.consumers(), tile.partial_bytes()),
               0};
+    if (problem.custom && (!tile.common || plan.workspace_bytes > 0)) return {};
     plan.estimated_us = estimate_us(problem, plan, h100_costs);
     return plan;
 }
@@ -109,22 +115,23 @@ bool worth_ranking(const Problem& problem, const Plan& plan) {
     return s.sharers > 0 && (config.split == Split::even || s.sharers % s.shared_tiles != 0);
 }
 
-bool suits_tokens(const Tile& tile, int64_t m) {
-    return (tile.tokens == tiles[0].tokens || tile.tokens < 2 * m) &&
-           4 * tile.tokens >= std::min<int64_t>(m + 1, 512);
+bool suits_tokens(const TileShape& shape, const Problem& problem) {
+    const int64_t typical = problem.m / std::max(problem.experts, 1);
+    return (shape.tokens <= 16 || shape.tokens < 4 * problem.m) &&
+           4 * shape.tokens >= std::min<int64_t>(typical + 1, 512);
 }
 
 }  // namespace
 
 std::string Config::name() const {
-    const Tile& t = tiles[tile];
+    const TileShape& t = tile_shapes[shape];
     const char* const splits[] = {"whole", "even", "stream", "cluster"};
-    return join(t.tokens, "x", t.rows(), "x", t.depth(), "w", t.groups(), "-b", resident, "-",
-                splits[int(split)], cluster ? join(cluster) : "");
+    return join(t.tokens, "x", t.row_groups * slab_rows, "w", t.row_groups * t.depth_groups, "-b",
+                resident, "-", splits[int(split)], cluster ? join(cluster) : "");
 }
 
 std::string Plan::summary() const {
-    const Tile& t = tiles[config.tile];
+    const Tile& t = tile;
     const Schedule& s = schedule;
     const std::string division = s.cluster > 1 ? join("K split over clusters of ", s.cluster)
                                  : s.cluster == 0 && s.sharers > 0
@@ -138,8 +145,8 @@ std::string Plan::summary() const {
 std::vector<Plan> ranked_plans(const Problem& problem) {
     std::vector<Plan> plans;
     for (const NamedConfig& named : all_configs()) {
-        if (!suits_tokens(tiles[named.config.tile], problem.m)) continue;
-        const auto plan = make_plan(problem, named);
+        if (!suits_tokens(tile_shapes[named.config.shape], problem)) continue;
+        const auto plan = make_plan(problem, named.config);
         if (plan && worth_ranking(problem, *plan)) plans.push_back(*plan);
     }
     if (plans.empty()) {
@@ -155,19 +162,16 @@ Plan choose_plan(const Problem& problem, std::string_view config) {
     if (config.empty()) {
         // A model repeats a few shapes. Each thread remembers its own, so there is no lock.
         constexpr std::size_t most_remembered = 4096;
-        thread_local std::map<std::tuple<int64_t, int64_t, int64_t, Format, DType, int>, Plan>
-            known;
-        const std::tuple key(problem.m, problem.n, problem.k, problem.format, problem.type,
-                             problem.sm_count);
-        if (const auto found = known.find(key); found != known.end()) return found->second;
+        thread_local std::map<Problem, Plan> known;
+        if (const auto found = known.find(problem); found != known.end()) return found->second;
         if (known.size() == most_remembered) known.clear();
-        return known.emplace(key, ranked_plans(problem).front()).first->second;
+        return known.emplace(problem, ranked_plans(problem).front()).first->second;
     }
     const std::string wanted = plain_name(config);
     for (const NamedConfig& named : all_configs()) {
         if (named.plain_name != wanted) continue;
-        if (const auto plan = make_plan(problem, named)) return *plan;
-        fail("config ", detail::quoted(config), " does not fit y of shape ",
+        if (const auto plan = make_plan(problem, named.config)) return *plan;
+        fail("config ", detail::quoted(config), " does not fit these formats with y of shape ",
              shape_text(problem.m, problem.n), ": choose one that `explain` lists");
     }
     fail("config is ", detail::quoted(config),

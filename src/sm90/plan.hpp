@@ -1,6 +1,7 @@
 // Chooses how Hopper's kernel runs a problem. Needs no GPU.
 #pragma once
 
+#include <compare>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -15,11 +16,12 @@ inline constexpr Target hopper{90, Suffix::a};
 /// No extent is 0.
 struct Problem {
     int64_t m, n, k;
-    Format format;
-    DType type;
+    int pairing;
     int sm_count;
+    int experts = 0;
+    bool custom = false;  ///< for a user's epilogue: only the common tiles, and no workspace
 
-    bool operator==(const Problem&) const = default;
+    auto operator<=>(const Problem&) const = default;
 };
 
 /// What becomes of tiles that do not fill a wave of blocks.
@@ -32,7 +34,7 @@ enum class Split {
 
 /// A way to run any problem.
 struct Config {
-    int tile;
+    int shape;
     int resident;  ///< blocks on each SM
     Split split;
     int cluster;
@@ -42,6 +44,8 @@ struct Config {
 
 struct Plan {
     Config config;
+    int pairing;
+    Tile tile;
     Schedule schedule;
     int stages;
     SharedMap shared;
@@ -56,10 +60,5 @@ std::vector<Plan> ranked_plans(const Problem& problem);
 
 /// The plan of that config, or with an empty name the fastest.
 Plan choose_plan(const Problem& problem, std::string_view config);
-
-inline bool suits_tma(const ConstMatrixView& matrix) {
-    return matrix.col_stride == 1 && reinterpret_cast<uintptr_t>(matrix.data) % 16 == 0 &&
-           (matrix.rows == 1 || (matrix.row_stride % 8 == 0 && matrix.row_stride >= matrix.cols));
-}
 
 }  // namespace tilewright::detail::sm90

@@ -38,8 +38,8 @@ TEST(Planner, PlansCoverTheProblemAndFitTheGpu) {
     std::mt19937 random(1);
     const auto up_to = [&](int bits) { return int64_t(1 + random() % (2u << random() % bits)); };
     for (int trial = 0; trial < 300; ++trial) {
-        const Problem problem{up_to(11),     up_to(14),   32 * up_to(8),
-                              Format::nvfp4, DType::bf16, int(up_to(8))};
+        const Problem problem{up_to(11), up_to(14), 32 * up_to(8), trial % pairing_count,
+                              int(up_to(8))};
         for (const Plan& plan : ranked_plans(problem)) {
             SCOPED_TRACE(plan.summary());
             check_coverage(plan.schedule);
@@ -54,8 +54,7 @@ TEST(Planner, TimeHasNoCliffAsMGrows) {
     for (const int64_t n : {576, 4096, 50257}) {
         double before = 1e9;
         for (int64_t m = 1; m < 3000; m += 1 + m / 16) {
-            const double us =
-                choose_plan({m, n, 4096, Format::nvfp4, DType::bf16, 132}, "").estimated_us;
+            const double us = choose_plan({m, n, 4096, 0, 132}, "").estimated_us;
             EXPECT_LT(us, 1.5 * before) << m << " x " << n;
             before = us;
         }

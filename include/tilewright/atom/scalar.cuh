@@ -44,6 +44,33 @@ TILEWRIGHT_DEVICE uint32_t round_pair(float low, float high) {
     return pair;
 }
 
+/// Four bytes out of these eight, by the selector's low four nibbles. A nibble's top bit asks for
+/// copies of the byte's sign instead.
+TILEWRIGHT_DEVICE uint32_t pick_bytes(uint32_t low, uint32_t high, uint32_t selector) {
+    uint32_t result;
+    asm("prmt.b32 %0, %1, %2, %3;" : "=r"(result) : "r"(low), "r"(high), "r"(selector));
+    return result;
+}
+
+/// Saturating, with the first value in the low byte.
+TILEWRIGHT_DEVICE uint32_t round_to_e4m3(const float (&values)[4]) {
+    uint32_t word;
+    asm("{\n.reg .b16 low, high;\n"
+        "cvt.rn.satfinite.e4m3x2.f32 low, %2, %1;\n"
+        "cvt.rn.satfinite.e4m3x2.f32 high, %4, %3;\n"
+        "mov.b32 %0, {low, high};\n}"
+        : "=r"(word)
+        : "f"(values[0]), "f"(values[1]), "f"(values[2]), "f"(values[3]));
+    return word;
+}
+
+/// a / b from b's rounded reciprocal. One correction rounds it as a division would, unless it
+/// underflows, at a third of the cost and without a call.
+TILEWRIGHT_DEVICE float divide(float a, float b, float reciprocal) {
+    const float guess = a * reciprocal;
+    return fmaf(fmaf(-guess, b, a), reciprocal, guess);
+}
+
 /// (bits & mask) | rest in one instruction; with two constants the compiler would spend two.
 TILEWRIGHT_DEVICE uint32_t mask_or(uint32_t bits, uint32_t mask, uint32_t rest) {
     uint32_t result;
@@ -56,12 +83,6 @@ TILEWRIGHT_DEVICE void store_if(bool wanted, void* address, uint32_t value) {
     asm volatile(
         "{\n.reg .pred p;\nsetp.ne.b32 p, %0, 0;\n@p st.global.b32 [%1], %2;\n}" ::"r"(int(wanted)),
         "l"(address), "r"(value));
-}
-
-TILEWRIGHT_DEVICE void store_if(bool wanted, void* address, uint16_t value) {
-    asm volatile(
-        "{\n.reg .pred p;\nsetp.ne.b32 p, %0, 0;\n@p st.global.b16 [%1], %2;\n}" ::"r"(int(wanted)),
-        "l"(address), "h"(value));
 }
 
 TILEWRIGHT_DEVICE void prefetch_global(const void* address) {

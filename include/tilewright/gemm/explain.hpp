@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "tilewright/gemm/operations.hpp"
+#include "tilewright/gemm/linear.hpp"
 
 namespace tilewright {
 
@@ -25,11 +25,10 @@ struct Explanation {
 };
 
 /// For the arguments of a real call. x's data is not read.
-Explanation explain(const ConstMatrixView& x, const PackedView& w,
-                    const LinearOptions& options = {});
+Explanation explain(const Input& x, const PackedView& w, const LinearOptions& options = {});
 
 struct ExplainOptions {
-    DType activations = DType::bf16;
+    std::optional<Format> activations = {};  ///< as for packing; bf16 or fp16 names x's type
     /// A GPU target or "cpu". Empty means the first GPU here, or else sm_90a.
     std::string_view target = {};
     int sm_count = 0;  ///< 0 means that of the GPU here, or else an H100 SXM's

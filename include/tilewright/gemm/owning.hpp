@@ -1,11 +1,11 @@
 // The operations again, allocating their results. These synchronize when they free memory, so a
-// server's hot path uses the forms in operations.hpp.
+// server's hot path uses the `_into` forms.
 #pragma once
 
 #include <initializer_list>
 #include <memory>
 
-#include "tilewright/gemm/operations.hpp"
+#include "tilewright/gemm/linear.hpp"
 
 namespace tilewright {
 
@@ -53,7 +53,10 @@ private:
 
 class Packed {
 public:
-    explicit Packed(const ConstQuantizedView& q, Stream stream = nullptr);
+    explicit Packed(const ConstQuantizedView& q, const PackOptions& options = {},
+                    Stream stream = nullptr);
+    explicit Packed(std::span<const ConstQuantizedView> experts, const PackOptions& options = {},
+                    Stream stream = nullptr);
     const PackedView& view() const { return view_; }
     PackedView& view() { return view_; }
     operator const PackedView&() const { return view_; }
@@ -73,13 +76,18 @@ Quantized concat(std::span<const ConstQuantizedView> parts, Stream stream = null
 inline Quantized concat(std::initializer_list<ConstQuantizedView> parts, Stream stream = nullptr) {
     return concat(std::span(parts.begin(), parts.size()), stream);
 }
-inline Packed pack(const ConstQuantizedView& q, Stream stream = nullptr) {
-    return Packed(q, stream);
+inline Packed pack(const ConstQuantizedView& q, const PackOptions& options = {},
+                   Stream stream = nullptr) {
+    return Packed(q, options, stream);
+}
+inline Packed pack(std::span<const ConstQuantizedView> experts, const PackOptions& options = {},
+                   Stream stream = nullptr) {
+    return Packed(experts, options, stream);
 }
 Quantized unpack(const PackedView& w, Stream stream = nullptr);
 
 /// Allocates y, and the workspace unless `options` has one.
-Matrix linear(const ConstMatrixView& x, const PackedView& w, const LinearOptions& options = {},
+Matrix linear(const Input& x, const PackedView& w, const LinearOptions& options = {},
               Stream stream = nullptr);
 
 }  // namespace tilewright

@@ -177,28 +177,4 @@ TILEWRIGHT_HOST_DEVICE inline void for_each_weight(const Panels& w, int64_t row,
     });
 }
 
-/// The GPU's slow exact path, in plain fp32. An item is one weight row against a few tokens.
-struct PanelLinear {
-    static constexpr int tokens = 4;
-    ConstMatrixView x;
-    Panels w;
-    ConstMatrixView bias;
-    MatrixView y;
-
-    int64_t count() const { return w.rows * ceil_div(x.rows, tokens); }
-    TILEWRIGHT_HOST_DEVICE void operator()(int64_t item) const {
-        const int64_t row = item % w.rows, first = item / w.rows * tokens;
-        float sums[tokens] = {};
-        for_each_weight(w, row, [&](int64_t col, float weight) {
-            for (int t = 0; t < tokens; ++t) {
-                if (first + t < x.rows) sums[t] += weight * load_float(x, first + t, col);
-            }
-        });
-        const float offset = bias.data ? load_float(bias, 0, row) : 0.0f;
-        for (int t = 0; t < tokens; ++t) {
-            if (first + t < x.rows) store_float(y, first + t, row, sums[t] + offset);
-        }
-    }
-};
-
 }  // namespace tilewright::detail

@@ -21,18 +21,18 @@ if TYPE_CHECKING:
     from .measure import Measurement
 
 # The fused linear layers of Llama 3 8B and 70B. A CPU would take an hour over those.
-_SHAPES = {
+SHAPES = {
     "cuda": "6144x4096 4096x4096 28672x4096 4096x14336 10240x8192 8192x8192 57344x8192 8192x28672",
     "cpu": "4096x4096",
 }
-_TOKENS = {"cuda": "1 16 32 64 128 256 512 1024 4096", "cpu": "1 16 256"}
+TOKENS = {"cuda": "1 16 32 64 128 256 512 1024 4096", "cpu": "1 16 256"}
 _LARGEST = 2**18
 _PLOT_TYPES = (".png", ".svg", ".pdf")
 
 
 def bench(
     format: FormatOption = "nvfp4",
-    activations: ActivationsOption = "bf16",
+    activations: ActivationsOption = None,
     shapes: Annotated[str | None, typer.Option(help="NxK, such as 4096x4096,768x3072.")] = None,
     tokens: Annotated[str | None, typer.Option(help="Values of M, such as 1,16,256.")] = None,
     device: DeviceOption = None,
@@ -52,15 +52,15 @@ def bench(
     from . import timing
     from .measure import Workbench, activation_dtype
 
-    dtype, where = activation_dtype(activations), timing.choose_device(device)
-    sizes = parse_sizes("--shapes", shapes or _SHAPES[where.type], "4096x4096")
-    batches = [m for (m,) in parse_sizes("--tokens", tokens or _TOKENS[where.type], "16")]
+    dtype, where = activation_dtype(found.name, activations), timing.choose_device(device)
+    sizes = parse_sizes("--shapes", shapes or SHAPES[where.type], "4096x4096")
+    batches = [m for (m,) in parse_sizes("--tokens", tokens or TOKENS[where.type], "16")]
 
     points: list[Measurement] = []
     for size in progress(sizes, "Timing"):
         seeded = torch.Generator(where).manual_seed(0)
         weights = torch.randn(size, generator=seeded, device=where, dtype=dtype)
-        points += map(Workbench(weights, found.name, dtype).measure, batches)
+        points += map(Workbench(weights, found.name, activations).measure, batches)
 
     means = {m: statistics.geometric_mean(p.speed_up for p in points if p.m == m) for m in batches}
     against, _ = timing.baseline(where, dtype)

@@ -19,7 +19,7 @@ def explain(
     n: Annotated[int, typer.Argument(help="Output features.")],
     k: Annotated[int, typer.Argument(help="Input features.")],
     format: FormatOption = "nvfp4",
-    activations: ActivationsOption = "bf16",
+    activations: ActivationsOption = None,
     target: Annotated[
         str, typer.Option(help="Such as sm_90a, or cpu. Default: the GPU here, else sm_90a.")
     ] = "",

@@ -19,7 +19,7 @@ def run(
         typer.Argument(help="A safetensors file, a folder or a hub name. Default: random weights."),
     ] = None,
     format: FormatOption = "nvfp4",
-    activations: ActivationsOption = "bf16",
+    activations: ActivationsOption = None,
     tokens: Annotated[int, typer.Option(min=1, max=65536, help="Rows of x.")] = 16,
     layers: Annotated[int | None, typer.Option(min=1, help="Stop after this many.")] = None,
     device: DeviceOption = None,
@@ -31,7 +31,7 @@ def run(
     from .layers import built_in_layers, checkpoint_layers
     from .measure import Workbench, activation_dtype
 
-    dtype, where = activation_dtype(activations), timing.choose_device(device)
+    dtype, where = activation_dtype(found.name, activations), timing.choose_device(device)
     every = built_in_layers() if model is None else checkpoint_layers(model)
     skipped = [layer.name for layer in every if layer.shape[1] % found.depth_multiple]
     usable = [layer for layer in every if layer.shape[1] % found.depth_multiple == 0][:layers]
@@ -44,7 +44,7 @@ def run(
     results = []
     for layer in progress(usable, "Multiplying"):
         try:
-            bench = Workbench(layer.load().to(where), found.name, dtype)
+            bench = Workbench(layer.load().to(where), found.name, activations)
         except ValueError as error:
             raise ValueError(f"{layer.name}: {error}") from None
         results.append((layer.name, bench.measure(tokens)))

@@ -62,7 +62,7 @@ def cold_copies(weights: Weights) -> list[Weights]:
     return [weights, *(copy.deepcopy(weights) for _ in range(count - 1))]
 
 
-def calls(function: Callable[..., object], x: torch.Tensor, copies: Sequence[object]) -> list[Call]:
+def calls(function: Callable[..., object], x: object, copies: Sequence[object]) -> list[Call]:
     return [partial(function, x, weights) for weights in copies]
 
 

@@ -1,131 +1,18 @@
-// Hopper's linear layer, for every M. It computes y's transpose, w x^T: only wgmma's A operand can
-// come from registers, which is where weights are decoded, and B can be as narrow as 8 tokens.
+// Hopper's linear layer, for every M and format. It computes y's transpose, w x^T: only wgmma's A
+// operand can come from registers, which is where weights are decoded, and B can be as narrow as 8
+// tokens.
 //
-// One thread fills a ring of stages with x and packed weights. Warpgroups decode half a chunk while
-// the tensor cores multiply the half before it.
+// One thread fills a ring of stages with x and packed weights (producer.cuh). Warpgroups decode
+// half a chunk while the tensor cores multiply the half before it.
 #pragma once
 
-#include "tilewright/atom/control.cuh"
 #include "tilewright/atom/wgmma.cuh"
 #include "tilewright/kernels/sm90/decode.cuh"
-#include "tilewright/kernels/sm90/epilogue.cuh"
+#include "tilewright/kernels/sm90/output.cuh"
+#include "tilewright/kernels/sm90/producer.cuh"
 #include "tilewright/kernels/split_sum.cuh"
-#include "tilewright/pipeline/ring.cuh"
 
 namespace tilewright::detail::sm90 {
-
-template <Format format_, DType type_, int tile_index>
-struct Kernel {
-    static constexpr Format format = format_;
-    static constexpr DType type = type_;
-    static constexpr Tile tile = tiles[tile_index];
-    static constexpr MmaAtom atom = wgmma_atom(tile.tokens, type, Storage::registers);
-    static constexpr SharedLayout box = tile.token_box();
-    /// A stage's x: (token, k, chunk).
-    static constexpr SharedLayout boxes = shared_tile(box.mode, box.major, box.element_bits,
-                                                      {tile.tokens, chunk_depth, tile.chunks()});
-    /// A stage's weights: (slab, chunk) to the byte.
-    static constexpr Layout stage_weights{
-        {tile.slabs(), tile.chunks()}, {tile.chunks() * chunk_bytes(format), chunk_bytes(format)}};
-};
-
-extern __shared__ __align__(1024) uint8_t shared[];
-
-template <class K>
-class Producer {
-public:
-    TILEWRIGHT_DEVICE Producer(const Params& p, uint32_t shared, const StageRing& ring)
-        : p_(p), shared_(shared), ring_(ring) {}
-
-    TILEWRIGHT_DEVICE void run() const {
-        prefetch(p_.x_map);
-        // Weights that one token tile reads once should not push x out of L2.
-        const CachePolicy policy =
-            p_.schedule.token_tiles == 1 ? CachePolicy::evict_first() : CachePolicy::normal();
-
-        // Weights do not depend on the kernel before this one, so they fill the ring while it ends.
-        Walk ahead(p_.schedule), walk = ahead;
-        for (; ahead.cursor.lap == 0 && ahead.find_step(p_.schedule); ahead.advance(ring_)) {
-            load_weights(ahead, ring_.acquire(ahead.cursor, stage_bytes), policy);
-        }
-        wait_for_prior_kernels();
-        for (; walk.cursor.lap == 0 && walk.find_step(p_.schedule); walk.advance(ring_)) {
-            load_x(walk, ring_.full(walk.cursor.stage));
-        }
-        for (; walk.find_step(p_.schedule); walk.advance(ring_)) {
-            const Mbarrier full = ring_.acquire(walk.cursor, stage_bytes);
-            load_weights(walk, full, policy);
-            load_x(walk, full);
-        }
-    }
-
-private:
-    static constexpr int slabs = K::tile.slabs(), chunks = K::tile.chunks();
-    static constexpr int tokens = K::tile.tokens, box_bytes = K::tile.box_bytes();
-    static constexpr int weight_bytes = K::tile.weight_bytes(K::format);
-    static constexpr int stage_bytes = K::tile.x_bytes() + weight_bytes;
-
-    /// The block's steps, across its segments.
-    struct Walk {
-        Segments segments;
-        Segment rest = {};
-        TilePosition position = {};
-        RingCursor cursor;
-
-        TILEWRIGHT_DEVICE explicit Walk(const Schedule& schedule) : segments(schedule, blockIdx.x) {
-            find_step(schedule);
-        }
-        TILEWRIGHT_DEVICE bool find_step(const Schedule& schedule) {
-            if (rest.begin < rest.end) return true;
-            Segment next;
-            if (!segments.next(schedule, next)) return false;
-            rest = next;
-            position = schedule.position(rest.tile);
-            return true;
-        }
-        TILEWRIGHT_DEVICE void advance(const StageRing& ring) {
-            ++rest.begin;
-            ring.advance(cursor);
-        }
-    };
-
-    /// Past the edges the last slab or chunk is loaded again. Those rows are never stored, and
-    /// those chunks meet the zeros that TMA puts past the end of x.
-    TILEWRIGHT_DEVICE void load_weights(const Walk& walk, Mbarrier full, CachePolicy policy) const {
-        constexpr int bytes = chunk_bytes(K::format);
-        const int slab_count = p_.w.slabs(), slab_chunks = p_.w.slab_chunks();
-        const int first = walk.rest.begin * chunks;
-        const uint32_t stage = shared_ + p_.shared.weights + walk.cursor.stage * weight_bytes;
-#pragma unroll
-        for (int s = 0; s < slabs; ++s) {
-            const int slab = min(walk.position.row_tile * slabs + s, slab_count - 1);
-            const uint8_t* from = p_.w.chunks + int64_t(slab) * slab_chunks * bytes;
-            if (chunks == 1 || first + chunks <= slab_chunks) {
-                bulk_load(stage + at<K::stage_weights>(s, 0), from + first * bytes, chunks * bytes,
-                          full, policy);
-            } else {
-#pragma unroll 1
-                for (int c = 0; c < chunks; ++c) {
-                    bulk_load(stage + at<K::stage_weights>(s, c),
-                              from + min(first + c, slab_chunks - 1) * bytes, bytes, full, policy);
-                }
-            }
-        }
-    }
-
-    TILEWRIGHT_DEVICE void load_x(const Walk& walk, Mbarrier full) const {
-#pragma unroll
-        for (int c = 0; c < chunks; ++c) {
-            tma_load(shared_ + (walk.cursor.stage * chunks + c) * box_bytes, p_.x_map,
-                     walk.position.token_tile * tokens,
-                     (walk.rest.begin * chunks + c) * chunk_depth, full);
-        }
-    }
-
-    const Params& p_;
-    uint32_t shared_;
-    StageRing ring_;
-};
 
 template <class K>
 class Consumer {
@@ -133,101 +20,158 @@ public:
     TILEWRIGHT_DEVICE Consumer(const Params& p, const StageRing& ring, int group)
         : p_(p),
           ring_(ring),
-          decoder_(*p.w.headroom),
+          decoder_(make_decoder<K::order, K::atom.a>(p.w, shared + p.shared.fold_table, consumers)),
           thread_(threadIdx.x % group_threads),
-          slab_(group % row_groups),
-          depth_group_(depth_groups == 1 ? 0 : group / row_groups) {}
+          slab_(group % K::slabs),
+          depth_group_(depth_groups == 1 ? 0 : group / K::slabs) {}
 
-    TILEWRIGHT_DEVICE void run() {
+    template <class Epilogue>
+    TILEWRIGHT_DEVICE void run(const Epilogue& epilogue) {
         const Schedule& schedule = p_.schedule;
         Segments segments(schedule, blockIdx.x);
         Segment segment;
+        Place place;
         Sums sums;
-        if constexpr (K::tile.grid == Grid::clustered) {
-            segments.next(schedule, segment);
-            const Output output = multiply_segment(segment, sums);
-            finish_in_cluster(sums, output);
+        if constexpr (K::clustered) {
+            K::next(p_, segments, segment, place);
+            const Output output = multiply_segment(segment, place, sums);
+            finish_in_cluster(sums, output, epilogue);
         } else {
-            while (segments.next(schedule, segment)) {
+            while (K::next(p_, segments, segment, place)) {
                 const bool is_split = segment.end - segment.begin < schedule.steps;
                 const WorkspaceSum<consumers> total(schedule, segment.tile, p_.workspace);
                 wait_for_prior_kernels();
                 if (is_split) total.prepare();
-                const Output output = multiply_segment(segment, sums);
-                if (!is_split || total.finish(sums)) output.store(p_, sums);
+                const Output output = multiply_segment(segment, place, sums);
+                if (!is_split || total.finish(sums)) output.store(p_, epilogue, sums);
             }
+            if (!K::is_grouped(p_)) return;
+            const auto tiles = K::expert_tiles(p_);
+            clear_other_rows(p_, tiles.first_token(), tiles.end_token(), consumers);
         }
     }
 
 private:
-    static constexpr int tokens = K::tile.tokens, consumers = K::tile.consumers();
-    static constexpr int row_groups = K::tile.row_groups, depth_groups = K::tile.depth_groups;
-    static constexpr int chunks = K::tile.group_chunks;
-    static constexpr int x_bytes = K::tile.x_bytes(), box_bytes = K::tile.box_bytes();
-    static constexpr int weight_bytes = K::tile.weight_bytes(K::format);
-    using Output = SlabOutput<K::atom>;
+    static constexpr int consumers = K::tile.consumers(), depth_groups = K::tile.depth_groups;
+    static constexpr int chunks = K::tile.group_chunks(), step_depth = K::order.step_depth();
+    using Decoder = decltype(make_decoder<K::order, K::atom.a>(Weights{}, nullptr, 0));
+    using Output = SlabOutput<K::atom, K::scales_x>;
     using Sums = CRegisters<K::atom>;
 
-    TILEWRIGHT_DEVICE Output multiply_segment(const Segment& segment, Sums& sums) {
-        const TilePosition position = p_.schedule.position(segment.tile);
-        const int slab = position.row_tile * row_groups + slab_;
-        Output::prefetch(p_, slab, thread_);
-        multiply(warp_uniform(segment.end - segment.begin), sums);
-        wait_for_prior_kernels();
-        return Output(p_, decoder_, position.token_tile * tokens, slab, thread_);
-    }
-
-    TILEWRIGHT_DEVICE void multiply(int steps, Sums& sums) {
-        constexpr int batch = chunk_steps / 2;
-        const int first_chunk = depth_group_ * chunks;
-        const uint8_t* weights =
-            shared + p_.shared.weights + at<K::stage_weights>(slab_, first_chunk);
-        const uint64_t x =
-            matrix_descriptor<K::boxes>(shared_address(shared) + first_chunk * box_bytes);
-        const bool releases = thread_ % 32 == 0;
-        ARegisters<K::atom> a[2][batch];
-        int previous = -1;
+    TILEWRIGHT_DEVICE Output multiply_segment(const Segment& segment, const Place& place,
+                                              Sums& sums) {
+        const int slab = place.first_slab + slab_;
+        Output::prefetch(p_, place.tokens.expert, slab, thread_);
 #pragma unroll
         for (float& sum : sums) sum = 0;
+        const int steps = warp_uniform(segment.end - segment.begin);
+        if constexpr (K::tile.pairing.promotes) {
+            multiply_promoting(steps, sums);
+        } else {
+            multiply(steps, sums);
+        }
+        wait_for_prior_kernels();
+        return Output(p_, decoder_, place.tokens, slab, thread_);
+    }
+
+    /// The tensor cores keep the sums, and never drain between stages.
+    TILEWRIGHT_DEVICE void multiply(int steps, Sums& sums) {
+        int previous = -1;
         pin_registers(sums);
 #pragma unroll 1
         for (int step = 0; step < steps; ++step, ring_.advance(cursor_)) {
-            const uint64_t stage_x = x + uint32_t(cursor_.stage * (x_bytes / 16));
-            ring_.wait(cursor_);
-#pragma unroll
-            for (int c = 0; c < chunks; ++c) {
-                ChunkWords<K::format> words;
-                words.load(weights + cursor_.stage * weight_bytes + at<K::stage_weights>(0, c),
-                           thread_);
-#pragma unroll
-                for (int half = 0; half < 2; ++half) {
-#pragma unroll
-                    for (int i = 0; i < batch; ++i)
-                        decoder_.decode(words, half * batch + i, a[half][i]);
-                    pin_registers(a[half]);
-                    wgmma_fence();
-#pragma unroll
-                    for (int i = 0; i < batch; ++i) {
-                        const int k = (half * batch + i) * step_depth;
-                        wgmma<K::atom>(sums, a[half][i],
-                                       stage_x + advance_descriptor<K::boxes>(0, 0, k, c));
-                    }
-                    wgmma_commit();
-                    // Frees the other half's registers and, the first time, the stage before.
-                    wgmma_wait<1>();
-                    if (c == 0 && half == 0 && releases && previous >= 0) ring_.release(previous);
-                }
-            }
+            issue_stage(sums, true, [&] {
+                if (previous >= 0) release(previous);
+            });
             previous = cursor_.stage;
         }
         wgmma_wait<0>();
         pin_registers(sums);
-        if (releases) ring_.release(previous);
+        release(previous);
+    }
+
+    /// Each stage is summed alone, and then scaled and added in fp32. Meanwhile the other
+    /// warpgroups have the tensor cores.
+    TILEWRIGHT_DEVICE void multiply_promoting(int steps, Sums& sums) {
+        constexpr bool scales_w = info(K::order.format).scaling == Scaling::tile;
+        constexpr int w_scale_at = K::order.code_words();
+        Sums part = {};
+#pragma unroll 1
+        for (int step = 0; step < steps; ++step, ring_.advance(cursor_)) {
+            pin_registers(part);
+            issue_stage(part, false, [] {});
+            const float w_scale = scales_w ? __uint_as_float(own_chunk(0)[w_scale_at]) : 1;
+            const auto* x_scales =
+                reinterpret_cast<const float*>(weights_stage() + K::x_scales_at) +
+                depth_group_ * K::tokens + at<Output::tokens>(thread_, 0);
+            float2 scales[Output::quads];
+#pragma unroll
+            for (int q = 0; q < Output::quads; ++q) {
+                scales[q] =
+                    K::scales_x
+                        ? *reinterpret_cast<const float2*>(x_scales + q * Output::quad_tokens)
+                        : float2{1, 1};
+                scales[q] = {scales[q].x * w_scale, scales[q].y * w_scale};
+            }
+            wgmma_wait<0>();
+            pin_registers(part);
+            __syncwarp();
+            release(cursor_.stage);
+#pragma unroll
+            for (int i = 0; i < 4 * Output::quads; ++i) {
+                sums[i] = fmaf(part[i], i % 2 ? scales[i / 4].y : scales[i / 4].x, sums[i]);
+            }
+        }
+    }
+
+    /// Calls `earlier_done` once the wgmmas of the stage before have finished.
+    template <class Then>
+    TILEWRIGHT_DEVICE void issue_stage(Sums& sums, bool accumulate, Then earlier_done) {
+        const uint32_t first_box = shared_address(shared) + depth_group_ * chunks * K::box_bytes;
+        const uint64_t x =
+            matrix_descriptor<K::x_boxes>(first_box) + uint32_t(cursor_.stage * (K::x_bytes / 16));
+        ring_.wait(cursor_);
+#pragma unroll
+        for (int c = 0; c < chunks; ++c) {
+            decoder_.start(own_chunk(c), thread_);
+#pragma unroll
+            for (int half = 0; half < 2; ++half) {
+                HalfChunk a;
+                decoder_.decode(own_chunk(c), thread_, half, a);
+                pin_registers(a);
+                wgmma_fence();
+#pragma unroll
+                for (int i = 0; i < 2; ++i) {
+                    const int k = (2 * half + i) * step_depth;
+                    wgmma<K::atom>(sums, a[i], x + advance_descriptor<K::x_boxes>(0, 0, k, c),
+                                   accumulate || c + k > 0);
+                }
+                wgmma_commit();
+                if (!accumulate && c + 1 == chunks && half == 1) return;
+                // Frees the registers of the half before.
+                wgmma_wait<1>();
+                if (c == 0 && half == 0) earlier_done();
+            }
+        }
+    }
+
+    TILEWRIGHT_DEVICE const uint8_t* weights_stage() const {
+        return shared + p_.shared.weights + cursor_.stage * K::weight_bytes;
+    }
+    TILEWRIGHT_DEVICE const uint32_t* own_chunk(int c) const {
+        return reinterpret_cast<const uint32_t*>(
+            weights_stage() + at<K::stage_weights>(slab_, depth_group_ * chunks) +
+            at<K::stage_weights>(0, c));
+    }
+    TILEWRIGHT_DEVICE void release(int stage) const {
+        if (thread_ % 32 == 0) ring_.release(stage);
     }
 
     /// The block has no other tile, so its partial sums take over the ring's memory.
-    TILEWRIGHT_DEVICE void finish_in_cluster(const Sums& sums, const Output& output) const {
-        constexpr int quads = Output::quads, part_quads = row_groups * quads * group_threads;
+    template <class Epilogue>
+    TILEWRIGHT_DEVICE void finish_in_cluster(const Sums& sums, const Output& output,
+                                             const Epilogue& epilogue) const {
+        constexpr int quads = Output::quads, part_quads = K::slabs * quads * group_threads;
         float4* partials =
             reinterpret_cast<float4*>(shared) + slab_ * quads * group_threads + thread_;
         sync_threads(1, consumers);
@@ -238,9 +182,8 @@ private:
         cluster_sync_shared();
         sum_over_cluster<quads, depth_groups, group_threads, part_quads>(
             shared_address(partials), p_.schedule.cluster,
-            cluster_rank() * depth_groups + depth_group_,
-            [&](int first, int step, const auto& totals) {
-                output.store(p_, totals, first, step);
+            cluster_rank() * depth_groups + depth_group_, [&](int first, int step, auto& totals) {
+                output.store(p_, epilogue, totals, first, step);
             });
         // No block may leave while another still reads it.
         cluster_arrive_relaxed();
@@ -250,29 +193,33 @@ private:
     const Params& p_;
     StageRing ring_;
     RingCursor cursor_;
-    Decoder<K::format, K::type> decoder_;
+    Decoder decoder_;
     int thread_, slab_, depth_group_;
 };
 
-template <class K>
-__global__ __launch_bounds__(K::tile.threads(), K::tile.sm_blocks) void linear_kernel(
-    const __grid_constant__ Params p) {
+/// `epilogue(token, col, first, second)` gets each pair of columns, unless p.direct is set.
+template <class K, class Epilogue>
+__global__ __launch_bounds__(K::tile.threads(), K::tile.sm_blocks()) void linear_kernel(
+    const __grid_constant__ Params p, const __grid_constant__ Epilogue epilogue) {
     constexpr int consumer_warps = K::tile.consumers() / 32;
     constexpr bool moves_registers = K::tile.moves_registers();
 
     const StageRing ring(shared_address(shared) + p.shared.barriers, p.stages);
     const int warp = warp_index();
-    if (warp == 0 && elect_one()) ring.init(consumer_warps);
-    __syncthreads();
     launch_dependents();
+    if (warp == 0 && elect_one()) ring.init(consumer_warps);
+    if (warp == 1 && K::is_grouped(p)) {
+        wait_for_prior_kernels();
+        K::expert_tiles(p).fill(p.experts, p.m);
+    }
+    __syncthreads();
 
     if (warp >= consumer_warps) {
         if constexpr (moves_registers) shrink_registers<K::tile.producer_registers()>();
-        if (warp == consumer_warps && elect_one())
-            Producer<K>(p, shared_address(shared), ring).run();
+        if (warp == consumer_warps && elect_one()) Producer<K>(p, ring).run();
     } else {
         if constexpr (moves_registers) grow_registers<K::tile.consumer_registers()>();
-        Consumer<K>(p, ring, warp / 4).run();
+        Consumer<K>(p, ring, warp / 4).run(epilogue);
     }
 }
 

@@ -1,65 +1,118 @@
-// Jobs that move canonical data into Hopper's order and back. An item is one word of codes; the
-// one that starts an even block also moves a word of scales. Padding becomes zeros.
+// Jobs that move canonical data into Hopper's orders and back.
 #pragma once
 
-#include "tilewright/kernels/sm90/weight_order.hpp"
+#include "tilewright/kernels/sm90/scale_codes.hpp"
 
 namespace tilewright::detail::sm90 {
 
+TILEWRIGHT_CONSTEXPR uint32_t rotate_left(uint32_t word, int bits) {
+    return word << (bits & 31) | word >> (-bits & 31);
+}
+
+/// An item is one word. Padding becomes zeros.
 struct Pack {
     ConstQuantizedView q;
     Weights out;
 
-    int64_t count() const { return CodeWord::count(out); }
+    int64_t count() const { return out.slabs() * out.slab_chunks() * out.order.chunk_words(); }
     TILEWRIGHT_HOST_DEVICE void operator()(int64_t item) const {
-        const CodeWord word(out, item);
-        uint32_t codes = 0;
-        for (int value = 0; value < word_codes; ++value) {
-            if (word.row(value) >= out.rows || word.col(value) >= out.cols) continue;
-            const uint32_t code = load_code(q, word.row(value), word.col(value));
-            for (int bit = 0; bit < 4; ++bit) codes |= (code >> bit & 1) << code_bit(value, bit);
+        const Order& order = out.order;
+        const int64_t chunk = item / order.chunk_words();
+        const int64_t row = chunk / out.slab_chunks() * slab_rows;
+        const int64_t col = chunk % out.slab_chunks() * order.chunk_depth();
+        const int index = int(item - chunk * order.chunk_words());
+        if (index >= order.code_words()) {
+            out.chunks[item] = scales(row, col, index - order.code_words());
+        } else {
+            const int thread = index % group_threads, word = index / group_threads;
+            out.chunk(row, col)[order.word_index(thread, word)] = codes(row, col, thread, word);
         }
-        word.in(out) = codes;
+    }
 
-        const int block_size = info(out.format).block;
-        if (word.col(0) % (2 * block_size) != 0) return;
-        uint32_t scales = 0;
-        for (int i = 0; i < 4; ++i) {
-            const int64_t row = word.row(0) + i % 2, block = word.col(0) / block_size + i / 2;
-            if (row >= out.rows || block >= q.scales.cols) continue;
-            const uint32_t byte = q.scales.at<const uint8_t>(row, block);
-            scales |= rotate_left(recode_scale(out.format, byte, out.row_highest[row]),
-                                  scale_rotation(i % 2, i / 2));
+private:
+    TILEWRIGHT_HOST_DEVICE uint32_t codes(int64_t first_row, int64_t first_col, int thread,
+                                          int word) const {
+        const Order& order = out.order;
+        const int bits = code_bits(order.format), own = word % order.bundle_words();
+        const int first_value = word / order.bundle_words() * Order::bundle;
+        uint32_t packed = 0;
+        for (int value = 0; value < Order::bundle; ++value) {
+            if (order.code_bit(value, 0) / 32 > own || order.code_bit(value, bits - 1) / 32 < own) {
+                continue;
+            }
+            const int element = order.element_of(thread, first_value + value);
+            const int64_t row = first_row + element % slab_rows,
+                          col = first_col + element / slab_rows;
+            const uint32_t code = row < out.rows && col < out.cols ? load_code(q, row, col) : 0;
+            for (int bit = 0; bit < bits; ++bit) {
+                const int place = order.code_bit(value, bit);
+                if (place / 32 == own) packed |= (code >> bit & 1) << place % 32;
+            }
         }
-        out.scale_word(word.row(0), word.col(0) / block_size) = scales;
+        return packed;
+    }
+
+    TILEWRIGHT_HOST_DEVICE uint32_t scales(int64_t first_row, int64_t first_col, int word) const {
+        const Order& order = out.order;
+        if (!has_byte_scales(order.format)) {
+            return bit_cast<uint32_t>(load_scale(q, first_row, first_col));
+        }
+        uint32_t packed = 0;
+        for (int i = 0; i < 4 * order.pair_words(); ++i) {
+            const int64_t row = first_row + word / order.pair_words() * 2 + i % 2;
+            const int64_t block = first_col / info(order.format).block + i / 2;
+            const bool inside = row < out.rows && block < q.scales.cols;
+            if (!inside || order.scale_word(i / 2) != word % order.pair_words()) continue;
+            const uint32_t byte = q.scales.at<const uint8_t>(row, block);
+            packed |= rotate_left(recode_scale(order, byte, out.row_highest[row]),
+                                  order.scale_rotation(i % 2, i / 2));
+        }
+        return packed;
     }
 };
 
+TILEWRIGHT_HOST_DEVICE inline uint32_t load_code(const Weights& w, int64_t row, int64_t col) {
+    const Order& order = w.order;
+    const int holder =
+        order.holder_of(int(row % slab_rows + slab_rows * (uint32_t(col) % order.chunk_depth())));
+    const int thread = holder % group_threads, value = holder / group_threads;
+    const uint32_t* chunk = w.chunk(row, col);
+    uint32_t code = 0;
+    for (int bit = 0; bit < code_bits(order.format); ++bit) {
+        const int place = order.code_bit(value % Order::bundle, bit);
+        const int word = value / Order::bundle * order.bundle_words() + place / 32;
+        code |= (chunk[order.word_index(thread, word)] >> place % 32 & 1) << bit;
+    }
+    return code;
+}
+
+/// The canonical scale of that element: a byte, or the bits of an fp32.
+TILEWRIGHT_HOST_DEVICE inline uint32_t load_scale_bits(const Weights& w, int64_t row, int64_t col) {
+    const Order& order = w.order;
+    const uint32_t* scales = w.chunk(row, col) + order.code_words();
+    if (info(order.format).scaling == Scaling::tile) return *scales;
+    if (!has_byte_scales(order.format)) return bit_cast<uint32_t>(w.row_scales[row]);
+    const int block = int(uint32_t(col) % order.chunk_depth() / info(order.format).block);
+    const uint32_t word =
+        scales[row % slab_rows / 2 * order.pair_words() + order.scale_word(block)];
+    const uint32_t code = rotate_left(word, -order.scale_rotation(int(row % 2), block)) & 255;
+    return restore_scale(order, code, w.row_highest[row]);
+}
+
+/// An item is a run.
 struct Unpack {
     Weights w;
     QuantizedView out;
 
-    int64_t count() const { return CodeWord::count(w); }
+    int64_t count() const { return Run::count(out.format, w.rows, w.cols); }
     TILEWRIGHT_HOST_DEVICE void operator()(int64_t item) const {
-        const CodeWord word(w, item);
-        const int block_size = info(w.format).block;
-        // A register's two values are neighbours along K, so they make one byte.
-        for (int value = 0; value < word_codes; value += 2) {
-            const int64_t row = word.row(value), col = word.col(value);
-            if (row >= w.rows || col >= w.cols) continue;
-            uint32_t byte = 0;
-            for (int bit = 0; bit < 8; ++bit) {
-                byte |= (word.in(w) >> code_bit(value + bit / 4, bit % 4) & 1) << bit;
-            }
-            out.codes.at<uint8_t>(row, col / 2) = byte;
-
-            if (col % block_size != 0) continue;
-            const int64_t block = col / block_size;
-            const uint32_t scales =
-                rotate_left(w.scale_word(row, block), -scale_rotation(row % 2, block % 2));
-            out.scales.at<uint8_t>(row, block) =
-                restore_scale(w.format, scales & 255, w.row_highest[row]);
-        }
+        const Run run(item, out.format, w.cols);
+        store_codes(out, run.row, run.first, run.end,
+                    [&](int64_t col) { return load_code(w, run.row, col); });
+        const uint32_t scale = load_scale_bits(w, run.row, run.first);
+        const ScaleIndex at = scale_index(out.format, run.row, run.first);
+        if (has_byte_scales(out.format)) out.scales.at<uint8_t>(at.row, at.col) = scale;
+        if (has_float_scales(out.format)) out.scales.at<uint32_t>(at.row, at.col) = scale;
     }
 };
 

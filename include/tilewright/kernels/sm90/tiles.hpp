@@ -1,10 +1,62 @@
-// The table of Hopper's tiles, and the resources that follow from a row. The planner, the launcher
-// and the kernel all read it.
+// The tables of Hopper's kernels: what is multiplied, in which tiles, and the resources that
+// follow. The build, the planner, the launcher and the kernel all read them.
 #pragma once
 
 #include "tilewright/kernels/sm90/weight_order.hpp"
 
 namespace tilewright::detail::sm90 {
+
+/// A format of weights, and the type in which the tensor cores multiply them.
+struct Pairing {
+    Format format;
+    DType operand;
+    bool promotes;  ///< adds up in fp32 registers after every 128 of K, with the tile's scales
+    bool tuned;     ///< has every tile, and not only the common ones
+
+    TILEWRIGHT_CONSTEXPR Order order() const { return {format, info(operand).bits}; }
+    /// x has a scale for every token and 128 of K.
+    TILEWRIGHT_CONSTEXPR bool scales_x() const {
+        return operand == DType::e4m3 && info(format).scaling == Scaling::tile;
+    }
+};
+
+// fp8 runs as fp8_row. src/CMakeLists.txt counts these rows.
+// clang-format off
+inline constexpr Pairing pairings[] = {
+    {Format::nvfp4,      DType::bf16, false, true},
+    {Format::nvfp4,      DType::f16,  false, true},
+    {Format::nvfp4,      DType::e4m3, false, true},
+    {Format::mxfp4,      DType::bf16, false, true},
+    {Format::mxfp4,      DType::f16,  false, true},
+    {Format::mxfp4,      DType::e4m3, false, true},
+    {Format::mxfp6_e2m3, DType::bf16, false, false},
+    {Format::mxfp6_e2m3, DType::f16,  false, false},
+    {Format::mxfp6_e3m2, DType::bf16, false, false},
+    {Format::mxfp6_e3m2, DType::f16,  false, false},
+    {Format::mxfp8,      DType::bf16, false, false},
+    {Format::mxfp8,      DType::f16,  false, false},
+    {Format::fp8_row,    DType::bf16, false, false},
+    {Format::fp8_row,    DType::f16,  false, false},
+    {Format::fp8_row,    DType::e4m3, true,  true},
+    {Format::fp8_row,    DType::e4m3, false, false},
+    {Format::fp8_block,  DType::bf16, true,  false},
+    {Format::fp8_block,  DType::f16,  true,  false},
+    {Format::fp8_block,  DType::e4m3, true,  true},
+    {Format::bf16,       DType::bf16, false, true},
+    {Format::fp16,       DType::f16,  false, false},
+};
+// clang-format on
+inline constexpr int pairing_count = sizeof(pairings) / sizeof(Pairing);
+
+/// -1 if there is none. `fast` asks for FP8 weights on the tensor cores' own short accumulator.
+constexpr int find_pairing(Format format, DType operand, bool fast = false) {
+    for (int i = 0; i < pairing_count; ++i) {
+        const Pairing& p = pairings[i];
+        if (p.format != (format == Format::fp8 ? Format::fp8_row : format)) continue;
+        if (p.operand == operand && !(fast && p.promotes)) return i;
+    }
+    return -1;
+}
 
 /// How blocks get their work. Each has a kernel of its own, which keeps both lean.
 enum class Grid {
@@ -12,83 +64,115 @@ enum class Grid {
     clustered,   ///< a cluster takes one tile, split along K, and adds up in shared memory
 };
 
-struct Tile {
+struct TileShape {
     Grid grid;
     int tokens;
     int row_groups;    ///< consumer warpgroups side by side along N, a slab each
     int depth_groups;  ///< and along K; more than one only if clustered
-    int group_chunks;  ///< chunks that each takes from a stage
-    int sm_blocks;     ///< blocks that an SM's registers must hold
+    bool common;
+};
 
-    TILEWRIGHT_CONSTEXPR int slabs() const { return row_groups; }
-    TILEWRIGHT_CONSTEXPR int rows() const { return slabs() * slab_rows; }
-    TILEWRIGHT_CONSTEXPR int chunks() const { return group_chunks * depth_groups; }
-    TILEWRIGHT_CONSTEXPR int depth() const { return chunks() * chunk_depth; }
+// clang-format off
+inline constexpr TileShape tile_shapes[] = {
+    {Grid::persistent,   8, 2, 1, false},
+    {Grid::persistent,  16, 2, 1, true},
+    {Grid::persistent,  32, 2, 1, false},
+    {Grid::persistent,  64, 2, 1, true},
+    {Grid::persistent,  64, 3, 1, false},
+    {Grid::persistent,  96, 3, 1, false},
+    {Grid::persistent, 128, 2, 1, true},
+    {Grid::persistent, 128, 3, 1, false},
+    {Grid::persistent, 192, 2, 1, false},
+    {Grid::persistent, 256, 2, 1, true},
+    {Grid::clustered,    8, 1, 2, false},
+    {Grid::clustered,    8, 1, 4, false},
+    {Grid::clustered,   16, 1, 2, true},
+    {Grid::clustered,   32, 1, 2, true},
+    {Grid::clustered,   32, 2, 1, false},
+    {Grid::clustered,   64, 2, 1, true},
+    {Grid::clustered,  128, 2, 1, false},
+    {Grid::clustered,  128, 3, 1, false},
+};
+// clang-format on
+inline constexpr int tile_count = sizeof(tile_shapes) / sizeof(TileShape);
+
+inline constexpr int max_tile_tokens = 256;
+
+/// One kernel.
+struct Tile : TileShape {
+    static constexpr int row_bytes = 128;  ///< of x in a chunk: the widest swizzle
+    Pairing pairing;
+
+    TILEWRIGHT_CONSTEXPR Order order() const { return pairing.order(); }
     TILEWRIGHT_CONSTEXPR int groups() const { return row_groups * depth_groups; }
     TILEWRIGHT_CONSTEXPR int consumers() const { return groups() * group_threads; }
-    TILEWRIGHT_CONSTEXPR int accumulators() const { return tokens / 2; }
+    TILEWRIGHT_CONSTEXPR int rows() const { return row_groups * slab_rows; }
+
+    /// Chunks that each warpgroup takes from a stage. Small ones go in twos, to spread its cost.
+    TILEWRIGHT_CONSTEXPR int group_chunks() const {
+        if (pairing.promotes) return 128 / order().chunk_depth();
+        return order().thread_words() < 8 && tokens <= 128 ? 2 : 1;
+    }
+    TILEWRIGHT_CONSTEXPR int chunks() const { return group_chunks() * depth_groups; }
+    TILEWRIGHT_CONSTEXPR int depth() const { return chunks() * order().chunk_depth(); }
+
+    TILEWRIGHT_CONSTEXPR int accumulators() const { return pairing.promotes ? tokens : tokens / 2; }
+    TILEWRIGHT_CONSTEXPR int sm_blocks() const {
+        return groups() == 2 && accumulators() <= 32 ? 2 : 1;
+    }
 
     /// Whether consumers need more registers than an even share. They then take them from a whole
     /// producer warpgroup; otherwise the producer is one warp.
-    TILEWRIGHT_CONSTEXPR bool moves_registers() const {
-        return accumulators() >= 64 && sm_blocks == 1;
-    }
+    TILEWRIGHT_CONSTEXPR bool moves_registers() const { return accumulators() >= 64; }
     TILEWRIGHT_CONSTEXPR int threads() const {
         return consumers() + (moves_registers() ? group_threads : 32);
     }
-    TILEWRIGHT_CONSTEXPR int producer_registers() const { return groups() > 2 ? 32 : 40; }
+    TILEWRIGHT_CONSTEXPR int producer_registers() const { return groups() > 2 ? 56 : 40; }
     TILEWRIGHT_CONSTEXPR int consumer_registers() const {
         const int at_launch = Chip::registers_per_sm / threads() / 8 * 8;
         return (at_launch * (groups() + 1) - producer_registers()) / groups() / 8 * 8;
     }
 
-    /// One chunk of x.
-    TILEWRIGHT_CONSTEXPR SharedLayout token_box() const {
-        return shared_tile(SwizzleMode::bytes128, Major::k, 16, {tokens, chunk_depth});
+    /// A consumer needs about this many registers besides its accumulators.
+    TILEWRIGHT_CONSTEXPR bool exists() const {
+        return (common || pairing.tuned) &&
+               (!moves_registers() || accumulators() + 56 <= consumer_registers());
     }
-    TILEWRIGHT_CONSTEXPR int box_bytes() const { return tokens * chunk_depth * 2; }
+
+    /// A stage's x: (token, k, chunk).
+    TILEWRIGHT_CONSTEXPR SharedLayout x_boxes() const {
+        return shared_tile(SwizzleMode::bytes128, Major::k, order().operand_bits,
+                           {tokens, order().chunk_depth(), chunks()});
+    }
+    TILEWRIGHT_CONSTEXPR int box_bytes() const { return tokens * row_bytes; }
     TILEWRIGHT_CONSTEXPR int x_bytes() const { return chunks() * box_bytes(); }
-    TILEWRIGHT_CONSTEXPR int weight_bytes(Format format) const {
-        return slabs() * chunks() * chunk_bytes(format);
+
+    /// A stage's weights, (slab, chunk) to the byte, are followed by x's scales.
+    TILEWRIGHT_CONSTEXPR Layout stage_weights() const {
+        return {{row_groups, chunks()}, {chunks() * order().chunk_bytes(), order().chunk_bytes()}};
     }
-    TILEWRIGHT_CONSTEXPR int partial_bytes() const { return consumers() * accumulators() * 4; }
+    TILEWRIGHT_CONSTEXPR int x_scales_at() const {
+        return row_groups * chunks() * order().chunk_bytes();
+    }
+    TILEWRIGHT_CONSTEXPR int weight_bytes() const {
+        return x_scales_at() + (pairing.scales_x() ? chunks() * tokens * 4 : 0);
+    }
+    TILEWRIGHT_CONSTEXPR int partial_bytes() const { return consumers() * tokens / 2 * 4; }
 };
 
-// clang-format off
-inline constexpr Tile tiles[] = {
-    {Grid::persistent,   8, 2, 1, 2, 2},
-    {Grid::persistent,  16, 2, 1, 2, 2},
-    {Grid::persistent,  32, 2, 1, 2, 2},
-    {Grid::persistent,  64, 2, 1, 2, 2},
-    {Grid::persistent,  64, 3, 1, 2, 1},
-    {Grid::persistent,  96, 3, 1, 2, 1},
-    {Grid::persistent, 128, 2, 1, 2, 1},
-    {Grid::persistent, 128, 3, 1, 2, 1},
-    {Grid::persistent, 192, 3, 1, 1, 1},
-    {Grid::persistent, 256, 2, 1, 1, 1},
-    {Grid::clustered,    8, 1, 2, 2, 2},
-    {Grid::clustered,    8, 2, 1, 2, 2},
-    {Grid::clustered,    8, 1, 4, 2, 2},
-    {Grid::clustered,   16, 1, 2, 2, 2},
-    {Grid::clustered,   16, 1, 4, 2, 1},
-    {Grid::clustered,   32, 1, 2, 2, 2},
-    {Grid::clustered,   32, 2, 1, 2, 2},
-    {Grid::clustered,   64, 2, 1, 2, 2},
-    {Grid::clustered,  128, 2, 1, 2, 1},
-    {Grid::clustered,  128, 3, 1, 2, 1},
-};
-// clang-format on
-inline constexpr int tile_count = sizeof(tiles) / sizeof(Tile);
+constexpr Tile make_tile(int pairing, int shape) { return {tile_shapes[shape], pairings[pairing]}; }
 
 /// Offsets in a block's shared memory. x's stages are at 0, where partial sums later go too.
 struct SharedMap {
-    int weights, barriers, bytes;
+    int weights, barriers, fold_table, expert_table, bytes;
 
-    TILEWRIGHT_CONSTEXPR SharedMap(const Tile& tile, Format format, int stages)
+    TILEWRIGHT_CONSTEXPR SharedMap(const Tile& tile, int stages, int experts)
         : weights(stages * tile.x_bytes()),
-          barriers(greater(weights + stages * tile.weight_bytes(format),
+          barriers(greater(weights + stages * tile.weight_bytes(),
                            tile.grid == Grid::clustered ? tile.partial_bytes() : 0)),
-          bytes(barriers + stages * 16) {}
+          fold_table(barriers + stages * 16),
+          expert_table(fold_table + (tile.order().folds() ? 256 * 8 : 0)),
+          bytes(expert_table + (experts > 0 ? (experts + 1) * 8 : 0)) {}
 };
 
 }  // namespace tilewright::detail::sm90

@@ -1,0 +1,57 @@
+// Weights in the order that a device's kernel reads them, in memory that the caller owns.
+#pragma once
+
+#include "tilewright/gemm/operations.hpp"
+
+namespace tilewright {
+
+namespace detail {
+/// From the order that holds any weights to the fastest.
+enum class WeightOrder { panels, sm90, sm90_fp8 };
+}  // namespace detail
+
+/// The bytes hold no pointers and no mutable state: copy them elsewhere and change `data`. They are
+/// not a storage format.
+struct PackedView {
+    void* data = nullptr;  ///< `packed_bytes` long, at a multiple of 16
+    Format format = Format::nvfp4;
+    int64_t rows = 0;
+    int64_t cols = 0;
+    Device device = {};
+    /// What x is quantized to. fp8_block stands for a scale for every token and 128 of K.
+    std::optional<Format> activations = {};
+    int experts = 0;                 ///< 0 for a dense layer
+    bool scale_per_row = false;      ///< whether the global scale has N values
+    detail::WeightOrder order = {};  ///< set by packing
+
+    /// One expert's weights, as a dense layer.
+    PackedView expert(int index) const;
+};
+
+struct PackOptions {
+    /// Has `linear` quantize x. fp8 picks fp8_block beside such weights, and otherwise fp8_row.
+    std::optional<Format> activations = {};
+};
+
+/// A stack of experts takes this for each.
+std::size_t packed_bytes(Format format, int64_t rows, int64_t cols, Device device,
+                         const PackOptions& options = {});
+
+/// Packs q into memory on q's device. Synchronizes the stream, because `linear` starts to read
+/// weights before the kernel ahead of it has finished.
+PackedView pack_into(const ConstQuantizedView& q, std::span<std::byte> out,
+                     const PackOptions& options = {}, Stream stream = nullptr);
+
+/// The same for 1 to 1024 experts of one format and shape.
+PackedView pack_into(std::span<const ConstQuantizedView> experts, std::span<std::byte> out,
+                     const PackOptions& options = {}, Stream stream = nullptr);
+
+/// Refills packed weights so that CUDA graphs captured on them stay right, or throws and leaves
+/// them as they were.
+void repack(const ConstQuantizedView& q, PackedView& out, Stream stream = nullptr);
+void repack(std::span<const ConstQuantizedView> experts, PackedView& out, Stream stream = nullptr);
+
+/// Gives back the bits that were packed, of a dense layer or of one `expert`.
+void unpack_into(const PackedView& w, const QuantizedView& out, Stream stream = nullptr);
+
+}  // namespace tilewright

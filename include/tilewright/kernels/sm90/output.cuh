@@ -1,0 +1,145 @@
+// From a thread's sums to y. They come in quads: two neighbouring weight rows, which are columns
+// of y, by two tokens.
+#pragma once
+
+#include "tilewright/atom/registers.cuh"
+#include "tilewright/atom/scalar.cuh"
+#include "tilewright/kernels/expert_tiles.cuh"
+#include "tilewright/kernels/sm90/params.hpp"
+
+namespace tilewright::detail::sm90 {
+
+/// One thread's part in finishing one slab of a tile.
+template <MmaAtom atom, bool scales_x>
+class SlabOutput {
+public:
+    static constexpr int quads = atom.n / 8, quad_tokens = atom.n / quads;
+    static constexpr Layout tokens = matrix_axis(atom.c_layout(), slab_rows, 1);
+
+    /// Has the factors and bias on their way while the tile is multiplied.
+    static TILEWRIGHT_DEVICE void prefetch(const Params& p, int expert, int slab, int thread) {
+        const uint32_t row = slab * slab_rows + at<rows>(thread, 0);
+        if (row >= uint32_t(p.w.rows)) return;
+        prefetch_global(p.experts.of(expert, p.w.row_factors) + row);
+        if (!p.bias.data) return;
+        prefetch_global(p.bias.type == DType::f32
+                            ? static_cast<const void*>(&p.bias.at<const float>(expert, row))
+                            : &p.bias.at<const uint16_t>(expert, row));
+    }
+
+    template <class Decoder>
+    TILEWRIGHT_DEVICE SlabOutput(const Params& p, const Decoder& decoder, const TokenRange& range,
+                                 int slab, int thread)
+        : row_(slab * slab_rows + at<rows>(thread, 0)),
+          token_(range.first + at<tokens>(thread, 0)),
+          begin_(range.begin),
+          end_(row_ < uint32_t(p.w.rows) ? min(range.end, range.first + atom.n) : 0) {
+#pragma unroll
+        for (int i = 0; i < 2; ++i) {
+            factor_[i] = bias_[i] = 0;
+            if (row_ + i >= uint32_t(p.w.rows)) continue;
+            factor_[i] = decoder.adjust(p.experts.of(range.expert, p.w.row_factors)[row_ + i]);
+            if (atom.a == DType::e4m3 && p.x_scales.global) factor_[i] *= *p.x_scales.global;
+            if (p.bias.data) bias_[i] = load_float(p.bias, range.expert, row_ + i);
+        }
+    }
+
+    /// The sums are of quads `first`, `first + step`, ..., as far as those exist.
+    template <int size, class Epilogue>
+    TILEWRIGHT_DEVICE void store(const Params& p, const Epilogue& epilogue, float (&sums)[size],
+                                 int first = 0, int step = 1) const {
+        const Tokens own{token_ + first * quad_tokens, step * quad_tokens};
+        if (!p.direct) {
+            store_through(p, epilogue, sums, own);
+        } else if constexpr (atom.a != DType::e4m3) {
+            store_direct<atom.a>(p, sums, own);
+        } else {
+            p.y.type == DType::bf16 ? store_direct<DType::bf16>(p, sums, own)
+                                    : store_direct<DType::f16>(p, sums, own);
+        }
+    }
+
+private:
+    static constexpr Layout rows = weight_rows(atom.c_layout());
+    static_assert(rows(0, 1) == 0 && rows(0, 2) == 1, "see the top comment");
+
+    /// The tokens of successive pairs of sums.
+    struct Tokens {
+        int first, quad_step;
+        TILEWRIGHT_DEVICE int operator[](int i) const { return first + i / 2 * quad_step + i % 2; }
+    };
+
+    TILEWRIGHT_DEVICE bool owns(int token) const {
+        return token < end_ && (!scales_x || token >= begin_);
+    }
+
+    static TILEWRIGHT_DEVICE float scale_of(const Params& p, int token) {
+        return p.x_scales.data[token * p.x_scales.token_stride];
+    }
+
+    TILEWRIGHT_DEVICE float2 finish(const float* sums, int i, float token_scale) const {
+        const float* pair = sums + i / 2 * 4 + i % 2;
+        return {fmaf(pair[0], factor_[0] * token_scale, bias_[0]),
+                fmaf(pair[2], factor_[1] * token_scale, bias_[1])};
+    }
+
+    template <DType type, int size>
+    TILEWRIGHT_DEVICE void store_direct(const Params& p, const float (&sums)[size],
+                                        Tokens own) const {
+        constexpr bool has_token_scales = atom.a == DType::e4m3 && !scales_x;
+        uint16_t* to = &p.y.at<uint16_t>(own[0], row_);
+#pragma unroll
+        for (int i = 0; i < size / 2; ++i) {
+            float token_scale = 1;
+            if (has_token_scales && owns(own[i])) token_scale = scale_of(p, own[i]);
+            const float2 pair = finish(sums, i, token_scale);
+            store_if(owns(own[i]), to, round_pair<type>(pair.x, pair.y));
+            to += (i % 2 == 0 ? 1 : own.quad_step - 1) * p.y.row_stride;
+        }
+    }
+
+    /// Any epilogue, in a loop that holds one copy of its code. Registers cannot be indexed, so the
+    /// sums move down after each batch.
+    template <int size, class Epilogue>
+    TILEWRIGHT_DEVICE void store_through(const Params& p, const Epilogue& epilogue,
+                                         float (&sums)[size], Tokens own) const {
+        constexpr int batch = size % 16 == 0 ? 16 : 4;
+#pragma unroll 1
+        for (int done = 0; done < size && own[0] < end_; done += batch) {
+            float2 pairs[batch / 2];
+#pragma unroll
+            for (int i = 0; i < batch / 2; ++i) {
+                const bool scaled = !scales_x && p.x_scales.data && owns(own[i]);
+                pairs[i] = finish(sums, i, scaled ? scale_of(p, own[i]) : 1);
+            }
+#pragma unroll 1
+            for (int i = 0; i < batch / 2; ++i) {
+                if (owns(own[i])) epilogue(own[i], int(row_), pairs[0].x, pairs[0].y);
+#pragma unroll
+                for (int j = 0; j + 1 < batch / 2; ++j) pairs[j] = pairs[j + 1];
+            }
+#pragma unroll
+            for (int j = 0; j < size - batch; ++j) sums[j] = sums[j + batch];
+            own.first += batch / 4 * own.quad_step;
+        }
+    }
+
+    uint32_t row_;
+    int token_, begin_, end_;
+    float factor_[2], bias_[2];
+};
+
+/// Zeros the rows of y outside [begin, end), which no expert has. Warps of `threads` threads in
+/// every block take turns.
+TILEWRIGHT_DEVICE void clear_other_rows(const Params& p, int begin, int end, int threads) {
+    const int warps = threads / 32;
+    for (uint32_t i = blockIdx.x * warps + threadIdx.x / 32; i < p.m - (end - begin);
+         i += gridDim.x * warps) {
+        const int token = int(i) < begin ? i : i + (end - begin);
+#pragma unroll 1
+        for (uint32_t col = threadIdx.x % 32; col < p.y.cols; col += 32)
+            store_float(p.y, token, col, 0);
+    }
+}
+
+}  // namespace tilewright::detail::sm90

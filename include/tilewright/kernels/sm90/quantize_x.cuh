@@ -1,0 +1,141 @@
+// Makes x into the FP8 operand of the kernel that follows, which meanwhile loads its weights.
+// A block takes a token, and a thread takes pieces of 16 codes.
+#pragma once
+
+#include <cuda_fp16.h>
+
+#include "tilewright/atom/control.cuh"
+#include "tilewright/atom/scalar.cuh"
+#include "tilewright/kernels/recipes.hpp"
+#include "tilewright/kernels/sm90/params.hpp"
+
+namespace tilewright::detail::sm90 {
+
+inline constexpr int max_feed_threads = 1024;
+/// Pieces that a thread keeps in registers while the block finds the token's scale.
+inline constexpr int kept_pieces = 2;
+
+/// Four runs of four neighbours in x, which folding takes from four places.
+template <DType type>
+struct Runs {
+    static constexpr int bytes = info(type).bits / 8;
+    uint32_t words[4][bytes];
+
+    /// Past the end of the row they are zeros.
+    TILEWRIGHT_DEVICE void load(const Feed& feed, int piece) {
+        const auto* row =
+            static_cast<const char*>(feed.x.data) + blockIdx.x * feed.x.row_stride * bytes;
+#pragma unroll
+        for (int run = 0; run < 4; ++run) {
+            const int place = 16 * piece + 4 * run;
+            const int k =
+                feed.folded ? place / 64 * 64 + at<folded_depth_of_place()>(place % 64) : place;
+            const int inside = min(int(feed.x.cols) - k, 4) * bytes;
+            uint64_t bits = 0;
+            if (inside > 0) {
+                bits = bytes == 2 ? *reinterpret_cast<const uint64_t*>(row + 2 * k)
+                                  : *reinterpret_cast<const uint32_t*>(row + k);
+                bits &= ~0ull >> (64 - 8 * inside);
+            }
+#pragma unroll
+            for (int i = 0; i < bytes; ++i) words[run][i] = uint32_t(bits >> 32 * i);
+        }
+    }
+
+    static TILEWRIGHT_DEVICE float widen(uint32_t half) {
+        return type == DType::bf16 ? __uint_as_float(half << 16)
+                                   : __half2float(__ushort_as_half(half));
+    }
+
+    /// As fp32 bits. With the sign shifted out, integers order as magnitudes do, NaN included.
+    TILEWRIGHT_DEVICE uint32_t largest() const {
+        uint32_t top = 0;
+#pragma unroll
+        for (int i = 0; i < 8; ++i)
+            top = max(top, max(words[i / 2][i % 2] << 1, words[i / 2][i % 2] << 17));
+        return magnitude_bits(widen(top >> 17));
+    }
+
+    TILEWRIGHT_DEVICE void store(const Feed& feed, int piece, float scale) const {
+        uint32_t codes[4];
+        const float reciprocal = __frcp_rn(scale);
+#pragma unroll
+        for (int run = 0; run < 4; ++run) {
+            codes[run] = words[run][0];
+            if constexpr (bytes == 2) {
+                float values[4];
+#pragma unroll
+                for (int i = 0; i < 4; ++i) {
+                    values[i] = divide(widen(words[run][i / 2] >> 16 * (i % 2)), scale, reciprocal);
+                }
+                codes[run] = round_to_e4m3(values);
+            }
+        }
+        if (16 * piece >= feed.codes.cols) return;
+        *reinterpret_cast<uint4*>(&feed.codes.at<uint8_t>(blockIdx.x, 16 * piece)) = {
+            codes[0], codes[1], codes[2], codes[3]};
+        // Without a pitch the token has one scale, and otherwise one for every eight pieces.
+        if (feed.scale_pitch > 0 ? piece % 8 == 0 : piece == 0) {
+            feed.scales[piece / 8 * feed.scale_pitch + blockIdx.x] = scale;
+        }
+    }
+};
+
+TILEWRIGHT_DEVICE float fp8_scale(uint32_t largest) {
+    return choose_float_scale(largest, largest_value<DType::e4m3>());
+}
+
+template <DType type>
+__global__ __launch_bounds__(max_feed_threads) void feed_kernel(const __grid_constant__ Feed feed) {
+    constexpr unsigned all = 0xFFFFFFFF;
+    __shared__ uint32_t warp_largest[32];
+    // Whole warps take part in the shuffles.
+    const int pieces = round_up(int(feed.codes.cols) / 16, 32);
+    const auto for_each_piece = [&](int first, auto use) {
+        for (int piece = first * blockDim.x + threadIdx.x; piece < pieces; piece += blockDim.x) {
+            Runs<type> runs;
+            runs.load(feed, piece);
+            use(piece, runs);
+        }
+    };
+    launch_dependents();
+    wait_for_prior_kernels();
+
+    if constexpr (type == DType::e4m3) {
+        const float scale = load_scale(feed.quantized, blockIdx.x, 0) *
+                            load_global_scale(feed.quantized, blockIdx.x);
+        for_each_piece(0,
+                       [&](int piece, const Runs<type>& runs) { runs.store(feed, piece, scale); });
+    } else if (feed.by_tile) {
+        for_each_piece(0, [&](int piece, const Runs<type>& runs) {
+            uint32_t largest = runs.largest();
+            for (int lane = 1; lane < 8; lane *= 2)
+                largest = max(largest, __shfl_xor_sync(all, largest, lane));
+            runs.store(feed, piece, fp8_scale(largest));
+        });
+    } else {
+        Runs<type> kept[kept_pieces];
+        uint32_t largest = 0;
+#pragma unroll
+        for (int i = 0; i < kept_pieces; ++i) kept[i].load(feed, i * blockDim.x + threadIdx.x);
+#pragma unroll
+        for (const Runs<type>& runs : kept) largest = max(largest, runs.largest());
+        for_each_piece(kept_pieces, [&](int, const Runs<type>& runs) {
+            largest = max(largest, runs.largest());
+        });
+
+        const unsigned lane = threadIdx.x % 32;
+        largest = __reduce_max_sync(all, largest);
+        if (lane == 0) warp_largest[threadIdx.x / 32] = largest;
+        __syncthreads();
+        const float scale =
+            fp8_scale(__reduce_max_sync(all, lane < blockDim.x / 32 ? warp_largest[lane] : 0));
+#pragma unroll
+        for (int i = 0; i < kept_pieces; ++i)
+            kept[i].store(feed, i * blockDim.x + threadIdx.x, scale);
+        for_each_piece(kept_pieces,
+                       [&](int piece, const Runs<type>& runs) { runs.store(feed, piece, scale); });
+    }
+}
+
+}  // namespace tilewright::detail::sm90

@@ -1,0 +1,70 @@
+// How byte scales are recoded for Hopper, without loss. Each row's scales are taken relative to a
+// unit, which its fp32 factor carries to the epilogue.
+#pragma once
+
+#include "tilewright/kernels/sm90/weight_order.hpp"
+
+namespace tilewright::detail::sm90 {
+
+// For 16-bit operands a scale has five exponent bits and three of mantissa, and is
+// 1.m x 2^(e - top_exponent) units. It then widens to bf16 or fp16 by a shift and a mask.
+inline constexpr int top_exponent = 30;
+/// e4m3's largest exponent, which is NVFP4's unit.
+inline constexpr int e4m3_top = 8;
+
+/// bf16 operands are divided by 2^headroom, one number for the whole matrix, and the row factors
+/// multiply it back. It is chosen so that accumulators are no larger than the results, and cannot
+/// overflow first. At its largest, operands are too small for any sum of 2^17 terms to overflow.
+inline constexpr int max_headroom = 32;
+
+/// Folding looks a scale up in a table. MX index i is 2^(i - folded_top) units, and a code counts
+/// 2^folded_gain times its value, which spans all of e4m3.
+inline constexpr int folded_top = 14, folded_gain = 6;
+
+/// The most that a row's MX scale bytes may differ by. Below that, products would lose bits in fp16
+/// or in e4m3.
+TILEWRIGHT_CONSTEXPR int widest_spread(Order order) {
+    const int mantissa_bits = info(info(order.format).element).mantissa_bits;
+    return order.folds() ? folded_top : top_exponent - 5 - mantissa_bits;
+}
+
+/// What an fp32's top bits exceed the code of the same e4m3 value by.
+inline constexpr uint32_t e4m3_rebias = (127 + e4m3_top - top_exponent) << 3;
+
+/// e4m3's subnormals become normal, and zero stays 0.
+TILEWRIGHT_HOST_DEVICE inline uint32_t normalized(uint32_t byte) {
+    return byte == 0 ? 0 : (bit_cast<uint32_t>(decode<DType::ue4m3>(byte)) >> 20) - e4m3_rebias;
+}
+
+TILEWRIGHT_HOST_DEVICE inline float normalized_value(uint32_t code) {
+    return code == 0 ? 0 : bit_cast<float>((code + e4m3_rebias) << 20);
+}
+
+/// The binades by which folding raises an NVFP4 row, to keep it clear of e4m3's subnormals.
+TILEWRIGHT_HOST_DEVICE inline int folded_lift(Order order, int row_highest) {
+    if (!order.folds() || row_highest <= 0) return 0;
+    return int(normalized(largest_code(DType::ue4m3)) - normalized(row_highest)) / 8;
+}
+
+/// Blocks of zeros may have any scale, so the arithmetic wraps around and kernels mask the result.
+TILEWRIGHT_HOST_DEVICE inline uint32_t recode_scale(Order order, uint32_t byte, int row_highest) {
+    if (!is_mx(order.format)) {
+        return byte == 0 ? 0
+                         : (normalized(byte) - 1 + 8 * folded_lift(order, row_highest)) % 255 + 1;
+    }
+    if (order.folds()) return (byte - row_highest + folded_top) & 255;
+    const uint32_t exponent = (byte - row_highest + top_exponent) & 255;
+    return (exponent << 3 | exponent >> 5) & 255;
+}
+
+TILEWRIGHT_HOST_DEVICE inline uint32_t restore_scale(Order order, uint32_t code, int row_highest) {
+    if (!is_mx(order.format)) {
+        if (code == 0) return 0;
+        const uint32_t lowered = (code + 254 - 8 * folded_lift(order, row_highest)) % 255 + 1;
+        return encode<DType::ue4m3>(normalized_value(lowered));
+    }
+    if (order.folds()) return (code + row_highest - folded_top) & 255;
+    return ((code >> 3 | code << 5) + row_highest - top_exponent) & 255;
+}
+
+}  // namespace tilewright::detail::sm90

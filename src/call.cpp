@@ -1,0 +1,163 @@
+#include "call.hpp"
+
+#include <cmath>
+
+#include "checks.hpp"
+
+namespace tilewright::detail {
+namespace {
+
+constexpr std::initializer_list<DType> output_types = {DType::bf16, DType::f16, DType::f32};
+
+bool is_given(const ConstMatrixView& matrix) {
+    return matrix.data || matrix.rows != 0 || matrix.cols != 0;
+}
+
+bool is_fp8(std::optional<Format> format) { return format && has_float_scales(*format); }
+
+void check_input(const Input& x, const PackedView& w) {
+    if (!x.quantized) {
+        check_matrix("x", {nullptr, x.plain.type}, {DType::bf16, DType::f16});
+    } else {
+        const Format format = x.quantized->format;
+        check_quantized(*x.quantized);
+        if (info(format).scaling == Scaling::tile || info(format).scaling == Scaling::none) {
+            fail("x is ", info(format).name,
+                 ", but must be a plain matrix, fp8, fp8_row or block-scaled");
+        }
+        if (w.activations && format != *w.activations &&
+            !(is_fp8(format) && is_fp8(w.activations))) {
+            fail("x is ", info(format).name, ", but w was packed for ", info(*w.activations).name,
+                 " activations");
+        }
+    }
+    if (x.rows() < 0 || x.rows() > max_rows)
+        fail("x has M = ", x.rows(), " rows, but the limits are 0 and ", max_rows);
+    if (x.cols() != w.cols) {
+        fail("x has K = ", x.cols(), " in its last dimension, but w of shape ",
+             shape_text(w.rows, w.cols), " has K = ", w.cols);
+    }
+    check_device("x", x.device(), "w", w.device);
+}
+
+void check_options(const PackedView& w, const LinearOptions& options) {
+    if (options.threads < 0) fail("threads is ", options.threads, ", but must be at least 0");
+    const Gate& gate = options.gate;
+    if (options.activation != Activation::swiglu) {
+        if (gate != Gate{}) fail("gate is given, but activation is not swiglu");
+    } else if (w.rows % 2 != 0) {
+        fail("w has N = ", w.rows, ", but swiglu needs a multiple of 2");
+    } else if (!std::isfinite(gate.alpha) || !std::isfinite(gate.offset) || !(gate.limit > 0)) {
+        fail("gate has alpha ", gate.alpha, ", offset ", gate.offset, " and limit ", gate.limit,
+             ", but the first two must be finite and the last above 0");
+    }
+    const bool is_fp8_row = w.format == Format::fp8 || w.format == Format::fp8_row;
+    if (options.fast_accumulation && !(is_fp8_row && is_fp8(w.activations))) {
+        fail("fast_accumulation is set for ", info(w.format).name, " weights and ",
+             w.activations ? info(*w.activations).name : "16-bit",
+             " activations, but needs fp8 or fp8_row weights packed for fp8");
+    }
+}
+
+void check_beside_x(const char* name, const ConstMatrixView& matrix,
+                    std::initializer_list<DType> types, int64_t rows, int64_t cols,
+                    const Input& x) {
+    check_matrix(name, matrix, types);
+    check_shape(name, matrix, rows, cols);
+    check_device(name, matrix.device, "x", x.device());
+}
+
+}  // namespace
+
+std::optional<Format> resolve_activations(Format format, int64_t cols,
+                                          std::optional<Format> wanted) {
+    if (!wanted) return {};
+    check_weight_shape("x", *wanted, 0, cols);
+    if (info(*wanted).scaling == Scaling::none) return {};
+    if (wanted == Format::fp8) return format == Format::fp8_block ? format : Format::fp8_row;
+    if (wanted == Format::fp8_block && format != Format::fp8_block) {
+        fail("activations is fp8_block, but beside ", info(format).name, " weights must be fp8");
+    }
+    return wanted;
+}
+
+WeightOrder fastest_order(const PackedView& w, Target target) {
+    if (!target.has(Feature::wgmma) || w.rows == 0 || w.cols == 0) return WeightOrder::panels;
+    const bool at_fp8_rate =
+        is_fp8(w.activations) && sm90::find_pairing(w.format, DType::e4m3) >= 0;
+    return at_fp8_rate ? WeightOrder::sm90_fp8 : WeightOrder::sm90;
+}
+
+Call route(const Input& x, const PackedView& w, const LinearOptions& options, gpu::Facts facts) {
+    check_input(x, w);
+    check_options(w, options);
+    Call call{Route::cpu, facts.target, {x.rows(), w.rows, w.cols, -1, facts.sm_count, w.experts}};
+    if (!w.device.is_gpu()) return call;
+    if (w.order != WeightOrder::panels && !facts.target.has(Feature::wgmma)) {
+        fail("w was packed for sm_90a, but ", device_name(w.device), " is ",
+             to_string(facts.target), ": pack it again there");
+    }
+    // Quantized values that are not FP8 operands widen to bf16, but for fp32 scales along K.
+    const bool is_quantized = x.quantized || w.activations;
+    const DType operand = w.order == WeightOrder::sm90_fp8 ? DType::e4m3
+                          : is_quantized                   ? DType::bf16
+                                                           : x.plain.type;
+    if (w.order != WeightOrder::panels)
+        call.problem.pairing = sm90::find_pairing(w.format, operand, options.fast_accumulation);
+    call.route = call.problem.pairing >= 0 && x.rows() > 0 ? Route::sm90 : Route::plain;
+    if (call.problem.pairing < 0 && !options.config.empty() &&
+        plain_name(options.config) != plain_config) {
+        fail("config is ", detail::quoted(options.config), ", but this call runs only as '",
+             plain_config, "'");
+    }
+    return call;
+}
+
+Call route(const Input& x, const PackedView& w, const LinearOptions& options) {
+    check_packed(w);
+    return route(x, w, options, w.device.is_gpu() ? gpu::facts(w.device) : gpu::Facts{});
+}
+
+void check_operands(const Input& x, const PackedView& w, const Output& y,
+                    const LinearOptions& options) {
+    const int64_t m = x.rows(), n = output_cols(w, options);
+    const ConstMatrixView written = y.quantized ? y.quantized->codes : y.plain;
+    if (!x.quantized) check_matrix("x", x.plain, {x.plain.type});
+    if (y.quantized) {
+        check_weight_shape("out", y.quantized->format, m, n);
+        check_quantized_out(*y.quantized, y.quantized->format, m, n, 1, x.device());
+    } else {
+        check_beside_x("out", y.plain, output_types, m, n, x);
+        check_writable("out", y.plain);
+    }
+    check_disjoint("out", written, "x", x.quantized ? x.quantized->codes : x.plain);
+
+    if (is_given(options.bias)) {
+        const int64_t rows = options.bias.rows == 1 ? 1 : std::max(w.experts, 1);
+        check_beside_x("bias", options.bias, output_types, rows, w.rows, x);
+        check_disjoint("out", written, "bias", options.bias);
+    }
+    if (const ConstMatrixView& residual = options.residual; is_given(residual)) {
+        if (w.experts > 0)
+            fail("residual is given, but w has ", w.experts, " experts and must have 0");
+        check_beside_x("residual", residual, output_types, m, n, x);
+        const bool is_y = residual.data == written.data && residual.type == written.type &&
+                          residual.row_stride == written.row_stride &&
+                          residual.col_stride == written.col_stride;
+        if (!is_y) check_disjoint("out", written, "residual", residual);
+    }
+    if (is_given(options.offsets) != (w.experts > 0)) {
+        fail("w has ", w.experts, " experts, but offsets ",
+             w.experts ? "are missing: use grouped_linear" : "are given: pack a list");
+    }
+    if (w.experts > 0)
+        check_beside_x("offsets", options.offsets, {DType::s32}, 1, w.experts + 1, x);
+    if (is_given(options.input_scale)) {
+        if (x.quantized || w.activations != Format::nvfp4) {
+            fail("input_scale is given, but x is not being quantized to nvfp4");
+        }
+        check_beside_x("input_scale", options.input_scale, {DType::f32}, 1, 1, x);
+    }
+}
+
+}  // namespace tilewright::detail

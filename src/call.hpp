@@ -1,0 +1,48 @@
+// Which back end serves a call. `linear`, `workspace_bytes` and `explain` all ask here.
+#pragma once
+
+#include "gpu/runtime.hpp"
+#include "tilewright/gemm/linear.hpp"
+
+namespace tilewright::detail {
+
+enum class Route {
+    cpu,
+    sm90,
+    plain,  ///< any GPU and any weights, without tensor cores
+};
+
+inline constexpr char plain_config[] = "plain";
+
+struct Call {
+    Route route;
+    Target target;
+    sm90::Problem problem;
+};
+
+/// What x is quantized to when a caller asks for `wanted` beside such weights.
+std::optional<Format> resolve_activations(Format format, int64_t cols,
+                                          std::optional<Format> wanted);
+
+WeightOrder fastest_order(const PackedView& w, Target target);
+
+/// For a GPU that need not be here; its target is empty for the CPU. Reads no data.
+Call route(const Input& x, const PackedView& w, const LinearOptions& options, gpu::Facts facts);
+Call route(const Input& x, const PackedView& w, const LinearOptions& options);
+
+/// The workspace of that call, but for what its sm90 plan adds.
+std::size_t staging_bytes(const Call& call, const Input& x, const PackedView& w,
+                          const LinearOptions& options);
+
+/// Everything that `route` has not checked.
+void check_operands(const Input& x, const PackedView& w, const Output& y,
+                    const LinearOptions& options);
+
+inline int64_t output_cols(const PackedView& w, const LinearOptions& options) {
+    return options.activation == Activation::swiglu ? w.rows / 2 : w.rows;
+}
+
+/// y's type unless the caller chooses another.
+inline DType natural_type(const Input& x) { return x.quantized ? DType::bf16 : x.plain.type; }
+
+}  // namespace tilewright::detail
