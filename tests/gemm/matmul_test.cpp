@@ -23,6 +23,15 @@ int element(int64_t row, int64_t col, int seed) {
     return int((row * (5 + seed) + col * col + row * col / 7) % 5) - 2;
 }
 
+int power_code(const DTypeInfo& type, int64_t exponent) {
+    return int(type.bias() + exponent) << type.mantissa_bits;
+}
+
+int code_of(const DTypeInfo& type, int element) {
+    if (element == 0) return 0;
+    return int(element < 0) << (type.bits - 1) | power_code(type, std::abs(element) - 1);
+}
+
 std::vector<float> values_of(const ConstMatrixView& matrix) {
     const Matrix host = convert(matrix, DType::f32, Device::cpu());
     const auto* first = static_cast<const float*>(host.view().data);
@@ -68,24 +77,27 @@ protected:
         return made;
     }
 
-    /// Of a format with e4m3 codes. Scales are 1, 2 or 4, and each row's global scale is 1 or 2.
-    Operand fp8(Format format, int64_t rows, int64_t k, int seed, bool tiled = false) const {
-        constexpr uint8_t codes_from_minus_2[] = {0xC0, 0xB8, 0, 0x38, 0x40};
+    /// Scales are 1, 2 or 4, and each row's global scale is 1 or 2.
+    Operand quantized(Format format, int64_t rows, int64_t k, int seed, bool tiled = false) const {
+        const DTypeInfo type = info(info(format).element);
         const auto exponent = [&](int64_t row, int64_t col) { return (row + 2 * col + seed) % 3; };
         Operand made;
-        std::vector<uint8_t> codes;
+        std::vector<uint8_t> codes(rows * k * type.bits / 8);
         for (int64_t i = 0; i < rows * k; ++i) {
             const int value = element(i / k, i % k, seed);
             const auto at = detail::scale_index(format, i / k, i % k);
-            codes.push_back(codes_from_minus_2[value + 2]);
+            const int code = code_of(type, value);
+            for (int64_t bit = 0, to = i * type.bits; bit < type.bits; ++bit, ++to) {
+                codes[to / 8] |= (code >> bit & 1) << to % 8;
+            }
             made.values.push_back(value * (1 << (exponent(at.row, at.col) + i / k % 2)));
         }
-        made.memory.push_back(bytes(codes, rows, k));
+        made.memory.push_back(bytes(codes, rows, k * type.bits / 8));
         const auto [down, across] = detail::scale_shape(format, rows, k);
-        if (format == Format::mxfp8) {
+        if (info(format).scaling == Scaling::block) {
             std::vector<uint8_t> scales(down * across), in_tiles(scale_128x4_bytes(down, across));
             for (int64_t i = 0; i < down * across; ++i) {
-                scales[i] = 127 + exponent(i / across, i % across);
+                scales[i] = power_code(info(info(format).scale), exponent(i / across, i % across));
             }
             to_128x4({scales.data(), {down, across}, {across, 1}}, in_tiles.data());
             made.memory.push_back(tiled ? bytes(in_tiles, 1, in_tiles.size())
@@ -133,10 +145,12 @@ TEST_P(Matmul, SixteenBitsInEachOrder) {
 
 TEST_P(Matmul, Fp8WithEachKindOfScale) {
     for (const auto [m, n, k] : {square, small}) {
-        expect_product(fp8(Format::fp8_row, m, k, 0), fp8(Format::fp8, n, k, 1), DType::bf16);
-        expect_product(fp8(Format::fp8_block, m, k, 1), fp8(Format::fp8_block, n, k, 0),
+        expect_product(quantized(Format::fp8_row, m, k, 0), quantized(Format::fp8, n, k, 1),
+                       DType::bf16);
+        expect_product(quantized(Format::fp8_block, m, k, 1), quantized(Format::fp8_block, n, k, 0),
                        DType::f32);
-        expect_product(plain(m, k, DType::bf16, 0), fp8(Format::fp8_block, n, k, 1), DType::f32);
+        expect_product(plain(m, k, DType::bf16, 0), quantized(Format::fp8_block, n, k, 1),
+                       DType::f32);
     }
 }
 
@@ -145,11 +159,27 @@ TEST_P(Matmul, MixedSixteenBitTypes) {
     expect_product(plain(m, k, DType::bf16, 0), plain(n, k, DType::f16, 1), DType::f32);
 }
 
+TEST_P(Matmul, CodesBelowEightBits) {
+    for (const Format format :
+         {Format::nvfp4, Format::mxfp4, Format::mxfp6_e2m3, Format::mxfp6_e3m2}) {
+        expect_product(quantized(format, 9, 96, 0), quantized(Format::nvfp4, 21, 96, 1),
+                       DType::f32);
+        expect_product(plain(9, 96, DType::f16, 0), quantized(format, 21, 96, 1), DType::f32);
+    }
+}
+
+TEST_P(Matmul, RowsThatAreNotAligned) {
+    for (const int64_t k : {1, 13}) {
+        expect_product(plain(9, k, DType::f16, 0), quantized(Format::fp8, 21, k, 1), DType::f16);
+    }
+}
+
 TEST_P(Matmul, ScalesIn128x4Order) {
-    expect_product(fp8(Format::mxfp8, 130, 160, 0, true), fp8(Format::mxfp8, 40, 160, 1),
-                   DType::f32, {.a_scales = ScaleLayout::tiled_128x4});
-    expect_product(plain(5, 160, DType::f16, 0), fp8(Format::mxfp8, 140, 160, 1, true), DType::f32,
-                   {.b_scales = ScaleLayout::tiled_128x4});
+    expect_product(quantized(Format::mxfp8, 130, 160, 0, true),
+                   quantized(Format::mxfp8, 40, 160, 1), DType::f32,
+                   {.a_scales = ScaleLayout::tiled_128x4});
+    expect_product(plain(5, 160, DType::f16, 0), quantized(Format::mxfp8, 140, 160, 1, true),
+                   DType::f32, {.b_scales = ScaleLayout::tiled_128x4});
 }
 
 TEST_P(Matmul, AlphaBetaAndCInPlace) {
@@ -185,7 +215,7 @@ TEST_P(Matmul, Batches) {
 }
 
 TEST_P(Matmul, RefusesWhatItCannotHonour) {
-    const Operand a = plain(4, 64, DType::bf16, 0), mx = fp8(Format::mxfp8, 4, 64, 1);
+    const Operand a = plain(4, 64, DType::bf16, 0), mx = quantized(Format::mxfp8, 4, 64, 1);
     const auto error_with = [&](const MatmulOptions& options) -> std::string {
         try {
             matmul_into(a.view, mx.view, Matrix(DType::f32, 4, 4, device).view(), options);

@@ -101,7 +101,7 @@ struct UntileScales {
 /// Writes code x block scale in a type that holds it exactly, and stacks a batch along the rows.
 /// Scales in fp32 are left for the sums. An item is `span` neighbours in a row.
 struct WidenOperand {
-    static constexpr int span = 8;
+    static constexpr int span = 16;
     BatchedOperand from;
     MatrixView to;  ///< bf16, f16 or f32, with 16-byte aligned rows padded to `span`
 
@@ -115,21 +115,38 @@ struct WidenOperand {
         const uint32_t per_row = to.row_stride / span, rows = from.first.rows();
         const uint32_t line = item / per_row, row = line % rows;
         const uint32_t first = uint32_t(item - int64_t(line) * per_row) * span;
-        const ConstQuantizedView q = from[line / rows];
-        const float scale = has_byte_scales(q.format) ? load_scale(q, row, first) : 1.0f;
         float values[span];
-        visit_element(q.format, [&]<DType element>() {
-            // Only formats of whole bytes can end within a span.
-            const uint32_t last = info(element).bits < 8 ? first + span - 1 : to.cols - 1;
-            for (uint32_t i = 0; i < span; ++i) {
-                const uint32_t code = load_code<element>(q.codes, row, lesser(first + i, last));
-                values[i] = decode<element>(code) * scale;
-            }
-        });
+        load(from[line / rows], row, first, values);
         store(item, values);
     }
 
 private:
+    /// Compiled for each format, so that no item looks anything up in the tables.
+    template <int id = 0>
+    TILEWRIGHT_HOST_DEVICE static void load(const ConstQuantizedView& q, int64_t row, int64_t first,
+                                            float (&values)[span]) {
+        constexpr auto format = Format(id);
+        if constexpr (id + 1 < format_count) {
+            if (q.format != format) return load<id + 1>(q, row, first, values);
+        }
+        const ConstMatrixView& codes = q.codes;
+        const float scale =
+            has_byte_scales(format) ? load_scale({format, codes, q.scales}, row, first) : 1.0f;
+        constexpr DType element = info(format).element;
+        constexpr int bits = info(element).bits, unit_bits = bits == 16 ? 16 : 8;
+        const int64_t offset = first * bits / unit_bits;
+        ConstMatrixView piece = codes;
+        piece.data = static_cast<const uint8_t*>(codes.data) +
+                     (row * codes.row_stride + offset * codes.col_stride) * (unit_bits / 8);
+        uint32_t loaded[span];
+        for (int i = 0; i < span; ++i) {
+            // Only formats of whole bytes can end within a span.
+            const bool inside = bits < 8 || i < int(codes.cols - offset);
+            loaded[i] = inside ? load_code<element>(piece, 0, i) : 0;
+        }
+        for (int i = 0; i < span; ++i) values[i] = decode<element>(loaded[i]) * scale;
+    }
+
     TILEWRIGHT_HOST_DEVICE void store(int64_t item, const float (&values)[span]) const {
         if (to.type == DType::f32) {
             Piece<span> piece;
