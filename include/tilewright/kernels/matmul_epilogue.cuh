@@ -155,7 +155,7 @@ private:
             Bits* to = &out.at<Bits>(corner_.row, col);
 #pragma unroll
             for (int i = 0; i < warp_rows; ++i, to += out.row_stride) {
-                store_if(i < count, to, Bits(narrow<type>(column[i])));
+                if (i < count) *to = narrow<type>(column[i]);
             }
         });
     }
