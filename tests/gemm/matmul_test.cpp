@@ -215,7 +215,8 @@ TEST_P(Matmul, Batches) {
 }
 
 TEST_P(Matmul, RefusesWhatItCannotHonour) {
-    const Operand a = plain(4, 64, DType::bf16, 0), mx = quantized(Format::mxfp8, 4, 64, 1);
+    const Operand a = plain(4, 64, DType::bf16, 0);
+    Operand mx = quantized(Format::mxfp8, 4, 64, 1);
     const auto error_with = [&](const MatmulOptions& options) -> std::string {
         try {
             matmul_into(a.view, mx.view, Matrix(DType::f32, 4, 4, device).view(), options);
@@ -230,11 +231,13 @@ TEST_P(Matmul, RefusesWhatItCannotHonour) {
         {{.batch = {.count = 2, .b_stride = 256}}, "batch.b_stride is 256, but must be 0"},
         {{.batch = {.count = 2}}, "out has a batch stride of 0"},
         {{.batch = {.count = -1}}, "none may be negative"},
-        {{}, "workspace has 0 bytes"},
     };
     for (const auto& [options, words] : cases) {
         EXPECT_PRED_FORMAT2(testing::IsSubstring, words, error_with(options));
     }
+    mx = quantized(Format::mxfp8, 4, 64, 1, true);
+    EXPECT_PRED_FORMAT2(testing::IsSubstring, "workspace has 0 bytes",
+                        error_with({.b_scales = ScaleLayout::tiled_128x4}));
 }
 
 INSTANTIATE_TEST_SUITE_P(On, Matmul, testing::Bool(),

@@ -18,6 +18,9 @@ def operand(kind, rows, k, device, seed=0):
         plain = randn(rows, k, device=device, dtype=PLAIN[kind], seed=seed)
         return plain, plain.double()
     q = oracle.random_weights(kind, rows, k, device, seed)
+    if kind in FP8:
+        # As a quantizer makes them. The identity test has codes from the whole range.
+        q.codes.copy_((64 * randn(rows, k, device=device, seed=seed)).to(q.codes.dtype))
     return q, oracle.values(q)
 
 
@@ -34,7 +37,7 @@ def assert_result(y, a, b, alpha=1.0, addend=0.0, sum_error=2**-20):
 
 
 def sum_error(a_kind, b_kind, device):
-    """Hopper's FP8 tensor cores keep 13 bits below the largest of 32 terms and their sum so far."""
+    """Hopper's FP8 tensor cores cut each term 13 bits below the largest, or the sum so far."""
     on_fp8_cores = device == "cuda" and a_kind in FP8 and b_kind in FP8
     return 2**-11 if on_fp8_cores else 2**-20
 
