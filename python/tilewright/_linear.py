@@ -209,4 +209,4 @@ class _NoGradient(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, *gradients: torch.Tensor) -> NoReturn:
-        raise NotImplementedError("tilewright.linear has no gradient: detach its inputs")
+        raise NotImplementedError("tilewright has no gradient: detach the inputs")

@@ -3,12 +3,12 @@
 import math
 from collections.abc import Sequence
 from numbers import Real
-from typing import Any, NoReturn
 
 import torch
 
 from . import _core, _views
 from ._formats import find_format
+from ._linear import _NoGradient
 from ._quantized import Quantized, check_quantized
 
 Operand = torch.Tensor | Quantized | Sequence[Quantized]
@@ -64,7 +64,7 @@ def matmul(
 
     tracked = [t for t in (a, b, c, alpha) if isinstance(t, torch.Tensor) and t.requires_grad]
     if out is None and tracked:
-        y = _NoGradient.apply(y, *tracked)  # type: ignore[no-untyped-call]
+        y = _NoGradient.apply(y, *tracked)
     return y
 
 
@@ -168,16 +168,3 @@ def _product(
     )
     batch = (len(y) if y.dim() == 3 else 1, *strides)
     return (_raw(a), _raw(b), _first(y), None if c is None else _first(c), batch)
-
-
-class _NoGradient(torch.autograd.Function):
-    """Makes a backward pass fail, where it would otherwise skip this product in silence."""
-
-    @staticmethod
-    def forward(context: Any, y: torch.Tensor, *inputs: torch.Tensor) -> torch.Tensor:
-        context.mark_dirty(y)
-        return y
-
-    @staticmethod
-    def backward(context: Any, *gradients: torch.Tensor) -> NoReturn:
-        raise NotImplementedError("tilewright.matmul has no gradient: detach its inputs")
