@@ -144,7 +144,8 @@ TEST_P(Matmul, SixteenBitsInEachOrder) {
 }
 
 TEST_P(Matmul, Fp8WithEachKindOfScale) {
-    for (const auto [m, n, k] : {square, small}) {
+    // K has a whole burst of FP8 stages, and some left over.
+    for (const auto [m, n, k] : {Shape{square.m, square.n, 672}, small}) {
         expect_product(quantized(Format::fp8_row, m, k, 0), quantized(Format::fp8, n, k, 1),
                        DType::bf16);
         expect_product(quantized(Format::fp8_block, m, k, 1), quantized(Format::fp8_block, n, k, 0),
