@@ -61,7 +61,8 @@ if(NOT sm_90a IN_LIST TILEWRIGHT_TARGETS)
 endif()
 
 # The library's own object files, linked once to the simulator and once to NVIDIA's runtime.
-add_library(sim_shipped OBJECT shipped_kernels.cpp intercept.cpp)
+add_library(sim_shipped OBJECT
+    shipped/cases.cpp shipped/intercept.cpp shipped/linear.cpp shipped/main.cpp)
 target_include_directories(sim_shipped PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
 target_link_libraries(sim_shipped PUBLIC tilewright_gemm_core)
 tilewright_warnings(sim_shipped)
@@ -78,7 +79,7 @@ set_target_properties(sim_shipped_kernels PROPERTIES CUDA_RUNTIME_LIBRARY None)
 tilewright_sim_test(shipped_kernels sim_shipped_kernels)
 tilewright_sim_test(speed sim_shipped_kernels --timed)
 tilewright_sim_test(matches_gpu ${CMAKE_COMMAND} -DGPU=$<TARGET_FILE:sim_shipped_kernels_on_gpu>
-    -DSIM=$<TARGET_FILE:sim_shipped_kernels> -P ${CMAKE_CURRENT_SOURCE_DIR}/same_output.cmake)
+    -DSIM=$<TARGET_FILE:sim_shipped_kernels> -P ${CMAKE_CURRENT_SOURCE_DIR}/shipped/same_output.cmake)
 set_tests_properties(sim_matches_gpu PROPERTIES SKIP_REGULAR_EXPRESSION "skipped: ")
 set_tests_properties(sim_shipped_kernels sim_speed sim_matches_gpu
     PROPERTIES ENVIRONMENT TILEWRIGHT_SIM_GPU=sm_90a)

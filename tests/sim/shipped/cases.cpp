@@ -1,0 +1,101 @@
+#include "cases.hpp"
+
+#include <cuda_runtime_api.h>
+
+#include <cmath>
+#include <cstdio>
+
+namespace {
+
+template <class Value>
+Matrix make_f32(int64_t rows, int64_t cols, Value value) {
+    Matrix matrix(DType::f32, rows, cols);
+    for (int64_t i = 0; i < rows * cols; ++i) matrix.view().at<float>(0, i) = value(i % cols);
+    return matrix;
+}
+
+std::string bytes_of(const ConstMatrixView& matrix) {
+    if (matrix.rows * matrix.cols == 0) return "";
+    const Matrix copy = convert(matrix, matrix.type, Device::cpu());
+    return {static_cast<const char*>(copy.view().data),
+            size_t(matrix.rows * matrix.cols * info(matrix.type).bits / 8)};
+}
+
+std::string bytes_of(const ConstQuantizedView& q) {
+    return bytes_of(q.codes) + bytes_of(q.scales) + bytes_of(q.global_scale);
+}
+
+void print_digest(const std::string& name, const std::string& bytes) {
+    std::printf("%016zx %s\n", std::hash<std::string>{}(bytes), name.c_str());
+}
+
+void expect(bool is_right, const std::string& name) {
+    if (is_right) return;
+    std::printf("wrong: %s\n", name.c_str());
+    ++failures;
+}
+
+}  // namespace
+
+Matrix make_values(int64_t rows, int64_t cols, DType type, Device device) {
+    std::mt19937 random(rows * 1000 + cols);
+    const auto value = [&](int64_t column) -> double {
+        const int exponent = -int(random() % 12);
+        if (prints_digests) return std::ldexp(int(random() % 511) - 255, exponent - 4);
+        // A largest magnitude of 7 gives FP8 a scale that is a power of two.
+        return column % 128 == 0 ? 7 : int(random() % 5) - 2;
+    };
+    return convert(convert(make_f32(rows, cols, value), type, Device::cpu()), type, device);
+}
+
+Quantized make_weights(Format format, int64_t n, int64_t k, Device device) {
+    std::mt19937 random(n + k);
+    constexpr float magnitudes[] = {0, 0.5, 1, 1.5, 2, 3, 4, 6};
+    const auto value = [&](int64_t column) {
+        const float magnitude = column % 16 == 5 ? 6 : magnitudes[random() % 8];
+        return random() % 2 ? magnitude : -magnitude;
+    };
+    const Quantized w = quantize(make_f32(n, k, value), format);
+    const QuantizedView from = w.view();
+    for (int64_t i = 0; i < from.scales.rows * from.scales.cols; ++i) {
+        const int exponent = int(random() % 3) - 1;
+        if (info(format).scale == DType::ue4m3) {
+            from.scales.at<uint8_t>(0, i) = (7 + exponent) << 3 | 4;  // 1.5 folds into FP8 exactly
+        } else if (info(format).scale == DType::ue8m0) {
+            from.scales.at<uint8_t>(0, i) = 127 + exponent;
+        } else {
+            from.scales.at<float>(0, i) = std::ldexp(1, exponent);
+        }
+    }
+    from.global_scale.at<float>(0, 0) = 0.125;
+    Quantized result(format, n, k, device);
+    for (const auto part :
+         {&QuantizedView::codes, &QuantizedView::scales, &QuantizedView::global_scale}) {
+        const MatrixView to = result.view().*part;
+        const size_t size = to.rows * to.cols * info(to.type).bits / 8;
+        cudaMemcpy(to.data, (from.*part).data, size, cudaMemcpyDefault);
+    }
+    return result;
+}
+
+void compare(const std::string& name, const std::function<Matrix(Device)>& call, double tolerance) {
+    const Matrix result = convert(call(gpu), DType::f32, Device::cpu());
+    if (prints_digests) return print_digest(name, bytes_of(result));
+    const Matrix expected = convert(call(Device::cpu()), DType::f32, Device::cpu());
+    const int64_t count = expected.view().rows * expected.view().cols;
+    float largest = 0;
+    for (int64_t i = 0; i < count; ++i)
+        largest = std::max(largest, std::abs(expected.view().at<float>(0, i)));
+    bool is_right = std::isfinite(largest);
+    for (int64_t i = 0; i < count; ++i) {
+        is_right &= std::abs(result.view().at<float>(0, i) - expected.view().at<float>(0, i)) <=
+                    tolerance * largest;
+    }
+    expect(is_right, name);
+}
+
+void compare_codes(const std::string& name, const std::function<Quantized(Device)>& call) {
+    const std::string result = bytes_of(call(gpu));
+    if (prints_digests) return print_digest(name, result);
+    expect(result == bytes_of(call(Device::cpu())), name);
+}

@@ -1,0 +1,31 @@
+// Calls of the library, each made on the GPU and checked against the CPU back end.
+#pragma once
+
+#include <functional>
+#include <random>
+#include <tilewright/gemm.hpp>
+
+using namespace tilewright;
+
+inline constexpr Device gpu = Device::cuda();
+
+/// Set by --digests: inputs then make sums that round, and results are printed, not checked.
+inline bool prints_digests = false;
+inline int failures = 0;
+
+/// Small integers, whose sums are exact, or with --digests anything.
+Matrix make_values(int64_t rows, int64_t cols, DType type, Device device);
+
+/// Codes of a few bits, with scales that keep sums exact.
+Quantized make_weights(Format format, int64_t n, int64_t k, Device device);
+
+/// The matrices that `call` gives on the two devices must differ by at most `tolerance` times
+/// their largest magnitude.
+void compare(const std::string& name, const std::function<Matrix(Device)>& call,
+             double tolerance = 0);
+void compare_codes(const std::string& name, const std::function<Quantized(Device)>& call);
+
+void run_linear(Format format, int64_t m, int64_t n, int64_t k);
+/// Each way to divide the work, once.
+void run_linear_divisions();
+void run_linear_kernels();

@@ -1,0 +1,159 @@
+#include <cuda_runtime_api.h>
+
+#include <cstdio>
+#include <map>
+
+#include "cases.hpp"
+
+namespace {
+
+/// For Hopper's short FP8 accumulator and approximate functions, and then bf16's last bit.
+constexpr double inexact = 0.01;
+
+struct Setup {
+    Format format;
+    DType type = DType::bf16;
+    std::optional<Format> activations = {};
+    bool fast_accumulation = false;
+
+    void run(const std::string& config, int64_t m, int64_t n, int64_t k) const {
+        const std::string name = std::string(info(format).name) + " " + info(type).name + " " +
+                                 (activations ? info(*activations).name : "") +
+                                 (fast_accumulation ? " fast " : " ") + config;
+        const auto call = [&](Device device) {
+            const Matrix bias = make_values(1, n, DType::f32, device);
+            return linear(make_values(m, k, type, device),
+                          pack(make_weights(format, n, k, device), {activations}),
+                          {.bias = bias,
+                           .fast_accumulation = fast_accumulation,
+                           .config = device.is_gpu() ? std::string_view(config) : ""});
+        };
+        compare(name, call, activations == Format::fp8 ? inexact : 0);
+    }
+};
+
+struct Config {
+    std::string name;
+    int tokens = 0, rows = 0, shared_bytes = 0;
+
+    /// On ragged edges, with more tiles than blocks, and with enough K to go round the ring.
+    void run(const Setup& setup) const {
+        const int column_bits =
+            tokens * (setup.activations ? 8 : 16) + rows * info(info(setup.format).element).bits;
+        setup.run(name, tokens + 3, rows + 24, shared_bytes * 10 / column_bits / 32 * 32 + 32);
+    }
+};
+
+/// By kernel, and then by the way of dividing the work.
+using Configs = std::map<std::string, std::map<std::string, Config>>;
+
+Configs list_configs(Format format, Format activations) {
+    Configs kernels;
+    for (const int m : {1, 16, 32, 64, 128, 256, 1024}) {
+        for (const int n : {256, 5000}) {
+            const ExplainOptions options{
+                .activations = activations, .target = "sm_90a", .sm_count = 132};
+            for (const Candidate& candidate : explain(m, n, 8192, format, options).candidates) {
+                const bool has_fp8_operands =
+                    candidate.instruction.find("e4m3") != std::string::npos;
+                if (!candidate.instruction.starts_with("wgmma")) continue;
+                if (has_fp8_operands != (activations == Format::fp8)) continue;
+                // A name is TOKENSxROWS...-OCCUPANCY-DIVISION, and clusters have their own kernels.
+                const std::string& name = candidate.config;
+                const std::string division = name.substr(name.rfind('-'));
+                Config config{name, 0, 0, candidate.shared_bytes};
+                std::sscanf(name.c_str(), "%dx%d", &config.tokens, &config.rows);
+                const char* grid = division.starts_with("-cluster") ? "c" : "";
+                kernels[name.substr(0, name.find('-')) + grid].emplace(division, config);
+            }
+        }
+    }
+    return kernels;
+}
+
+/// The kernels take the divisions in turn.
+void run_each(const Setup& setup, const Configs& kernels) {
+    static size_t turn = 0;
+    for (const auto& [kernel, divisions] : kernels) {
+        std::next(divisions.begin(), turn++ % divisions.size())->second.run(setup);
+    }
+}
+
+void run_options() {
+    constexpr int m = 37, n = 96, k = 256;
+    const auto x = [](Device device) { return make_values(m, k, DType::bf16, device); };
+    const auto w = [](Device device) { return make_weights(Format::nvfp4, n, k, device); };
+    for (const Activation activation : {Activation::gelu, Activation::swiglu}) {
+        const auto call = [&](Device device) {
+            return linear(x(device), pack(w(device)), {.activation = activation});
+        };
+        // The simulator rounds approximate functions correctly, and a GPU does not.
+        if (!prints_digests) compare("an activation function", call, inexact);
+    }
+    compare("experts", [&](Device device) {
+        const int32_t starts[] = {0, 20, 20, 35};
+        const Matrix offsets(DType::s32, 1, 4, device);
+        cudaMemcpy(offsets.view().data, starts, sizeof starts, cudaMemcpyDefault);
+        const Quantized expert = w(device);
+        const ConstQuantizedView experts[] = {expert, expert, expert};
+        return linear(x(device), pack(experts), {.offsets = offsets});
+    });
+    const auto quantized_x = [&](Device device) {
+        return linear(quantize(x(device), Format::fp8_row), pack(w(device), {Format::fp8}));
+    };
+    compare("x in FP8", quantized_x, inexact);
+    Setup{Format::nvfp4, DType::bf16, Format::mxfp8}.run("", m, n, k);
+    Setup{Format::nvfp4, DType::f16, Format::fp8}.run("", m, n, k);
+}
+
+/// Scales too far apart for 16-bit operands send weights to the kernels without tensor cores.
+void run_plain() {
+    const auto w = [](Device device) {
+        Quantized q = make_weights(Format::mxfp4, 40, 160, device);
+        const uint8_t tiny = 0;
+        cudaMemcpy(q.view().scales.data, &tiny, 1, cudaMemcpyDefault);
+        return q;
+    };
+    compare("plain", [&](Device device) {
+        return linear(make_values(5, 160, DType::f16, device), pack(w(device)));
+    });
+    compare_codes("unpack plain", [&](Device device) { return unpack(pack(w(device))); });
+    const auto by_tile = [](Device device) {
+        const Quantized q = make_weights(Format::fp8_block, 8, 256, device);
+        const float tiny = 0x1p-140f;
+        cudaMemcpy(q.view().global_scale.data, &tiny, 4, cudaMemcpyDefault);
+        return linear(make_values(3, 256, DType::bf16, device), pack(q, {Format::fp8}));
+    };
+    compare("plain by tile", by_tile, inexact);
+}
+
+}  // namespace
+
+void run_linear(Format format, int64_t m, int64_t n, int64_t k) { Setup{format}.run("", m, n, k); }
+
+void run_linear_divisions() {
+    std::map<std::string, Config> smallest;
+    for (const auto& [kernel, divisions] : list_configs(Format::nvfp4, Format::bf16)) {
+        for (const auto& [division, config] : divisions) {
+            Config& best = smallest.emplace(division, config).first->second;
+            if (config.tokens * config.rows < best.tokens * best.rows) best = config;
+        }
+    }
+    for (const auto& [division, config] : smallest) config.run({Format::nvfp4});
+}
+
+void run_linear_kernels() {
+    run_options();
+    run_plain();
+    run_linear_divisions();
+    for (int index = 0; index < format_count; ++index) {
+        const Format format = Format(index);
+        if (format == Format::fp8) continue;  // it has the kernels of fp8_row
+        run_each({format, DType::bf16}, list_configs(format, Format::bf16));
+        run_each({format, DType::f16}, list_configs(format, Format::fp16));
+        run_each({format, DType::bf16, Format::fp8}, list_configs(format, Format::fp8));
+    }
+    // `explain` cannot be asked about these without weights, but they have the same tiles.
+    run_each({Format::fp8_row, DType::bf16, Format::fp8, true},
+             list_configs(Format::fp8_row, Format::bf16));
+}

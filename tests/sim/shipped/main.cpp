@@ -1,0 +1,97 @@
+// Runs every kernel that the library ships, on whichever CUDA runtime it is linked to.
+//
+//   (no argument)      checks the results, and that no kernel was left out
+//   --digests          prints a digest of results whose sums round, to compare two runtimes by
+//   --timed            fails unless a 256 x 256 x 512 product takes under 2 s
+//   --without PTX      takes the instructions that start so out of the kernels first
+#include <cmath>
+#include <cstdio>
+#include <ctime>
+
+#include "cases.hpp"
+#include "intercept.hpp"
+
+void run_format_kernels() {
+    for (int index = 0; index < format_count; ++index) {
+        const Format format = Format(index);
+        const std::string name = info(format).name;
+        for (const DType type : {DType::bf16, DType::f16, DType::f32}) {
+            compare_codes("quantize " + name, [&](Device device) {
+                return quantize(make_values(128, 128, type, device), format);
+            });
+        }
+        const auto w = [&](Device device) { return make_weights(format, 128, 96, device); };
+        compare("dequantize " + name, [&](Device device) { return dequantize(w(device)); });
+        compare_codes("concat " + name, [&](Device device) {
+            return concat({w(device), w(device)});
+        });
+        compare_codes("unpack " + name, [&](Device device) { return unpack(pack(w(device))); });
+    }
+    try {
+        const float infinite[16] = {INFINITY};
+        quantize(convert({infinite, DType::f32, 1, 16}, DType::f32, gpu), Format::nvfp4);
+        std::puts("wrong: infinity was quantized");
+        ++failures;
+    } catch (const Error&) {
+        // Finding the weight at fault takes a kernel of its own.
+    }
+}
+
+void run_matmul_kernels() {
+    using enum Format;
+    // A pair for each type that it multiplies in, on shapes that pick each tile.
+    const std::pair<Format, Format> pairs[] = {
+        {bf16, bf16}, {fp16, fp16}, {fp8_row, fp8_block}, {nvfp4, fp8_block}, {mxfp4, fp16}};
+    for (const auto& [a, b] : pairs) {
+        for (const auto& [m, n] :
+             {std::pair{40, 56}, {150, 120}, {330, 120}, {200, 376}, {330, 248}}) {
+            const auto call = [&, a = a, b = b, m = m, n = n](Device device) {
+                return matmul(make_weights(a, m, 608, device), make_weights(b, n, 608, device),
+                              DType::bf16);
+            };
+            const std::string name = std::string("matmul ") + info(a).name + " " + info(b).name;
+            compare(name + " " + std::to_string(m), call, b == fp8_block ? 0.01 : 0);
+        }
+    }
+    compare("matmul of tiled scales", [](Device device) {
+        const Quantized w = make_weights(nvfp4, 128, 64, device);
+        return matmul(w, w, DType::f32, {.a_scales = ScaleLayout::tiled_128x4});
+    });
+    compare("matmul of K = 0", [](Device device) {
+        const Matrix empty(DType::bf16, 8, 0, device), c = make_values(8, 8, DType::f32, device);
+        return matmul(empty, empty, DType::f32, {.beta = 2, .c = c});
+    });
+}
+
+int main(int argc, char** argv) {
+    if (!has_hopper()) {
+        std::puts("skipped: no GPU of capability 9.0");
+        return 77;
+    }
+    const std::string_view mode = argc > 1 ? argv[1] : "";
+    if (mode == "--without" && argc == 3) {
+        remove_instructions(argv[2]);
+        run_linear_divisions();
+        compare("matmul", [](Device device) {
+            const Matrix a = make_values(330, 608, DType::bf16, device);
+            return matmul(a, a, DType::bf16);
+        });
+        return failures != 0;
+    }
+    if (mode == "--timed") {
+        run_linear(Format::nvfp4, 256, 256, 512);
+        const double seconds = double(std::clock()) / CLOCKS_PER_SEC;
+        std::printf("256 x 256 x 512 took %.2f s\n", seconds);
+        return failures != 0 || seconds >= 2;
+    }
+    prints_digests = mode == "--digests";
+    run_format_kernels();
+    run_matmul_kernels();
+    run_linear_kernels();
+    for (const std::string& kernel : kernels_never_launched()) {
+        std::printf("never launched: %s\n", kernel.c_str());
+        ++failures;
+    }
+    std::printf("%zu kernels, %d failures\n", kernel_count(), failures);
+    return failures != 0;
+}
