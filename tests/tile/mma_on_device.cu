@@ -2,6 +2,7 @@
 // unpacks the result through the atom's layouts, so a wrong layout gives a wrong product.
 #include <bit>
 #include <cmath>
+#include <cstring>
 
 #include "mma_kernels.cuh"
 #include "tilewright/atom/mma_catalog.hpp"
@@ -230,13 +231,15 @@ std::vector<Kernel> kernels(detail::Indices<index...>) {
 
 }  // namespace
 
-int main() {
+/// An argument picks the atoms whose ids contain it.
+int main(int argc, char** argv) {
     const Target target = loaded_target();
     const std::vector<Kernel> all = kernels(detail::indices<chosen.count>());
     Tally tally;
     for (int i = 0; i < chosen.count; ++i) {
         const MmaAtom& atom = chosen.atoms[i];
         if (!target.has(atom.feature())) continue;
+        if (argc > 1 && !std::strstr(id(atom).c_str(), argv[1])) continue;
         bool right = true;
         const int widest = atom.b_storage() == Storage::shared ? 128 : 16;
         for (int width = 16; width <= widest; width *= 2) {
