@@ -79,6 +79,19 @@ def test_many_tiles_give_the_same_bits_each_time(kinds, shape):
         assert all(torch.equal(tw.matmul(a, b, out_dtype=dtype), y) for _ in range(5))
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize(("n", "k"), [(8, 2048), (8, 2049), (2048, 8), (2049, 8)])
+def test_more_elements_than_32_bits_count(n, k):
+    a, b = (
+        torch.zeros(2**20 + 64, k, dtype=torch.bfloat16, device="cuda"),
+        randn(n, k, device="cuda"),
+    )
+    a[-64:] = randn(64, k, device="cuda", seed=1)
+    y = tw.matmul(a, b)
+    assert_result(y[-64:], a[-64:], b)
+    assert not y[:-64].any()
+
+
 def test_more_rows_than_the_cpu_takes_at_once(device):
     a, b = randn(1600, 40, device=device), randn(24, 40, device=device, seed=1)
     assert_result(tw.matmul(a, b), a, b)
