@@ -108,7 +108,7 @@ template <Format format, class Use>
 [[gnu::always_inline]] inline void decode_strip(const Task& task, int first_row, int64_t begin,
                                                 int64_t end, Use use) {
     constexpr FormatInfo f = info(format);
-    constexpr bool by_block = f.scaling == Scaling::block;
+    constexpr bool by_block = has_byte_scales(format), varies = scales_vary_along_k(format);
     constexpr int bits = code_bits(format), step = step_codes(bits);
     int rows[strip_vectors];
     const Words* words[strip_vectors];
@@ -121,11 +121,11 @@ template <Format format, class Use>
         words[v] =
             reinterpret_cast<const Words*>(task.words + row % panel_rows + codes * bits / 32);
         global[v] = *reinterpret_cast<const Floats*>(task.global_scales + row);
-        if constexpr (!by_block) global[v] *= load_scales<format>(task, row, begin);
+        if constexpr (!varies) global[v] *= load_scales<format>(task, row, begin);
     }
     for (int64_t k = begin; k < end;) {
         Floats scale[strip_vectors] = {};
-        if constexpr (by_block) {
+        if constexpr (varies) {
             for (int v = 0; v < strip_vectors; ++v)
                 scale[v] = load_scales<format>(task, rows[v], k);
         }
@@ -136,7 +136,7 @@ template <Format format, class Use>
                 Floats weights[strip_vectors];
                 for (int v = 0; v < strip_vectors; ++v) {
                     const Floats elements = decode_codes<f.element>(task, words[v], i);
-                    weights[v] = (by_block ? elements * scale[v] : elements) * global[v];
+                    weights[v] = (varies ? elements * scale[v] : elements) * global[v];
                 }
                 use(k + i, weights);
             }

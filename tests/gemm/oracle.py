@@ -117,11 +117,13 @@ def spread(format, scales, n, k):
 
 
 def values(q):
-    """float64, exactly. Two fp32 scales count as their product in fp32."""
+    """float64, exactly, but for the first product with an fp32 scale, which rounds to fp32."""
     spec, global_scale = SPECS[q.format], q.global_scale.reshape(-1, 1)
     codes = table(spec.element).to(q.device)[code_numbers(q)]
     if spec.scale is None:
         return codes * global_scale.double()
+    if q.format == "fp8_block":
+        return (codes.float() * spread(q.format, q.scales, *q.shape)) * global_scale.double()
     if not spec.has_byte_scales:
         return codes * (spread(q.format, q.scales, *q.shape) * global_scale).double()
     scales = SCALES[q.format].to(q.device)[as_bytes(q.scales).int()]

@@ -74,6 +74,8 @@ TILEWRIGHT_CONSTEXPR bool has_float_scales(Format format) {
     return !has_byte_scales(format) && info(format).scaling != Scaling::none;
 }
 
+TILEWRIGHT_CONSTEXPR bool scales_vary_along_k(Format format) { return info(format).block != 0; }
+
 TILEWRIGHT_CONSTEXPR int code_bits(Format format) { return info(info(format).element).bits; }
 
 /// What K must be a multiple of.

@@ -113,22 +113,22 @@ TILEWRIGHT_HOST_DEVICE inline float load_global_scale(const ConstQuantizedView& 
     return scale.data ? scale.at<const float>(0, scale.cols == 1 ? 0 : row) : 1.0f;
 }
 
-/// The one definition of a weight's value. A code times a byte scale is exact, so that comes first.
-/// Two fp32 scales are multiplied first, so that a kernel can apply them to a whole sum.
+/// The one definition of a weight's value, in the order that a kernel can follow: a scale that
+/// varies along K multiplies the code, and the rest is one factor for the row's whole sum.
 class Scales {
 public:
     TILEWRIGHT_HOST_DEVICE Scales(Format format, float scale, float global_scale)
-        : exact_(has_byte_scales(format) ? scale : 1.0f),
-          rounding_(has_byte_scales(format) ? global_scale : scale * global_scale) {}
+        : of_code_(scales_vary_along_k(format) ? scale : 1.0f),
+          of_row_(scales_vary_along_k(format) ? global_scale : scale * global_scale) {}
     TILEWRIGHT_HOST_DEVICE Scales(const ConstQuantizedView& q, int64_t row, int64_t col)
         : Scales(q.format, load_scale(q, row, col), load_global_scale(q, row)) {}
 
     TILEWRIGHT_HOST_DEVICE float weight(float element) const {
-        return element * exact_ * rounding_;
+        return element * of_code_ * of_row_;
     }
 
 private:
-    float exact_, rounding_;
+    float of_code_, of_row_;
 };
 
 /// Neighbours in a row that share a scale: the item of most jobs on canonical data.
