@@ -114,17 +114,16 @@ private:
         const MatrixView wide = take(DType::bf16, x.rows(), x.cols(), true),
                          scales = take(DType::f32, 1, x.rows());
         enqueue(WidenActivations{quantized(x), wide, static_cast<float*>(scales.data)});
-        return {wide, {static_cast<float*>(scales.data)}};
+        return {wide, {static_cast<float*>(scales.data), uint32_t(x.rows() - 1)}};
     }
 
     sm90::Operand as_fp8(const Input& x, sm90::Order order) {
         const bool by_chunk = w_.format == Format::fp8_block;
-        if (const auto& q = x.quantized; q && !order.folds() && !by_chunk &&
-                                         q->scales.type == DType::f32 &&
-                                         q->global_scale.cols <= 1) {
+        if (const auto& q = x.quantized;
+            q && !order.folds() && !by_chunk && q->scales.type == DType::f32 &&
+            (q->scales.rows == 1 || q->scales.row_stride == 1) && q->global_scale.cols <= 1) {
             return {aligned(q->codes),
-                    {static_cast<const float*>(q->scales.data),
-                     q->scales.rows > 1 ? q->scales.row_stride : 0, 0,
+                    {static_cast<const float*>(q->scales.data), uint32_t(q->scales.rows - 1), 0,
                      static_cast<const float*>(q->global_scale.data)}};
         }
         const int64_t m = x.rows(), chunks = ceil_div(x.cols(), order.chunk_depth());
@@ -141,7 +140,7 @@ private:
                               order.folds(),
                               w_.activations == Format::fp8_block};
         if (queue_) gpu::feed_sm90(feed, *queue_);
-        return {codes, {feed.scales, 1, pitch}};
+        return {codes, {feed.scales, uint32_t(m - 1), pitch}};
     }
 
     const Call& call_;

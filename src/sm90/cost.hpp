@@ -31,9 +31,9 @@ struct Costs {
     double uneven_share;      ///< and no longer read the same x at the same time
 };
 
-inline constexpr Costs h100_costs{1.93, 22.3, 28,    34,    14,    0.2,   9.91, 0.0914,
-                                  2.43, 11.5, 1.52,  0.931, 0.501, 24.6,  27.5, 0.187,
-                                  5.04, 1.11, 0.087, 6.91,  1.5,   0.0243};
+inline constexpr Costs h100_costs{1.91, 31.1, 39.2,  72,    47.9,  0.245, 18.1, 0.0215,
+                                  2.56, 7.33, 1.35,  0.919, 0.504, 28.5,  30.5, 0.311,
+                                  4.65, 1.41, 0.095, 12.1,  1.25,  0.0652};
 
 /// The time of one call in a chain of such calls, with weights that are not in L2.
 double estimate_us(const Problem& problem, const Plan& plan, const Costs& costs);

@@ -8,9 +8,9 @@
 
 namespace tilewright::detail::sm90 {
 
-/// A row, with the format's fp32 scale if it has one for the tensor or the row, and else 1.
 struct Row : RowFacts {
-    float scale;
+    float scale;   ///< the format's fp32 scale if it has one for the tensor or the row, and else 1
+    float factor;  ///< the product of the scales that the chunks do not hold
 };
 
 /// What these rows need; see scale_codes.hpp.

@@ -4,10 +4,10 @@ import ml_dtypes
 import numpy as np
 import pytest
 import torch
-
-import tilewright as tw
 from gemm import oracle
 from gemm.oracle import randn, random_weights
+
+import tilewright as tw
 
 FORMATS = ["nvfp4", "mxfp4", "mxfp6_e2m3", "mxfp6_e3m2", "mxfp8", "fp8", "fp8_row", "fp8_block"]
 FORMATS += ["bf16", "fp16"]
@@ -46,7 +46,8 @@ def multiplied_weights(q, plan):
         return weights
     units = 6 * q.global_scale.double().reshape(-1, 1)
     highest = q.scales.double().amax(dim=1, keepdim=True).clamp(min=2**-9)
-    units = units / 2 ** torch.floor(torch.log2(448 / highest))
+    binades = (highest[..., None] * 2 ** torch.arange(1, 19, device=q.device) <= 448).sum(dim=-1)
+    units = units / 2**binades
     return to_e4m3((weights / units).float()) * units
 
 

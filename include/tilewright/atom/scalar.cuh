@@ -71,6 +71,13 @@ TILEWRIGHT_DEVICE float divide(float a, float b, float reciprocal) {
     return fmaf(fmaf(-guess, b, a), reciprocal, guess);
 }
 
+/// `ones` where the mask is set, and `zeros` elsewhere.
+TILEWRIGHT_DEVICE uint32_t select_bits(uint32_t mask, uint32_t ones, uint32_t zeros) {
+    uint32_t result;
+    asm("lop3.b32 %0, %1, %2, %3, 0xE2;" : "=r"(result) : "r"(ones), "r"(mask), "r"(zeros));
+    return result;
+}
+
 /// (bits & mask) | rest in one instruction; with two constants the compiler would spend two.
 TILEWRIGHT_DEVICE uint32_t mask_or(uint32_t bits, uint32_t mask, uint32_t rest) {
     uint32_t result;
@@ -83,6 +90,13 @@ TILEWRIGHT_DEVICE void store_if(bool wanted, void* address, uint32_t value) {
     asm volatile(
         "{\n.reg .pred p;\nsetp.ne.b32 p, %0, 0;\n@p st.global.b32 [%1], %2;\n}" ::"r"(int(wanted)),
         "l"(address), "r"(value));
+}
+
+TILEWRIGHT_DEVICE float load_if(bool wanted, const float* address, float otherwise) {
+    asm volatile("{\n.reg .pred p;\nsetp.ne.b32 p, %1, 0;\n@p ld.global.f32 %0, [%2];\n}"
+                 : "+f"(otherwise)
+                 : "r"(int(wanted)), "l"(address));
+    return otherwise;
 }
 
 TILEWRIGHT_DEVICE void prefetch_global(const void* address) {

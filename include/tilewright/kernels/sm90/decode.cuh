@@ -126,10 +126,10 @@ private:
         } else {
             // fp16 wants the magnitude three bits higher, so the sign travels apart.
             constexpr uint32_t sign = both_halves(0x8000), magnitude = both_halves(0x0E00);
-#pragma unroll
-            for (int pair = 0; pair < 3; ++pair) {
-                a[pair] = mask_or(word << 3 * pair, sign, (word << 3 * (pair + 1)) & magnitude);
-            }
+            const uint32_t first_two = select_bits(both_halves(0x9000), word, word << 3);
+            a[0] = first_two & (sign | magnitude);
+            a[1] = (first_two << 3) & (sign | magnitude);
+            a[2] = mask_or(word << 6, sign, (word << 9) & magnitude);
             a[3] = mask_or(word << 4, sign, (last * (1 << 6 | 1 << 11)) & magnitude);
         }
     }

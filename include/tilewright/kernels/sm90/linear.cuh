@@ -34,6 +34,7 @@ public:
         Sums sums;
         if constexpr (K::clustered) {
             K::next(p_, segments, segment, place);
+            wait_for_prior_kernels();
             const Output output = multiply_segment(segment, place, sums);
             finish_in_cluster(sums, output, epilogue);
         } else {
@@ -61,7 +62,7 @@ private:
     TILEWRIGHT_DEVICE Output multiply_segment(const Segment& segment, const Place& place,
                                               Sums& sums) {
         const int slab = place.first_slab + slab_;
-        Output::prefetch(p_, place.tokens.expert, slab, thread_);
+        Output::prefetch(p_, place.tokens, slab, thread_);
 #pragma unroll
         for (float& sum : sums) sum = 0;
         const int steps = warp_uniform(segment.end - segment.begin);
@@ -70,7 +71,6 @@ private:
         } else {
             multiply(steps, sums);
         }
-        wait_for_prior_kernels();
         return Output(p_, decoder_, place.tokens, slab, thread_);
     }
 
@@ -94,32 +94,35 @@ private:
     /// warpgroups have the tensor cores.
     TILEWRIGHT_DEVICE void multiply_promoting(int steps, Sums& sums) {
         constexpr bool scales_w = info(K::order.format).scaling == Scaling::tile;
-        constexpr int w_scale_at = K::order.code_words();
+        constexpr int w_scale_at = K::order.code_words() + 1;
         Sums part = {};
 #pragma unroll 1
         for (int step = 0; step < steps; ++step, ring_.advance(cursor_)) {
             pin_registers(part);
             issue_stage(part, false, [] {});
+            __syncwarp();  // or ptxas puts the loads below between the wgmmas, which then wait for
+                           // them
             const float w_scale = scales_w ? __uint_as_float(own_chunk(0)[w_scale_at]) : 1;
             const auto* x_scales =
                 reinterpret_cast<const float*>(weights_stage() + K::x_scales_at) +
                 depth_group_ * K::tokens + at<Output::tokens>(thread_, 0);
-            float2 scales[Output::quads];
+            float scales[Output::quads][2];
 #pragma unroll
             for (int q = 0; q < Output::quads; ++q) {
-                scales[q] =
-                    K::scales_x
-                        ? *reinterpret_cast<const float2*>(x_scales + q * Output::quad_tokens)
-                        : float2{1, 1};
-                scales[q] = {scales[q].x * w_scale, scales[q].y * w_scale};
+                float2 own{1, 1};
+                if constexpr (K::scales_x)
+                    own = *reinterpret_cast<const float2*>(x_scales + q * Output::quad_tokens);
+                scales[q][0] = own.x * w_scale;
+                scales[q][1] = own.y * w_scale;
             }
+            if constexpr (K::scales_x) pin_registers(scales);
             wgmma_wait<0>();
             pin_registers(part);
             __syncwarp();
             release(cursor_.stage);
 #pragma unroll
             for (int i = 0; i < 4 * Output::quads; ++i) {
-                sums[i] = fmaf(part[i], i % 2 ? scales[i / 4].y : scales[i / 4].x, sums[i]);
+                sums[i] = fmaf(part[i], scales[i / 4][i % 2], sums[i]);
             }
         }
     }
@@ -130,27 +133,32 @@ private:
         const uint32_t first_box = shared_address(shared) + depth_group_ * chunks * K::box_bytes;
         const uint64_t x =
             matrix_descriptor<K::x_boxes>(first_box) + uint32_t(cursor_.stage * (K::x_bytes / 16));
+        // Promoting warpgroups issue a chunk at once, so that they take turns on the tensor cores.
+        constexpr int halves = K::tile.pairing.promotes ? 2 : 1;
         ring_.wait(cursor_);
 #pragma unroll
         for (int c = 0; c < chunks; ++c) {
             decoder_.start(own_chunk(c), thread_);
 #pragma unroll
-            for (int half = 0; half < 2; ++half) {
-                HalfChunk a;
-                decoder_.decode(own_chunk(c), thread_, half, a);
+            for (int first = 0; first < 2; first += halves) {
+                HalfChunk a[halves];
+#pragma unroll
+                for (int i = 0; i < halves; ++i)
+                    decoder_.decode(own_chunk(c), thread_, first + i, a[i]);
                 pin_registers(a);
                 wgmma_fence();
 #pragma unroll
-                for (int i = 0; i < 2; ++i) {
-                    const int k = (2 * half + i) * step_depth;
-                    wgmma<K::atom>(sums, a[i], x + advance_descriptor<K::x_boxes>(0, 0, k, c),
+                for (int i = 0; i < 2 * halves; ++i) {
+                    const int k = (2 * first + i) * step_depth;
+                    wgmma<K::atom>(sums, a[i / 2][i % 2],
+                                   x + advance_descriptor<K::x_boxes>(0, 0, k, c),
                                    accumulate || c + k > 0);
                 }
                 wgmma_commit();
-                if (!accumulate && c + 1 == chunks && half == 1) return;
+                if (!accumulate) continue;
                 // Frees the registers of the half before.
                 wgmma_wait<1>();
-                if (c == 0 && half == 0) earlier_done();
+                if (c == 0 && first == 0) earlier_done();
             }
         }
     }

@@ -16,8 +16,12 @@ public:
     static constexpr int quads = atom.n / 8, quad_tokens = atom.n / quads;
     static constexpr Layout tokens = matrix_axis(atom.c_layout(), slab_rows, 1);
 
-    /// Has the factors and bias on their way while the tile is multiplied.
-    static TILEWRIGHT_DEVICE void prefetch(const Params& p, int expert, int slab, int thread) {
+    /// Has the scales and bias on their way while the tile is multiplied.
+    static TILEWRIGHT_DEVICE void prefetch(const Params& p, const TokenRange& range, int slab,
+                                           int thread) {
+        if constexpr (has_token_scales)
+            prefetch_global(&scale_of(p, range.first + thread % 32 * (atom.n / 32 + 1)));
+        const int expert = range.expert;
         const uint32_t row = slab * slab_rows + at<rows>(thread, 0);
         if (row >= uint32_t(p.w.rows)) return;
         prefetch_global(p.experts.of(expert, p.w.row_factors) + row);
@@ -39,7 +43,8 @@ public:
             factor_[i] = bias_[i] = 0;
             if (row_ + i >= uint32_t(p.w.rows)) continue;
             factor_[i] = decoder.adjust(p.experts.of(range.expert, p.w.row_factors)[row_ + i]);
-            if (atom.a == DType::e4m3 && p.x_scales.global) factor_[i] *= *p.x_scales.global;
+            if (has_token_scales && p.x_scales.global) factor_[i] *= *p.x_scales.global;
+            if (has_token_scales && p.x_scales.last == 0) factor_[i] *= *p.x_scales.data;
             if (p.bias.data) bias_[i] = load_float(p.bias, range.expert, row_ + i);
         }
     }
@@ -60,6 +65,7 @@ public:
     }
 
 private:
+    static constexpr bool has_token_scales = atom.a == DType::e4m3 && !scales_x;
     static constexpr Layout rows = weight_rows(atom.c_layout());
     static_assert(rows(0, 1) == 0 && rows(0, 2) == 1, "see the top comment");
 
@@ -73,8 +79,8 @@ private:
         return token < end_ && (!scales_x || token >= begin_);
     }
 
-    static TILEWRIGHT_DEVICE float scale_of(const Params& p, int token) {
-        return p.x_scales.data[token * p.x_scales.token_stride];
+    static TILEWRIGHT_DEVICE const float& scale_of(const Params& p, int token) {
+        return p.x_scales.data[min(uint32_t(token), p.x_scales.last)];
     }
 
     TILEWRIGHT_DEVICE float2 finish(const float* sums, int i, float token_scale) const {
@@ -86,14 +92,21 @@ private:
     template <DType type, int size>
     TILEWRIGHT_DEVICE void store_direct(const Params& p, const float (&sums)[size],
                                         Tokens own) const {
-        constexpr bool has_token_scales = atom.a == DType::e4m3 && !scales_x;
+        const float* scales = p.x_scales.data + own[0];
+        const int scaled_tokens = p.x_scales.last > 0 ? end_ - own[0] : 0;
+        uint32_t pairs[size / 2];
+#pragma unroll
+        for (int i = 0; i < size / 2; ++i) {
+            const int ahead = own[i] - own[0];
+            const float2 pair = finish(
+                sums, i, has_token_scales ? load_if(ahead < scaled_tokens, scales + ahead, 1) : 1);
+            pairs[i] = round_pair<type>(pair.x, pair.y);
+        }
+        pin_registers(pairs);
         uint16_t* to = &p.y.at<uint16_t>(own[0], row_);
 #pragma unroll
         for (int i = 0; i < size / 2; ++i) {
-            float token_scale = 1;
-            if (has_token_scales && owns(own[i])) token_scale = scale_of(p, own[i]);
-            const float2 pair = finish(sums, i, token_scale);
-            store_if(owns(own[i]), to, round_pair<type>(pair.x, pair.y));
+            store_if(owns(own[i]), to, pairs[i]);
             to += (i % 2 == 0 ? 1 : own.quad_step - 1) * p.y.row_stride;
         }
     }
@@ -109,7 +122,8 @@ private:
             float2 pairs[batch / 2];
 #pragma unroll
             for (int i = 0; i < batch / 2; ++i) {
-                const bool scaled = !scales_x && p.x_scales.data && owns(own[i]);
+                const bool scaled =
+                    has_token_scales ? p.x_scales.last > 0 : !scales_x && p.x_scales.data;
                 pairs[i] = finish(sums, i, scaled ? scale_of(p, own[i]) : 1);
             }
 #pragma unroll 1

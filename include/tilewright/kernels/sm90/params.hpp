@@ -14,7 +14,7 @@ inline constexpr int x_scale_alignment = 4;
 /// The scales of quantized x, if `data` is set.
 struct TokenScales {
     const float* data = nullptr;
-    int64_t token_stride = 1;
+    uint32_t last = 0;              ///< tokens past this one share its scale
     int64_t chunk_stride = 0;       ///< if the pairing scales x
     const float* global = nullptr;  ///< one more for all tokens, or null
 };

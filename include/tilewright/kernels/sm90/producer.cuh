@@ -66,16 +66,14 @@ public:
 
         // Weights do not depend on the kernel before this one, so they fill the ring while it ends.
         Walk walk(p_);
-        for (; walk.cursor.lap == 0 && walk.find_step(p_); walk.advance(ring_)) {
-            load_weights(walk, ring_.acquire(walk.cursor, stage_bytes), policy);
+        for (Walk ahead = walk; ahead.cursor.lap == 0 && ahead.has_step; ahead.advance(p_, ring_)) {
+            load_weights(ahead, ring_.acquire(ahead.cursor, stage_bytes), policy);
         }
-        walk = Walk(p_);
-        walk.find_step(p_);
         wait_for_prior_kernels();
-        for (; walk.cursor.lap == 0 && walk.find_step(p_); walk.advance(ring_)) {
+        for (; walk.cursor.lap == 0 && walk.has_step; walk.advance(p_, ring_)) {
             load_x(walk, ring_.full(walk.cursor.stage));
         }
-        for (; walk.find_step(p_); walk.advance(ring_)) {
+        for (; walk.has_step; walk.advance(p_, ring_)) {
             const Mbarrier full = ring_.acquire(walk.cursor, stage_bytes);
             load_weights(walk, full, policy);
             load_x(walk, full);
@@ -92,16 +90,15 @@ private:
         Segment rest = {};
         Place place = {};
         RingCursor cursor;
+        bool has_step;
 
-        TILEWRIGHT_DEVICE explicit Walk(const Params& p) : segments(p.schedule, blockIdx.x) {}
-        TILEWRIGHT_DEVICE bool find_step(const Params& p) {
-            if (rest.begin < rest.end || K::next(p, segments, rest, place)) return true;
-            rest = {};
-            return false;
-        }
-        TILEWRIGHT_DEVICE void advance(const StageRing& ring) {
-            ++rest.begin;
+        TILEWRIGHT_DEVICE explicit Walk(const Params& p)
+            : segments(p.schedule, blockIdx.x), has_step(K::next(p, segments, rest, place)) {}
+
+        TILEWRIGHT_DEVICE void advance(const Params& p, const StageRing& ring) {
             ring.advance(cursor);
+            if (++rest.begin == rest.end)
+                has_step = !K::clustered && K::next(p, segments, rest, place);
         }
     };
 
