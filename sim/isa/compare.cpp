@@ -49,9 +49,17 @@ void decode_setp(Decoder& decoder) {
     const Type type = comparison.real.type;
     const auto [p, q] = decoder.destination_pair();
     const Reg a = decoder.source(type), b = decoder.source(type);
-    if (comparison.combine == Comparison::alone && q.row == 0) {
-        decoder.lanewise(
-            p, [=](uint64_t x, uint64_t y) { return comparison.holds(x, y); }, a, b);
+    if (comparison.combine == Comparison::alone && q.row == 0 && !type.is_float()) {
+        // The commonest form, without branches: shifted up and with the sign flipped, all are
+        // unsigned.
+        const int spare = 64 - std::min<int>(type.bits, 64), accepted = comparison.accepted;
+        const uint64_t flip = uint64_t{type.is_signed()} << 63;
+        const auto holds = [=](uint64_t x, uint64_t y) {
+            x = x << spare ^ flip;
+            y = y << spare ^ flip;
+            return accepted >> ((x >= y) + (x > y)) & 1;
+        };
+        decoder.lanewise(p, holds, a, b);
         return;
     }
     const Reg c = comparison.combine == Comparison::alone ? Reg{} : decoder.source(pred);
@@ -89,7 +97,9 @@ void decode_select(Decoder& decoder) {
     const Type type = decoder.take_type();
     const Reg d = decoder.destination(), a = decoder.source(type), b = decoder.source(type);
     if (decoder.opcode() == "selp") {
-        const auto select = [](uint64_t x, uint64_t y, uint64_t z) { return z & 1 ? x : y; };
+        const auto select = [](uint64_t x, uint64_t y, uint64_t z) {
+            return y ^ ((x ^ y) & -(z & 1));
+        };
         decoder.lanewise(d, select, a, b, decoder.source(pred));
         return;
     }

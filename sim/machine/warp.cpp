@@ -167,6 +167,8 @@ Mask Warp::guarded(const Instruction& instruction, Mask lanes) const {
     if (instruction.guard.row == 0) return lanes;
     const uint64_t* guard = in(instruction.guard);
     Mask set = 0;
+
+#pragma GCC unroll 32
     for (int lane = 0; lane < warp_size; ++lane) set |= Mask(guard[lane] & 1) << lane;
     return lanes & (instruction.guard_negated ? ~set : set);
 }

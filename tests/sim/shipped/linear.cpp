@@ -40,7 +40,10 @@ struct Config {
     void run(const Setup& setup) const {
         const int column_bits =
             tokens * (setup.activations ? 8 : 16) + rows * info(info(setup.format).element).bits;
-        setup.run(name, tokens + 3, rows + 24, shared_bytes * 10 / column_bits / 32 * 32 + 32);
+        // Packing takes the longest, and an f16 kernel has the ring of its bf16 twin.
+        const bool has_twin = setup.type == DType::f16 && setup.format != Format::fp16;
+        const int k = shared_bytes * (has_twin ? 2 : 10) / column_bits;
+        setup.run(name, tokens + 3, rows + 24, k / 32 * 32 + 32);
     }
 };
 
@@ -118,11 +121,17 @@ void run_plain() {
         return linear(make_values(5, 160, DType::f16, device), pack(w(device)));
     });
     compare_codes("unpack plain", [&](Device device) { return unpack(pack(w(device))); });
+    // Hopper never packs these that way, but other GPUs do, as the CPU does.
     const auto by_tile = [](Device device) {
-        const Quantized q = make_weights(Format::fp8_block, 8, 256, device);
-        const float tiny = 0x1p-140f;
-        cudaMemcpy(q.view().global_scale.data, &tiny, 4, cudaMemcpyDefault);
-        return linear(make_values(3, 256, DType::bf16, device), pack(q, {Format::fp8}));
+        const Packed packed =
+            pack(make_weights(Format::fp8_block, 8, 256, Device::cpu()), {Format::fp8});
+        const size_t size = packed_bytes(Format::fp8_block, 8, 256, Device::cpu(), {Format::fp8});
+        const Buffer copy(size, device);
+        PackedView moved = packed;
+        moved.data = copy.bytes().data();
+        moved.device = device;
+        cudaMemcpy(moved.data, packed.view().data, size, cudaMemcpyDefault);
+        return linear(make_values(3, 256, DType::bf16, device), moved);
     };
     compare("plain by tile", by_tile, inexact);
 }

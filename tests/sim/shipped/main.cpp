@@ -73,7 +73,7 @@ int main(int argc, char** argv) {
         remove_instructions(argv[2]);
         run_linear_divisions();
         compare("matmul", [](Device device) {
-            const Matrix a = make_values(330, 608, DType::bf16, device);
+            const Matrix a = make_values(336, 608, DType::bf16, device);
             return matmul(a, a, DType::bf16);
         });
         return failures != 0;
