@@ -144,7 +144,7 @@ TEST_P(Matmul, SixteenBitsInEachOrder) {
 }
 
 TEST_P(Matmul, Fp8WithEachKindOfScale) {
-    // K has a whole burst of FP8 stages, and some left over.
+    // K spans several scale tiles, and the last is ragged.
     for (const auto [m, n, k] : {Shape{square.m, square.n, 672}, small}) {
         expect_product(quantized(Format::fp8_row, m, k, 0), quantized(Format::fp8, n, k, 1),
                        DType::bf16);

@@ -20,18 +20,19 @@ class WarpOutput {
 public:
     using Sums = CRegisters<atom>;
 
-    /// Loads the scales, while the tile's first stages are on their way.
+    /// Starts to load the scales, which arrive while the tile is multiplied.
     TILEWRIGHT_DEVICE WarpOutput(const Params& p, Corner corner, uint8_t* staging)
         : p_(p), corner_(corner), staging_(staging), lane_(threadIdx.x % 32) {
+        alpha_ = p.output.device_alpha ? *p.output.device_alpha : 1.0f;
 #pragma unroll
         for (int i = 0; i < 2; ++i) {
             const int row = min(corner.row + at<rows>(lane_, 2 * i), int(p.output.out.rows) - 1);
-            row_scales_[i] = p.a.row_scales(row) * p.a.global_scales(row) * p.output.whole_alpha();
+            row_scales_[i] = {p.a.row_scales(row), p.a.global_scales(row)};
         }
 #pragma unroll
         for (int i = 0; i < strips; ++i) {
             const int col = min(corner.col + i * 32 + lane_, int(p.output.out.cols) - 1);
-            col_scales_[i] = p.b.row_scales(col) * p.b.global_scales(col);
+            col_scales_[i] = {p.b.row_scales(col), p.b.global_scales(col)};
         }
     }
 
@@ -62,15 +63,18 @@ private:
 #pragma unroll
             for (int i = 0; i < values; ++i) {
                 if (i % 4 >= 2) continue;  // the same columns, 8 rows down
-                const float own = col_scales_[i / strip_values];
+                const float2 own = col_scales_[i / strip_values];
                 const float factor =
-                    __shfl_sync(0xFFFFFFFF, own, at<cols>(lane_, i % strip_values));
+                    __shfl_sync(0xFFFFFFFF, own.x * own.y, at<cols>(lane_, i % strip_values));
                 sums[i] *= factor;
                 sums[i + 2] *= factor;
             }
         }
 #pragma unroll
-        for (int i = 0; i < values; ++i) sums[i] *= row_scales_[i / 2 % 2];
+        for (int i = 0; i < values; ++i) {
+            const float2 own = row_scales_[i / 2 % 2];
+            sums[i] *= own.x * own.y * (p_.output.alpha * alpha_);
+        }
     }
 
     /// The quick way, which goes on while the next tile is multiplied.
@@ -181,7 +185,8 @@ private:
     Corner corner_;
     uint8_t* staging_;
     int lane_;
-    float row_scales_[2], col_scales_[strips];
+    float alpha_;
+    float2 row_scales_[2], col_scales_[strips];  ///< the row's scale and the global one
 };
 
 }  // namespace tilewright::detail::sm90_matmul

@@ -112,7 +112,6 @@ public:
 private:
     using Sums = CRegisters<K::atom>;
     static constexpr int depth = K::tile.depth(), stage_bytes = K::tile.stage_bytes();
-    static constexpr int burst = 4;
 
     template <Major a_major, Major b_major>
     struct Order {
@@ -127,98 +126,48 @@ private:
                                : multiply<Order<a_major, Major::mn>>(p_.schedule.steps, sums);
     }
 
-    /// The fp32 scales of a warp's part of the tile, for each run of `promoted_depth`.
-    struct RunScales {
-        const Params& p;
-        int a_tile, b_tile;
-
-        TILEWRIGHT_DEVICE float2 operator()(int run) const {
-            return {p.a.tile_scales(a_tile, run), p.b.tile_scales(b_tile, run)};
-        }
-    };
-
-    static TILEWRIGHT_DEVICE void promote(Sums& sums, float2 scales, Sums& totals) {
-        pin_registers(sums);
-#pragma unroll
-        for (int i = 0; i < K::tile.cols / 2; ++i) totals[i] += sums[i] * (scales.x * scales.y);
-        pin_registers(totals);
-    }
-
-    /// Runs of one stage each, promoted while the tensor cores work on the next. ptxas serializes
-    /// wgmmas that stay in flight around a loop, so the overlap ends with the burst.
-    template <class O>
-    TILEWRIGHT_DEVICE void multiply_burst(const RunScales& scales, int first, Sums& totals) {
-        Sums sums[2];
-        int stage = start<O>(sums[0], false);
-#pragma unroll
-        for (int i = 0; i < burst; ++i) {
-            const int finished = stage;
-            if (i + 1 < burst) {
-                stage = start<O>(sums[(i + 1) % 2], false);
-                wgmma_wait<1>();
-            } else {
-                wgmma_wait<0>();
-            }
-            release(finished);
-            promote(sums[i % 2], scales(first + i), totals);
-        }
-    }
-
     TILEWRIGHT_DEVICE void multiply_promoting(Corner corner, Sums& totals) {
-        using O = Order<Major::k, Major::k>;
-        constexpr int run_steps = promoted_depth / depth;
-        const RunScales scales{p_, min(corner.row, int(p_.output.out.rows) - 1) / promoted_depth,
-                               corner.col / promoted_depth};
-        const int steps = p_.schedule.steps;
-        int run = 0;
-        if constexpr (run_steps == 1) {
+        constexpr int steps = promoted_depth / depth;
+        const int a_tile = min(corner.row, int(p_.output.out.rows) - 1) / promoted_depth;
+        const int b_tile = corner.col / promoted_depth;
+        Sums sums = {};
 #pragma unroll 1
-            for (; run + burst <= steps; run += burst) multiply_burst<O>(scales, run, totals);
-        }
-#pragma unroll 1
-        for (; run * run_steps < steps; ++run) {
-            const float2 own = scales(run);
-            Sums sums;
-            multiply<O>(run_steps == 1 ? 1 : min(run_steps, steps - run * run_steps), sums);
-            promote(sums, own, totals);
+        for (int run = 0; run * steps < p_.schedule.steps; ++run) {
+            const float a_scale = p_.a.tile_scales(a_tile, run);
+            const float b_scale = p_.b.tile_scales(b_tile, run);
+            const int left = p_.schedule.steps - run * steps;
+            multiply<Order<Major::k, Major::k>>(steps == 1 ? 1 : min(steps, left), sums);
+#pragma unroll
+            for (int i = 0; i < K::tile.cols / 2; ++i) totals[i] += sums[i] * (a_scale * b_scale);
         }
     }
 
     /// Replaces the sums with the product of the next stages.
     template <class O>
     TILEWRIGHT_DEVICE void multiply(int steps, Sums& sums) {
+        constexpr int a_bytes = K::tile.groups() * box_bytes, atom_depth = K::atom.k;
+        const uint64_t a = matrix_descriptor<O::a>(shared_address(shared) + warp_ / 4 * box_bytes);
+        const uint64_t b = matrix_descriptor<O::b>(shared_address(shared) + a_bytes);
         int previous = 0;
         pin_registers(sums);
 #pragma unroll 1
-        for (int step = 0; step < steps; ++step) {
-            const int stage = start<O>(sums, step > 0);
+        for (int step = 0; step < steps; ++step, ring_.advance(cursor_)) {
+            const uint32_t stage = cursor_.stage * (stage_bytes / 16);
+            ring_.wait(cursor_);
+            wgmma_fence();
+#pragma unroll
+            for (int k = 0; k < depth; k += atom_depth) {
+                wgmma<O::atom>(sums, advance_descriptor<O::a>(a + stage, 0, k),
+                               advance_descriptor<O::b>(b + stage, 0, k), step > 0 || k > 0);
+            }
+            wgmma_commit();
             wgmma_wait<1>();
             if (step > 0) release(previous);
-            previous = stage;
+            previous = cursor_.stage;
         }
         wgmma_wait<0>();
         pin_registers(sums);
         release(previous);
-    }
-
-    /// Starts to multiply the next stage, and returns its number.
-    template <class O>
-    TILEWRIGHT_DEVICE int start(Sums& sums, bool accumulate) {
-        constexpr int a_bytes = K::tile.groups() * box_bytes, atom_depth = K::atom.k;
-        const int stage = cursor_.stage;
-        const uint32_t offset = stage * (stage_bytes / 16);
-        const uint64_t a = matrix_descriptor<O::a>(shared_address(shared) + warp_ / 4 * box_bytes);
-        const uint64_t b = matrix_descriptor<O::b>(shared_address(shared) + a_bytes);
-        ring_.wait(cursor_);
-        wgmma_fence();
-#pragma unroll
-        for (int k = 0; k < depth; k += atom_depth) {
-            wgmma<O::atom>(sums, advance_descriptor<O::a>(a + offset, 0, k),
-                           advance_descriptor<O::b>(b + offset, 0, k), accumulate || k > 0);
-        }
-        wgmma_commit();
-        ring_.advance(cursor_);
-        return stage;
     }
 
     /// Each producer of the team writes to this block's stage.
