@@ -84,7 +84,7 @@ set_tests_properties(sim_matches_gpu PROPERTIES SKIP_REGULAR_EXPRESSION "skipped
 set_tests_properties(sim_shipped_kernels sim_speed sim_matches_gpu
     PROPERTIES ENVIRONMENT TILEWRIGHT_SIM_GPU=sm_90a)
 
-add_executable(sim_matmul ../gemm/matmul_test.cpp matmul_coverage.cpp intercept.cpp)
+add_executable(sim_matmul ../gemm/matmul_test.cpp matmul_coverage.cpp shipped/intercept.cpp)
 target_include_directories(sim_matmul PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
 target_link_libraries(sim_matmul PRIVATE tilewright_gemm_core tilewright::sim GTest::gtest)
 target_link_options(sim_matmul PRIVATE $<TARGET_PROPERTY:sim_shipped,INTERFACE_LINK_OPTIONS>)

@@ -1,7 +1,7 @@
 // Runs the tests of `matmul` in the simulator, and fails unless they launch each of its kernels.
 #include <gtest/gtest.h>
 
-#include "intercept.hpp"
+#include "shipped/intercept.hpp"
 
 int main(int argc, char** argv) {
     testing::InitGoogleTest(&argc, argv);

@@ -88,6 +88,7 @@ int main(int argc, char** argv) {
     run_format_kernels();
     run_matmul_kernels();
     run_linear_kernels();
+    if (prints_digests) return failures != 0;
     for (const std::string& kernel : kernels_never_launched()) {
         std::printf("never launched: %s\n", kernel.c_str());
         ++failures;
