@@ -2,6 +2,6 @@
 #pragma once
 
 #include "tilewright/gemm/explain.hpp"
+#include "tilewright/gemm/linear.hpp"
 #include "tilewright/gemm/matmul.hpp"
-#include "tilewright/gemm/operations.hpp"
 #include "tilewright/gemm/owning.hpp"

@@ -194,20 +194,21 @@ public:
 
     TILEWRIGHT_DEVICE void start(const uint32_t* chunk, int thread) {
         const int element = at<folded_chunk>(thread, 0);
-        scales_ =
+        const uint32_t scales =
             chunk[scales_at + element % slab_rows / 2 * pair_words + element / slab_rows / block];
+        load_words<order>(chunk, thread, 0, codes_);
+#pragma unroll
+        for (int i = 0; i < 4; ++i) entries_[i] = table_[pick_bytes(scales, 0, 0x4440 + i)];
     }
 
-    TILEWRIGHT_DEVICE void decode(const uint32_t* chunk, int thread, int half, HalfChunk& a) const {
+    TILEWRIGHT_DEVICE void decode(const uint32_t*, int, int half, HalfChunk& a) const {
         constexpr uint32_t signs = 0x80808080;
-        uint32_t words[4];
-        load_words<order>(chunk, thread, 4 * half, words);
 #pragma unroll
         for (int row = 0; row < 2; ++row) {
-            const uint2 entry = table_[pick_bytes(scales_, 0, 0x4440 + 2 * half + row)];
+            const uint2 entry = entries_[2 * half + row];
 #pragma unroll
             for (int i = 0; i < 2; ++i) {
-                const uint32_t word = words[2 * i + row], selectors = word & 0x77777777;
+                const uint32_t word = codes_[4 * half + 2 * i + row], selectors = word & 0x77777777;
                 a[i][row] = mask_or(word, signs, pick_bytes(entry.x, entry.y, selectors));
                 a[i][2 + row] =
                     mask_or(word << 4, signs, pick_bytes(entry.x, entry.y, selectors >> 16));
@@ -233,7 +234,8 @@ private:
     }
 
     uint2* table_;
-    uint32_t scales_;
+    uint32_t codes_[order.thread_words()];
+    uint2 entries_[4];
 };
 
 template <Order order, DType type>

@@ -107,6 +107,7 @@ struct Tile : TileShape {
     /// Chunks that each warpgroup takes from a stage. Small ones go in twos, to spread its cost.
     TILEWRIGHT_CONSTEXPR int group_chunks() const {
         if (pairing.promotes) return 128 / order().chunk_depth();
+        if (order().folds()) return tokens <= 32 ? 2 : 1;
         return order().thread_words() < 8 && tokens <= 128 ? 2 : 1;
     }
     TILEWRIGHT_CONSTEXPR int chunks() const { return group_chunks() * depth_groups; }
