@@ -38,11 +38,12 @@ def main() -> None:
                 ours = [
                     timing.calls(partial(tw.grouped_linear, offsets=offsets), x, p) for p in packs
                 ]
+                timing.rest(x.device)
                 totals[tokens] += torch.tensor(timing.time_us([theirs, *ours], x.device))
         for tokens, (torch_us, wide_us, fp8_us) in totals.items():
             print(
                 f"{model} {format}, {tokens} tokens: torch {torch_us:.0f} us; "
-                f"{torch_us / wide_us:.2f}x with bf16 activations, {torch_us / fp8_us:.2f}x with FP8"
+                f"{torch_us / wide_us:.2f}x with bf16 x, {torch_us / fp8_us:.2f}x with FP8"
             )
 
 

@@ -41,6 +41,7 @@ def main() -> None:
                     continue
                 theirs = timing.calls(partial(scaled_mm, scales=scales), xq.codes, codes)
                 ours = timing.calls(tw.linear, xq if format == "fp8" else x, packs)
+                timing.rest(x.device)
                 cublas_us, us = timing.time_us([theirs, ours], x.device)
                 ratios[format][m].append(cublas_us / us)
     for format, by_m in ratios.items():

@@ -33,6 +33,7 @@ def main() -> None:
             x = torch.randn(m, k, device=device, dtype=dtype)
             plan = tw.explain(x, copies[0])
             out = x.new_empty(m, n)
+            timing.rest(device)
             for candidate in plan.candidates:
                 if candidate.estimated_us <= arguments.within * plan.estimated_us:
                     forced = partial(tw.linear, config=candidate.config, out=out)

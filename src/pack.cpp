@@ -20,10 +20,8 @@ std::vector<sm90::Row> survey_rows(const ConstQuantizedView& q, const Queue& que
     const std::vector<RowFacts> facts = survey(q, queue);
     const auto scales = scales_rows ? read_floats(q.scales, queue.stream) : std::vector{1.0f};
     std::vector<sm90::Row> rows(facts.size());
-    const bool tiles_hold_all = scaling == Scaling::tile && q.global_scale.cols <= 1;
     for (std::size_t i = 0; i < rows.size(); ++i) {
-        const float scale = scales[scaling == Scaling::row ? i : 0];
-        rows[i] = {facts[i], scale, tiles_hold_all ? 1 : scale * facts[i].global_scale};
+        rows[i] = {facts[i], scales[scaling == Scaling::row ? i : 0]};
     }
     return rows;
 }

@@ -124,12 +124,12 @@ def pack(
 ) -> Packed:
     """Reorders q, on its device, for `linear`, or a list of experts for `grouped_linear`.
 
-    With `activations`, calls quantize x to that format; for nvfp4, with q's `input_scale` if it has
-    one. With `out`, it refills that in place, so that CUDA graphs captured on it stay right; if they
-    could not, it raises and leaves `out` as it was. Waits for the current stream.
+    With `activations`, calls quantize x to that format; for nvfp4, with q's `input_scale` if it
+    has one. With `out`, it refills that in place, so that CUDA graphs captured on it stay right; if
+    they could not, it raises and leaves `out` as it was. Waits for the current stream.
     """
     are_experts = isinstance(q, list | tuple)
-    parts = [*q] if isinstance(q, list | tuple) else [q]
+    parts: list[Any] = [*q] if isinstance(q, list | tuple) else [q]
     if not parts:
         raise ValueError("q has 0 experts, but needs at least 1")
     for index, part in enumerate(parts):
@@ -155,7 +155,8 @@ def pack(
     scale = _static_scale(input_scales) if out.activations == "nvfp4" else None
     if (scale is None) != (out._static_scale is None):
         raise ValueError(
-            f"q's input_scale is {scale}, but out's is {out._static_scale}: both or neither must have one"
+            f"q's input_scale is {scale}, but out's is {out._static_scale}: "
+            "both or neither must have one"
         )
     out._facts = gemm.repack(raws, are_experts, out._raw(), stream)
     out._input_scales = input_scales

@@ -31,9 +31,9 @@ struct Costs {
     double uneven_share;      ///< and no longer read the same x at the same time
 };
 
-inline constexpr Costs h100_costs{1.91, 31.1, 39.2,  72,    47.9,  0.245, 18.1, 0.0215,
-                                  2.56, 7.33, 1.35,  0.919, 0.504, 28.5,  30.5, 0.311,
-                                  4.65, 1.41, 0.095, 12.1,  1.25,  0.0652};
+inline constexpr Costs h100_costs{2.01, 32.4, 43.5,   77.5,  49.4,  0.207, 17.9, 0.0257,
+                                  2.34, 8.57, 1.73,   0.952, 0.576, 21.4,  28.6, 0.302,
+                                  4.56, 1.45, 0.0938, 14.1,  1.7,   0.0507};
 
 /// The time of one call in a chain of such calls, with weights that are not in L2.
 double estimate_us(const Problem& problem, const Plan& plan, const Costs& costs);

@@ -14,7 +14,7 @@ bool widens(Order order) { return order.operand_bits == 16 && code_bits(order.fo
 double unit_of(Order order, const Row& row) {
     if (row.all_zero) return 0;
     const Format format = order.format;
-    const double scale = row.factor;
+    const double scale = row.scale * row.global_scale;  // rounded to fp32, as a weight's value is
     const int mx_exponent = is_mx(format) ? row.highest - info(DType::ue8m0).bias() : 0;
     if (order.folds()) {
         return is_mx(format) ? std::ldexp(scale, mx_exponent - folded_gain)

@@ -9,8 +9,7 @@
 namespace tilewright::detail::sm90 {
 
 struct Row : RowFacts {
-    float scale;   ///< the format's fp32 scale if it has one for the tensor or the row, and else 1
-    float factor;  ///< the product of the scales that the chunks do not hold
+    float scale;  ///< the format's fp32 scale if it has one for the tensor or the row, and else 1
 };
 
 /// What these rows need; see scale_codes.hpp.

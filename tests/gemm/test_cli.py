@@ -7,8 +7,9 @@ import sys
 
 import pytest
 import torch
-from gemm.oracle import randn
 from safetensors.torch import save_file
+
+from gemm.oracle import randn
 
 
 @pytest.fixture

@@ -4,9 +4,9 @@ import pickle
 
 import pytest
 import torch
-from gemm.oracle import FP8, MX, all_formats, as_bytes, randn, random_weights
 
 import tilewright as tw
+from gemm.oracle import FP8, MX, all_formats, as_bytes, randn, random_weights
 
 Q = random_weights("nvfp4", 24, 64, "cpu")
 P = tw.pack(Q)

@@ -5,10 +5,10 @@ import json
 import numpy as np
 import pytest
 import torch
-from gemm import oracle
-from gemm.oracle import BLOCK, SPECS, all_formats, as_bytes, each_dtype, randn, random_weights
 
 import tilewright as tw
+from gemm import oracle
+from gemm.oracle import BLOCK, SPECS, all_formats, as_bytes, each_dtype, randn, random_weights
 from tilewright._formats import FORMATS
 
 each_fp6 = pytest.mark.parametrize("format", ["mxfp6_e2m3", "mxfp6_e3m2"])

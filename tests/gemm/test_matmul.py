@@ -4,10 +4,10 @@ import itertools
 
 import pytest
 import torch
-from gemm import oracle
-from gemm.oracle import FP8, PLAIN, SPECS, each_dtype, randn
 
 import tilewright as tw
+from gemm import oracle
+from gemm.oracle import FP8, PLAIN, SPECS, each_dtype, randn
 
 RESULTS = [torch.bfloat16, torch.float16, torch.float32]
 

@@ -4,10 +4,10 @@ import ml_dtypes
 import numpy as np
 import pytest
 import torch
-from gemm import oracle
-from gemm.oracle import randn, random_weights
 
 import tilewright as tw
+from gemm import oracle
+from gemm.oracle import randn, random_weights
 
 FORMATS = ["nvfp4", "mxfp4", "mxfp6_e2m3", "mxfp6_e3m2", "mxfp8", "fp8", "fp8_row", "fp8_block"]
 FORMATS += ["bf16", "fp16"]

@@ -4,10 +4,10 @@ import ml_dtypes
 import numpy as np
 import pytest
 import torch
-from gemm import oracle
-from gemm.oracle import FP8, MX, SPECS, all_formats, as_bytes, each_dtype, randn
 
 import tilewright as tw
+from gemm import oracle
+from gemm.oracle import FP8, MX, SPECS, all_formats, as_bytes, each_dtype, randn
 
 each_mx = pytest.mark.parametrize("format", MX)
 each_rounding = pytest.mark.parametrize("rounding", ["floor", "rceil", "even", "ceil"])

@@ -4,10 +4,10 @@ import math
 
 import pytest
 import torch
-from gemm import oracle
-from gemm.oracle import FP8, SPECS, each_dtype
 
 import tilewright as tw
+from gemm import oracle
+from gemm.oracle import FP8, SPECS, each_dtype
 
 # The most that a row's scale bytes may differ by on Hopper's fast path.
 WIDEST = {"mxfp6_e2m3": 22, "mxfp6_e3m2": 23, "mxfp8": 22}

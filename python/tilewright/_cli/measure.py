@@ -60,6 +60,7 @@ class Workbench:
             y, _exact_product(_as_multiplied(x, p.activations)[sample], self._dequantized)
         )
         total_error = _relative_error(y, _exact_product(x[sample], self._weights))
+        timing.rest(device)
         us, baseline_us = timing.time_us(
             [
                 timing.calls(linear, x, self._packed),

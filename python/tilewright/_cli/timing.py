@@ -13,7 +13,7 @@ import torch
 from .._core import gemm
 from .._packed import Packed
 
-Weights = TypeVar("Weights", Packed, torch.Tensor)
+Weights = TypeVar("Weights", bound=Packed | torch.Tensor)
 Call = Callable[[], object]
 
 # Five times an H100's L2, so that each call finds its weights cold.
@@ -22,6 +22,8 @@ _FEWEST_COPIES = 3
 _MOST_COPIES = 1000
 # Long enough that starting a graph does not count, and short of sustained load.
 _BURST_US = 1000
+# After large products the clock stays low for a while, which would slow the next point.
+_REST_S = 0.2
 
 
 def choose_device(name: str | None) -> torch.device:
@@ -60,6 +62,12 @@ def cold_copies(weights: Weights) -> list[Weights]:
         return [weights]
     count = min(max(math.ceil(_ROTATED_BYTES / weights.nbytes), _FEWEST_COPIES), _MOST_COPIES)
     return [weights, *(copy.deepcopy(weights) for _ in range(count - 1))]
+
+
+def rest(device: torch.device) -> None:
+    if device.type == "cuda":
+        torch.cuda.synchronize(device)
+        time.sleep(_REST_S)
 
 
 def calls(function: Callable[..., object], x: object, copies: Sequence[object]) -> list[Call]:

@@ -94,7 +94,7 @@ private:
     /// warpgroups have the tensor cores.
     TILEWRIGHT_DEVICE void multiply_promoting(int steps, Sums& sums) {
         constexpr bool scales_w = info(K::order.format).scaling == Scaling::tile;
-        constexpr int w_scale_at = K::order.code_words() + 1;
+        constexpr int w_scale_at = K::order.code_words();
         Sums part = {};
 #pragma unroll 1
         for (int step = 0; step < steps; ++step, ring_.advance(cursor_)) {

@@ -55,9 +55,7 @@ private:
     TILEWRIGHT_HOST_DEVICE uint32_t scales(int64_t first_row, int64_t first_col, int word) const {
         const Order& order = out.order;
         if (!has_byte_scales(order.format)) {
-            const bool takes_global = word == 1 && q.global_scale.cols <= 1;
-            return bit_cast<uint32_t>(load_scale(q, first_row, first_col) *
-                                      (takes_global ? load_global_scale(q, 0) : 1));
+            return bit_cast<uint32_t>(load_scale(q, first_row, first_col));
         }
         uint32_t packed = 0;
         for (int i = 0; i < 4 * order.pair_words(); ++i) {

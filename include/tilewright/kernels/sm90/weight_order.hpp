@@ -88,8 +88,7 @@ struct Order {
     TILEWRIGHT_CONSTEXPR int pair_words() const {
         return has_byte_scales(format) ? chunk_depth() / info(format).block / 2 : 0;
     }
-    /// A tile's fp32 scale takes the 16 bytes that copies move: itself, and then what the kernel
-    /// multiplies by, which includes the global scale if there is only one.
+    /// A tile's fp32 scale is padded to the 16 bytes that copies move.
     TILEWRIGHT_CONSTEXPR int chunk_words() const {
         const bool tiled = info(format).scaling == Scaling::tile;
         return code_words() + (tiled ? 4 : slab_rows / 2 * pair_words());
