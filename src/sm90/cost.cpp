@@ -47,6 +47,7 @@ double estimate_us(const Problem& problem, const Plan& plan, const Costs& costs)
         s.token_tiles = int(std::ceil(layers * tiles_each));
     }
     const int resident = plan.config.resident, room = capacity(problem, plan);
+    const bool fed = tile.order().folds() || tile.pairing.scales_x();
     const int waves = ceil_div(s.blocks, room);
     const double stage_bytes = tile.x_bytes() + tile.weight_bytes();
     const double wgmmas = tile.row_groups * tile.chunks() * chunk_steps;
@@ -86,7 +87,8 @@ double estimate_us(const Problem& problem, const Plan& plan, const Costs& costs)
     const int segments = full_waves + (rest > 0) + (s.sharers > 0);
     us += segments * (costs.tile + costs.tile_per_mb * sums_mb / tile.depth_groups);
     const double early_share = std::clamp(double(room - s.blocks) / s.blocks, 0.0, 1.0);
-    return us + costs.stage_per_mb * stage_bytes / 1e6 + costs.cold_start * (1 - early_share) +
+    return us + costs.stage_per_mb * stage_bytes / 1e6 +
+           (fed ? costs.feed : costs.cold_start * (1 - early_share)) +
            costs.extra_wave * (waves - 1);
 }
 

@@ -18,6 +18,7 @@ struct Costs {
     double power_ghz;         ///< the tensor-core rate that the power limit allows the whole chip
     double kilobyte_cycles;   ///< the power to move a kilobyte from L2, in tensor-core cycles
     double cold_start;        ///< when no SM has room for the next kernel to start loading
+    double feed;              ///< or else, the kernel that makes x an FP8 operand
     double extra_wave;        ///< when clusters do not all fit at once
     double tile;              ///< to start and store a tile,
     double tile_per_mb;       ///< by the size of its sums
@@ -31,9 +32,9 @@ struct Costs {
     double uneven_share;      ///< and no longer read the same x at the same time
 };
 
-inline constexpr Costs h100_costs{2.01, 32.4, 43.5,   77.5,  49.4,  0.207, 17.9, 0.0257,
-                                  2.34, 8.57, 1.73,   0.952, 0.576, 21.4,  28.6, 0.302,
-                                  4.56, 1.45, 0.0938, 14.1,  1.7,   0.0507};
+inline constexpr Costs h100_costs{2.1,   32.2, 41.6, 61.1,   61.2,  0.142, 24,    0.0175,
+                                  1.94,  5.17, 1.46, 3.8,    0.972, 0.424, 20.4,  34.7,
+                                  0.285, 3.78, 1.02, 0.0847, 17.2,  1.23,  0.0571};
 
 /// The time of one call in a chain of such calls, with weights that are not in L2.
 double estimate_us(const Problem& problem, const Plan& plan, const Costs& costs);

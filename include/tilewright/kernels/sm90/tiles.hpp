@@ -115,7 +115,7 @@ struct Tile : TileShape {
 
     TILEWRIGHT_CONSTEXPR int accumulators() const { return pairing.promotes ? tokens : tokens / 2; }
     TILEWRIGHT_CONSTEXPR int sm_blocks() const {
-        return groups() == 2 && accumulators() <= 32 ? 2 : 1;
+        return groups() == 2 && accumulators() <= (order().folds() ? 16 : 32) ? 2 : 1;
     }
 
     /// Whether consumers need more registers than an even share. They then take them from a whole
