@@ -1,5 +1,5 @@
-// The operations, on memory that the caller owns. Bad arguments throw tilewright::Error before
-// anything is written. All arguments of a call live on one device.
+// The operations on canonical data, in memory that the caller owns. A bad shape, type or device
+// throws tilewright::Error before anything is written. All arguments of a call live on one device.
 #pragma once
 
 #include <cstddef>

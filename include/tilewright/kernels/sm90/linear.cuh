@@ -100,8 +100,8 @@ private:
         for (int step = 0; step < steps; ++step, ring_.advance(cursor_)) {
             pin_registers(part);
             issue_stage(part, false, [] {});
-            __syncwarp();  // or ptxas puts the loads below between the wgmmas, which then wait for
-                           // them
+            // Or ptxas puts the loads below between the wgmmas, which then wait for them.
+            __syncwarp();
             const float w_scale = scales_w ? __uint_as_float(own_chunk(0)[w_scale_at]) : 1;
             const auto* x_scales =
                 reinterpret_cast<const float*>(weights_stage() + K::x_scales_at) +
