@@ -38,6 +38,8 @@ def test_the_simulator_shares_no_code():
 
 def test_inline_ptx_lives_in_the_atoms():
     with_ptx = [
-        p for p in sources(HEADERS) + sources(ROOT / "src") if re.search(r"\basm\b", p.read_text())
+        p
+        for p in sources(HEADERS) + sources(ROOT / "src")
+        if re.search(r"\basm\s*(volatile|\()", p.read_text())
     ]
     assert {path.parent.name for path in with_ptx} == {"atom"}
