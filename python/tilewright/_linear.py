@@ -101,8 +101,9 @@ def _run(
     else:
         y = _chosen_output(out, out_dtype, out_format, shape, like)
 
+    bias = None if bias is None else _checked_bias(bias, w)
     options = (
-        None if bias is None else _raw_bias(bias, w),
+        None if bias is None else _views.vector(bias) if bias.dim() == 1 else _views.matrix(bias),
         kind,
         None if residual is None else _raw_residual(residual, shape),
         None if offsets is None else _views.vector(offsets),
@@ -136,6 +137,7 @@ def as_rows(x: Operand, w: Packed) -> Operand:
     _views.check_tensor("x", x, _views.ACTIVATION_TYPES)
     if x.dim() == 0:
         raise ValueError(f"x has shape [], but must have [..., {w.shape[-1]}]")
+    x = _views.aligned(x)
     return x if x.dim() == 2 else x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
 
 
@@ -143,11 +145,11 @@ def raw_operand(operand: Operand) -> object:
     return operand._raw() if isinstance(operand, Quantized) else _views.matrix(operand)
 
 
-def _raw_bias(bias: torch.Tensor, w: Packed) -> _views.RawMatrix:
+def _checked_bias(bias: torch.Tensor, w: Packed) -> torch.Tensor:
     _views.check_tensor("bias", bias, _OUTPUT_TYPES)
     if bias.shape not in (w.shape[-2:-1], w.shape[:-1]):
         raise ValueError(f"bias has shape {list(bias.shape)}, but must have {list(w.shape[:-1])}")
-    return _views.vector(bias) if bias.dim() == 1 else _views.matrix(bias)
+    return _views.aligned(bias)
 
 
 def _check_like_y(name: str, tensor: torch.Tensor, shape: tuple[int, ...]) -> None:

@@ -37,6 +37,7 @@ def matmul(
     operand that is a tensor, else bf16.
     """
     (a_batch, m, device), (b_batch, n, _) = _describe("a", a), _describe("b", b)
+    a, b = (_views.aligned(t) if isinstance(t, torch.Tensor) else t for t in (a, b))
     if a_batch and b_batch and a_batch != b_batch:
         raise ValueError(
             f"a is a batch of {a_batch[0]}, but b is a batch of {b_batch[0]}: "
@@ -112,7 +113,7 @@ def _result_type(
 def _broadcast_c(c: torch.Tensor, shape: tuple[int, ...]) -> torch.Tensor:
     _views.check_tensor("c", c, _RESULT_TYPES)
     try:
-        return c.expand(shape)
+        return _views.aligned(c).expand(shape)
     except RuntimeError:
         raise ValueError(
             f"c has shape {list(c.shape)}, but must broadcast to {list(shape)}"

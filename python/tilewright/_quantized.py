@@ -40,7 +40,8 @@ class Quantized:
         input_scale: Scale | None = None,
     ) -> None:
         self._format = find_format(format)
-        self.codes, self.scales = _stored.canonical(self._format, codes, scales, scale_layout)
+        stored = _stored.canonical(self._format, codes, scales, scale_layout)
+        self.codes, self.scales = map(_views.aligned, stored)
 
         if global_divisor is None:
             given = 1.0 if global_scale is None else global_scale
@@ -106,7 +107,7 @@ class Quantized:
             raise ValueError(
                 f"{name} has shape {list(scale.shape)}, but must have one value or shape [{rows}]"
             )
-        return scale.reshape(() if scale.numel() == 1 else (rows,))
+        return _views.aligned(scale).reshape(() if scale.numel() == 1 else (rows,))
 
 
 def check_quantized(name: str, value: object) -> None:
@@ -147,6 +148,7 @@ def quantize(
             raise ValueError(f"global_scale has shape {list(given.shape)}, but must have one value")
         global_scale = given.item()
     q = empty_quantized(found, w.shape, w.device)
+    w = _views.aligned(w)
     gemm.quantize(_views.matrix(w), q._raw(), rounding, global_scale, _views.stream(w))
     return q
 

@@ -45,6 +45,11 @@ def check_same_device(name: str, value: torch.Tensor, other_name: str, other: to
         )
 
 
+def aligned(t: torch.Tensor) -> torch.Tensor:
+    """An input, or a copy of it if it starts within an element, as one mapped from a file may."""
+    return t.clone() if t.data_ptr() % t.element_size() else t
+
+
 def matrix(t: torch.Tensor) -> RawMatrix:
     """Of a tensor with two dimensions."""
     rows, cols = t.shape

@@ -141,3 +141,19 @@ def test_over_two_billion_outputs(device, n):
     tw.linear(period.repeat(m // 43, 1), tw.pack(q), out=y)
     oracle.assert_product(y[:43], period, oracle.values(q))
     assert all(torch.equal(rows, y[:43]) for rows in y.split(43))
+
+
+def test_tensors_that_start_within_an_element():
+    """safetensors maps them from the file, at any byte."""
+
+    def shifted(t):
+        data = bytearray(b"\0" + t.flatten().view(torch.uint8).numpy().tobytes())
+        return torch.frombuffer(data, dtype=t.dtype, offset=1).view(t.shape)
+
+    w, x, bias = randn(24, 64, dtype=torch.float32), randn(3, 64), randn(24)
+    q = tw.quantize(w, "fp8_row")
+    oracle.assert_same_bits(tw.quantize(shifted(w), "fp8_row"), q)
+    stored = tw.Quantized("fp8_row", q.codes, shifted(q.scales), shifted(torch.ones(24)))
+    y = tw.linear(shifted(x), tw.pack(stored), shifted(bias))
+    assert torch.equal(y, tw.linear(x, tw.pack(q), bias))
+    assert torch.equal(tw.matmul(shifted(x), q), tw.matmul(x, q))
