@@ -21,6 +21,7 @@ struct Problem {
     int experts = 0;
     bool custom = false;  ///< for a user's epilogue: only the common tiles, and no workspace
 
+    // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 mistakes the 0 that <=> compares with
     auto operator<=>(const Problem&) const = default;
 };
 
