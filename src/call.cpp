@@ -92,6 +92,7 @@ Call route(const Input& x, const PackedView& w, const LinearOptions& options, gp
     check_input(x, w);
     check_options(w, options);
     Call call{Route::cpu, facts.target, {x.rows(), w.rows, w.cols, -1, facts.sm_count, w.experts}};
+    call.problem.batch_invariant = options.batch_invariant;
     if (!w.device.is_gpu()) return call;
     if (w.order != WeightOrder::panels && !facts.target.has(Feature::wgmma)) {
         fail("w was packed for sm_90a, but ", device_name(w.device), " is ",

@@ -19,9 +19,10 @@ using RawOperand = std::variant<RawMatrix, RawQuantized>;
 using Maybe = std::optional<RawMatrix>;
 /// Activation; the gate's interleaved, alpha, offset and limit.
 using RawActivation = std::tuple<int, bool, float, float, float>;
-/// Bias, activation, residual, offsets, input scale, fast accumulation, config and threads.
+/// Bias, activation, residual, offsets, input scale, fast accumulation, config, threads, and batch
+/// invariance.
 using RawOptions = std::tuple<Maybe, std::optional<RawActivation>, Maybe, Maybe, Maybe, bool,
-                              std::string_view, int>;
+                              std::string_view, int, bool>;
 
 std::optional<Format> maybe_format(int id) {
     return id < 0 ? std::nullopt : std::optional(Format(id));
@@ -48,7 +49,8 @@ Operand operand(const RawOperand& raw) {
 }
 
 LinearOptions options_of(const RawOptions& raw) {
-    const auto& [bias, activation, residual, offsets, input_scale, fast, config, threads] = raw;
+    const auto& [bias, activation, residual, offsets, input_scale, fast, config, threads,
+                 invariant] = raw;
     const auto maybe = [](const Maybe& matrix) { return matrix ? view(*matrix) : MatrixView{}; };
     LinearOptions options{.bias = maybe(bias),
                           .residual = maybe(residual),
@@ -56,7 +58,8 @@ LinearOptions options_of(const RawOptions& raw) {
                           .input_scale = maybe(input_scale),
                           .fast_accumulation = fast,
                           .config = config,
-                          .threads = threads};
+                          .threads = threads,
+                          .batch_invariant = invariant};
     if (activation) {
         const auto [kind, interleaved, alpha, offset, limit] = *activation;
         options.activation = Activation(kind);

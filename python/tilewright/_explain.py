@@ -45,7 +45,7 @@ def explain(
     """What `linear` or `grouped_linear` would do with these arguments."""
     from ._linear import as_rows, raw_operand
 
-    options = (None, None, None, None, None, bool(fast_accumulation), config_name(config), 0)
+    options = (*[None] * 5, bool(fast_accumulation), config_name(config), 0, False)
     return _explanation(*gemm.explain_call(raw_operand(as_rows(x, w)), w._raw(), options))
 
 

@@ -111,6 +111,7 @@ def _run(
         bool(fast_accumulation),
         config_name(config),
         0 if like.is_cuda else torch.get_num_threads(),
+        False,
     )
     call = (
         raw_operand(rows),

@@ -87,7 +87,7 @@ std::optional<Schedule> make_schedule(const Problem& problem, const Tile& tile,
 std::optional<Plan> make_plan(const Problem& problem, const Config& config) {
     const Tile tile = make_tile(problem.pairing, config.shape);
     if (!tile.exists() || config.resident > tile.sm_blocks()) return {};
-    if (problem.experts > 0 && config.split != Split::whole) return {};
+    if ((problem.experts > 0 || problem.batch_invariant) && config.split != Split::whole) return {};
     const auto schedule = make_schedule(problem, tile, config);
     const int stages = stages_that_fit(tile, config.resident, problem.experts);
     if (!schedule || stages < min_stages) return {};

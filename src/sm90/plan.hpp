@@ -20,6 +20,7 @@ struct Problem {
     int sm_count;
     int experts = 0;
     bool custom = false;  ///< for a user's epilogue: only the common tiles, and no workspace
+    bool batch_invariant = false;
 
     // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 mistakes the 0 that <=> compares with
     auto operator<=>(const Problem&) const = default;

@@ -45,6 +45,9 @@ struct LinearOptions {
     std::string_view config =
         {};           ///< a candidate that `explain` lists; empty lets the planner pick
     int threads = 0;  ///< the most CPU threads to use; 0 means all
+    /// A row's bits then depend neither on M nor on the other rows. K is never split, which is
+    /// slower for few tokens.
+    bool batch_invariant = false;
 };
 
 /// The scratch memory that `linear_into` needs for these arguments; often none.
