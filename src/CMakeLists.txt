@@ -6,7 +6,7 @@ find_package(Threads REQUIRED)
 # The core names no CUDA runtime, so that tests can link the same kernels to the simulator.
 add_library(tilewright_gemm_core STATIC
     call.cpp checks.cpp explain.cpp jobs.cpp linear.cpp owning.cpp pack.cpp quantize.cpp survey.cpp
-    cpu/linear.cpp cpu/threads.cpp sm90/cost.cpp sm90/plan.cpp sm90/tables.cpp)
+    cpu/linear.cpp cpu/threads.cpp slab/problem.cpp slab/tables.cpp sm90/cost.cpp sm90/plan.cpp)
 set_target_properties(tilewright_gemm_core PROPERTIES EXPORT_NAME gemm_core)
 target_link_libraries(tilewright_gemm_core PUBLIC tilewright::tile PRIVATE Threads::Threads)
 
@@ -16,7 +16,7 @@ set_target_properties(tilewright_gemm PROPERTIES EXPORT_NAME gemm)
 target_link_libraries(tilewright_gemm INTERFACE tilewright_gemm_core)
 
 function(tilewright_configure_part target)
-    target_include_directories(${target} PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+    target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/src)
     tilewright_warnings(${target})
     if(NOT target STREQUAL tilewright_gemm_core)
         target_link_libraries(${target} PRIVATE tilewright::tile)
@@ -37,12 +37,20 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
     tilewright_add_cpu_kernel(avx512 -mavx512f -mfma)
 endif()
 
+macro(tilewright_add_parts)
+    foreach(part matmul moe native sm80 sm100 sm120)
+        if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${part}/CMakeLists.txt)
+            add_subdirectory(${part})
+        endif()
+    endforeach()
+endmacro()
+
 if(NOT sm_90a IN_LIST TILEWRIGHT_TARGETS)
     target_sources(tilewright_gemm_core PRIVATE sm90/absent.cpp)
 endif()
 if(NOT TILEWRIGHT_CUDA)
     target_sources(tilewright_gemm_core PRIVATE gpu/absent.cpp)
-    add_subdirectory(matmul)
+    tilewright_add_parts()
     return()
 endif()
 target_link_libraries(tilewright_gemm INTERFACE CUDA::cudart_static)
@@ -55,21 +63,21 @@ function(tilewright_add_gpu_part target architectures)
         list(TRANSFORM architectures REPLACE "-real$" "")
         target_compile_options(${target} PRIVATE -lineinfo --no-compress
             -Xptxas=--warn-on-spills,--warn-on-local-memory-usage)
-        set_target_properties(${target} PROPERTIES
-            CUDA_COMPILER_LAUNCHER ${PROJECT_SOURCE_DIR}/cmake/refuse-slow-kernels)
+        set_target_properties(${target} PROPERTIES CUDA_COMPILER_LAUNCHER
+            "${PROJECT_SOURCE_DIR}/cmake/refuse-slow-kernels;${CMAKE_CUDA_COMPILER_LAUNCHER}")
     endif()
     set_target_properties(${target} PROPERTIES CUDA_ARCHITECTURES "${architectures}")
 endfunction()
 
 tilewright_add_gpu_part(tilewright_gpu "${CMAKE_CUDA_ARCHITECTURES}"
-    gpu/quantize.cu gpu/runtime.cu)
+    gpu/launch.cu gpu/quantize.cu gpu/runtime.cu slab/feed.cu)
 list(JOIN TILEWRIGHT_TARGETS " " built)
 target_compile_definitions(tilewright_gpu PRIVATE TILEWRIGHT_BUILT_TARGETS="${built}")
 
-add_subdirectory(matmul)
+tilewright_add_parts()
 
 if(sm_90a IN_LIST TILEWRIGHT_TARGETS)
-    set(table ${PROJECT_SOURCE_DIR}/include/tilewright/kernels/sm90/tiles.hpp)
+    set(table ${PROJECT_SOURCE_DIR}/include/tilewright/kernels/slab/pairings.hpp)
     set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${table})
     file(STRINGS ${table} pairings REGEX "^    {Format::")
     list(LENGTH pairings count)

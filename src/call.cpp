@@ -84,8 +84,8 @@ std::optional<Format> resolve_activations(Format format, int64_t cols,
 WeightOrder fastest_order(const PackedView& w, Target target) {
     if (!target.has(Feature::wgmma) || w.rows == 0 || w.cols == 0) return WeightOrder::panels;
     const bool at_fp8_rate =
-        is_fp8(w.activations) && sm90::find_pairing(w.format, DType::e4m3) >= 0;
-    return at_fp8_rate ? WeightOrder::sm90_fp8 : WeightOrder::sm90;
+        is_fp8(w.activations) && slab::find_pairing(w.format, DType::e4m3) >= 0;
+    return at_fp8_rate ? WeightOrder::slabs_fp8 : WeightOrder::slabs;
 }
 
 Call route(const Input& x, const PackedView& w, const LinearOptions& options, gpu::Facts facts) {
@@ -100,11 +100,11 @@ Call route(const Input& x, const PackedView& w, const LinearOptions& options, gp
     }
     // Quantized values that are not FP8 operands widen to bf16, but for fp32 scales along K.
     const bool is_quantized = x.quantized || w.activations;
-    const DType operand = w.order == WeightOrder::sm90_fp8 ? DType::e4m3
-                          : is_quantized                   ? DType::bf16
-                                                           : x.plain.type;
+    const DType operand = w.order == WeightOrder::slabs_fp8 ? DType::e4m3
+                          : is_quantized                    ? DType::bf16
+                                                            : x.plain.type;
     if (w.order != WeightOrder::panels)
-        call.problem.pairing = sm90::find_pairing(w.format, operand, options.fast_accumulation);
+        call.problem.pairing = slab::find_pairing(w.format, operand, options.fast_accumulation);
     call.route = call.problem.pairing >= 0 && x.rows() > 0 ? Route::sm90 : Route::plain;
     if (call.problem.pairing < 0 && !options.config.empty() &&
         plain_name(options.config) != plain_config) {

@@ -17,7 +17,7 @@ inline constexpr char plain_config[] = "plain";
 struct Call {
     Route route;
     Target target;
-    sm90::Problem problem;
+    slab::Problem problem;
 };
 
 /// What x is quantized to when a caller asks for `wanted` beside such weights.

@@ -38,7 +38,7 @@ Explanation explain_plain(const Call& call, const PackedView& w) {
 }
 
 /// What the arithmetic does besides the plain product.
-std::string arithmetic_note(const sm90::Pairing& pairing, const Input& x, const PackedView& w) {
+std::string arithmetic_note(const slab::Pairing& pairing, const Input& x, const PackedView& w) {
     if (pairing.order().folds()) {
         return is_mx(w.format) ? "; weights are folded into e4m3, exactly"
                                : "; weights are folded into e4m3, which rounds them";
@@ -72,8 +72,8 @@ Explanation explain_call(const Call& call, const Input& x, const PackedView& w,
                          : call.route == Route::plain ? explain_plain(call, w)
                                                       : explain_sm90(call, options.config);
     if (call.route == Route::sm90) {
-        result.reason += arithmetic_note(sm90::pairings[call.problem.pairing], x, w);
-        if (!x.quantized && !sm90::suits_tma(x.plain))
+        result.reason += arithmetic_note(slab::pairings[call.problem.pairing], x, w);
+        if (!x.quantized && !slab::suits_tma(x.plain))
             result.reason += "; x is first copied, as its rows are not dense and 16-byte aligned";
     }
     const std::size_t staging = staging_bytes(call, x, w, options);

@@ -8,14 +8,14 @@
 #include "tilewright/kernels/dequantize.hpp"
 #include "tilewright/kernels/plain.hpp"
 #include "tilewright/kernels/quantize.hpp"
-#include "tilewright/kernels/sm90/pack.hpp"
+#include "tilewright/kernels/slab/pack.hpp"
 
 namespace tilewright::detail {
 
 using Job =
     std::variant<Convert, CopyCodes, Fill, FindLargest, ChooseFloatScales, Quantize, FindUnfit,
                  Survey, Dequantize, SpreadGlobalScale, PackPanels, UnpackPanels, PlainLinear,
-                 WidenActivations, RoundByTile, SplitGate, sm90::Pack, sm90::Unpack>;
+                 WidenActivations, RoundByTile, SplitGate, slab::Pack, slab::Unpack>;
 
 /// A device and a stream on it.
 struct Queue {

@@ -57,12 +57,12 @@ private:
                               w_.experts > 0 ? map.capacity() : 0};
         ConstMatrixView bias = options_.bias;
         if (bias.rows == 1) bias.row_stride = 0;
-        const sm90::Weights hopper =
-            w_.order == WeightOrder::panels ? sm90::Weights{} : map.sm90_weights(w_.data, w_.order);
+        const slab::Weights hopper =
+            w_.order == WeightOrder::panels ? slab::Weights{} : map.slab_weights(w_.data, w_.order);
 
         if (call_.route == Route::sm90) {
-            const sm90::Operand operand =
-                w_.order == WeightOrder::sm90_fp8 ? as_fp8(x, hopper.order) : as_16_bits(x);
+            const slab::Operand operand =
+                w_.order == WeightOrder::slabs_fp8 ? as_fp8(x, hopper.order) : as_16_bits(x);
             if (queue_)
                 gpu::launch_sm90(*plan, {operand, hopper, experts, bias, epilogue, rest()},
                                  *queue_);
@@ -103,13 +103,13 @@ private:
     }
 
     ConstMatrixView aligned(const ConstMatrixView& x, int whole_runs = 1) {
-        if (sm90::suits_tma(x) && x.cols % whole_runs == 0) return x;
+        if (slab::suits_tma(x) && x.cols % whole_runs == 0) return x;
         const MatrixView copy = take(x.type, x.rows, x.cols, true);
         enqueue(Convert{x, copy});
         return copy;
     }
 
-    sm90::Operand as_16_bits(const Input& x) {
+    slab::Operand as_16_bits(const Input& x) {
         if (!x.quantized && !w_.activations) return {aligned(x.plain)};
         const MatrixView wide = take(DType::bf16, x.rows(), x.cols(), true),
                          scales = take(DType::f32, 1, x.rows());
@@ -117,7 +117,7 @@ private:
         return {wide, {static_cast<float*>(scales.data), uint32_t(x.rows() - 1)}};
     }
 
-    sm90::Operand as_fp8(const Input& x, sm90::Order order) {
+    slab::Operand as_fp8(const Input& x, slab::Order order) {
         const bool by_chunk = w_.format == Format::fp8_block;
         if (const auto& q = x.quantized;
             q && !order.folds() && !by_chunk && q->scales.type == DType::f32 &&
@@ -127,19 +127,19 @@ private:
                      static_cast<const float*>(q->global_scale.data)}};
         }
         const int64_t m = x.rows(), chunks = ceil_div(x.cols(), order.chunk_depth());
-        const int64_t pitch = by_chunk ? round_up(m, sm90::x_scale_alignment) : 0;
+        const int64_t pitch = by_chunk ? round_up(m, slab::x_scale_alignment) : 0;
         const ConstMatrixView source = aligned(x.quantized ? x.quantized->codes : x.plain, 4);
         const MatrixView codes = take(DType::e4m3, m, chunks * order.chunk_depth());
         const MatrixView scales =
-            take(DType::f32, 1, by_chunk ? chunks * pitch + sm90::max_tile_tokens : m);
-        const sm90::Feed feed{source,
+            take(DType::f32, 1, by_chunk ? chunks * pitch + slab::max_tile_tokens : m);
+        const slab::Feed feed{source,
                               x.quantized.value_or(ConstQuantizedView{}),
                               codes,
                               static_cast<float*>(scales.data),
                               pitch,
                               order.folds(),
                               w_.activations == Format::fp8_block};
-        if (queue_) gpu::feed_sm90(feed, *queue_);
+        if (queue_) gpu::feed(feed, *queue_);
         return {codes, {feed.scales, uint32_t(m - 1), pitch}};
     }
 
@@ -198,7 +198,7 @@ void detail::launch_custom(const ConstMatrixView& x, const PackedView& w, int pa
     const Plan plan = choose_plan(call.problem, "");
     gpu::launch_sm90(plan,
                      {{x},
-                      PackedMap(w).sm90_weights(w.data, w.order),
+                      PackedMap(w).slab_weights(w.data, w.order),
                       {},
                       {},
                       {},

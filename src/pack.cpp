@@ -4,7 +4,7 @@
 #include "call.hpp"
 #include "checks.hpp"
 #include "packed_map.hpp"
-#include "sm90/tables.hpp"
+#include "slab/tables.hpp"
 
 namespace tilewright {
 
@@ -14,12 +14,12 @@ namespace {
 
 using Parts = std::span<const ConstQuantizedView>;
 
-std::vector<sm90::Row> survey_rows(const ConstQuantizedView& q, const Queue& queue) {
+std::vector<slab::Row> survey_rows(const ConstQuantizedView& q, const Queue& queue) {
     const Scaling scaling = info(q.format).scaling;
     const bool scales_rows = scaling == Scaling::tensor || scaling == Scaling::row;
     const std::vector<RowFacts> facts = survey(q, queue);
     const auto scales = scales_rows ? read_floats(q.scales, queue.stream) : std::vector{1.0f};
-    std::vector<sm90::Row> rows(facts.size());
+    std::vector<slab::Row> rows(facts.size());
     for (std::size_t i = 0; i < rows.size(); ++i) {
         rows[i] = {facts[i], scales[scaling == Scaling::row ? i : 0]};
     }
@@ -35,17 +35,17 @@ public:
 
     /// Empty if the order holds every row; otherwise it describes the first that it does not.
     std::string fill(WeightOrder order) {
-        const sm90::Order own = map_.sm90_weights(nullptr, order).order;
+        const slab::Order own = map_.slab_weights(nullptr, order).order;
         int headroom = 0;
-        for (const auto& rows : rows_) headroom = std::max(headroom, sm90::headroom_of(own, rows));
+        for (const auto& rows : rows_) headroom = std::max(headroom, slab::headroom_of(own, rows));
         words_.assign(rows_.size(), std::vector<float>(map_.table_bytes() / sizeof(float)));
         for (std::size_t part = 0; part < rows_.size(); ++part) {
             const auto& rows = rows_[part];
             std::transform(rows.begin(), rows.end(), map_.global_scales(words_[part].data()),
-                           [](const sm90::Row& row) { return row.global_scale; });
+                           [](const slab::Row& row) { return row.global_scale; });
             if (order == WeightOrder::panels) continue;
-            if (const auto i = sm90::fill_tables(rows, headroom,
-                                                 map_.sm90_weights(words_[part].data(), order))) {
+            if (const auto i = slab::fill_tables(rows, headroom,
+                                                 map_.slab_weights(words_[part].data(), order))) {
                 return join("row ", *i, rows_.size() > 1 ? join(" of expert ", part) : "",
                             " (scale bytes ", rows[*i].lowest, " to ", rows[*i].highest,
                             ", global_scale ", rows[*i].global_scale, ")");
@@ -58,7 +58,7 @@ public:
 
 private:
     PackedMap map_;
-    std::vector<std::vector<sm90::Row>> rows_;
+    std::vector<std::vector<slab::Row>> rows_;
     std::vector<std::vector<float>> words_;
 };
 
@@ -86,7 +86,7 @@ void fill(Parts parts, PackedView& out, bool may_fall_back, Stream stream) {
         queue.clear(data + used, capacity - used);
         out.order == WeightOrder::panels
             ? queue.run(PackPanels{parts[part], map.panels(data)})
-            : queue.run(sm90::Pack{parts[part], map.sm90_weights(data, out.order)});
+            : queue.run(slab::Pack{parts[part], map.slab_weights(data, out.order)});
     }
     queue.finish();
 }
@@ -192,7 +192,7 @@ void unpack_into(const PackedView& w, const QuantizedView& out, Stream stream) {
                 : queue.run(Convert{globals, out.global_scale});
     w.order == WeightOrder::panels
         ? queue.run(UnpackPanels{map.panels(w.data), out})
-        : queue.run(sm90::Unpack{map.sm90_weights(w.data, w.order), out});
+        : queue.run(slab::Unpack{map.slab_weights(w.data, w.order), out});
 }
 
 }  // namespace tilewright

@@ -1,11 +1,11 @@
 // Where things are in the bytes of packed weights. Every order starts with the same per-row tables,
-// so a Hopper buffer can hold any.
+// so one buffer can hold any.
 #pragma once
 
 #include "tilewright/gemm/packing.hpp"
 #include "tilewright/kernels/experts.hpp"
 #include "tilewright/kernels/panels.hpp"
-#include "tilewright/kernels/sm90/weight_order.hpp"
+#include "tilewright/kernels/slab/weight_order.hpp"
 
 namespace tilewright::detail {
 
@@ -15,14 +15,14 @@ WeightOrder fastest_order(const PackedView& w);
 class PackedMap {
 public:
     explicit PackedMap(const PackedView& w)
-        : w_(w), table_rows_(round_up(w.rows, sm90::slab_rows)) {}
+        : w_(w), table_rows_(round_up(w.rows, slab::slab_rows)) {}
 
     /// The headroom, then for each row its global scale, factor, fp32 scale and highest scale byte.
     int64_t table_bytes() const { return round_up(header_bytes + table_rows_ * 13, 128); }
 
     int64_t bytes(WeightOrder order) const {
         if (order == WeightOrder::panels) return table_bytes() + panels(nullptr).bytes();
-        const sm90::Weights weights = sm90_weights(nullptr, order);
+        const slab::Weights weights = slab_weights(nullptr, order);
         return table_bytes() +
                weights.slabs() * weights.slab_chunks() * weights.order.chunk_bytes();
     }
@@ -43,8 +43,8 @@ public:
                 part<uint32_t>(data, table_bytes())};
     }
 
-    sm90::Weights sm90_weights(void* data, WeightOrder order) const {
-        return {{w_.format, order == WeightOrder::sm90_fp8 ? 8 : 16},
+    slab::Weights slab_weights(void* data, WeightOrder order) const {
+        return {{w_.format, order == WeightOrder::slabs_fp8 ? 8 : 16},
                 w_.rows,
                 w_.cols,
                 part<int32_t>(data, 0),

@@ -2,7 +2,8 @@
 #pragma once
 
 #include "jobs.hpp"
-#include "sm90/launch.hpp"
+#include "slab/launch.hpp"
+#include "sm90/plan.hpp"
 
 namespace tilewright::detail::gpu {
 
@@ -28,7 +29,7 @@ void clear(void* data, std::size_t bytes, const Queue& queue);
 void copy(void* to, const void* from, std::size_t bytes, const Queue& queue);
 void finish(const Queue& queue);
 
-void launch_sm90(const sm90::Plan& plan, const sm90::Launch& call, const Queue& queue);
-void feed_sm90(const sm90::Feed& feed, const Queue& queue);
+void launch_sm90(const sm90::Plan& plan, const slab::Launch& call, const Queue& queue);
+void feed(const slab::Feed& feed, const Queue& queue);
 
 }  // namespace tilewright::detail::gpu

@@ -12,6 +12,5 @@ namespace {
 }  // namespace
 
 void launch_sm90(const sm90::Plan&, const sm90::Launch&, const Queue&) { no_kernels(); }
-void feed_sm90(const sm90::Feed&, const Queue&) { no_kernels(); }
 
 }  // namespace tilewright::detail::gpu

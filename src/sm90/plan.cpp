@@ -11,11 +11,9 @@
 namespace tilewright::detail::sm90 {
 namespace {
 
-constexpr int max_cluster = 8, max_resident = 2;
+constexpr int max_resident = 2;
 constexpr int min_stages = 3, max_stages = 16;
 constexpr int reserved_shared_bytes = 1024;  // the system's, in each block
-// A wave of blocks reads the least from memory when its tokens are about this many.
-constexpr int band_tokens = 1024;
 
 int stages_that_fit(const Tile& tile, int resident, int experts) {
     const int limit = hopper.chip().shared_bytes_per_sm() / resident - reserved_shared_bytes;
@@ -51,44 +49,12 @@ const std::vector<NamedConfig>& all_configs() {
     return all;
 }
 
-/// Empty if the problem has too many tiles or steps for the kernel's 32-bit arithmetic.
-std::optional<Schedule> make_schedule(const Problem& problem, const Tile& tile,
-                                      const Config& config) {
-    // Each expert may leave a tile part empty at its end, and a few places at its start.
-    const int64_t experts = std::min<int64_t>(problem.experts, problem.m);
-    const int64_t token_tiles =
-        ceil_div(problem.m + (x_scale_alignment - 1) * experts, tile.tokens) + experts;
-    const int64_t row_tiles = ceil_div(problem.n, tile.rows());
-    const int64_t count = token_tiles * row_tiles, steps = ceil_div(problem.k, tile.depth());
-    const int64_t slots = problem.sm_count * config.resident;
-    if (count > INT32_MAX / 2) return {};
-
-    int64_t shared = 0, sharers = 0, cluster = 0;
-    if (config.split == Split::cluster) {
-        cluster = std::min<int64_t>(config.cluster, steps);
-        shared = count;
-        sharers = count * cluster;
-    } else if (config.split != Split::whole && count % slots != 0) {
-        shared = count % slots;
-        // The last to finish reads every part, so many parts cost more than they save.
-        const int64_t parts = std::min<int64_t>(steps, 2 * max_cluster);
-        sharers = config.split == Split::even ? shared * std::min(parts, slots / shared)
-                                              : std::min(slots, shared * parts);
-        if (sharers == shared) shared = sharers = 0;
-    }
-    if (double(shared) * double(steps) * double(sharers) > UINT32_MAX / 2) return {};
-    const int64_t blocks = std::max(sharers, std::min(slots, count - shared));
-    const int64_t band =
-        experts > 0 ? 1 : std::min<int64_t>(token_tiles, band_tokens / tile.tokens);
-    return Schedule{int(token_tiles), int(row_tiles), int(steps),   int(blocks),
-                    int(shared),      int(sharers),   int(cluster), int(band)};
-}
-
 std::optional<Plan> make_plan(const Problem& problem, const Config& config) {
     const Tile tile = make_tile(problem.pairing, config.shape);
     if (!tile.exists() || config.resident > tile.sm_blocks()) return {};
     if ((problem.experts > 0 || problem.batch_invariant) && config.split != Split::whole) return {};
-    const auto schedule = make_schedule(problem, tile, config);
+    const auto schedule = make_schedule(problem, {tile.tokens, tile.rows(), tile.depth()},
+                                        config.resident, config.split, config.cluster);
     const int stages = stages_that_fit(tile, config.resident, problem.experts);
     if (!schedule || stages < min_stages) return {};
     Plan plan{config,

@@ -1,38 +1,16 @@
 // Chooses how Hopper's kernel runs a problem. Needs no GPU.
 #pragma once
 
-#include <compare>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "tilewright/kernels/schedule.hpp"
+#include "slab/problem.hpp"
 #include "tilewright/kernels/sm90/tiles.hpp"
 
 namespace tilewright::detail::sm90 {
 
 inline constexpr Target hopper{90, Suffix::a};
-
-/// No extent is 0.
-struct Problem {
-    int64_t m, n, k;
-    int pairing;
-    int sm_count;
-    int experts = 0;
-    bool custom = false;  ///< for a user's epilogue: only the common tiles, and no workspace
-    bool batch_invariant = false;
-
-    // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 mistakes the 0 that <=> compares with
-    auto operator<=>(const Problem&) const = default;
-};
-
-/// What becomes of tiles that do not fill a wave of blocks.
-enum class Split {
-    whole,    ///< nothing: blocks idle
-    even,     ///< each is cut along K into the same number of parts
-    stream,   ///< all blocks take equal runs of them
-    cluster,  ///< every tile has a cluster of its own
-};
 
 /// A way to run any problem.
 struct Config {

@@ -2,8 +2,15 @@
 #pragma once
 
 #include "tilewright/format/dtype.hpp"
+#include "tilewright/target/feature.hpp"
 
 namespace tilewright::detail {
+
+TILEWRIGHT_DEVICE uint32_t fma_bf16_pair(uint32_t a, uint32_t b, uint32_t c) {
+    uint32_t result;
+    asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(result) : "r"(a), "r"(b), "r"(c));
+    return result;
+}
 
 /// Multiplies both halves of `pair` by one half of `factors`; ptxas folds the choice into the
 /// multiply. Subnormals are kept.
@@ -13,18 +20,14 @@ TILEWRIGHT_DEVICE uint32_t multiply_pair(uint32_t pair, uint32_t factors) {
     asm("{\n.reg .b16 h0, h1;\nmov.b32 {h0, h1}, %1;\nmov.b32 %0, {h%2, h%2};\n}"
         : "=r"(both)
         : "r"(factors), "n"(half));
-    if constexpr (type == DType::bf16) {
+    if constexpr (type == DType::bf16 && compiled_target.sm < 90) {
+        product = fma_bf16_pair(pair, both, 0x80008000);  // adding -0 changes nothing
+    } else if constexpr (type == DType::bf16) {
         asm("mul.rn.bf16x2 %0, %1, %2;" : "=r"(product) : "r"(pair), "r"(both));
     } else {
         asm("mul.rn.f16x2 %0, %1, %2;" : "=r"(product) : "r"(pair), "r"(both));
     }
     return product;
-}
-
-TILEWRIGHT_DEVICE uint32_t fma_bf16_pair(uint32_t a, uint32_t b, uint32_t c) {
-    uint32_t result;
-    asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(result) : "r"(a), "r"(b), "r"(c));
-    return result;
 }
 
 TILEWRIGHT_DEVICE uint32_t min_f16_pair(uint32_t a, uint32_t b) {

@@ -39,7 +39,7 @@ template <Format format, DType type, class Function>
 void linear_with(const ConstMatrixView& x, const PackedView& w, const Function& function,
                  Stream stream = nullptr) {
     using namespace detail;
-    constexpr int pairing = sm90::find_pairing(format, type);
+    constexpr int pairing = slab::find_pairing(format, type);
     static_assert(pairing >= 0 && info(type).bits == 16,
                   "make x's type bf16 or f16, and for 16-bit weights their own");
     const ByElement<Function> epilogue{function, int(w.rows)};

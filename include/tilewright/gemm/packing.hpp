@@ -7,7 +7,7 @@ namespace tilewright {
 
 namespace detail {
 /// From the order that holds any weights to the fastest.
-enum class WeightOrder { panels, sm90, sm90_fp8 };
+enum class WeightOrder { panels, slabs, slabs_fp8 };
 }  // namespace detail
 
 /// The bytes hold no pointers and no mutable state: copy them elsewhere and change `data`. They are

@@ -6,7 +6,7 @@
 #include "tilewright/kernels/experts.hpp"
 #include "tilewright/kernels/panels.hpp"
 #include "tilewright/kernels/recipes.hpp"
-#include "tilewright/kernels/sm90/pack.hpp"
+#include "tilewright/kernels/slab/pack.hpp"
 
 namespace tilewright::detail {
 
@@ -15,7 +15,7 @@ struct PlainLinear {
     ConstMatrixView x;
     Panels panels;
     /// If it has chunks, the weights are here instead: 16-bit ones, of another type than x.
-    sm90::Weights verbatim;
+    slab::Weights verbatim;
     Experts experts;
     ConstMatrixView bias;
     Epilogue epilogue;
@@ -27,10 +27,10 @@ struct PlainLinear {
             sum += weight * load_float(x, token, col);
         };
         if (verbatim.chunks) {
-            sm90::Weights w = verbatim;
+            slab::Weights w = verbatim;
             w.chunks = experts.of(expert, w.chunks);
             for (int64_t col = 0; col < w.cols; ++col) {
-                add(col, decode_element(own.format, sm90::load_code(w, row, col)) *
+                add(col, decode_element(own.format, slab::load_code(w, row, col)) *
                              own.global_scales[row]);
             }
         } else {

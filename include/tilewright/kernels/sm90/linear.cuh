@@ -7,8 +7,8 @@
 #pragma once
 
 #include "tilewright/atom/wgmma.cuh"
-#include "tilewright/kernels/sm90/decode.cuh"
-#include "tilewright/kernels/sm90/output.cuh"
+#include "tilewright/kernels/slab/decode.cuh"
+#include "tilewright/kernels/slab/output.cuh"
 #include "tilewright/kernels/sm90/producer.cuh"
 #include "tilewright/kernels/split_sum.cuh"
 

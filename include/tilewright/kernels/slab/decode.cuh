@@ -1,12 +1,12 @@
-// Turns packed chunks into wgmma's A registers. A decoder's `start` loads what a whole chunk
+// Turns packed chunks into an MMA's A registers. A decoder's `start` loads what a whole chunk
 // shares, and `decode` gives half a chunk: two K steps.
 #pragma once
 
 #include "tilewright/atom/control.cuh"
 #include "tilewright/atom/scalar.cuh"
-#include "tilewright/kernels/sm90/scale_codes.hpp"
+#include "tilewright/kernels/slab/scale_codes.hpp"
 
-namespace tilewright::detail::sm90 {
+namespace tilewright::detail::slab {
 
 using HalfChunk = uint32_t[chunk_steps / 2][4];
 
@@ -249,4 +249,4 @@ TILEWRIGHT_DEVICE auto make_decoder(const Weights& w, void* table, int threads) 
     }
 }
 
-}  // namespace tilewright::detail::sm90
+}  // namespace tilewright::detail::slab

@@ -7,9 +7,9 @@
 #include "tilewright/atom/control.cuh"
 #include "tilewright/atom/scalar.cuh"
 #include "tilewright/kernels/recipes.hpp"
-#include "tilewright/kernels/sm90/params.hpp"
+#include "tilewright/kernels/slab/product.hpp"
 
-namespace tilewright::detail::sm90 {
+namespace tilewright::detail::slab {
 
 inline constexpr int max_feed_threads = 1024;
 /// Pieces that a thread keeps in registers while the block finds the token's scale.
@@ -98,10 +98,14 @@ __global__ __launch_bounds__(max_feed_threads) void feed_kernel(const __grid_con
             use(piece, runs);
         }
     };
-    launch_dependents();
-    wait_for_prior_kernels();
+    if constexpr (enabled<Feature::griddepcontrol>) {
+        launch_dependents();
+        wait_for_prior_kernels();
+    }
 
-    if constexpr (type == DType::e4m3) {
+    if constexpr (!enabled<Feature::cvt_e4m3x2>) {
+        __trap();  // weights are not packed for FP8 operands on such a GPU
+    } else if constexpr (type == DType::e4m3) {
         const float scale = load_scale(feed.quantized, blockIdx.x, 0) *
                             load_global_scale(feed.quantized, blockIdx.x);
         for_each_piece(0,
@@ -138,4 +142,4 @@ __global__ __launch_bounds__(max_feed_threads) void feed_kernel(const __grid_con
     }
 }
 
-}  // namespace tilewright::detail::sm90
+}  // namespace tilewright::detail::slab

@@ -5,9 +5,9 @@
 #include "tilewright/atom/registers.cuh"
 #include "tilewright/atom/scalar.cuh"
 #include "tilewright/kernels/expert_tiles.cuh"
-#include "tilewright/kernels/sm90/params.hpp"
+#include "tilewright/kernels/slab/product.hpp"
 
-namespace tilewright::detail::sm90 {
+namespace tilewright::detail::slab {
 
 /// One thread's part in finishing one slab of a tile.
 template <MmaAtom atom, bool scales_x>
@@ -17,7 +17,7 @@ public:
     static constexpr Layout tokens = matrix_axis(atom.c_layout(), slab_rows, 1);
 
     /// Has the scales and bias on their way while the tile is multiplied.
-    static TILEWRIGHT_DEVICE void prefetch(const Params& p, const TokenRange& range, int slab,
+    static TILEWRIGHT_DEVICE void prefetch(const Product& p, const TokenRange& range, int slab,
                                            int thread) {
         if constexpr (has_token_scales)
             prefetch_global(&scale_of(p, range.first + thread % 32 * (atom.n / 32 + 1)));
@@ -32,7 +32,7 @@ public:
     }
 
     template <class Decoder>
-    TILEWRIGHT_DEVICE SlabOutput(const Params& p, const Decoder& decoder, const TokenRange& range,
+    TILEWRIGHT_DEVICE SlabOutput(const Product& p, const Decoder& decoder, const TokenRange& range,
                                  int slab, int thread)
         : row_(slab * slab_rows + at<rows>(thread, 0)),
           token_(range.first + at<tokens>(thread, 0)),
@@ -51,7 +51,7 @@ public:
 
     /// The sums are of quads `first`, `first + step`, ..., as far as those exist.
     template <int size, class Epilogue>
-    TILEWRIGHT_DEVICE void store(const Params& p, const Epilogue& epilogue, float (&sums)[size],
+    TILEWRIGHT_DEVICE void store(const Product& p, const Epilogue& epilogue, float (&sums)[size],
                                  int first = 0, int step = 1) const {
         const Tokens own{token_ + first * quad_tokens, step * quad_tokens};
         if (!p.direct) {
@@ -79,7 +79,7 @@ private:
         return token < end_ && (!scales_x || token >= begin_);
     }
 
-    static TILEWRIGHT_DEVICE const float& scale_of(const Params& p, int token) {
+    static TILEWRIGHT_DEVICE const float& scale_of(const Product& p, int token) {
         return p.x_scales.data[min(uint32_t(token), p.x_scales.last)];
     }
 
@@ -90,7 +90,7 @@ private:
     }
 
     template <DType type, int size>
-    TILEWRIGHT_DEVICE void store_direct(const Params& p, const float (&sums)[size],
+    TILEWRIGHT_DEVICE void store_direct(const Product& p, const float (&sums)[size],
                                         Tokens own) const {
         const float* scales = p.x_scales.data + own[0];
         const int scaled_tokens = p.x_scales.last > 0 ? end_ - own[0] : 0;
@@ -114,7 +114,7 @@ private:
     /// Any epilogue, in a loop that holds one copy of its code. Registers cannot be indexed, so the
     /// sums move down after each batch.
     template <int size, class Epilogue>
-    TILEWRIGHT_DEVICE void store_through(const Params& p, const Epilogue& epilogue,
+    TILEWRIGHT_DEVICE void store_through(const Product& p, const Epilogue& epilogue,
                                          float (&sums)[size], Tokens own) const {
         constexpr int batch = size % 16 == 0 ? 16 : 4;
 #pragma unroll 1
@@ -145,7 +145,7 @@ private:
 
 /// Zeros the rows of y outside [begin, end), which no expert has. Warps of `threads` threads in
 /// every block take turns.
-TILEWRIGHT_DEVICE void clear_other_rows(const Params& p, int begin, int end, int threads) {
+TILEWRIGHT_DEVICE void clear_other_rows(const Product& p, int begin, int end, int threads) {
     const int warps = threads / 32;
     for (uint32_t i = blockIdx.x * warps + threadIdx.x / 32; i < p.m - (end - begin);
          i += gridDim.x * warps) {
@@ -156,4 +156,4 @@ TILEWRIGHT_DEVICE void clear_other_rows(const Params& p, int begin, int end, int
     }
 }
 
-}  // namespace tilewright::detail::sm90
+}  // namespace tilewright::detail::slab

@@ -1,4 +1,4 @@
-// The per-row tables of Hopper's packed orders, which are worked out on the host.
+// The per-row tables of slabs, which are worked out on the host.
 #pragma once
 
 #include <optional>
@@ -6,7 +6,7 @@
 
 #include "survey.hpp"
 
-namespace tilewright::detail::sm90 {
+namespace tilewright::detail::slab {
 
 struct Row : RowFacts {
     float scale;  ///< the format's fp32 scale if it has one for the tensor or the row, and else 1
@@ -18,4 +18,4 @@ int headroom_of(Order order, std::span<const Row> rows);
 /// Returns the first row that the order cannot hold, if there is one.
 std::optional<int64_t> fill_tables(std::span<const Row> rows, int headroom, const Weights& tables);
 
-}  // namespace tilewright::detail::sm90
+}  // namespace tilewright::detail::slab

@@ -1,9 +1,9 @@
-// Jobs that move canonical data into Hopper's orders and back.
+// Jobs that move canonical data into slabs and back.
 #pragma once
 
-#include "tilewright/kernels/sm90/scale_codes.hpp"
+#include "tilewright/kernels/slab/scale_codes.hpp"
 
-namespace tilewright::detail::sm90 {
+namespace tilewright::detail::slab {
 
 TILEWRIGHT_CONSTEXPR uint32_t rotate_left(uint32_t word, int bits) {
     return word << (bits & 31) | word >> (-bits & 31);
@@ -116,4 +116,4 @@ struct Unpack {
     }
 };
 
-}  // namespace tilewright::detail::sm90
+}  // namespace tilewright::detail::slab

@@ -1,9 +1,9 @@
-#include "sm90/tables.hpp"
+#include "slab/tables.hpp"
 
 #include <algorithm>
 #include <cmath>
 
-namespace tilewright::detail::sm90 {
+namespace tilewright::detail::slab {
 namespace {
 
 bool is_float(double value) { return std::abs(value) < 0x1p128 && double(float(value)) == value; }
@@ -56,4 +56,4 @@ std::optional<int64_t> fill_tables(std::span<const Row> rows, int headroom, cons
     return {};
 }
 
-}  // namespace tilewright::detail::sm90
+}  // namespace tilewright::detail::slab

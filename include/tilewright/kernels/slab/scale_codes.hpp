@@ -1,10 +1,10 @@
-// How byte scales are recoded for Hopper, without loss. Each row's scales are taken relative to a
+// How byte scales are recoded for slabs, without loss. Each row's scales are taken relative to a
 // unit, which its fp32 factor carries to the epilogue.
 #pragma once
 
-#include "tilewright/kernels/sm90/weight_order.hpp"
+#include "tilewright/kernels/slab/weight_order.hpp"
 
-namespace tilewright::detail::sm90 {
+namespace tilewright::detail::slab {
 
 // For 16-bit operands a scale has five exponent bits and three of mantissa, and is
 // 1.m x 2^(e - top_exponent) units. It then widens to bf16 or fp16 by a shift and a mask.
@@ -67,4 +67,4 @@ TILEWRIGHT_HOST_DEVICE inline uint32_t restore_scale(Order order, uint32_t code,
     return ((code >> 3 | code << 5) + row_highest - top_exponent) & 255;
 }
 
-}  // namespace tilewright::detail::sm90
+}  // namespace tilewright::detail::slab

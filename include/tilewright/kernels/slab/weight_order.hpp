@@ -1,5 +1,6 @@
-// Hopper's packed orders. Weights are wgmma's A operand, so they are stored as its threads want
-// them. One copy serves every tile, and both 16-bit types of x; FP8 x has an order of its own.
+// The packed orders of weights that are decoded in registers. They are wgmma's A operand, which is
+// that of four warps' mma.sync too, so they are stored as those threads want them. One copy serves
+// every tile, and both 16-bit types of x; FP8 x has an order of its own.
 //
 // A slab is the atom's 64 rows, and a chunk is four of its K steps. Memory is [slab][chunk], and a
 // chunk holds its codes, 16 bytes for one thread after another, and then its scales.
@@ -9,7 +10,7 @@
 #include "tilewright/kernels/elementwise.hpp"
 #include "tilewright/layout/algebra.hpp"
 
-namespace tilewright::detail::sm90 {
+namespace tilewright::detail::slab {
 
 /// A's layout is the same for every width of B and every type of that size.
 TILEWRIGHT_CONSTEXPR MmaAtom weight_atom(int operand_bits) {
@@ -166,4 +167,4 @@ struct Weights {
     }
 };
 
-}  // namespace tilewright::detail::sm90
+}  // namespace tilewright::detail::slab

@@ -1,0 +1,60 @@
+// What the kernels that decode slabs multiply.
+#pragma once
+
+#include "tilewright/kernels/slab/weight_order.hpp"
+
+namespace tilewright::detail::slab {
+
+/// A format of weights, and the type in which the tensor cores multiply them.
+struct Pairing {
+    Format format;
+    DType operand;
+    bool promotes;  ///< adds up in fp32 registers after every 128 of K, with the tile's scales
+    bool tuned;     ///< has every tile, and not only the common ones
+
+    TILEWRIGHT_CONSTEXPR Order order() const { return {format, info(operand).bits}; }
+    /// x has a scale for every token and 128 of K.
+    TILEWRIGHT_CONSTEXPR bool scales_x() const {
+        return operand == DType::e4m3 && info(format).scaling == Scaling::tile;
+    }
+};
+
+// fp8 runs as fp8_row. src/CMakeLists.txt counts these rows.
+// clang-format off
+inline constexpr Pairing pairings[] = {
+    {Format::nvfp4,      DType::bf16, false, true},
+    {Format::nvfp4,      DType::f16,  false, true},
+    {Format::nvfp4,      DType::e4m3, false, true},
+    {Format::mxfp4,      DType::bf16, false, true},
+    {Format::mxfp4,      DType::f16,  false, true},
+    {Format::mxfp4,      DType::e4m3, false, true},
+    {Format::mxfp6_e2m3, DType::bf16, false, false},
+    {Format::mxfp6_e2m3, DType::f16,  false, false},
+    {Format::mxfp6_e3m2, DType::bf16, false, false},
+    {Format::mxfp6_e3m2, DType::f16,  false, false},
+    {Format::mxfp8,      DType::bf16, false, false},
+    {Format::mxfp8,      DType::f16,  false, false},
+    {Format::fp8_row,    DType::bf16, false, false},
+    {Format::fp8_row,    DType::f16,  false, false},
+    {Format::fp8_row,    DType::e4m3, true,  true},
+    {Format::fp8_row,    DType::e4m3, false, false},
+    {Format::fp8_block,  DType::bf16, true,  false},
+    {Format::fp8_block,  DType::f16,  true,  false},
+    {Format::fp8_block,  DType::e4m3, true,  true},
+    {Format::bf16,       DType::bf16, false, true},
+    {Format::fp16,       DType::f16,  false, false},
+};
+// clang-format on
+inline constexpr int pairing_count = sizeof(pairings) / sizeof(Pairing);
+
+/// -1 if there is none. `fast` asks for FP8 weights on the tensor cores' own short accumulator.
+constexpr int find_pairing(Format format, DType operand, bool fast = false) {
+    for (int i = 0; i < pairing_count; ++i) {
+        const Pairing& p = pairings[i];
+        if (p.format != (format == Format::fp8 ? Format::fp8_row : format)) continue;
+        if (p.operand == operand && !(fast && p.promotes)) return i;
+    }
+    return -1;
+}
+
+}  // namespace tilewright::detail::slab

@@ -1,0 +1,46 @@
+// The arguments that every kernel which multiplies by slabs has.
+#pragma once
+
+#include "tilewright/kernels/experts.hpp"
+#include "tilewright/kernels/schedule.hpp"
+#include "tilewright/kernels/slab/pairings.hpp"
+
+namespace tilewright::detail::slab {
+
+inline constexpr int max_tile_tokens = 256;
+
+/// Copies of x's scales start at multiples of this many tokens, and may run a tile past the end.
+inline constexpr int x_scale_alignment = 4;
+
+/// The scales of quantized x, if `data` is set.
+struct TokenScales {
+    const float* data = nullptr;
+    uint32_t last = 0;              ///< tokens past this one share its scale
+    int64_t chunk_stride = 0;       ///< if the pairing scales x
+    const float* global = nullptr;  ///< one more for all tokens, or null
+};
+
+struct Product {
+    Weights w;
+    Experts experts;
+    Schedule schedule;
+    int m;
+    TokenScales x_scales;
+    ConstMatrixView bias;  ///< a row for each expert
+    MatrixView y;
+    bool direct;  ///< the epilogue only rounds, and neighbours in y can be stored as one word
+    void* workspace;
+};
+
+/// The arguments of the kernel that makes x an FP8 operand.
+struct Feed {
+    ConstMatrixView x;             ///< 16-bit values, or the codes of `quantized`
+    ConstQuantizedView quantized;  ///< for its scales
+    MatrixView codes;              ///< padded to whole chunks
+    float* scales;
+    int64_t scale_pitch;  ///< between chunks, or 0 for one scale per token
+    bool folded;          ///< K is reordered, as for folded weights
+    bool by_tile;         ///< each chunk of a token chooses its own scale
+};
+
+}  // namespace tilewright::detail::slab

@@ -1,0 +1,32 @@
+#include <unordered_set>
+
+#include "gpu/launch.cuh"
+
+namespace tilewright::detail::gpu {
+
+void launch(const void* kernel, LaunchShape shape, std::initializer_list<const void*> arguments,
+            const Queue& queue) {
+    const Target target = facts(queue.device).target;
+    // Each thread remembers the kernels that it has prepared, so there is no lock.
+    thread_local std::unordered_set<const void*> prepared[max_devices];
+    if (auto& ready = prepared[queue.device.gpu]; shape.shared_bytes && !ready.contains(kernel)) {
+        check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                   target.chip().shared_bytes_per_block()),
+              "loading a kernel");
+        ready.insert(kernel);
+    }
+
+    cudaLaunchAttribute attributes[2] = {};
+    attributes[0].id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    attributes[0].val.programmaticStreamSerializationAllowed = 1;
+    attributes[1].id = cudaLaunchAttributeClusterDimension;
+    attributes[1].val.clusterDim = {unsigned(shape.cluster), 1, 1};
+    const unsigned count = shape.cluster > 1 ? 2 : target.has(Feature::griddepcontrol) ? 1 : 0;
+    const cudaLaunchConfig_t config{
+        dim3(shape.blocks), dim3(shape.threads), std::size_t(shape.shared_bytes),
+        queue.stream,       attributes,          count};
+    check(cudaLaunchKernelExC(&config, kernel, const_cast<void**>(arguments.begin())),
+          "launching a kernel");
+}
+
+}  // namespace tilewright::detail::gpu

@@ -1,0 +1,19 @@
+// Launches of kernels that are chosen at run time.
+#pragma once
+
+#include "gpu/scope.cuh"
+
+namespace tilewright::detail::gpu {
+
+struct LaunchShape {
+    int blocks, threads;
+    int shared_bytes = 0;
+    int cluster = 0;
+};
+
+/// On the current device, which must be the queue's. Where the GPU can, the kernel starts while the
+/// one before it still runs, so there it must call wait_for_prior_kernels.
+void launch(const void* kernel, LaunchShape shape, std::initializer_list<const void*> arguments,
+            const Queue& queue);
+
+}  // namespace tilewright::detail::gpu
