@@ -26,6 +26,17 @@ struct BatchedOperand {
     }
 };
 
+/// Scales in fp32, by row and by a second index: a part of K, or an expert. Absent ones are 1, and
+/// a stride of 0 repeats them.
+struct Factors {
+    const float* data = nullptr;
+    int64_t row_stride = 0, part_stride = 0;
+
+    TILEWRIGHT_HOST_DEVICE float operator()(int row, int part = 0) const {
+        return data ? data[row * row_stride + part * part_stride] : 1.0f;
+    }
+};
+
 /// From sums to the result.
 struct MatmulOutput {
     float alpha, beta;

@@ -62,16 +62,6 @@ inline constexpr Tile tiles[] = {
 };
 inline constexpr int tile_count = sizeof tiles / sizeof tiles[0];
 
-/// Scales in fp32. Absent ones are 1, and a stride of 0 repeats them.
-struct Factors {
-    const float* data;
-    int64_t row_stride, depth_stride;
-
-    TILEWRIGHT_HOST_DEVICE float operator()(int row, int depth = 0) const {
-        return data ? data[row * row_stride + depth * depth_stride] : 1.0f;
-    }
-};
-
 /// An operand as a kernel reads it.
 struct Source {
     ConstMatrixView stack;  ///< the batch as one row-major matrix: [K, rows] if it is MN-major

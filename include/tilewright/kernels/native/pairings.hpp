@@ -1,0 +1,44 @@
+// The pairs of formats that Blackwell's tensor cores multiply as they are stored.
+#pragma once
+
+#include "tilewright/format/block_format.hpp"
+
+namespace tilewright::detail::native {
+
+/// Block scales come in the 128x4 order of format/scale_layout.hpp, whose unit is this block.
+inline constexpr int scale_block_rows = 128, scale_block_cols = 4;
+inline constexpr int scale_block_bytes = scale_block_rows * scale_block_cols;
+
+struct Pairing {
+    Format x, w;  ///< fp8_row stands for fp8 too
+
+    TILEWRIGHT_CONSTEXPR bool has_block_scales() const { return has_byte_scales(w); }
+    /// The bits that an element of either operand takes up in shared memory.
+    TILEWRIGHT_CONSTEXPR int shared_bits() const { return code_bits(x); }
+    /// Whether TMA spreads every 16 weights over 16 bytes. The padding does not count as delivered.
+    TILEWRIGHT_CONSTEXPR bool pads_w() const { return code_bits(w) < shared_bits(); }
+    /// The K of one instruction.
+    TILEWRIGHT_CONSTEXPR int atom_depth() const { return 256 / shared_bits(); }
+    /// The 128x4 blocks that lie side by side along so much of K.
+    TILEWRIGHT_CONSTEXPR int scale_blocks(int depth) const {
+        return has_block_scales() ? depth / (scale_block_cols * info(w).block) : 0;
+    }
+};
+
+// The build reads this table, a row on each line.
+inline constexpr Pairing pairings[] = {
+    // clang-format off
+    {Format::nvfp4,   Format::nvfp4},
+    {Format::mxfp4,   Format::mxfp4},
+    {Format::mxfp8,   Format::mxfp4},
+    {Format::mxfp8,   Format::mxfp6_e2m3},
+    {Format::mxfp8,   Format::mxfp6_e3m2},
+    {Format::mxfp8,   Format::mxfp8},
+    {Format::fp8_row, Format::fp8_row},
+    {Format::bf16,    Format::bf16},
+    {Format::fp16,    Format::fp16},
+    // clang-format on
+};
+inline constexpr int pairing_count = sizeof pairings / sizeof pairings[0];
+
+}  // namespace tilewright::detail::native

@@ -1,0 +1,69 @@
+// Where each tile of a schedule lies in the operands.
+#pragma once
+
+#include "tilewright/kernels/expert_tiles.cuh"
+#include "tilewright/kernels/native/params.hpp"
+
+namespace tilewright::detail::native {
+
+struct Place {
+    int token, token_end;  ///< the tile's own tokens; any after them are multiplied and dropped
+    int row;               ///< the first of w
+    int group;
+    int scale_row;  ///< the first of x's blocks of scales, whose row 0 is `token`'s
+};
+
+/// The shared memory that a block needs for Places.
+TILEWRIGHT_CONSTEXPR int place_table_bytes(int experts) {
+    return experts > 0 ? round_up((experts + 1) * 8, 16) : 0;
+}
+
+/// For tiles of so many tokens by rows.
+template <int tokens, int rows>
+class Places {
+public:
+    TILEWRIGHT_DEVICE Places(const Params& p, void* table)
+        : p_(p), table_(table, p.experts.count) {}
+
+    /// With experts, one warp calls it after wait_for_prior_kernels, before a barrier of the block.
+    TILEWRIGHT_DEVICE void fill() const { table_.fill(p_.experts, p_.m); }
+
+    /// The schedule's tiles from this one on do not exist.
+    TILEWRIGHT_DEVICE int count() const {
+        return is_grouped() ? table_.count() * p_.schedule.row_tiles : p_.schedule.tiles();
+    }
+
+    TILEWRIGHT_DEVICE Place operator[](int tile) const {
+        const auto [token_tile, row_tile] = p_.schedule.position(tile);
+        const int scale_row = token_tile * ceil_div(tokens, scale_block_rows);
+        if (is_grouped()) {
+            const TokenRange range = table_.find(token_tile);
+            return {range.first, min(range.end, range.first + tokens), row_tile * rows,
+                    range.expert, scale_row};
+        }
+        const int token = token_tile * tokens, member = row_tile / p_.member_row_tiles;
+        return {token, min(p_.m, token + tokens), (row_tile - member * p_.member_row_tiles) * rows,
+                member, scale_row};
+    }
+
+    /// Zeros the rows of y that no expert has. Every block calls it with its warps 0 to `warps`.
+    TILEWRIGHT_DEVICE void clear_other_rows(int warp, int warps) const {
+        if (!is_grouped()) return;
+        const MatrixView& y = p_.output.epilogue.y;
+        const int begin = table_.first_token(), taken = table_.end_token() - begin;
+        for (int64_t i = blockIdx.x * warps + warp; i < p_.m - taken; i += gridDim.x * warps) {
+#pragma unroll 1
+            for (int col = threadIdx.x % 32; col < y.cols; col += 32) {
+                store_float(y, i < begin ? i : i + taken, col, 0);
+            }
+        }
+    }
+
+private:
+    TILEWRIGHT_DEVICE bool is_grouped() const { return p_.experts.count > 0; }
+
+    const Params& p_;
+    ExpertTiles<tokens, 1> table_;
+};
+
+}  // namespace tilewright::detail::native
