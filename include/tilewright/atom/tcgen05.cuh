@@ -24,6 +24,7 @@ struct Tcgen05Call {
     static constexpr bool tcgen05 = atom.instruction() == MmaInstruction::tcgen05;
     static constexpr bool ok = legal && tcgen05 && scaled == (atom.scale_block() > 0);
     static constexpr Text text = atom.ptx(TILEWRIGHT_TOOLKIT);
+    static constexpr uint32_t description = ok ? instruction_descriptor(atom) : 0;
 
     static_assert(!legal || tcgen05, "this is not a tcgen05 atom: call mma or wgmma");
     static_assert(ok || !legal || !tcgen05,
@@ -33,13 +34,15 @@ struct Tcgen05Call {
 }  // namespace detail
 
 /// Starts D = A * B + (accumulate ? D : 0). `d` is an address in tensor memory, and `a` and `b`
-/// come from matrix_descriptor<tile, MmaInstruction::tcgen05>.
+/// come from matrix_descriptor<tile, MmaInstruction::tcgen05>. To choose the shape or the types at
+/// run time, pass the instruction_descriptor of another atom of the same family and cta_group.
 template <MmaAtom atom>
-TILEWRIGHT_DEVICE void tcgen05_mma(uint32_t d, uint64_t a, uint64_t b, bool accumulate = true) {
+TILEWRIGHT_DEVICE void tcgen05_mma(
+    uint32_t d, uint64_t a, uint64_t b, bool accumulate = true,
+    uint32_t description = detail::Tcgen05Call<atom, false>::description) {
     using Call = detail::Tcgen05Call<atom, false>;
     if constexpr (Call::ok) {
         detail::require_family<atom.family>();
-        constexpr uint32_t description = instruction_descriptor(atom);
         asm volatile("{\n.reg .pred p;\nsetp.ne.b32 p, %0, 0;\n%1 [%2], %3, %4, %5, p;\n}"
                      :
                      : "r"(int(accumulate)), "C"(detail::Spelled<Call>::chars), "r"(d), "l"(a),
@@ -50,12 +53,12 @@ TILEWRIGHT_DEVICE void tcgen05_mma(uint32_t d, uint64_t a, uint64_t b, bool accu
 
 /// The same with block scales.
 template <MmaAtom atom>
-TILEWRIGHT_DEVICE void tcgen05_mma(uint32_t d, uint64_t a, uint64_t b, TensorScales scales,
-                                   bool accumulate = true) {
+TILEWRIGHT_DEVICE void tcgen05_mma(
+    uint32_t d, uint64_t a, uint64_t b, TensorScales scales, bool accumulate = true,
+    uint32_t description = detail::Tcgen05Call<atom, true>::description) {
     using Call = detail::Tcgen05Call<atom, true>;
     if constexpr (Call::ok) {
         detail::require_family<atom.family>();
-        constexpr uint32_t description = instruction_descriptor(atom);
         asm volatile(
             "{\n.reg .pred p;\nsetp.ne.b32 p, %0, 0;\n%1 [%2], %3, %4, %5, [%6], [%7], p;\n}"
             :

@@ -35,11 +35,24 @@ public:
         if (++cursor.stage == stages_) cursor = {0, cursor.lap ^ 1};
     }
 
+    /// Producer: waits until the stage is free, which is enough if only tensor cores read it.
+    template <Feature feature = Feature::mbarrier_try_wait>
+    TILEWRIGHT_DEVICE void wait_free(RingCursor cursor) const {
+        empty(cursor.stage).wait<feature>(cursor.lap ^ 1);
+    }
+
+    /// Producer: waits until every stage is free, and so no other block has an arrival on its way.
+    template <Feature feature = Feature::mbarrier_try_wait>
+    TILEWRIGHT_DEVICE void drain(RingCursor cursor) const {
+#pragma unroll 1
+        for (int i = 0; i < stages_; ++i, advance(cursor)) wait_free<feature>(cursor);
+    }
+
     /// Producer: waits until the stage is free. Copies of exactly `bytes` must then signal the
     /// barrier returned.
     template <Feature feature = Feature::cp_async_bulk>
     TILEWRIGHT_DEVICE Mbarrier acquire(RingCursor cursor, int bytes) const {
-        empty(cursor.stage).wait<feature>(cursor.lap ^ 1);
+        wait_free<feature>(cursor);
         fence_async_proxy<feature>();  // consumers may have read the stage with ordinary loads
         full(cursor.stage).arrive_expecting<feature>(bytes);
         return full(cursor.stage);
