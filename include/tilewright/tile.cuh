@@ -7,7 +7,7 @@
 #include "tilewright/atom/tcgen05.cuh"
 #include "tilewright/atom/tensor_memory.cuh"
 #include "tilewright/atom/tiled_copy.cuh"
-#include "tilewright/atom/tma.cuh"
+#include "tilewright/atom/tma_pair.cuh"
 #include "tilewright/atom/wgmma.cuh"
 #include "tilewright/pipeline/ring.cuh"
 #include "tilewright/tile.hpp"

@@ -60,6 +60,18 @@ TILEWRIGHT_DEVICE void tma_load(uint32_t to, const TensorMap& map, int row, int 
         : "memory");
 }
 
+/// The same from a map of three dimensions.
+template <Feature feature = Feature::tma>
+TILEWRIGHT_DEVICE void tma_load(uint32_t to, const TensorMap& map, int plane, int row, int col,
+                                Mbarrier full) {
+    require<feature>();
+    asm volatile(
+        "cp.async.bulk.tensor.3d.shared::cta.global.mbarrier::complete_tx::bytes"
+        " [%0], [%1, {%2, %3, %4}], [%5];" ::"r"(to),
+        "l"(&map), "r"(col), "r"(row), "r"(plane), "r"(full.address)
+        : "memory");
+}
+
 /// Delivers the tile to the same address and barrier in each block of the cluster that `ranks`
 /// has a bit for. All of them must have freed that memory.
 template <Feature feature = Feature::tma_multicast>
@@ -73,38 +85,12 @@ TILEWRIGHT_DEVICE void tma_multicast(uint32_t to, const TensorMap& map, int row,
         : "memory");
 }
 
-/// A load by either block of a tcgen05 pair. Its bytes count toward `full`, which is the
-/// cluster_address of a barrier in the pair's even block.
-template <Feature feature = Feature::tma_cta_group_2>
-TILEWRIGHT_DEVICE void tma_pair_load(uint32_t to, const TensorMap& map, int row, int col,
-                                     Mbarrier full) {
-    require<feature>();
-    asm volatile(
-        "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.cta_group::2"
-        " [%0], [%1, {%2, %3}], [%4];" ::"r"(to),
-        "l"(&map), "r"(col), "r"(row), "r"(full.address)
-        : "memory");
-}
-
-/// The same, to each block that `ranks` has a bit for. Each delivery counts in the even block of
-/// the pair that it reaches.
-template <Feature feature = Feature::tma_cta_group_2>
-TILEWRIGHT_DEVICE void tma_pair_multicast(uint32_t to, const TensorMap& map, int row, int col,
-                                          Mbarrier full, uint16_t ranks) {
-    require<feature>();
-    asm volatile(
-        "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
-        ".multicast::cluster.cta_group::2 [%0], [%1, {%2, %3}], [%4], %5;" ::"r"(to),
-        "l"(&map), "r"(col), "r"(row), "r"(full.address), "h"(ranks)
-        : "memory");
-}
-
 /// Starts to bring a tile into L2. It is only a hint, so it may come before the tile is written.
 template <Feature feature = Feature::tma>
-TILEWRIGHT_DEVICE void tma_prefetch(const TensorMap& map, int row, int col) {
+TILEWRIGHT_DEVICE void tma_prefetch(const TensorMap& map, int plane, int row, int col) {
     require<feature>();
-    asm volatile("cp.async.bulk.prefetch.tensor.2d.L2.global [%0, {%1, %2}];" ::"l"(&map), "r"(col),
-                 "r"(row));
+    asm volatile("cp.async.bulk.prefetch.tensor.3d.L2.global [%0, {%1, %2, %3}];" ::"l"(&map),
+                 "r"(col), "r"(row), "r"(plane));
 }
 
 /// Stores a tile, skipping elements outside the matrix. Its writers first call fence_async_proxy.
