@@ -102,14 +102,24 @@ void quantize_into(const ConstMatrixView& w, const QuantizedView& out,
 }
 
 void dequantize_into(const ConstQuantizedView& q, const MatrixView& out, Stream stream) {
+    dequantize_dividing(q, {}, out, stream);
+}
+
+void detail::dequantize_dividing(const ConstQuantizedView& q, const ConstMatrixView& divisors,
+                                 const MatrixView& out, Stream stream) {
     check_quantized(q);
+    if (divisors.data) {
+        check_matrix("global_divisor", divisors, {DType::f32});
+        check_shape("global_divisor", divisors, 1, divisors.cols == 1 ? 1 : q.rows());
+        check_device("global_divisor", divisors.device, "q", q.codes.device);
+    }
     check_matrix("out", out, {DType::f32});
     check_shape("out", out, q.rows(), q.cols());
     check_device("out", out.device, "q", q.codes.device);
     check_writable("out", out);
     const Queue queue{out.device, stream};
     survey(q, queue);
-    queue.run(Dequantize{q, out});
+    queue.run(Dequantize{q, out, divisors});
     queue.finish();
 }
 

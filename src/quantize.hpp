@@ -9,4 +9,8 @@ namespace tilewright::detail {
 /// there and stands for the tensor's scale; otherwise it is written.
 void enqueue_quantize(const Quantize& job, bool is_static, const Queue& queue);
 
+/// `dequantize_into`, for weights whose checkpoint held the global scale's reciprocal.
+void dequantize_dividing(const ConstQuantizedView& q, const ConstMatrixView& divisors,
+                         const MatrixView& out, Stream stream);
+
 }  // namespace tilewright::detail

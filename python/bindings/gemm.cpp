@@ -9,6 +9,8 @@
 #include "tilewright/gemm.hpp"
 
 #include "checks.hpp"
+#include "quantize.hpp"
+#include "survey.hpp"
 #include "views.hpp"
 
 namespace nb = nanobind;
@@ -26,7 +28,8 @@ void bind_tables(nb::module_& gemm) {
         const FormatInfo format = info(Format(i));
         formats.append(nb::make_tuple(format.name, info(format.element).name,
                                       info(format.element).bits, info(format.scale).name,
-                                      int(format.scaling), detail::depth_multiple(Format(i))));
+                                      int(format.scaling), detail::depth_multiple(Format(i)),
+                                      format.block));
     }
     gemm.attr("formats") = formats;
     gemm.def("parse_format", [](std::string_view name) { return int(parse_format(name)); });
@@ -67,8 +70,18 @@ void bind_gemm(nb::module_& module) {
         Unlocked());
     gemm.def(
         "dequantize",
-        [](const RawQuantized& q, const RawMatrix& out, Address stream) {
-            dequantize_into(view(q), view(out), stream_of(stream));
+        [](const RawQuantized& q, const std::optional<RawMatrix>& divisors, const RawMatrix& out,
+           Address stream) {
+            detail::dequantize_dividing(view(q), divisors ? view(*divisors) : MatrixView{},
+                                        view(out), stream_of(stream));
+        },
+        nb::arg(), nb::arg().none(), nb::arg(), nb::arg(), Unlocked());
+    gemm.def(
+        "check_values",
+        [](const RawQuantized& raw, Address stream) {
+            const ConstQuantizedView q = view(raw);
+            detail::check_quantized(q);
+            detail::survey(q, {q.codes.device, stream_of(stream)});
         },
         Unlocked());
     bind_linear(gemm);

@@ -24,6 +24,12 @@ class Format(NamedTuple):
     scale_type: str
     scaling: int
     depth_multiple: int  # of K
+    block: int
+
+    @property
+    def cut_multiples(self) -> tuple[int, int]:
+        """The rows and columns that share a scale, where a cut would otherwise part them."""
+        return (self.block if self.scaling == Scaling.TILE else 1, self.block or 1)
 
 
 FORMATS = [Format(index, *row) for index, row in enumerate(gemm.formats)]

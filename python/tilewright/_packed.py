@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import torch
 
@@ -16,6 +16,13 @@ _Facts = tuple[int, int, int, int, int, bool, int]
 _InputScales = list[torch.Tensor | None]
 
 
+class _Origin(NamedTuple):
+    """What only `unpack` needs to know."""
+
+    was_stack: bool = False
+    divisors: Sequence[torch.Tensor | None] = ()
+
+
 class Packed:
     """What `pack` returns and `linear` takes.
 
@@ -23,10 +30,17 @@ class Packed:
     its place. It is not a storage format: store `unpack()`'s tensors.
     """
 
-    def __init__(self, data: torch.Tensor, facts: _Facts, input_scales: _InputScales) -> None:
+    def __init__(
+        self,
+        data: torch.Tensor,
+        facts: _Facts,
+        input_scales: _InputScales,
+        origin: _Origin | None = None,
+    ) -> None:
         self._data = data
         self._facts = facts
         self._input_scales = input_scales
+        self._origin = origin or _Origin()
         self._static_scale = _static_scale(input_scales) if self.activations == "nvfp4" else None
 
     @property
@@ -71,28 +85,40 @@ class Packed:
         return None if self._facts[3] < 0 else FORMATS[self._facts[3]].name
 
     def unpack(self) -> Any:
-        """The Quantized that was packed, bit for bit, or the list of them."""
+        """What was last packed, bit for bit: a matrix, a stack or a list."""
         format, n, k, _, experts, per_row, _ = self._facts
-        parts = []
-        for index, input_scale in enumerate(self._input_scales):
-            q = empty_quantized(
-                FORMATS[format], torch.Size((n, k)), self.device, scale_per_row=per_row
-            )
+        was_stack, divisors = self._origin
+
+        def empty(*shape: int) -> Quantized:
+            size = torch.Size(shape)
+            return empty_quantized(FORMATS[format], size, self.device, scale_per_row=per_row)
+
+        def moved(scale: torch.Tensor | None) -> torch.Tensor | None:
+            return None if scale is None else scale.to(self.device)
+
+        wholes = [empty(experts, n, k)] if was_stack else [empty(n, k) for _ in self._input_scales]
+        for index, q in enumerate(q for whole in wholes for q in whole._matrices()):
             gemm.unpack(self._raw(), index, q._raw(), _views.stream(self._data))
-            q.input_scale = input_scale
-            parts.append(q)
-        return parts if experts else parts[0]
+        for whole, divisor in zip(wholes, divisors, strict=False):
+            whole._divisor = moved(divisor)
+        if was_stack:
+            if given := [scale for scale in self._input_scales if scale is not None]:
+                wholes[0].input_scale = moved(torch.stack(given))
+            return wholes[0]
+        for whole, input_scale in zip(wholes, self._input_scales, strict=True):
+            whole.input_scale = moved(input_scale)
+        return wholes if experts else wholes[0]
 
     def __repr__(self) -> str:
         return f"Packed({self.format}, {list(self.shape)}, {self.device})"
 
     def __deepcopy__(self, memo: object) -> "Packed":
-        copy = Packed(self._data, self._facts, self._input_scales)
+        copy = Packed(self._data, self._facts, self._input_scales, self._origin)
         copy.data = self._data.clone()
         return copy
 
     def __copy__(self) -> "Packed":
-        return Packed(self._data, self._facts, self._input_scales)
+        return Packed(self._data, self._facts, self._input_scales, self._origin)
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("packed weights change between releases and GPUs: store unpack()'s tensors")
@@ -122,18 +148,21 @@ def _static_scale(input_scales: _InputScales) -> torch.Tensor | None:
 def pack(
     q: Quantized | Sequence[Quantized], *, activations: str | None = None, out: Packed | None = None
 ) -> Packed:
-    """Reorders q, on its device, for `linear`, or a list of experts for `grouped_linear`.
+    """Reorders q, on its device, for `linear`, or experts (a list or a stack) for `grouped_linear`.
 
     With `activations`, calls quantize x to that format; for nvfp4, with q's `input_scale` if it
     has one. With `out`, it refills that in place, so that CUDA graphs captured on it stay right; if
     they could not, it raises and leaves `out` as it was. Waits for the current stream.
     """
-    are_experts = isinstance(q, list | tuple)
-    parts: list[Any] = [*q] if isinstance(q, list | tuple) else [q]
+    is_list = isinstance(q, list | tuple)
+    given: list[Any] = [*q] if isinstance(q, list | tuple) else [q]
+    for index, item in enumerate(given):
+        check_quantized(f"q[{index}]" if is_list else "q", item)
+    origin = _Origin(not is_list and given[0]._is_stack, [item._divisor for item in given])
+    are_experts = is_list or origin.was_stack
+    parts = list(given[0]._matrices()) if origin.was_stack else given
     if not parts:
         raise ValueError("q has 0 experts, but needs at least 1")
-    for index, part in enumerate(parts):
-        check_quantized(f"q[{index}]" if are_experts else "q", part)
     first, raws = parts[0], [part._raw() for part in parts]
     input_scales, stream = [part.input_scale for part in parts], _views.stream(first.codes)
     wanted = -1 if activations is None else find_activations(activations).id
@@ -142,9 +171,8 @@ def pack(
             first._format.id, *first.shape, first.codes.get_device(), wanted
         )
         data = first.codes.new_empty(size, dtype=torch.uint8)
-        return Packed(
-            data, gemm.pack(raws, are_experts, wanted, data.data_ptr(), size, stream), input_scales
-        )
+        facts = gemm.pack(raws, are_experts, wanted, data.data_ptr(), size, stream)
+        return Packed(data, facts, input_scales, origin)
 
     check_packed("out", out)
     if (
@@ -159,7 +187,7 @@ def pack(
             "both or neither must have one"
         )
     out._facts = gemm.repack(raws, are_experts, out._raw(), stream)
-    out._input_scales = input_scales
+    out._input_scales, out._origin = input_scales, origin
     if scale is not None and out._static_scale is not None:
         out._static_scale.copy_(scale)
     return out

@@ -1,13 +1,24 @@
 """Quantized weights as checkpoints store them."""
 
-from collections.abc import Iterable
+import operator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 import torch
 
 from . import _stored, _views
 from ._core import gemm
+from ._cut import Cut
 from ._formats import Format, find_format
 from ._stored import Scale
+
+# What `_tensors` calls each attribute.
+_TENSORS = {
+    "codes": "codes",
+    "scales": "scales",
+    "global_scale": "global_scale",
+    "global_divisor": "_divisor",
+    "input_scale": "input_scale",
+}
 
 
 class Quantized:
@@ -25,8 +36,15 @@ class Quantized:
     `global_scale` multiplies and `global_divisor` divides; either has one value or N.
     `input_scale` is a checkpoint's calibrated activation scale, kept for its owner.
 
+    A stack of experts is [E, N, K]: each tensor gains a first axis, and `q[e]` is one expert.
+
     Tensors in canonical form are shared, not copied. `dequantize` and `pack` check their values.
     """
+
+    input_scale: torch.Tensor | None = None
+    # Dividing rounds otherwise than multiplying by the reciprocal, so `dequantize` divides wherever
+    # `global_scale` is still the reciprocal of this.
+    _divisor: torch.Tensor | None = None
 
     def __init__(
         self,
@@ -45,18 +63,18 @@ class Quantized:
 
         if global_divisor is None:
             given = 1.0 if global_scale is None else global_scale
-            self.global_scale = self._as_scale("global_scale", given)
+            self.global_scale = _stored.outer_scale("global_scale", given, self.codes)
         elif global_scale is None:
-            self.global_scale = self._as_scale("global_divisor", global_divisor).reciprocal()
+            self._divisor = _stored.outer_scale("global_divisor", global_divisor, self.codes)
+            self.global_scale = self._divisor.reciprocal()
             if not (self.global_scale.isfinite() & (self.global_scale != 0)).all():
                 raise ValueError(
                     f"global_divisor is {global_divisor}, but it and its reciprocal must be finite"
                 )
         else:
             raise ValueError("global_scale and global_divisor are both given, but only one may be")
-        self.input_scale = (
-            None if input_scale is None else self._as_scale("input_scale", input_scale)
-        )
+        if input_scale is not None:
+            self.input_scale = _stored.outer_scale("input_scale", input_scale, self.codes)
 
     @property
     def format(self) -> str:
@@ -64,7 +82,8 @@ class Quantized:
 
     @property
     def shape(self) -> torch.Size:
-        return torch.Size((len(self.codes), _stored.depth(self._format, self.codes)))
+        """[N, K], or [E, N, K] for a stack."""
+        return torch.Size((*self.codes.shape[:-1], _stored.depth(self._format, self.codes)))
 
     @property
     def device(self) -> torch.device:
@@ -77,37 +96,86 @@ class Quantized:
     def to(self, device: torch.device | str | int) -> "Quantized":
         if isinstance(device, torch.dtype):
             raise TypeError(f"device is {device}, but must be a device: codes have no other dtype")
-        return Quantized(
-            self.format,
-            self.codes.to(device),
-            self.scales.to(device),
-            self.global_scale,
-            input_scale=self.input_scale,
-        )
+        moved = {name: tensor.to(device) for name, tensor in self._tensors().items()}
+        return Quantized._from_tensors(self.format, moved)
 
     def dequantize(self) -> torch.Tensor:
-        """The values, as float32 [N, K]."""
+        """The values, as float32."""
         out = self.codes.new_empty(self.shape, dtype=torch.float32)
-        gemm.dequantize(self._raw(), _views.matrix(out), _views.stream(out))
+        if self._is_stack:
+            _for_each_expert(len(out), lambda e: self[e]._dequantize_into(out[e]))
+        else:
+            self._dequantize_into(out)
         return out
+
+    def __getitem__(self, index: int | slice) -> "Quantized":
+        """An expert of a stack, or a smaller stack. Shares memory."""
+        if not self._is_stack:
+            raise TypeError(f"{self} is one matrix, but only a stack of experts can be indexed")
+        if not isinstance(index, slice):
+            index, experts = operator.index(index), len(self.codes)
+            if not -experts <= index < experts:
+                raise IndexError(f"the expert is {index}, but the stack has {experts}")
+        parts = {name: t[index] if t.dim() else t for name, t in self._tensors().items()}
+        return _assemble(self._format, parts)
 
     def __repr__(self) -> str:
         return f"Quantized({self.format}, {list(self.shape)}, {self.device})"
 
+    @property
+    def _is_stack(self) -> bool:
+        return self.codes.dim() == 3
+
+    def _matrices(self) -> Iterator["Quantized"]:
+        """The experts, or this matrix alone."""
+        return (self[e] for e in range(len(self.codes))) if self._is_stack else iter([self])
+
+    def _tensors(self) -> dict[str, torch.Tensor]:
+        """All that there is to store, beside the format."""
+        found = {name: getattr(self, attribute) for name, attribute in _TENSORS.items()}
+        # A number may have been assigned to input_scale.
+        return {name: torch.as_tensor(t) for name, t in found.items() if t is not None}
+
+    @staticmethod
+    def _from_tensors(format: str, tensors: Mapping[str, torch.Tensor]) -> "Quantized":
+        q = Quantized(
+            format,
+            tensors["codes"],
+            tensors["scales"],
+            tensors["global_scale"],
+            input_scale=tensors.get("input_scale"),
+        )
+        if "global_divisor" in tensors:
+            q._divisor = _stored.outer_scale("global_divisor", tensors["global_divisor"], q.codes)
+        return q
+
+    def _narrow(self, dim: int, start: int, stop: int) -> "Quantized":
+        """A range of experts, rows or columns that parts no scale. Shares memory."""
+        cut = Cut.of(self._format, self.shape, dim, start, stop)
+        tensors = self._tensors()
+        for name, tensor in tensors.items():
+            span = cut.codes if name == "codes" else cut.scales if name == "scales" else cut.outer
+            if span is not None and cut.dim < tensor.dim():
+                tensors[name] = tensor.narrow(cut.dim, span.start, len(span))
+        return Quantized._from_tensors(self.format, tensors)
+
+    def _check_values(self) -> None:
+        """Refuses what `dequantize` and `pack` would."""
+        if self._is_stack:
+            _for_each_expert(len(self.codes), lambda e: self[e]._check_values())
+        else:
+            gemm.check_values(self._raw(), _views.stream(self.codes))
+
+    def _dequantize_into(self, out: torch.Tensor) -> None:
+        divisors = None if self._divisor is None else _views.vector(self._divisor)
+        gemm.dequantize(self._raw(), divisors, _views.matrix(out), _views.stream(out))
+
     def _raw(self) -> tuple[int, _views.RawMatrix, _views.RawMatrix, _views.RawMatrix]:
+        if self.codes.dim() == 3:
+            raise ValueError(f"{self} is a stack, but one matrix is needed here: index an expert")
         as_matrix = _views.matrix if self.scales.dim() else _views.vector
         codes, scales = _views.matrix(self.codes), as_matrix(self.scales)
         return (self._format.id, codes, scales, _views.vector(self.global_scale))
-
-    def _as_scale(self, name: str, scale: Scale) -> torch.Tensor:
-        """float32, with no dimension or with one of N."""
-        scale = _stored.as_float32(name, scale, self.device)
-        rows = self.shape[0]
-        if scale.numel() != 1 and scale.shape not in ((rows,), (rows, 1)):
-            raise ValueError(
-                f"{name} has shape {list(scale.shape)}, but must have one value or shape [{rows}]"
-            )
-        return _views.aligned(scale).reshape(() if scale.numel() == 1 else (rows,))
 
 
 def check_quantized(name: str, value: object) -> None:
@@ -117,15 +185,32 @@ def check_quantized(name: str, value: object) -> None:
         )
 
 
+def _assemble(format: Format, tensors: Mapping[str, torch.Tensor]) -> Quantized:
+    """Of tensors that are known to be canonical."""
+    q = Quantized.__new__(Quantized)
+    q._format = format
+    for name, tensor in tensors.items():
+        setattr(q, _TENSORS[name], tensor)
+    return q
+
+
+def _for_each_expert(count: int, act: Callable[[int], object]) -> None:
+    for expert in range(count):
+        try:
+            act(expert)
+        except ValueError as error:
+            raise ValueError(f"expert {expert}: {error}") from None
+
+
 def empty_quantized(
     format: Format, shape: torch.Size, device: torch.device, *, scale_per_row: bool = False
 ) -> Quantized:
     # Skipping the constructor's checks saves more time than a small matrix takes to quantize.
     q = Quantized.__new__(Quantized)
-    q._format, q.input_scale = format, None
+    q._format = format
     q.codes, q.scales = _stored.empty(format, shape, device)
-    per_row = (shape[0],) if scale_per_row and shape[0] != 1 else ()
-    q.global_scale = torch.empty(per_row, dtype=torch.float32, device=device)
+    outer = shape[:-1] if scale_per_row and shape[-2] != 1 else shape[:-2]
+    q.global_scale = torch.empty(outer, dtype=torch.float32, device=device)
     return q
 
 
@@ -134,27 +219,41 @@ def quantize(
 ) -> Quantized:
     """Quantizes w, of shape [N, K], on its device. Waits for the current stream.
 
+    Each expert of an [E, N, K] stack is quantized alone.
+
     `rounding` is how an MX format picks each scale: "floor" (the default), "rceil", "even" or
     "ceil". `global_scale` is a calibrated scale for nvfp4 or fp8, used in place of the one that
-    w's largest magnitude gives; weights beyond its range clip.
+    w's largest magnitude gives; weights beyond its range clip. Experts may each have their own.
     """
     found = find_format(format)
-    _views.check_tensor("w", w, _views.FLOAT_TYPES, dims=2)
+    _stored.check_matrices("w", w, _views.FLOAT_TYPES)
     if rounding is not None and not isinstance(rounding, str):
         raise TypeError(f"rounding is {rounding!r}, but must be None or a name such as 'rceil'")
+    count = len(w) if w.dim() == 3 else 1
+    scales: Sequence[float | None] = [None] * count
     if global_scale is not None:
         given = _stored.as_float32("global_scale", global_scale, torch.device("cpu"))
-        if given.numel() != 1:
-            raise ValueError(f"global_scale has shape {list(given.shape)}, but must have one value")
-        global_scale = given.item()
+        if given.numel() not in (1, count):
+            raise ValueError(
+                f"global_scale has shape {list(given.shape)}, but must have one value"
+                + (f" or {count}" if count != 1 else "")
+            )
+        scales = given.flatten().expand(count).tolist()
     q = empty_quantized(found, w.shape, w.device)
-    w = _views.aligned(w)
-    gemm.quantize(_views.matrix(w), q._raw(), rounding, global_scale, _views.stream(w))
+    w, stream = _views.aligned(w), _views.stream(w)
+    if w.dim() == 2:
+        gemm.quantize(_views.matrix(w), q._raw(), rounding, scales[0], stream)
+    else:
+        _for_each_expert(
+            count,
+            lambda e: gemm.quantize(_views.matrix(w[e]), q[e]._raw(), rounding, scales[e], stream),
+        )
     return q
 
 
 def concat(parts: Iterable[Quantized]) -> Quantized:
-    """Stacks matrices along N. Each keeps its global scale, so no value changes.
+    """Joins matrices, or each expert of stacks, along N. Each keeps its global scale, so no value
+    changes.
 
     An fp8 part's one scale joins its global scale. fp8_block parts must start at multiples of 128.
     """
@@ -163,12 +262,55 @@ def concat(parts: Iterable[Quantized]) -> Quantized:
     parts = list(parts)
     for index, part in enumerate(parts):
         check_quantized(f"parts[{index}]", part)
+        if part.shape[:-2] != parts[0].shape[:-2]:
+            raise ValueError(
+                f"parts[{index}] has shape {list(part.shape)}, but parts[0] has "
+                f"{list(parts[0].shape)}: all must be matrices, or stacks of as many experts"
+            )
+    if parts and parts[0]._is_stack:
+        return stack([concat(row) for row in zip(*(p._matrices() for p in parts), strict=True)])
     raw_parts = [part._raw() for part in parts]
     rows, first = gemm.check_parts(raw_parts), parts[0]
     shape = torch.Size((rows, first.shape[1]))
     whole = empty_quantized(first._format, shape, first.device, scale_per_row=True)
     gemm.concat(raw_parts, whole._raw(), _views.stream(first.codes))
+    if divisors := _divisors(parts):
+        spread = [d.expand(len(part.codes)) for d, part in zip(divisors, parts, strict=True)]
+        whole._divisor = torch.cat(spread).reshape(whole.global_scale.shape)
     # The parts see one input, so the scale that clips it least serves them all.
     if inputs := [part.input_scale.max() for part in parts if part.input_scale is not None]:
         whole.input_scale = torch.stack(inputs).max()
     return whole
+
+
+def stack(experts: Sequence[Quantized]) -> Quantized:
+    """Copies matrices of one format and shape into an [E, N, K] stack."""
+    if not experts:
+        raise ValueError("there are 0 experts, but a stack needs at least 1")
+    first = experts[0]
+    for index, q in enumerate(experts):
+        if (q.format, q.shape, q.device) != (first.format, first.shape[-2:], first.device):
+            raise ValueError(f"expert {index} is {q}, but all must be matrices like {first}")
+    tensors = {
+        "codes": [q.codes for q in experts],
+        "scales": [q.scales for q in experts],
+        "global_scale": [q.global_scale for q in experts],
+        "global_divisor": _divisors(experts),
+        "input_scale": [],
+    }
+    if given := [q.input_scale.max() for q in experts if q.input_scale is not None]:
+        largest = torch.stack(given).max()
+        tensors["input_scale"] = [
+            largest if q.input_scale is None else q.input_scale for q in experts
+        ]
+    return _assemble(
+        first._format,
+        {name: torch.stack(torch.broadcast_tensors(*ts)) for name, ts in tensors.items() if ts},
+    )
+
+
+def _divisors(parts: Sequence[Quantized]) -> list[torch.Tensor]:
+    """Empty if no part has one. A part that multiplies gets 0, which is no scale's reciprocal."""
+    if all(part._divisor is None for part in parts):
+        return []
+    return [p.global_scale.new_zeros(()) if p._divisor is None else p._divisor for p in parts]

@@ -1,6 +1,7 @@
 """Brings codes and scales, in the forms that checkpoints and libraries hold them, to one form."""
 
 import math
+from collections.abc import Collection
 from numbers import Real
 
 import torch
@@ -27,18 +28,27 @@ _DTYPES = {
 
 def depth(format: Format, codes: torch.Tensor) -> int:
     """K, from canonical codes."""
-    return codes.shape[1] * codes.element_size() * 8 // format.element_bits
+    return codes.shape[-1] * codes.element_size() * 8 // format.element_bits
+
+
+def check_matrices(name: str, value: torch.Tensor, dtypes: Collection[torch.dtype]) -> None:
+    _views.check_tensor(name, value, dtypes)
+    if value.dim() not in (2, 3):
+        raise ValueError(
+            f"{name} has shape {list(value.shape)}, but must have 2 dimensions, or 3 for experts"
+        )
 
 
 def empty(
     format: Format, shape: torch.Size, device: torch.device
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    code_shape, scale_shape = gemm.stored_shapes("w", format.id, *shape)
+    *experts, rows, cols = shape
+    code_shape, scale_shape = gemm.stored_shapes("w", format.id, rows, cols)
     if format.scaling == Scaling.TENSOR:
         scale_shape = ()
     return (
-        torch.empty(code_shape, dtype=_DTYPES[format.element][0], device=device),
-        torch.empty(scale_shape, dtype=_DTYPES[format.scale_type][0], device=device),
+        torch.empty((*experts, *code_shape), dtype=_DTYPES[format.element][0], device=device),
+        torch.empty((*experts, *scale_shape), dtype=_DTYPES[format.scale_type][0], device=device),
     )
 
 
@@ -53,10 +63,26 @@ def as_float32(name: str, scale: object, device: torch.device) -> torch.Tensor:
     return scale.detach().to(device, torch.float32)
 
 
+def outer_scale(name: str, scale: Scale, codes: torch.Tensor) -> torch.Tensor:
+    """float32, with one value for each matrix or for each row."""
+    wide, experts, rows = as_float32(name, scale, codes.device), codes.shape[:-2], codes.shape[:-1]
+    wide = _views.aligned(wide)
+    if wide.numel() == 1:
+        return wide.reshape(()).expand(experts).contiguous()
+    if wide.shape in (experts, (*experts, 1), (*experts, 1, 1)):
+        return wide.reshape(experts)
+    if wide.shape in (rows, (*rows, 1)):
+        return wide.reshape(rows)
+    shapes = " or ".join(str(list(shape)) for shape in (experts, rows) if shape)
+    raise ValueError(
+        f"{name} has shape {list(wide.shape)}, but must have one value or shape {shapes}"
+    )
+
+
 def canonical(
     format: Format, codes: torch.Tensor, scales: Scale | None, layout: str
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    _views.check_tensor("codes", codes, _DTYPES[format.element], dims=2)
+    check_matrices("codes", codes, _DTYPES[format.element])
     codes = codes.detach().view(_DTYPES[format.element][0])
     swizzled = _is_swizzled(format, layout)
     if format.scaling != Scaling.BLOCK:
@@ -70,14 +96,14 @@ def canonical(
         codes = _dense_fp6(codes)
     shape = _scale_shape(format, codes)
     if swizzled:
-        scales = _from_128x4(scales, *shape)
+        scales = _from_128x4(scales, shape)
     _check_scale_shape(scales, [shape])
     return codes, scales.view(_DTYPES[format.scale_type][0])
 
 
-def _scale_shape(format: Format, codes: torch.Tensor) -> tuple[int, int]:
-    _, (rows, cols) = gemm.stored_shapes("codes", format.id, len(codes), depth(format, codes))
-    return rows, cols
+def _scale_shape(format: Format, codes: torch.Tensor) -> tuple[int, ...]:
+    _, shape = gemm.stored_shapes("codes", format.id, codes.shape[-2], depth(format, codes))
+    return (*codes.shape[:-2], *shape)
 
 
 def _check_scale_shape(scales: torch.Tensor, shapes: list[tuple[int, ...]]) -> None:
@@ -88,28 +114,30 @@ def _check_scale_shape(scales: torch.Tensor, shapes: list[tuple[int, ...]]) -> N
 
 
 def _float_scales(format: Format, codes: torch.Tensor, scales: Scale | None) -> torch.Tensor:
-    rows, cols = _scale_shape(format, codes)
+    *experts, rows, cols = shape = _scale_shape(format, codes)
     if format.scaling == Scaling.NONE:
         if scales is not None and not (isinstance(scales, torch.Tensor) and scales.numel() == 0):
             raise ValueError(
                 f"scales is given, but {format.name} has none: leave it out, or pass global_scale"
             )
-        return codes.new_empty((rows, cols), dtype=torch.float32)
+        return codes.new_empty(shape, dtype=torch.float32)
     if format.scaling == Scaling.TENSOR:
         wide = as_float32("scales", scales, codes.device)
-        if wide.numel() != 1:
+        if wide.numel() == 1:
+            return wide.reshape(()).expand(experts).contiguous()
+        if wide.shape not in (shape, shape[:-1], shape[:-2]):
             raise ValueError(
-                f"scales has shape {list(wide.shape)}, but {format.name} has one value: "
-                "see fp8_row and fp8_block"
+                f"scales has shape {list(wide.shape)}, but {format.name} has one value"
+                f"{' for each expert' if experts else ''}: see fp8_row and fp8_block"
             )
-        return wide.reshape(())
+        return wide.reshape(experts)
     _views.check_tensor("scales", scales, _DTYPES[format.scale_type])
     assert isinstance(scales, torch.Tensor)
     _views.check_same_device("scales", scales, "codes", codes)
     # torch._scaled_mm holds row scales as [1, N], and ModelOpt keeps an axis for within a tile.
     others = [(rows,), (1, rows)] if format.scaling == Scaling.ROW else [(rows, 1, cols, 1)]
-    _check_scale_shape(scales, [(rows, cols), *others])
-    return scales.detach().float().reshape(rows, cols)
+    _check_scale_shape(scales, [shape, *((*experts, *other) for other in others)])
+    return scales.detach().float().reshape(shape)
 
 
 def _is_swizzled(format: Format, layout: str) -> bool:
@@ -123,38 +151,41 @@ def _is_swizzled(format: Format, layout: str) -> bool:
     return name == "128x4"
 
 
-def _swizzled_bytes(rows: int, cols: int) -> int:
-    return math.ceil(rows / 128) * math.ceil(cols / 4) * 512
+def _swizzled_bytes(shape: tuple[int, ...]) -> int:
+    """Each expert is padded alone."""
+    *experts, rows, cols = shape
+    return math.prod(experts) * math.ceil(rows / 128) * math.ceil(cols / 4) * 512
 
 
-def _from_128x4(scales: torch.Tensor, rows: int, cols: int) -> torch.Tensor:
-    if scales.numel() != _swizzled_bytes(rows, cols):
+def _from_128x4(scales: torch.Tensor, shape: tuple[int, ...]) -> torch.Tensor:
+    if scales.numel() != _swizzled_bytes(shape):
         raise ValueError(
-            f"scales has {scales.numel()} bytes, but {[rows, cols]} in the 128x4 layout "
-            f"takes {_swizzled_bytes(rows, cols)}"
+            f"scales has {scales.numel()} bytes, but {list(shape)} in the 128x4 layout "
+            f"takes {_swizzled_bytes(shape)}"
         )
+    *experts, rows, cols = shape
     down, across = math.ceil(rows / 128), math.ceil(cols / 4)
-    tiles = scales.reshape(down, across, 32, 4, 4).permute(0, 3, 2, 1, 4)
-    return tiles.reshape(down * 128, across * 4)[:rows, :cols].contiguous()
+    tiles = scales.reshape(*experts, down, across, 32, 4, 4).transpose(-4, -2)
+    return tiles.reshape(*experts, down * 128, across * 4)[..., :rows, :cols].contiguous()
 
 
 def _has_a_code_per_byte(
     format: Format, codes: torch.Tensor, scales: torch.Tensor, swizzled: bool
 ) -> bool:
     """Tells FP6's two forms apart by the number of scales."""
-    rows, width = codes.shape
+    *rows, width = codes.shape
 
     def matches(block_bytes: int) -> bool:
         blocks, rest = divmod(width, block_bytes)
         if swizzled:
-            return rest == 0 and scales.numel() == _swizzled_bytes(rows, blocks)
-        return rest == 0 and scales.shape == (rows, blocks)
+            return rest == 0 and scales.numel() == _swizzled_bytes((*rows, blocks))
+        return rest == 0 and scales.shape == (*rows, blocks)
 
     block = format.depth_multiple
     spread, dense = matches(block), matches(block * 3 // 4)
     if not spread and not dense:
         raise ValueError(
-            f"scales has shape {list(scales.shape)}, but codes of shape {[rows, width]} need one "
+            f"scales has shape {list(scales.shape)}, but codes of shape {[*rows, width]} need one "
             f"for every {block * 3 // 4} bytes of a row, or every {block} with a code in each byte"
         )
     if not spread or width == 0:
@@ -163,20 +194,20 @@ def _has_a_code_per_byte(
     if not too_wide.any():
         if dense:
             raise ValueError(
-                f"codes of shape {[rows, width]} are ambiguous: padded 128x4 scales fit both "
+                f"codes of shape {[*rows, width]} are ambiguous: padded 128x4 scales fit both "
                 f"K = {width * 4 // 3} and, with a code in each byte, K = {width}: "
                 "pass row-major scales"
             )
         return True
     if not dense:
-        row, col = too_wide.nonzero()[0].tolist()
+        where = too_wide.nonzero()[0].tolist()
         raise ValueError(
-            f"codes[{row}, {col}] is {int(codes[row, col])}, but with a code in each byte, "
+            f"codes{where} is {int(codes[*where])}, but with a code in each byte, "
             "as the shape of scales says, it must be below 64"
         )
     return False
 
 
 def _dense_fp6(codes: torch.Tensor) -> torch.Tensor:
-    a, b, c, d = codes.unflatten(1, (codes.shape[1] // 4, 4)).unbind(-1)
-    return torch.stack([a | b << 6, b >> 2 | c << 4, c >> 4 | d << 2], dim=-1).flatten(1)
+    a, b, c, d = codes.unflatten(-1, (codes.shape[-1] // 4, 4)).unbind(-1)
+    return torch.stack([a | b << 6, b >> 2 | c << 4, c >> 4 | d << 2], dim=-1).flatten(-2)

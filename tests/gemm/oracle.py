@@ -130,6 +130,14 @@ def values(q):
     return codes * spread(q.format, scales, *q.shape) * global_scale.double()
 
 
+def dequantized(q):
+    """float32, in the order of each format's producers: NVFP4's two scales are rounded to one."""
+    if q.format != "nvfp4":
+        return values(q).float()
+    joint = SCALES["nvfp4"].to(q.device)[as_bytes(q.scales).int()] * q.global_scale.reshape(-1, 1)
+    return CODES.to(q.device)[code_numbers(q)].float() * spread("nvfp4", joint.float(), *q.shape)
+
+
 def randn(*shape, device="cpu", dtype=torch.bfloat16, seed=0):
     return torch.randn(
         shape, generator=torch.Generator(device).manual_seed(seed), device=device

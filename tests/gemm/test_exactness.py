@@ -23,7 +23,7 @@ def every_code(format, scale_bytes, device, global_scale=1.0):
 
 def assert_exact(q, dtype, *, fast=None, configs=(None,)):
     expected = oracle.values(q).float()
-    assert torch.equal(q.dequantize(), expected)
+    assert torch.equal(q.dequantize(), oracle.dequantized(q))
     p = tw.pack(q)
     oracle.assert_same_bits(p.unpack(), q)
     identity = torch.eye(q.shape[1], dtype=dtype, device=q.device)

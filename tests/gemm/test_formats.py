@@ -29,7 +29,7 @@ def test_the_oracle_knows_every_format():
 def test_every_code_and_scale(device, format, dtype, global_scale):
     q = oracle.every_code_and_scale(format, global_scale).to(device)
     expected, p = oracle.values(q).float(), tw.pack(q)
-    assert torch.equal(q.dequantize().view(torch.int32), expected.view(torch.int32))
+    assert torch.equal(q.dequantize().view(torch.int32), oracle.dequantized(q).view(torch.int32))
     oracle.assert_same_bits(p.unpack(), q)
     identity = torch.eye(q.shape[1], dtype=dtype, device=device)
     for config in configs(identity, p):
@@ -42,7 +42,7 @@ def test_ragged_shapes(device, format, n, k):
     k += -k % BLOCK[format]
     q = random_weights(format, n, k, device)
     p, weights = tw.pack(q), oracle.values(q)
-    assert torch.equal(q.dequantize(), weights.float())
+    assert torch.equal(q.dequantize(), oracle.dequantized(q))
     oracle.assert_same_bits(p.unpack(), q)
     for m, dtype in [(1, torch.bfloat16), (3, torch.float16), (29, torch.bfloat16)]:
         # What lies past K must not be read, even to be multiplied by zero.

@@ -172,17 +172,29 @@ def test_mx_dequantization_equals_torchao(format):
 
 @pytest.mark.parametrize("swizzled", [False, True])
 @pytest.mark.parametrize("g", [None, 2.0**-9, 0.0017])
-def test_nvfp4_dequantization_against_torchao(swizzled, g):
+def test_nvfp4_dequantization_equals_torchao(swizzled, g):
     nv = pytest.importorskip("torchao.prototype.mx_formats.nvfp4_tensor")
     w, scale = randn(200, 96, dtype=torch.float32), g and torch.tensor(g)
     theirs = nv.NVFP4Tensor.to_nvfp4(w, per_tensor_scale=scale, is_swizzled_scales=swizzled)
     layout = "128X4" if swizzled else "Row-Major"
     q = tw.Quantized("nvfp4", theirs.qdata, theirs.scale, scale, scale_layout=layout)
-    steps = q.dequantize().view(torch.int32) - theirs.dequantize(torch.float32).view(torch.int32)
-    # torchao multiplies the two scales first. That rounds once more, which shows only where the
-    # global scale and the code both have a mantissa.
-    may_differ = torch.isin(oracle.code_numbers(q) & 7, torch.tensor([3, 5, 7])) & (g == 0.0017)
-    assert (steps.abs() <= may_differ).all()
+    expected = theirs.dequantize(torch.float32)
+    assert torch.equal(q.dequantize().view(torch.int32), expected.view(torch.int32))
+
+
+@pytest.mark.parametrize("g", [0.0017, 1 / 3, 7.7e-38, 1e-42, 1.3e30])
+def test_every_nvfp4_code_and_scale_against_torchao(g):
+    nv = pytest.importorskip("torchao.prototype.mx_formats.nvfp4_tensor")
+    q = oracle.every_code_and_scale("nvfp4", g)
+    theirs = nv.NVFP4Tensor(q.codes, q.scales.contiguous(), 16, torch.float32, q.global_scale)
+    expected = theirs.dequantize(torch.float32)
+    assert torch.equal(q.dequantize().view(torch.int32), expected.view(torch.int32))
+
+
+def test_nvfp4_weights_stay_finite_where_the_joint_scale_overflows(device):
+    codes = torch.tensor([[0x10] * 8], dtype=torch.uint8, device=device)
+    q = tw.Quantized("nvfp4", codes, codes.new_full((1, 1), 0x78), 2.0**120)
+    assert q.dequantize().tolist() == [[0, 2.0**127] * 8]
 
 
 @pytest.mark.parametrize("value", [0.0, 1e-44, 1e-36, 3.4028234e38])

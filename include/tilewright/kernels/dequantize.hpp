@@ -56,15 +56,28 @@ struct Survey {
 struct Dequantize {
     ConstQuantizedView q;
     MatrixView out;
+    ConstMatrixView divisors = {};  ///< shaped as q.global_scale; used where it is their reciprocal
+
+    /// NVFP4's producers first round its two scales to one, and some of them divide to do so.
+    TILEWRIGHT_HOST_DEVICE float joint_scale(const Run& run) const {
+        const float scale = load_scale(q, run.row, run.first);
+        const float global = load_global_scale(q, run.row);
+        if (!divisors.data) return scale * global;
+        const float divisor = divisors.at<const float>(0, divisors.cols == 1 ? 0 : run.row);
+        return 1 / divisor == global ? scale / divisor : scale * global;
+    }
 
     int64_t count() const { return Run::count(q.format, out.rows, out.cols); }
     TILEWRIGHT_HOST_DEVICE void operator()(int64_t item) const {
         const Run run(item, q.format, out.cols);
         const Scales scales(q, run.row, run.first);
+        const float joint = q.format == Format::nvfp4 ? joint_scale(run) : 0;
+        // The joint scale may overflow where no weight does.
+        const bool joins = q.format == Format::nvfp4 && is_finite(joint * 6);
         visit_element(q.format, [&]<DType element>() {
             for (int64_t col = run.first; col < run.end; ++col) {
-                out.at<float>(run.row, col) =
-                    scales.weight(decode<element>(load_code<element>(q.codes, run.row, col)));
+                const float code = decode<element>(load_code<element>(q.codes, run.row, col));
+                out.at<float>(run.row, col) = joins ? code * joint : scales.weight(code);
             }
         });
     }

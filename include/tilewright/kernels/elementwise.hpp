@@ -113,7 +113,7 @@ TILEWRIGHT_HOST_DEVICE inline float load_global_scale(const ConstQuantizedView& 
     return scale.data ? scale.at<const float>(0, scale.cols == 1 ? 0 : row) : 1.0f;
 }
 
-/// The one definition of a weight's value, in the order that a kernel can follow: a scale that
+/// A weight's value in a product, formed in the order that a kernel can follow: a scale that
 /// varies along K multiplies the code, and the rest is one factor for the row's whole sum.
 class Scales {
 public:

@@ -1,0 +1,41 @@
+"""Where a range of experts, rows or columns lies in a Quantized's tensors."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ._formats import Format, Scaling
+
+
+class Cut(NamedTuple):
+    """Ranges along `dim` of the canonical tensors. None is the whole tensor."""
+
+    dim: int
+    codes: range
+    scales: range | None
+    outer: range | None  # of the global and input scales, if they have that axis
+
+    @staticmethod
+    def of(format: Format, shape: Sequence[int], dim: int, start: int, stop: int) -> "Cut":
+        dim, span = checked_range(shape, dim, start, stop)
+        axis = dim - len(shape)
+        if axis == -3:
+            return Cut(dim, span, span, span)
+        multiple = format.cut_multiples[axis]
+        if start % multiple or (stop % multiple and stop != shape[dim]):
+            raise ValueError(
+                f"the cut is {start}:{stop}, but {format.name} shares a scale among {multiple} "
+                f"{('rows', 'columns')[axis]}: cut at multiples of that"
+            )
+        blocks = range(start // multiple, -(-stop // multiple))
+        if axis == -2:
+            return Cut(dim, span, None if format.scaling == Scaling.TENSOR else blocks, span)
+        bits = min(format.element_bits, 8)
+        codes = range(start * bits // 8, stop * bits // 8)
+        return Cut(dim, codes, blocks if format.block else None, None)
+
+
+def checked_range(shape: Sequence[int], dim: int, start: int, stop: int) -> tuple[int, range]:
+    """`dim` counted from the front, and the range."""
+    if not -len(shape) <= dim < len(shape) or not 0 <= start <= stop <= shape[dim]:
+        raise ValueError(f"the cut is {start}:{stop} on axis {dim}, but the shape is {list(shape)}")
+    return dim % len(shape), range(start, stop)
