@@ -43,13 +43,16 @@ struct TensorMemory {
     }
 
     /// One thread starts to copy a 512-byte block of 128x4 scales from shared memory to 4 columns.
-    static TILEWRIGHT_DEVICE void copy_scales(uint32_t to, uint32_t from) {
+    /// It is at `from + offset`, and copies with the same `from` share the work on their
+    /// descriptors.
+    static TILEWRIGHT_DEVICE void copy_scales(uint32_t to, uint32_t from, uint32_t offset = 0) {
         check();
         constexpr SharedLayout block = shared_tile(SwizzleMode::none, Major::k, 8, {32, 16});
+        const uint64_t first = matrix_descriptor<block, MmaInstruction::tcgen05>(from);
         asm volatile("tcgen05.cp.cta_group::%0.32x128b.warpx4 [%1], %2;"
                      :
                      : "n"(cta_group), "r"(to),
-                       "l"(matrix_descriptor<block, MmaInstruction::tcgen05>(from))
+                       "l"(first >> 32 << 32 | (uint32_t(first) + offset / 16))
                      : "memory");
     }
 

@@ -1,0 +1,125 @@
+// The table of tcgen05 kernels, and where a tile keeps things in shared and tensor memory. The
+// planner and the kernels share it.
+//
+// They compute the transposed product: rows of w are the MMA's A, one in each lane of tensor
+// memory, and tokens are its B, which can be narrow.
+#pragma once
+
+#include "tilewright/atom/descriptor.hpp"
+#include "tilewright/kernels/native/pairings.hpp"
+#include "tilewright/target/target.hpp"
+
+namespace tilewright::detail::sm100 {
+
+struct TileShape {
+    int tokens;
+    int team;  ///< 1 block, or a pair whose blocks each hold 128 rows of w and half of the tokens
+};
+
+inline constexpr TileShape tile_shapes[] = {{32, 1},  {64, 1},  {128, 1},
+                                            {128, 2}, {192, 2}, {256, 2}};
+inline constexpr int shape_count = sizeof tile_shapes / sizeof tile_shapes[0];
+
+inline constexpr int block_rows = 128;
+inline constexpr SwizzleMode swizzle = SwizzleMode::bytes128;
+
+/// A warp reaches only its own quarter of the lanes, so a group of four covers the rows. The groups
+/// take chunks of tokens in turn.
+inline constexpr int output_groups = 2, output_warps = 4 * output_groups;
+inline constexpr int load_warp = output_warps, mma_warp = load_warp + 1;
+inline constexpr int block_threads = 32 * (mma_warp + 1);
+
+/// Shared memory holds this much for barriers, then the stages, then the table of experts.
+inline constexpr int control_bytes = 1024;
+inline constexpr int max_stages = 12;
+
+TILEWRIGHT_CONSTEXPR MmaFamily mma_family(native::Pairing pairing) {
+    switch (pairing.x) {  // clang-format off
+        case Format::nvfp4:   return MmaFamily::sm100_mxf4nvf4;
+        case Format::mxfp4:   return MmaFamily::sm100_mxf4;
+        case Format::mxfp8:   return MmaFamily::sm100_mxf8f6f4;
+        case Format::fp8_row: return MmaFamily::sm100_f8f6f4;
+        default:              return MmaFamily::sm100_f16;
+    }  // clang-format on
+}
+
+/// Pairings of one family differ only in bits of a descriptor, so the first one's kernels serve
+/// all.
+constexpr int kernel_pairing(int pairing) {
+    int first = 0;
+    while (mma_family(native::pairings[first]) != mma_family(native::pairings[pairing])) ++first;
+    return first;
+}
+
+struct Tile {
+    native::Pairing pairing;
+    int tokens, team;
+
+    TILEWRIGHT_CONSTEXPR int rows() const { return block_rows * team; }
+    TILEWRIGHT_CONSTEXPR int depth() const { return 8 * int(swizzle) / pairing.shared_bits(); }
+    TILEWRIGHT_CONSTEXPR MmaAtom atom() const {
+        const FormatInfo w = info(pairing.w);
+        return {mma_family(pairing),     rows(),     tokens,  pairing.atom_depth(), w.element,
+                info(pairing.x).element, DType::f32, w.scale, Storage::shared,      team};
+    }
+
+    // A stage of one block: codes of w and of x, then 128x4 blocks of their scales.
+    TILEWRIGHT_CONSTEXPR SharedLayout w_codes() const { return codes(block_rows); }
+    TILEWRIGHT_CONSTEXPR SharedLayout x_codes() const { return codes(tokens / team); }
+    /// The blocks of scales along K, and down the tokens, all of which both blocks of a pair need.
+    TILEWRIGHT_CONSTEXPR int scale_depth() const { return pairing.scale_blocks(depth()); }
+    TILEWRIGHT_CONSTEXPR int x_scale_rows() const {
+        return ceil_div(tokens, native::scale_block_rows);
+    }
+    TILEWRIGHT_CONSTEXPR int scale_blocks() const { return (1 + x_scale_rows()) * scale_depth(); }
+
+    TILEWRIGHT_CONSTEXPR int x_offset() const { return int(w_codes().bytes()); }
+    TILEWRIGHT_CONSTEXPR int scales_offset() const { return x_offset() + int(x_codes().bytes()); }
+    TILEWRIGHT_CONSTEXPR int used_bytes() const {
+        return scales_offset() + scale_blocks() * native::scale_block_bytes;
+    }
+    TILEWRIGHT_CONSTEXPR int stage_bytes() const {
+        return round_up(used_bytes(), w_codes().alignment());
+    }
+    /// What the team's copies count, which leaves out the padding of narrow weights.
+    TILEWRIGHT_CONSTEXPR int delivered_bytes() const {
+        return team * (used_bytes() - x_offset() + block_rows * depth() * code_bits(pairing.w) / 8);
+    }
+
+    // Tensor memory: two accumulators, then four columns for each block of a stage's scales.
+    static constexpr int tensor_columns = 512;
+    /// The columns that an output warp takes at a time.
+    TILEWRIGHT_CONSTEXPR int chunk() const { return lesser(tokens / output_groups, 32); }
+    /// Accumulators that leave no room for the scales share a chunk of each group.
+    TILEWRIGHT_CONSTEXPR int overlap() const {
+        return 2 * tokens + 4 * scale_blocks() > tensor_columns ? output_groups * chunk() : 0;
+    }
+    TILEWRIGHT_CONSTEXPR int scales_column() const { return 2 * tokens - overlap(); }
+    TILEWRIGHT_CONSTEXPR int allocated_columns() const {
+        int columns = 32;
+        while (columns < scales_column() + 4 * scale_blocks()) columns *= 2;
+        return columns;
+    }
+
+    /// Pairs are for products with tiles to spare.
+    TILEWRIGHT_CONSTEXPR bool can_split() const { return team == 1; }
+
+private:
+    TILEWRIGHT_CONSTEXPR SharedLayout codes(int count) const {
+        return shared_tile(swizzle, Major::k, pairing.shared_bits(), {count, depth()});
+    }
+};
+
+constexpr Tile make_tile(int pairing, int shape) {
+    return {native::pairings[pairing], tile_shapes[shape].tokens, tile_shapes[shape].team};
+}
+
+/// What a kernel needs beside native::Params.
+struct Settings {
+    uint32_t description;  ///< of the atom, with the types of this call
+    int delivered_bytes;
+    int stages;
+    bool steals;  ///< whether the grid has a team for each tile, and teams take over each other's
+};
+
+}  // namespace tilewright::detail::sm100

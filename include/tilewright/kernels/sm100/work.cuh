@@ -1,0 +1,80 @@
+// Which parts of which tiles a team multiplies. Each warp of the team walks them on its own.
+//
+// With many tiles the grid has a team for each, and those that run cancel the others and take over
+// their tiles. That keeps the load even when other work holds some of the SMs.
+#pragma once
+
+#include "tilewright/atom/cluster.cuh"
+#include "tilewright/atom/control.cuh"
+#include "tilewright/atom/launch_control.cuh"
+#include "tilewright/kernels/schedule.hpp"
+#include "tilewright/pipeline/ring.cuh"
+
+namespace tilewright::detail::sm100 {
+
+/// A whole warp arrives once, on the barrier of the team's first block.
+template <int team>
+TILEWRIGHT_DEVICE void arrive_at_leader(Mbarrier barrier) {
+    __syncwarp();
+    if (elect_one()) team > 1 ? arrive_at(barrier, 0) : barrier.arrive();
+    __syncwarp();
+}
+
+template <int team>
+class Work {
+public:
+    /// The loader can be three tiles ahead of the writers.
+    static constexpr int slots = 4;
+    static constexpr int bytes = slots * (cancel_reply_bytes + StageRing::bytes_per_stage);
+
+    /// `memory` is the aligned shared address of `bytes` bytes.
+    TILEWRIGHT_DEVICE Work(uint32_t memory, bool steals)
+        : replies_(memory), ring_(memory + slots * cancel_reply_bytes, slots), steals_(steals) {}
+
+    /// So many warps of the team call for_each, and one in each block `asks`.
+    TILEWRIGHT_DEVICE void init(int warps) const { ring_.init(warps); }
+
+    /// Calls visit(segment) for those among the schedule's first `tiles` tiles that fall to this
+    /// team.
+    template <bool asks, class Visit>
+    TILEWRIGHT_DEVICE void for_each(const Schedule& schedule, int tiles, Visit visit) const {
+        RingCursor cursor;
+        for (int block = blockIdx.x; block >= 0; ring_.advance(cursor)) {
+            // Asking only one tile ahead leaves the other teams their share.
+            if (asks && steals_ && elect_one()) request(cursor);
+            __syncwarp();
+            Segments segments(schedule, uint32_t(block) / team);
+            for (Segment segment; segments.next(schedule, segment) && segment.tile < tiles;) {
+                visit(segment);
+            }
+            block = steals_ ? take(cursor) : -1;
+        }
+    }
+
+private:
+    TILEWRIGHT_DEVICE uint32_t reply(RingCursor cursor) const {
+        return replies_ + cursor.stage * cancel_reply_bytes;
+    }
+
+    TILEWRIGHT_DEVICE void request(RingCursor cursor) const {
+        if (blockIdx.x % team == 0) {
+            try_cancel<team>(reply(cursor), ring_.acquire(cursor, cancel_reply_bytes));
+        } else {
+            ring_.full(cursor.stage).arrive_expecting(cancel_reply_bytes);
+        }
+    }
+
+    TILEWRIGHT_DEVICE int take(RingCursor cursor) const {
+        ring_.wait(cursor);
+        const int block = cancelled_block(reply(cursor));
+        fence_async_proxy();
+        arrive_at_leader<team>(ring_.empty(cursor.stage));
+        return warp_uniform(block);
+    }
+
+    uint32_t replies_;
+    StageRing ring_;
+    bool steals_;
+};
+
+}  // namespace tilewright::detail::sm100
