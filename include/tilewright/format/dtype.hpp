@@ -20,9 +20,10 @@ enum class DType {
     f64,
     s8,
     u8,
-    s32
+    s32,
+    s64
 };
-inline constexpr int dtype_count = int(DType::s32) + 1;
+inline constexpr int dtype_count = int(DType::s64) + 1;
 
 /// Which codes of a floating-point type are not numbers.
 enum class Specials {
@@ -59,6 +60,7 @@ TILEWRIGHT_HOST_DEVICE constexpr DTypeInfo info(DType type) {
         case DType::s8:    return {"s8",     8, true,   0,  0, Specials::none};
         case DType::u8:    return {"u8",     8, false,  0,  0, Specials::none};
         case DType::s32:   return {"s32",   32, true,   0,  0, Specials::none};
+        case DType::s64:   return {"s64",   64, true,   0,  0, Specials::none};
     }  // clang-format on
     return {};
 }
