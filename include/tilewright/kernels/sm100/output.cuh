@@ -5,6 +5,7 @@
 #include "tilewright/atom/scalar.cuh"
 #include "tilewright/kernels/native/output.cuh"
 #include "tilewright/kernels/native/places.cuh"
+#include "tilewright/kernels/sm100/column_pair.cuh"
 
 namespace tilewright::detail::sm100 {
 
@@ -58,16 +59,18 @@ private:
         }
     }
 
-    /// The loop holds one copy of the epilogue. Registers cannot be indexed, so the values move
-    /// down.
+    /// That code is long, so a loop holds it. Registers cannot be indexed, so the values move down.
     template <int size>
     TILEWRIGHT_DEVICE void store_through(float (&values)[size], int token) const {
+        constexpr int batch = 16;
         const int count = min(size, end_ - token);
 #pragma unroll 1
-        for (int i = 0; i < count; i += 2) {
-            native::store_pair(p_, group_, token + i, col_, values[0], values[1]);
+        for (int done = 0; done < count; done += batch) {
+            ColumnPair<batch> pair{group_, token + done, count - done, col_};
 #pragma unroll
-            for (int j = 0; j + 2 < size; ++j) values[j] = values[j + 2];
+            for (int i = 0; i < size; ++i)
+                (i < batch ? pair.values[i] : values[i - batch]) = values[i];
+            pair.store(p_.output);
         }
     }
 
