@@ -8,7 +8,9 @@ namespace nb = nanobind;
 void bind_tile(nb::module_& module);
 void bind_gemm(nb::module_& module);
 void bind_matmul(nb::module_& module);
+void bind_moe(nb::module_& module);
 void bind_planner(nb::module_& module);
+void bind_tuning(nb::module_& module);
 
 namespace {
 
@@ -31,5 +33,7 @@ NB_MODULE(_core, module) {
     bind_tile(module);
     bind_gemm(module);
     bind_matmul(module);
+    bind_moe(module);
     bind_planner(module);
+    bind_tuning(module);
 }

@@ -1,0 +1,147 @@
+"""A whole mixture-of-experts layer."""
+
+import math
+
+import torch
+
+from . import _core, _views
+from ._epilogue import RawActivation, SwiGLU, raw_activation
+from ._packed import Packed, check_packed
+
+_FLOAT_TYPES = (*_views.ACTIVATION_TYPES, torch.float32)
+
+
+def moe(
+    x: torch.Tensor,
+    gate_up: Packed,
+    down: Packed,
+    expert_ids: torch.Tensor,
+    expert_weights: torch.Tensor,
+    *,
+    activation: str | SwiGLU | None = "swiglu",
+    gate_up_bias: torch.Tensor | None = None,
+    down_bias: torch.Tensor | None = None,
+    out_dtype: torch.dtype | None = None,
+    out: torch.Tensor | None = None,
+    fast_accumulation: bool = False,
+    batch_invariant: bool = False,
+) -> torch.Tensor:
+    """The sum over a token's experts of weight * down(activation(gate_up(x))), in fp32.
+
+    x is [..., H] in bf16 or fp16, and `expert_ids` (int32 or int64) and `expert_weights` are
+    [..., top_k]. They stay on the device, so they may change between replays of a CUDA graph. An id
+    outside 0 to E - 1, such as -1, is skipped. Biases are [E, N] or [N]; `out` may be x.
+    """
+    return _run(
+        x,
+        gate_up,
+        down,
+        expert_ids,
+        expert_weights,
+        None if activation is None else raw_activation(activation),
+        gate_up_bias,
+        down_bias,
+        out_dtype,
+        out,
+        fast_accumulation,
+        batch_invariant,
+    )
+
+
+def _run(
+    x: torch.Tensor,
+    gate_up: Packed,
+    down: Packed,
+    ids: torch.Tensor,
+    weights: torch.Tensor,
+    activation: RawActivation | None,
+    gate_up_bias: torch.Tensor | None,
+    down_bias: torch.Tensor | None,
+    out_dtype: torch.dtype | None,
+    out: torch.Tensor | None,
+    fast_accumulation: bool,
+    batch_invariant: bool,
+) -> torch.Tensor:
+    _check_routing(x, ids, weights)
+    first, second = _product("gate_up", gate_up, gate_up_bias), _product("down", down, down_bias)
+    y = _output(x, (*x.shape[:-1], down.shape[-2]), out, out_dtype)
+    tokens = math.prod(x.shape[:-1])
+    # These names keep any copies alive until the call is queued.
+    x, ids, weights = (_views.aligned(t).reshape(tokens, t.shape[-1]) for t in (x, ids, weights))
+    threads = 0 if x.is_cuda else torch.get_num_threads()
+    call = (
+        _views.matrix(x),
+        _raw_product(*first),
+        _raw_product(*second),
+        _views.matrix(ids),
+        _views.matrix(weights),
+        _views.matrix(_viewed_as_rows(y, tokens)),
+        (activation, bool(fast_accumulation), bool(batch_invariant), threads),
+        _views.stream(x),
+    )
+    workspace = x.new_empty(_core.moe(*call, 0, 0), dtype=torch.uint8)
+    _core.moe(*call, workspace.data_ptr(), workspace.nbytes)
+    return y
+
+
+def _check_routing(x: torch.Tensor, ids: torch.Tensor, weights: torch.Tensor) -> None:
+    _views.check_tensor("x", x, _views.ACTIVATION_TYPES)
+    _views.check_tensor("expert_ids", ids, (torch.int32, torch.int64))
+    _views.check_tensor("expert_weights", weights, _FLOAT_TYPES)
+    if x.dim() == 0:
+        raise ValueError("x has shape [], but must have [..., H]")
+    # Routers often flatten the tokens.
+    if ids.dim() == 0 or ids.shape[:-1] not in (x.shape[:-1], (math.prod(x.shape[:-1]),)):
+        wanted = ", ".join(map(str, (*x.shape[:-1], "top_k")))
+        raise ValueError(f"expert_ids has shape {list(ids.shape)}, but must have [{wanted}]")
+    if weights.shape != ids.shape:
+        raise ValueError(
+            f"expert_weights has shape {list(weights.shape)}, but must have {list(ids.shape)}"
+        )
+
+
+def _product(name: str, w: Packed, bias: torch.Tensor | None) -> tuple[Packed, torch.Tensor | None]:
+    check_packed(name, w)
+    if bias is None:
+        return w, None
+    _views.check_tensor(f"{name}_bias", bias, _FLOAT_TYPES)
+    if bias.shape not in (w.shape[-2:-1], w.shape[:-1]):
+        raise ValueError(
+            f"{name}_bias has shape {list(bias.shape)}, but must have {list(w.shape[:-1])}"
+        )
+    return w, _views.aligned(torch.atleast_2d(bias))
+
+
+def _raw_product(w: Packed, bias: torch.Tensor | None) -> tuple[object, object, object]:
+    scale = w._static_scale
+    return (
+        w._raw(),
+        None if bias is None else _views.matrix(bias),
+        None if scale is None else _views.vector(scale),
+    )
+
+
+def _output(
+    x: torch.Tensor, shape: tuple[int, ...], out: torch.Tensor | None, dtype: torch.dtype | None
+) -> torch.Tensor:
+    if out is None:
+        if dtype not in (None, *_FLOAT_TYPES):
+            wanted = " or ".join(map(str, _FLOAT_TYPES))
+            raise TypeError(f"out_dtype is {dtype}, but must be {wanted}")
+        return x.new_empty(shape, dtype=dtype)
+    if dtype is not None:
+        raise ValueError("out and out_dtype are given, but only one may be")
+    _views.check_tensor("out", out, _FLOAT_TYPES)
+    if out.shape != shape:
+        raise ValueError(f"out has shape {list(out.shape)}, but must have {list(shape)}")
+    return out
+
+
+def _viewed_as_rows(y: torch.Tensor, tokens: int) -> torch.Tensor:
+    try:
+        return y.view(tokens, y.shape[-1])
+    except RuntimeError:
+        raise ValueError(
+            f"out has strides {list(y.stride())}, but its rows must be evenly spaced: "
+            "pass a contiguous tensor"
+        ) from None

@@ -1,0 +1,38 @@
+#include <algorithm>
+#include <array>
+#include <numeric>
+
+#include "cpu/threads.hpp"
+#include "moe/backends.hpp"
+
+namespace tilewright::detail::cpu {
+
+using namespace mixture;
+
+void run(const Gather& gather, int threads) {
+    std::array<int, max_experts + 1> next = {};
+    for (int slot = 0; slot < gather.slots(); ++slot) ++next[gather.bucket(slot)];
+    std::exclusive_scan(next.begin(), next.end(), next.begin(), 0);
+    std::copy_n(next.begin(), gather.experts + 1, gather.offsets);
+    for (int slot = 0; slot < gather.slots(); ++slot)
+        gather.rows[slot] = next[gather.bucket(slot)]++;
+
+    parallel_for(gather.slots(), threads, [&](int64_t slot) {
+        const int row = gather.rows[slot], token = gather.token_of(slot);
+        const bool skipped = row >= gather.offsets[gather.experts];
+        for (int index = 0; index < gather.pieces(); ++index)
+            gather.read(skipped, token, index).store(gather.out, row, index);
+        if (skipped) gather.rows[slot] = no_row;
+    });
+}
+
+void run(const Combine& combine, int threads) {
+    parallel_for(combine.y.rows, threads, [&](int64_t token) {
+        for (int index = 0; index < combine.pieces(); ++index) {
+            combine.results.type == DType::bf16 ? combine.sum<DType::bf16>(int(token), index)
+                                                : combine.sum<DType::f16>(int(token), index);
+        }
+    });
+}
+
+}  // namespace tilewright::detail::cpu

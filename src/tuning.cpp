@@ -1,0 +1,215 @@
+// A tuning file has a header line, a line for the device, one for each choice, and "end":
+//
+//   tilewright-tuning 1
+//   device sm_90a/132
+//   nvfp4 bf16 16 4096 4096 16x128w4-b1-cluster2    (weights, activations, M, N, K and config)
+#include "tuning.hpp"
+
+#include <atomic>
+#include <fstream>
+#include <map>
+#include <mutex>
+#include <set>
+#include <shared_mutex>
+#include <sstream>
+#include <tuple>
+#include <vector>
+
+#include "gpu/runtime.hpp"
+#include "text.hpp"
+#include "tilewright/gemm/explain.hpp"
+#include "tilewright/gemm/tuning.hpp"
+
+namespace tilewright {
+
+using namespace detail;
+
+namespace {
+
+constexpr std::size_t max_file_bytes = 16 << 20, most_remembered = 1 << 16;
+
+/// The device's ordinal, the weights' and activations' formats, N and K.
+using Layer = std::tuple<int, Format, Format, int64_t, int64_t>;
+
+struct Choice {
+    Format format, activations;
+    int64_t m, n, k;
+    std::string config;
+};
+
+class Table {
+public:
+    bool is_empty() const { return is_empty_.load(std::memory_order_relaxed); }
+
+    void add(const std::vector<Choice>& choices, const std::vector<Device>& devices) {
+        const std::unique_lock lock(mutex_);
+        for (const Choice& c : choices) {
+            for (const Device device : devices) {
+                configs_[{device.gpu, c.format, c.activations, c.n, c.k}][c.m] =
+                    *names_.insert(c.config).first;
+            }
+        }
+        is_empty_ = configs_.empty();
+    }
+
+    void clear() {
+        const std::unique_lock lock(mutex_);
+        configs_.clear();
+        is_empty_ = true;
+    }
+
+    /// A config timed with a few more tokens does no less work than this call will.
+    std::string_view find(const Layer& layer, int64_t m) const {
+        const std::shared_lock lock(mutex_);
+        const auto timed = configs_.find(layer);
+        if (timed == configs_.end()) return {};
+        const auto next = timed->second.lower_bound(m);
+        return next != timed->second.end() && 4 * m > 3 * next->first ? next->second : "";
+    }
+
+private:
+    mutable std::shared_mutex mutex_;
+    std::map<Layer, std::map<int64_t, std::string_view>> configs_;
+    std::set<std::string> names_;  // never erased, since running calls point into it
+    std::atomic<bool> is_empty_ = true;
+};
+
+Table& table() {
+    static Table one;
+    return one;
+}
+
+template <class Attempt>
+bool succeeds(Attempt attempt) {
+    try {
+        attempt();
+        return true;
+    } catch (const Error&) {
+        return false;
+    }
+}
+
+/// Weights of the tuned shape may still need another kernel, as those with far-spread scales do.
+bool can_run(const Layer& layer, const Input& x, const PackedView& w,
+             const LinearOptions& options) {
+    thread_local std::set<std::tuple<Layer, int64_t, DType, WeightOrder, const char*>> known;
+    const std::tuple call{layer, x.rows(), x.plain.type, w.order, options.config.data()};
+    if (known.contains(call)) return true;
+    if (!succeeds([&] { explain(x, w, {.config = options.config}); })) return false;
+    if (known.size() == most_remembered) known.clear();
+    known.insert(call);
+    return true;
+}
+
+/// The lines that hold something.
+std::vector<std::string> read_lines(const std::string& path) {
+    std::ifstream file(path, std::ios::binary);
+    std::string text(max_file_bytes + 1, '\0');
+    text.resize(file.read(text.data(), std::streamsize(text.size())).gcount());
+    if (!file.is_open() || file.bad()) fail("cannot read the tuning file ", path);
+    if (text.size() > max_file_bytes) fail(path, " is over 16 MiB, so it is not a tuning file");
+    if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF"))
+        fail(path, " is in UTF-16: save it as UTF-8");
+    std::istringstream stream(text.starts_with("\xEF\xBB\xBF") ? text.substr(3) : text);
+    std::vector<std::string> lines;
+    for (std::string line; std::getline(stream, line);) {
+        if (!plain_name(line).empty()) lines.push_back(line);
+    }
+    return lines;
+}
+
+/// Whether the line is exactly such fields.
+template <class... Fields>
+bool read_fields(const std::string& line, Fields&... fields) {
+    std::istringstream stream(line);
+    stream.imbue(std::locale::classic());
+    std::string more;
+    return (stream >> ... >> fields) && !(stream >> more);
+}
+
+std::vector<Device> devices_of_kind(const std::string& kind, const std::string& path) {
+    std::vector<Device> devices;
+    std::string others;
+    for (Device device; device.gpu < gpu::device_count(); ++device.gpu) {
+        if (plain_name(device_kind(device)) == plain_name(kind)) devices.push_back(device);
+        append_listed(others, device_kind(device));
+    }
+    if (devices.empty()) {
+        fail(path, " was tuned on ", detail::quoted(kind), ", but the devices here are ", others,
+             ": run `tilewright bench --tune` here");
+    }
+    return devices;
+}
+
+/// False for a format or config of another release.
+bool is_known(const Choice& c, Device device) {
+    const gpu::Facts facts = device.is_gpu() ? gpu::hardware(device) : gpu::Facts{};
+    const std::string target = device.is_gpu() ? to_string(facts.target) : "cpu";
+    return succeeds([&] {
+        explain(c.m, c.n, c.k, c.format, {c.activations, target, facts.sm_count, c.config});
+    });
+}
+
+}  // namespace
+
+std::string detail::device_kind(Device device) {
+    if (!device.is_gpu()) return "cpu";
+    const gpu::Facts facts = gpu::hardware(device);
+    return join(to_string(facts.target), "/", facts.sm_count);
+}
+
+LinearOptions detail::with_tuning(const Input& x, const PackedView& w, LinearOptions options) {
+    // Only plain calls of dense layers are timed.
+    if (table().is_empty() || !options.config.empty() || options.batch_invariant ||
+        options.fast_accumulation || w.experts > 0 || x.quantized) {
+        return options;
+    }
+    const Format as_is = x.plain.type == DType::f16 ? Format::fp16 : Format::bf16;
+    const Layer layer{w.device.gpu, w.format, w.activations.value_or(as_is), w.rows, w.cols};
+    options.config = table().find(layer, x.rows());
+    if (!options.config.empty() && !can_run(layer, x, w, options)) options.config = {};
+    return options;
+}
+
+std::size_t load_tuning(const std::string& path) {
+    const std::vector<std::string> lines = read_lines(path);
+    const auto damaged = [&](const auto&... why) {
+        fail(path, " is not a whole tuning file, as ", why...,
+             ": write it again with `tilewright bench --tune`");
+    };
+    std::string word, kind;
+    int version = 0;
+    if (lines.empty() || !read_fields(lines[0], word, version) ||
+        plain_name(word) != "tilewrighttuning") {
+        damaged("it does not start with 'tilewright-tuning' and a version");
+    }
+    if (version != tuning_version) {
+        fail(path, " has version ", version, ", but this release reads version ", tuning_version,
+             ": upgrade tilewright, or run `tilewright bench --tune` again");
+    }
+    if (plain_name(lines.back()) != "end") damaged("its last line is not 'end'");
+    if (!read_fields(lines[1], word, kind) || plain_name(word) != "device")
+        damaged("its second line does not name a device");
+    const std::vector<Device> devices = devices_of_kind(kind, path);
+
+    std::vector<Choice> choices;
+    for (std::size_t i = 2; i + 1 < lines.size(); ++i) {
+        Choice c{};
+        std::string format, activations;
+        if (!read_fields(lines[i], format, activations, c.m, c.n, c.k, c.config) ||
+            std::min({c.m, c.n, c.k}) < 1) {
+            damaged(detail::quoted(lines[i]), " is not two formats, M, N, K and a config");
+        }
+        const bool has_formats = succeeds([&] {
+            c.format = parse_format(format);
+            c.activations = parse_format(activations);
+        });
+        if (has_formats && is_known(c, devices[0])) choices.push_back(c);
+    }
+    table().add(choices, devices);
+    return choices.size();
+}
+
+void forget_tuning() { table().clear(); }
+
+}  // namespace tilewright
