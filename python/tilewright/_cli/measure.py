@@ -1,16 +1,23 @@
 """Quantizes one matrix, then checks and times its products."""
 
 import math
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 
-from .._explain import explain
+from .._explain import Candidate, explain
 from .._formats import find_activations
 from .._linear import linear
-from .._packed import pack
-from .._quantized import quantize
+from .._packed import Packed, pack
+from .._quantized import Quantized, quantize
 from . import timing
+from .options import Mode
+
+Layer = Callable[[torch.Tensor], torch.Tensor]
+# One layer for each cold copy of the weights.
+Contender = Sequence[Layer]
 
 # The float64 reference takes this many tokens, and this many weight rows at a time.
 _CHECKED_TOKENS = 16
@@ -18,6 +25,7 @@ _CHECKED_ROWS = 4096
 # At the FP8 rate, sums keep about 14 bits and NVFP4's weights are rounded to e4m3.
 _SHORT_SUM_ERROR = 2**-7
 _FOLDING_ERROR = 2**-4
+_FINALISTS = 3
 
 
 @dataclass(frozen=True)
@@ -40,57 +48,112 @@ def activation_dtype(format: str, activations: str | None) -> torch.dtype:
 
 
 class Workbench:
-    def __init__(self, weights: torch.Tensor, format: str, activations: str | None) -> None:
+    def __init__(
+        self, source: torch.Tensor | Quantized, format: str, activations: str | None
+    ) -> None:
         self._dtype = dtype = activation_dtype(format, activations)
-        self._weights = weights
-        quantized = quantize(weights, format)
+        quantized = source if isinstance(source, Quantized) else quantize(source, format)
         self._dequantized = quantized.dequantize()
-        self._packed = timing.cold_copies(pack(quantized, activations=activations))
+        self._weights = weights = self._dequantized if isinstance(source, Quantized) else source
+        self.packed = pack(quantized, activations=activations)
+        self._copies = timing.cold_copies(self.packed)
         _, baseline_dtype = timing.baseline(weights.device, dtype)
         self._plain = timing.cold_copies(weights.to(baseline_dtype).contiguous())
 
-    def measure(self, m: int) -> Measurement:
-        (n, k), device = self._weights.shape, self._weights.device
+    def input(self, m: int) -> torch.Tensor:
+        (_, k), device = self._weights.shape, self._weights.device
         seeded = torch.Generator(device).manual_seed(m)
-        x = torch.randn(m, k, generator=seeded, device=device, dtype=self._dtype)
-        sample = torch.linspace(0, m - 1, min(m, _CHECKED_TOKENS), device=device).long()
-        p = self._packed[0]
-        y = linear(x, p)[sample]
-        error = _relative_error(
-            y, _exact_product(_as_multiplied(x, p.activations)[sample], self._dequantized)
-        )
-        total_error = _relative_error(y, _exact_product(x[sample], self._weights))
-        timing.rest(device)
-        us, baseline_us = timing.time_us(
-            [
-                timing.calls(linear, x, self._packed),
-                timing.calls(torch.nn.functional.linear, x.to(self._plain[0].dtype), self._plain),
-            ],
-            device,
-        )
-        plan = explain(x, p)
-        allowed = torch.finfo(self._dtype).eps / 2
-        if "e4m3" in plan.instruction:
-            allowed += _FOLDING_ERROR if p.format == "nvfp4" else _SHORT_SUM_ERROR
-        kernel, passed = plan.config, error <= allowed
-        return Measurement(
-            m, n, k, kernel, error, total_error, passed, us, baseline_us, baseline_us / us
-        )
+        return torch.randn(m, k, generator=seeded, device=device, dtype=self._dtype)
+
+    def measure(self, m: int) -> Measurement:
+        return self.compare(self.input(m), [], Mode.BURST)[0]
+
+    def compare(
+        self, x: torch.Tensor, others: Sequence[Contender], mode: Mode
+    ) -> tuple[Measurement, list[float]]:
+        """Our call beside the baseline, and the times of the others in the same run."""
+        plan, sample = explain(x, self.packed), sampled_rows(x)
+        y = linear(x, self.packed)[sample]
+        error = relative_error(y, self._expected(x))
+        total_error = relative_error(y, exact_product(x[sample], self._weights))
+        baseline = [partial(torch.nn.functional.linear, weight=w) for w in self._plain]
+        rotations = [
+            _calls(self._contender(None), x, mode),
+            _calls(baseline, x.to(self._plain[0].dtype), mode),
+            *(_calls(other, x, mode) for other in others),
+        ]
+        timing.rest(x.device)
+        timer = timing.sustained_us if mode is Mode.SUSTAINED else timing.time_us
+        us, baseline_us, *rest = timer(rotations, x.device)
+        checked = plan.config, error, total_error, error <= self._allowed_error(plan)
+        n, k = self._weights.shape
+        return Measurement(len(x), n, k, *checked, us, baseline_us, baseline_us / us), rest
+
+    def time_candidates(self, x: torch.Tensor, mode: Mode) -> tuple[dict[str, float], list[str]]:
+        """The time of each that `explain` lists, and the names of any with wrong results."""
+        expected, sample = self._expected(x), sampled_rows(x)
+        rotations, wrong = {}, []
+        for candidate in explain(x, self.packed).candidates:
+            y = linear(x, self.packed, config=candidate.config)[sample]
+            if relative_error(y, expected) <= self._allowed_error(candidate):
+                rotations[candidate.config] = _calls(self._contender(candidate.config), x, mode)
+            else:
+                wrong.append(candidate.config)
+
+        def timed(configs: Collection[str], replays: int) -> dict[str, float]:
+            timing.rest(x.device)
+            times = timing.time_us([rotations[c] for c in configs], x.device, replays)
+            return dict(zip(configs, times, strict=True))
+
+        # The least of many noisy times flatters, so the best race the planner's choice again.
+        times = timed(rotations, 3)
+        finalists = {*list(times)[:1], *sorted(times, key=times.__getitem__)[:_FINALISTS]}
+        return times | timed(finalists, 7), wrong
+
+    def _contender(self, config: str | None) -> Contender:
+        return [partial(linear, w=p, config=config) for p in self._copies]
+
+    def _expected(self, x: torch.Tensor) -> torch.Tensor:
+        rows = as_multiplied(x, self.packed)[sampled_rows(x)]
+        return exact_product(rows, self._dequantized)
+
+    def _allowed_error(self, candidate: Candidate) -> float:
+        rounding = torch.finfo(self._dtype).eps / 2
+        if ".e4m3" not in candidate.instruction:
+            return rounding
+        return rounding + (_FOLDING_ERROR if self.packed.format == "nvfp4" else _SHORT_SUM_ERROR)
 
 
-def _as_multiplied(x: torch.Tensor, activations: str | None) -> torch.Tensor:
-    if activations is None:
+def _calls(contender: Contender, x: torch.Tensor, mode: Mode) -> list[timing.Call]:
+    if mode is not Mode.NORM:
+        return [partial(layer, x) for layer in contender]
+    gain = torch.ones_like(x[0])
+
+    def normed(layer: Layer) -> torch.Tensor:
+        return layer(torch.nn.functional.rms_norm(x, gain.shape, gain, 1e-6))
+
+    return [partial(normed, layer) for layer in contender]
+
+
+def sampled_rows(x: torch.Tensor) -> torch.Tensor:
+    return torch.linspace(0, len(x) - 1, min(len(x), _CHECKED_TOKENS), device=x.device).long()
+
+
+def as_multiplied(x: torch.Tensor, w: Packed) -> torch.Tensor:
+    """x's values after the quantization that w asks for."""
+    if w.activations is None:
         return x
-    if activations == "fp8_block":
-        return torch.cat([_as_multiplied(tile, "fp8_row") for tile in x.split(128, dim=1)], dim=1)
-    return quantize(x, activations).dequantize()
+    if w.activations == "fp8_block":
+        return torch.cat([quantize(part, "fp8_row").dequantize() for part in x.split(128, 1)], 1)
+    scale = None if w._static_scale is None else float(w._static_scale)
+    return quantize(x, w.activations, global_scale=scale).dequantize()
 
 
-def _exact_product(x: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
+def exact_product(x: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:
     return torch.cat([x.double() @ rows.double().T for rows in weights.split(_CHECKED_ROWS)], dim=1)
 
 
-def _relative_error(actual: torch.Tensor, exact: torch.Tensor) -> float:
+def relative_error(actual: torch.Tensor, exact: torch.Tensor) -> float:
     """The norm of the difference over the norm of `exact`."""
     difference = float((actual.double() - exact).norm())
     return difference and difference / max(float(exact.norm()), math.ulp(0))

@@ -1,5 +1,7 @@
 """Options that several commands share."""
 
+import re
+from enum import StrEnum
 from typing import Annotated
 
 import typer
@@ -15,3 +17,34 @@ DeviceOption = Annotated[
     str | None, typer.Option(help="cpu, cuda or cuda:N. Default: the fastest.")
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+ShapesOption = Annotated[str | None, typer.Option(help="NxK, such as 4096x4096,768x3072.")]
+TokensOption = Annotated[str | None, typer.Option(help="Values of M, such as 1,16,256.")]
+
+_LARGEST = 2**18
+
+
+class Mode(StrEnum):
+    """How calls follow each other while they are timed."""
+
+    BURST = "burst"
+    NORM = "norm"
+    SUSTAINED = "sustained"
+
+
+def parse_grid(shapes: str, tokens: str) -> tuple[list[tuple[int, ...]], list[int]]:
+    sizes = _parse_sizes("--shapes", shapes, "4096x4096")
+    return sizes, [m for (m,) in _parse_sizes("--tokens", tokens, "16")]
+
+
+def _parse_sizes(option: str, text: str, example: str) -> list[tuple[int, ...]]:
+    joined = re.sub(r"\s*[xX*\N{MULTIPLICATION SIGN}]\s*", "x", text)
+    sizes = []
+    for item in re.findall(r"[^,;\s]+", joined) or [text]:
+        parts = item.split("x")
+        whole = all(re.fullmatch(r"[1-9][0-9]{0,5}", part) for part in parts)
+        if not whole or len(parts) != example.count("x") + 1 or max(map(int, parts)) > _LARGEST:
+            raise ValueError(
+                f"{option} has {item!r}, but each must be like {example}, from 1 to {_LARGEST}"
+            )
+        sizes.append(tuple(map(int, parts)))
+    return list(dict.fromkeys(sizes))

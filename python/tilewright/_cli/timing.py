@@ -6,14 +6,21 @@ import statistics
 import time
 from collections.abc import Callable, Sequence
 from functools import cache, partial
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 import torch
 
 from .._core import gemm
-from .._packed import Packed
 
-Weights = TypeVar("Weights", bound=Packed | torch.Tensor)
+
+class Stored(Protocol):
+    @property
+    def device(self) -> torch.device: ...
+    @property
+    def nbytes(self) -> int: ...
+
+
+Weights = TypeVar("Weights", bound=Stored)
 Call = Callable[[], object]
 
 # Five times an H100's L2, so that each call finds its weights cold.
@@ -24,6 +31,8 @@ _MOST_COPIES = 1000
 _BURST_US = 1000
 # After large products the clock stays low for a while, which would slow the next point.
 _REST_S = 0.2
+# Under sustained load, this long to let the clock settle, and as long again to time.
+_SETTLE_S = 0.25
 
 
 def choose_device(name: str | None) -> torch.device:
@@ -83,6 +92,24 @@ def time_us(
     return [statistics.median(times) for times in zip(*rounds, strict=True)]
 
 
+def sustained_us(contenders: Sequence[Sequence[Call]], device: torch.device) -> list[float]:
+    """As `time_us`, but each runs alone and without a pause, at the clock that its power allows."""
+    medians = []
+    for rotation in contenders:
+        run = (
+            _graph_timer(rotation, 10 * _BURST_US)
+            if device.type == "cuda"
+            else _cpu_timer(rotation)
+        )
+        settled, times = time.perf_counter() + _SETTLE_S, list[float]()
+        while time.perf_counter() < settled:
+            run()
+        while not times or time.perf_counter() < settled + _SETTLE_S:
+            times.append(run())
+        medians.append(statistics.median(times))
+    return medians
+
+
 def _cpu_timer(rotation: Sequence[Call]) -> Callable[[], float]:
     def timer() -> float:
         # The other contender's threads spin for a while after it returns.
@@ -106,7 +133,7 @@ def _capture_place(device: int) -> tuple[torch.cuda.Stream, torch.cuda.CUDAGraph
     return stream, keeper
 
 
-def _graph_timer(rotation: Sequence[Call]) -> Callable[[], float]:
+def _graph_timer(rotation: Sequence[Call], burst_us: int = _BURST_US) -> Callable[[], float]:
     def capture(laps: int) -> Callable[[], float]:
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.stream(stream):
@@ -132,5 +159,5 @@ def _graph_timer(rotation: Sequence[Call]) -> Callable[[], float]:
         rotation[0]()  # loads kernels and cuBLAS's workspace, which a capture cannot
     stream.synchronize()
     one_lap = capture(1)
-    laps = math.ceil(_BURST_US / (one_lap() * len(rotation)))
+    laps = math.ceil(burst_us / (one_lap() * len(rotation)))
     return one_lap if laps == 1 else capture(laps)
