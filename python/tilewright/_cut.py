@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import torch
+
 from ._formats import Format, Scaling
 
 
@@ -14,11 +16,22 @@ class Cut(NamedTuple):
     scales: range | None
     outer: range | None  # of the global and input scales, if they have that axis
 
+    def apply(self, role: str, tensor: torch.Tensor) -> torch.Tensor:
+        span = {"codes": self.codes, "scales": self.scales}.get(role, self.outer)
+        if span is None or self.dim >= tensor.dim():
+            return tensor
+        return tensor.narrow(self.dim, span.start, len(span))
+
     @staticmethod
-    def of(format: Format, shape: Sequence[int], dim: int, start: int, stop: int) -> "Cut":
-        dim, span = checked_range(shape, dim, start, stop)
+    def of(format: Format | None, shape: Sequence[int], dim: int, start: int, stop: int) -> "Cut":
+        """Without a format, the tensor is plain and counts as codes."""
+        if not -len(shape) <= dim < len(shape) or not 0 <= start <= stop <= shape[dim]:
+            raise ValueError(
+                f"the cut is {start}:{stop} on axis {dim}, but the shape is {list(shape)}"
+            )
+        dim, span = dim % len(shape), range(start, stop)
         axis = dim - len(shape)
-        if axis == -3:
+        if format is None or axis == -3:
             return Cut(dim, span, span, span)
         multiple = format.cut_multiples[axis]
         if start % multiple or (stop % multiple and stop != shape[dim]):
@@ -32,10 +45,3 @@ class Cut(NamedTuple):
         bits = min(format.element_bits, 8)
         codes = range(start * bits // 8, stop * bits // 8)
         return Cut(dim, codes, blocks if format.block else None, None)
-
-
-def checked_range(shape: Sequence[int], dim: int, start: int, stop: int) -> tuple[int, range]:
-    """`dim` counted from the front, and the range."""
-    if not -len(shape) <= dim < len(shape) or not 0 <= start <= stop <= shape[dim]:
-        raise ValueError(f"the cut is {start}:{stop} on axis {dim}, but the shape is {list(shape)}")
-    return dim % len(shape), range(start, stop)

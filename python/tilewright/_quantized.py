@@ -152,11 +152,7 @@ class Quantized:
     def _narrow(self, dim: int, start: int, stop: int) -> "Quantized":
         """A range of experts, rows or columns that parts no scale. Shares memory."""
         cut = Cut.of(self._format, self.shape, dim, start, stop)
-        tensors = self._tensors()
-        for name, tensor in tensors.items():
-            span = cut.codes if name == "codes" else cut.scales if name == "scales" else cut.outer
-            if span is not None and cut.dim < tensor.dim():
-                tensors[name] = tensor.narrow(cut.dim, span.start, len(span))
+        tensors = {role: cut.apply(role, tensor) for role, tensor in self._tensors().items()}
         return Quantized._from_tensors(self.format, tensors)
 
     def _check_values(self) -> None:

@@ -1,0 +1,5 @@
+"""Reads and writes safetensors checkpoints."""
+
+from .reading import Checkpoint, load
+
+__all__ = ["Checkpoint", "load"]
