@@ -4,7 +4,7 @@
 #include <nanobind/stl/variant.h>
 
 #include "call.hpp"
-#include "views.hpp"
+#include "packed.hpp"
 
 namespace nb = nanobind;
 using namespace tilewright;
@@ -12,31 +12,13 @@ using namespace tilewright::bindings;
 
 namespace {
 
-/// Format, N, K, the activations' format or -1, experts, a global scale per row, and the order.
-using PackedFacts = std::tuple<int, int64_t, int64_t, int, int, bool, int>;
-using RawPacked = std::tuple<Address, int, PackedFacts>;
 using RawOperand = std::variant<RawMatrix, RawQuantized>;
-using Maybe = std::optional<RawMatrix>;
-/// Activation; the gate's interleaved, alpha, offset and limit.
-using RawActivation = std::tuple<int, bool, float, float, float>;
 /// Bias, activation, residual, offsets, input scale, fast accumulation, config, threads, and batch
 /// invariance.
 using RawOptions = std::tuple<Maybe, std::optional<RawActivation>, Maybe, Maybe, Maybe, bool,
                               std::string_view, int, bool>;
 
-std::optional<Format> maybe_format(int id) {
-    return id < 0 ? std::nullopt : std::optional(Format(id));
-}
-
 int id_of(std::optional<Format> format) { return format ? int(*format) : -1; }
-
-PackedView packed(const RawPacked& raw) {
-    const auto& [data, gpu, facts] = raw;
-    const auto [format, rows, cols, activations, experts, per_row, order] = facts;
-    return {pointer(data), Format(format), rows,
-            cols,          {gpu},          maybe_format(activations),
-            experts,       per_row,        detail::WeightOrder(order)};
-}
 
 PackedFacts facts_of(const PackedView& w) {
     return {int(w.format), w.rows,          w.cols,      id_of(w.activations),
@@ -51,7 +33,6 @@ Operand operand(const RawOperand& raw) {
 LinearOptions options_of(const RawOptions& raw) {
     const auto& [bias, activation, residual, offsets, input_scale, fast, config, threads,
                  invariant] = raw;
-    const auto maybe = [](const Maybe& matrix) { return matrix ? view(*matrix) : MatrixView{}; };
     LinearOptions options{.bias = maybe(bias),
                           .residual = maybe(residual),
                           .offsets = maybe(offsets),
@@ -60,11 +41,7 @@ LinearOptions options_of(const RawOptions& raw) {
                           .config = config,
                           .threads = threads,
                           .batch_invariant = invariant};
-    if (activation) {
-        const auto [kind, interleaved, alpha, offset, limit] = *activation;
-        options.activation = Activation(kind);
-        options.gate = {interleaved, alpha, offset, limit};
-    }
+    set_activation(options, activation);
     return options;
 }
 

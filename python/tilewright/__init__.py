@@ -9,22 +9,27 @@ _HOMES = {
     "Target": "_tile",
     "include_dir": "_tile",
     "Quantized": "_quantized",
-    "quantize": "_quantized",
+    "quantize": "_ops",
     "concat": "_quantized",
+    "load": "_checkpoint",
     "Packed": "_packed",
     "pack": "_packed",
-    "linear": "_linear",
-    "matmul": "_matmul",
-    "grouped_linear": "_linear",
+    "linear": "_ops",
+    "matmul": "_ops",
+    "grouped_linear": "_ops",
+    "moe": "_ops",
     "SwiGLU": "_epilogue",
     "explain": "_explain",
+    "load_tuning": "_tuning",
 }
 __all__ = [*_HOMES, "layout"]
+# A star import must not hide the packages that these are named after.
+_MODULES = ("layout", "nn", "distributed", "transformers")
 
 
 def __getattr__(name: str) -> Any:
-    if name == "layout":
-        return import_module(".layout", __name__)
+    if name in _MODULES:
+        return import_module(f".{name}", __name__)
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     value = globals()[name] = getattr(import_module(f".{_HOMES[name]}", __name__), name)

@@ -5,8 +5,16 @@ from dataclasses import dataclass
 
 RawActivation = tuple[int, bool, float, float, float]
 
-_KINDS = {"gelu": 1, "gelutanh": 2, "geluapprox": 2, "gelupytorchtanh": 2, "silu": 3, "swish": 3}
-_SWIGLU = 4
+# As in epilogue.hpp.
+GELU, GELU_TANH, SILU, _SWIGLU = range(1, 5)
+_KINDS = {
+    "gelu": GELU,
+    "gelutanh": GELU_TANH,
+    "geluapprox": GELU_TANH,
+    "gelupytorchtanh": GELU_TANH,
+    "silu": SILU,
+    "swish": SILU,
+}
 
 
 @dataclass(frozen=True, kw_only=True)

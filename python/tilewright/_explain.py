@@ -40,12 +40,17 @@ def _explanation(target: str, reason: str, rows: Sequence[tuple[Any, ...]]) -> E
 
 
 def explain(
-    x: "Operand", w: "Packed", *, fast_accumulation: bool = False, config: str | None = None
+    x: "Operand",
+    w: "Packed",
+    *,
+    fast_accumulation: bool = False,
+    batch_invariant: bool = False,
+    config: str | None = None,
 ) -> Explanation:
     """What `linear` or `grouped_linear` would do with these arguments."""
     from ._linear import as_rows, raw_operand
 
-    options = (*[None] * 5, bool(fast_accumulation), config_name(config), 0, False)
+    options = (*[None] * 5, bool(fast_accumulation), config_name(config), 0, bool(batch_invariant))
     return _explanation(*gemm.explain_call(raw_operand(as_rows(x, w)), w._raw(), options))
 
 

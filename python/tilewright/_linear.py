@@ -1,6 +1,7 @@
 """The main job."""
 
 import math
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 import torch
@@ -27,15 +28,16 @@ def linear(
     out_format: str | None = None,
     out: Operand | None = None,
     fast_accumulation: bool = False,
+    batch_invariant: bool = False,
     config: str | None = None,
 ) -> Any:
     """activation(x @ w.T + bias) + residual, with fp32 sums.
 
     x is [..., K] in bf16 or fp16, or a Quantized [M, K]. The result has x's dtype (bf16 for a
-    Quantized), or `out_dtype`; with `out_format` it is a Quantized [M, N]. `config` forces one of
-    the candidates that `explain` lists.
+    Quantized), or `out_dtype`; with `out_format` it is a Quantized [M, N]. With `batch_invariant`,
+    a row's bits depend on no other row. `config` forces one of the candidates that `explain` lists.
     """
-    return _run(
+    return _runner(out is None and out_format is None, x, bias, residual)(
         x,
         w,
         None,
@@ -46,6 +48,7 @@ def linear(
         out_format,
         out,
         fast_accumulation,
+        batch_invariant,
         config,
     )
 
@@ -61,6 +64,7 @@ def grouped_linear(
     out_format: str | None = None,
     out: Operand | None = None,
     fast_accumulation: bool = False,
+    batch_invariant: bool = False,
     config: str | None = None,
 ) -> Any:
     """`linear` for a mixture of experts: rows offsets[e]:offsets[e + 1] of x use expert e.
@@ -69,13 +73,44 @@ def grouped_linear(
     graph. Each is clamped to M and raised to those before it; rows of no expert become zeros.
     bias is [E, N] or [N].
     """
-    _views.check_tensor("offsets", offsets, (torch.int32,), dims=1)
-    return _run(
-        x, w, offsets, bias, activation, None, out_dtype, out_format, out, fast_accumulation, config
+    if not isinstance(offsets, torch.Tensor):
+        raise TypeError(f"offsets is a {type(offsets).__name__}, but must be a torch.Tensor")
+    return _runner(out is None and out_format is None, x, bias)(
+        x,
+        w,
+        offsets,
+        bias,
+        activation,
+        None,
+        out_dtype,
+        out_format,
+        out,
+        fast_accumulation,
+        batch_invariant,
+        config,
     )
 
 
-def _run(
+def needs_op(differentiable: bool, *inputs: object) -> bool:
+    """Whether a compiler or autograd must see this call. An op takes longer than a small layer."""
+    if torch.compiler.is_compiling():
+        return True
+    if differentiable and torch.is_grad_enabled():
+        for value in inputs:
+            if value is not None and getattr(value, "requires_grad", False):
+                return True
+    return False
+
+
+def _runner(differentiable: bool, *inputs: object) -> Callable[..., Any]:
+    if not needs_op(differentiable, *inputs):
+        return run
+    from ._ops import linear_op
+
+    return linear_op.run
+
+
+def run(
     x: Operand,
     w: Packed,
     offsets: torch.Tensor | None,
@@ -86,9 +121,12 @@ def _run(
     out_format: str | None,
     out: Operand | None,
     fast_accumulation: bool,
+    batch_invariant: bool,
     config: str | None,
 ) -> Operand:
     rows = as_rows(x, w)
+    if offsets is not None:
+        _views.check_tensor("offsets", offsets, (torch.int32,), dims=1)
     kind = None if activation is None else raw_activation(activation)
     n = w._facts[1]
     shape = (*x.shape[:-1], n // 2 if halves_columns(kind) else n)
@@ -111,7 +149,7 @@ def _run(
         bool(fast_accumulation),
         config_name(config),
         0 if like.is_cuda else torch.get_num_threads(),
-        False,
+        bool(batch_invariant),
     )
     call = (
         raw_operand(rows),
@@ -123,10 +161,6 @@ def _run(
     if needed := gemm.linear(*call, 0, 0):
         workspace = like.new_empty(needed, dtype=torch.uint8)
         gemm.linear(*call, workspace.data_ptr(), needed)
-    if torch.is_grad_enabled() and out is None and out_format is None:
-        tracked = [t for t in (like, bias, residual) if t is not None and t.requires_grad]
-        if tracked:
-            y = _NoGradient.apply(y, *tracked)
     return y
 
 
@@ -138,7 +172,10 @@ def as_rows(x: Operand, w: Packed) -> Operand:
     _views.check_tensor("x", x, _views.ACTIVATION_TYPES)
     if x.dim() == 0:
         raise ValueError(f"x has shape [], but must have [..., {w.shape[-1]}]")
-    x = _views.aligned(x)
+    return flattened(_views.aligned(x))
+
+
+def flattened(x: torch.Tensor) -> torch.Tensor:
     return x if x.dim() == 2 else x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
 
 
@@ -164,6 +201,13 @@ def _raw_residual(residual: torch.Tensor, shape: tuple[int, ...]) -> object:
     return raw_operand(_viewed_as_rows(residual, "residual"))
 
 
+def check_one_output(out: Operand | None, dtype: torch.dtype | None, format: str | None) -> None:
+    choices = {"out": out, "out_dtype": dtype, "out_format": format}
+    given = [name for name, choice in choices.items() if choice is not None]
+    if len(given) > 1:
+        raise ValueError(f"{' and '.join(given)} are given, but only one may be")
+
+
 def _chosen_output(
     out: Operand | None,
     dtype: torch.dtype | None,
@@ -171,10 +215,7 @@ def _chosen_output(
     shape: tuple[int, ...],
     like: torch.Tensor,
 ) -> Operand:
-    choices = {"out": out, "out_dtype": dtype, "out_format": format}
-    given = [name for name, choice in choices.items() if choice is not None]
-    if len(given) > 1:
-        raise ValueError(f"{' and '.join(given)} are given, but only one may be")
+    check_one_output(out, dtype, format)
     if format is not None:
         return empty_quantized(
             find_format(format), torch.Size((math.prod(shape[:-1]), shape[-1])), like.device
@@ -212,4 +253,4 @@ class _NoGradient(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, *gradients: torch.Tensor) -> NoReturn:
-        raise NotImplementedError("tilewright has no gradient: detach the inputs")
+        raise NotImplementedError("this call has no gradient: detach the inputs")

@@ -31,11 +31,32 @@ def matmul(
     """alpha * a @ b.T + beta * c, with the operands' exact values and fp32 sums.
 
     a is [M, K] and b is [N, K]: each a Quantized, or a bf16 or fp16 tensor with any strides. A 3-D
-    tensor or a list of Quantized is a batch, which shares an operand that is not one.
+    operand or a list of Quantized is a batch, which shares an operand that is not one.
     alpha may be one float32 on the device. c broadcasts to the result, may be `out`, and is not
     read when beta is 0. The result is bf16, fp16 or float32: by default as `out`, else as the first
     operand that is a tensor, else bf16.
     """
+    if torch.compiler.is_compiling():
+        from ._ops import matmul_op
+
+        return matmul_op.run(a, b, alpha, beta, c, out, out_dtype)
+    y = run(a, b, alpha, beta, c, out, out_dtype)
+    tracked = [t for t in (a, b, c, alpha) if isinstance(t, torch.Tensor) and t.requires_grad]
+    if out is None and tracked:
+        y = _NoGradient.apply(y, *tracked)
+    return y
+
+
+def run(
+    a: Operand,
+    b: Operand,
+    alpha: float | torch.Tensor,
+    beta: float,
+    c: torch.Tensor | None,
+    out: torch.Tensor | None,
+    out_dtype: torch.dtype | None,
+) -> torch.Tensor:
+    a, b = (list(t) if isinstance(t, Quantized) and t.codes.dim() == 3 else t for t in (a, b))
     (a_batch, m, device), (b_batch, n, _) = _describe("a", a), _describe("b", b)
     a, b = (_views.aligned(t) if isinstance(t, torch.Tensor) else t for t in (a, b))
     if a_batch and b_batch and a_batch != b_batch:
@@ -44,7 +65,7 @@ def matmul(
             "make them equal, or pass one as a single matrix"
         )
     shape = (*(a_batch or b_batch), m, n)
-    dtype = _result_type(a, b, out, out_dtype)
+    dtype = result_type(a, b, out, out_dtype)
     if out is not None and out.shape != shape:
         raise ValueError(f"out has shape {list(out.shape)}, but must have {list(shape)}")
     y = torch.empty(shape, dtype=dtype, device=device) if out is None else out
@@ -62,10 +83,6 @@ def matmul(
     if needed := _core.matmul(*call, 0, 0):
         workspace = y.new_empty(needed, dtype=torch.uint8)
         _core.matmul(*call, workspace.data_ptr(), needed)
-
-    tracked = [t for t in (a, b, c, alpha) if isinstance(t, torch.Tensor) and t.requires_grad]
-    if out is None and tracked:
-        y = _NoGradient.apply(y, *tracked)
     return y
 
 
@@ -98,7 +115,7 @@ def _describe(name: str, operand: Operand) -> tuple[tuple[int, ...], int, torch.
     return (len(operand),), *_describe(name, operand[0])[1:]
 
 
-def _result_type(
+def result_type(
     a: Operand, b: Operand, out: torch.Tensor | None, wanted: torch.dtype | None
 ) -> torch.dtype:
     if wanted is not None and wanted not in _RESULT_TYPES:

@@ -6,6 +6,7 @@ import torch
 
 from . import _core, _views
 from ._epilogue import RawActivation, SwiGLU, raw_activation
+from ._linear import needs_op
 from ._packed import Packed, check_packed
 
 _FLOAT_TYPES = (*_views.ACTIVATION_TYPES, torch.float32)
@@ -32,6 +33,23 @@ def moe(
     [..., top_k]. They stay on the device, so they may change between replays of a CUDA graph. An id
     outside 0 to E - 1, such as -1, is skipped. Biases are [E, N] or [N]; `out` may be x.
     """
+    if needs_op(out is None, x, expert_weights, gate_up_bias, down_bias):
+        from ._ops import moe_op
+
+        return moe_op.run(
+            x,
+            gate_up,
+            down,
+            expert_ids,
+            expert_weights,
+            activation,
+            gate_up_bias,
+            down_bias,
+            out_dtype,
+            out,
+            fast_accumulation,
+            batch_invariant,
+        )
     return _run(
         x,
         gate_up,

@@ -14,6 +14,7 @@ _TYPES: dict[torch.dtype, int] = {
     torch.float32: gemm.dtypes["f32"],
     torch.float64: gemm.dtypes["f64"],
     torch.int32: gemm.dtypes["s32"],
+    torch.int64: gemm.dtypes["s64"],
     torch.uint8: gemm.dtypes["u8"],
     torch.float8_e4m3fn: gemm.dtypes["e4m3"],
 }

@@ -216,10 +216,3 @@ def test_devices_must_agree():
     ]:
         with pytest.raises(ValueError, match=words):
             call()
-
-
-def test_backward_is_refused_rather_than_skipped():
-    y = tw.linear(X.clone().requires_grad_(), P)
-    assert torch.equal(y, tw.linear(X, P))
-    with pytest.raises(NotImplementedError, match="no gradient"):
-        y.sum().backward()

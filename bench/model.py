@@ -1,0 +1,135 @@
+"""Transformers' Llama in the shape of Llama 3 8B, with random weights: bf16 against NVFP4.
+
+Every mode runs the same code: one decoder layer is compiled and serves all the layers, and one
+CUDA graph holds the whole step, from token ids to the last position's next token.
+"""
+
+import argparse
+import statistics
+import time
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from transformers import AutoModelForCausalLM, LlamaConfig
+
+import tilewright as tw
+
+LLAMA_3_8B = {
+    "vocab_size": 128256,
+    "hidden_size": 4096,
+    "intermediate_size": 14336,
+    "num_hidden_layers": 32,
+    "num_attention_heads": 32,
+    "num_key_value_heads": 8,
+    "max_position_embeddings": 8192,
+}
+MODES: dict[str, dict[str, Any] | None] = {
+    "bf16": None,
+    "nvfp4": {},
+    "nvfp4-fp8": {"activations": "fp8"},
+    "nvfp4-unfused": {"fuse": False},
+}
+
+
+class LayerCache:
+    """One layer's keys and values. New ones take the last places, and attention reads them all."""
+
+    def __init__(self, model: Any, batch: int, length: int) -> None:
+        shape = (batch, model.config.num_key_value_heads, length, model.config.head_dim)
+        self.keys = torch.randn(shape, dtype=model.dtype, device=model.device)
+        self.values = torch.randn_like(self.keys)
+
+    def update(self, keys: torch.Tensor, values: torch.Tensor, *_: object) -> Any:
+        self.keys[:, :, -keys.shape[2] :] = keys
+        self.values[:, :, -keys.shape[2] :] = values
+        return self.keys, self.values
+
+
+@torch.compile(fullgraph=True, dynamic=False)
+def run_layer(layer: Any, hidden: torch.Tensor, cache: LayerCache, rotation: Any) -> Any:
+    return layer(hidden, None, None, cache, True, rotation)
+
+
+def make_step(model: Any, batch: int, tokens: int, context: int) -> Callable[[], torch.Tensor]:
+    body = model.model
+    ids = torch.randint(model.config.vocab_size, (batch, tokens), device=model.device)
+    positions = torch.arange(context - tokens, context, device=model.device)[None]
+    caches = [LayerCache(model, batch, context) for _ in body.layers]
+
+    def step() -> torch.Tensor:
+        hidden = body.embed_tokens(ids)
+        rotation = body.rotary_emb(hidden, positions)
+        for layer, cache in zip(body.layers, caches, strict=True):
+            hidden = run_layer(layer, hidden, cache, rotation)
+        logits = model.lm_head(body.norm(hidden[:, -1]))
+        logits.argmax(-1)
+        return logits
+
+    return step
+
+
+def milliseconds(step: Callable[[], torch.Tensor], replays: int) -> float:
+    """The median of five rounds, after one to warm up."""
+    expected, graph = step(), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        logits = step()
+    rounds = []
+    for _ in range(6):
+        torch.cuda.synchronize()
+        start = time.perf_counter()
+        for _ in range(replays):
+            graph.replay()
+        torch.cuda.synchronize()
+        rounds.append((time.perf_counter() - start) * 1e3 / replays)
+    assert logits.isfinite().all()
+    torch.testing.assert_close(logits, expected)
+    return statistics.median(rounds[1:])
+
+
+def build(options: dict[str, Any] | None) -> tuple[Any, int]:
+    """The model, and the memory that its decoder layers' linear weights take."""
+    torch.manual_seed(0)
+    with torch.device("cuda"):
+        model = AutoModelForCausalLM.from_config(LlamaConfig(**LLAMA_3_8B), dtype=torch.bfloat16)
+    for layer in model.model.layers:
+        layer.self_attn.layer_idx = 0  # the caches are separate, so layers can share one graph
+    size = sum(p.nbytes for p in model.model.layers.parameters() if p.dim() == 2)
+    if options is not None:
+        before = torch.cuda.memory_allocated()
+        tw.transformers.quantize(model, "nvfp4", **options)
+        size += torch.cuda.memory_allocated() - before
+    return model.eval(), size
+
+
+@torch.no_grad()
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--modes", nargs="+", choices=MODES, default=list(MODES))
+    parser.add_argument("--batch", type=int, default=1, help="sequences that decode together")
+    parser.add_argument("--context", type=int, default=1024, help="their length")
+    parser.add_argument("--prefill", type=int, default=4096, help="tokens of the one prompt")
+    arguments = parser.parse_args()
+    print(
+        f"{torch.cuda.get_device_name()}, torch {torch.__version__}; ratios are to the first mode"
+    )
+    first: dict[str, float] = {}
+    for mode in arguments.modes:
+        model, size = build(MODES[mode])
+        share = size / first.setdefault("size", size)
+        print(f"{mode:14} weights {size / 2**30:8.3f} GiB {share:.1%}", flush=True)
+        for name, shape, replays in [
+            ("decode", (arguments.batch, 1, arguments.context), 20),
+            ("prefill", (1, arguments.prefill, arguments.prefill), 2),
+        ]:
+            ms = milliseconds(make_step(model, *shape), replays)
+            print(
+                f"{mode:14} {name:7} {ms:8.3f} ms  {first.setdefault(name, ms) / ms:.2f}x",
+                flush=True,
+            )
+        del model
+        torch.compiler.reset()
+
+
+if __name__ == "__main__":
+    main()

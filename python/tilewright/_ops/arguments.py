@@ -1,0 +1,132 @@
+"""Our objects as the tensors, numbers and strings that an op's schema allows, and back."""
+
+from collections.abc import Sequence
+from typing import Any, get_type_hints
+
+import torch
+
+from .. import _stored
+from .._epilogue import SwiGLU
+from .._formats import FORMATS, Format, Scaling, find_format
+from .._packed import Packed, check_packed
+from .._quantized import Quantized
+
+Triple = tuple[torch.Tensor, torch.Tensor, torch.Tensor]
+
+_SCHEMA_TYPES: dict[object, str] = {
+    torch.Tensor: "Tensor",
+    torch.Tensor | None: "Tensor?",
+    torch.dtype | None: "ScalarType?",
+    Sequence[int]: "SymInt[]",
+    Sequence[float] | None: "float[]?",
+    str: "str",
+    str | None: "str?",
+    bool: "bool",
+}
+
+
+def schema(call: type, result: str) -> str:
+    """Of an op whose arguments are the fields of a named tuple."""
+    fields = (f"{_SCHEMA_TYPES[kind]} {name}" for name, kind in get_type_hints(call).items())
+    return f"({', '.join(fields)}) -> {result}"
+
+
+def check_optional_tensors(**values: object) -> None:
+    """The dispatcher's own complaint would quote the whole schema."""
+    for name, value in values.items():
+        if value is not None and not isinstance(value, torch.Tensor):
+            raise TypeError(f"{name} is a {type(value).__name__}, but must be a torch.Tensor")
+
+
+def split_packed(name: str, w: Packed) -> tuple[torch.Tensor, list[int], torch.Tensor | None]:
+    check_packed(name, w)
+    *before, per_row, order = w._facts
+    return w._data, [*before, int(per_row), order], w._static_scale
+
+
+def join_packed(
+    data: torch.Tensor, facts: Sequence[int], input_scale: torch.Tensor | None = None
+) -> Packed:
+    format, n, k, activations, experts, per_row, order = facts
+    typed = (format, n, k, activations, experts, bool(per_row), order)
+    w = Packed(data, typed, [None] * max(experts, 1))
+    w._static_scale = input_scale
+    return w
+
+
+def split_quantized(q: Quantized) -> Triple:
+    return q.codes, q.scales, q.global_scale
+
+
+def as_input(q: Quantized) -> list[torch.Tensor]:
+    """Float8 goes in as bytes, since torch's checks of an op cannot compare it."""
+    return [
+        t.view(torch.uint8) if t.dtype == torch.float8_e4m3fn else t for t in split_quantized(q)
+    ]
+
+
+def from_input(name: str, tensors: Sequence[Any]) -> Quantized:
+    format, (codes, scales, global_scale) = find_format(name), tensors
+    code_type, scale_type = (_stored._DTYPES[t][0] for t in (format.element, format.scale_type))
+    return _join_quantized(format, (codes.view(code_type), scales.view(scale_type), global_scale))
+
+
+def _join_quantized(format: Format, tensors: Sequence[Any]) -> Quantized:
+    """Without the constructor, whose checks a compiler cannot trace."""
+    q = Quantized.__new__(Quantized)
+    q._format = format
+    q.codes, q.scales, q.global_scale = tensors
+    return q
+
+
+def traced_quantized(format: str, tensors: Triple) -> Quantized:
+    from .constants import format_id
+
+    return _join_quantized(FORMATS[format_id(format)], tensors)
+
+
+def fake_quantized(name: str, w: torch.Tensor) -> Triple:
+    """Tensors of the right shapes for w, whose rows may be symbolic."""
+    format, (*experts, rows, cols) = find_format(name), w.shape
+    codes, scales = _stored.empty(format, torch.Size((1, int(cols))), torch.device("meta"))
+    scale_shape: Sequence[int] = scales.shape
+    if format.scaling != Scaling.TENSOR:
+        shared = format.cut_multiples[0]
+        scale_shape = ((rows + shared - 1) // shared, scales.shape[1])
+    return (
+        w.new_empty((*experts, rows, codes.shape[1]), dtype=codes.dtype),
+        w.new_empty((*experts, *scale_shape), dtype=scales.dtype),
+        w.new_empty(experts, dtype=torch.float32),
+    )
+
+
+def split_activation(activation: str | SwiGLU | None) -> tuple[str | None, list[float] | None]:
+    if isinstance(activation, SwiGLU):
+        gate = activation
+        return None, [float(v) for v in (gate.interleaved, gate.alpha, gate.offset, gate.limit)]
+    if activation is not None and not isinstance(activation, str):
+        raise TypeError(f"activation is {activation!r}, but must be a name or a SwiGLU")
+    return activation, None
+
+
+def join_activation(name: str | None, gate: Sequence[float] | None) -> str | SwiGLU | None:
+    if gate is None:
+        return name
+    return SwiGLU(interleaved=bool(gate[0]), alpha=gate[1], offset=gate[2], limit=gate[3])
+
+
+def fill(out: torch.Tensor, result: torch.Tensor) -> torch.Tensor:
+    if out.shape != result.shape:
+        raise ValueError(f"out has shape {list(out.shape)}, but must have {list(result.shape)}")
+    return out.copy_(result)
+
+
+def save(context: Any, inputs: Sequence[Any]) -> None:
+    """Keeps an op's arguments for `restore`, the tensors where autograd watches them."""
+    context.save_for_backward(*(v if isinstance(v, torch.Tensor) else None for v in inputs))
+    context.others = [None if isinstance(v, torch.Tensor) else v for v in inputs]
+
+
+def restore(context: Any) -> list[Any]:
+    pairs = zip(context.saved_tensors, context.others, strict=True)
+    return [other if tensor is None else tensor for tensor, other in pairs]

@@ -1,0 +1,86 @@
+"""Models of Hugging Face Transformers on quantized weights."""
+
+import copy
+from collections.abc import Sequence
+from os import PathLike
+from typing import Any, TypeVar
+
+try:
+    import transformers
+except ModuleNotFoundError as error:
+    raise ModuleNotFoundError(f"{error}: pip install 'tilewright[transformers]'") from None
+
+
+from ._config import Config
+from ._quantizer import Quantizer
+
+__all__ = ["Config", "load", "quantize"]
+
+_Model = TypeVar("_Model", bound=transformers.PreTrainedModel)
+
+
+def quantize(
+    model: _Model,
+    format: str,
+    *,
+    activations: str | None = None,
+    skip: Sequence[str] = (),
+    fuse: bool = True,
+    batch_invariant: bool = False,
+) -> _Model:
+    """Quantizes a loaded model's linear layers and experts in place, where they are, and returns
+    it. The options are those of `Config`."""
+    if not isinstance(model, transformers.PreTrainedModel):
+        raise TypeError(
+            f"model is a {type(model).__name__}, but must be a transformers.PreTrainedModel: "
+            "see tilewright.nn for other modules, and tilewright.transformers.load for a name"
+        )
+    if getattr(model, "is_quantized", False):
+        raise ValueError("model is already quantized: start from its 16-bit weights")
+    config = Config(
+        format, activations=activations, skip=skip, fuse=fuse, batch_invariant=batch_invariant
+    )
+    Quantizer(config, pre_quantized=False).quantize_loaded(model)
+    return model
+
+
+def load(
+    name: str | PathLike[str],
+    format: str | None = None,
+    *,
+    activations: str | None = None,
+    skip: Sequence[str] = (),
+    fuse: bool = True,
+    batch_invariant: bool = False,
+    model_class: Any = transformers.AutoModelForCausalLM,
+    **options: Any,
+) -> Any:
+    """Loads a model from a folder or the hub, a layer at a time, with quantized weights kept as
+    they are stored. With `format`, it quantizes the other layers as it reads them.
+
+    The next options are those of `Config`. The rest, such as `device_map` and `dtype`, go to
+    `model_class.from_pretrained`.
+    """
+    ours = Config(
+        format, activations=activations, skip=skip, fuse=fuse, batch_invariant=batch_invariant
+    )
+    where = {key: options[key] for key in _LOCATION if key in options}
+    config = options.pop("config", None)
+    if config is None:
+        config, options = transformers.AutoConfig.from_pretrained(
+            name, return_unused_kwargs=True, **options
+        )
+    config = copy.deepcopy(config)
+    # Transformers would otherwise pick the producer's own quantizer.
+    for part in (config, config.get_text_config(decoder=True)):
+        vars(part).pop("quantization_config", None)
+    # ModelOpt may describe its scheme only here, and Transformers does not fetch it.
+    transformers.utils.cached_file(
+        name, "hf_quant_config.json", _raise_exceptions_for_missing_entries=False, **where
+    )
+    return model_class.from_pretrained(
+        name, config=config, quantization_config=ours, **{**options, **where}
+    )
+
+
+_LOCATION = ("cache_dir", "local_files_only", "revision", "subfolder", "token")

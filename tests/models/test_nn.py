@@ -1,0 +1,139 @@
+"""tilewright.nn."""
+
+import copy
+import pickle
+
+import pytest
+import safetensors.torch
+import torch
+from models import support
+from models.support import assert_near, values, weights
+
+import tilewright as tw
+from gemm import oracle
+from gemm.oracle import randn, random_weights
+
+
+def mixture(device="cpu", seed=0):
+    """A layer, its arguments and its exact result."""
+    first = weights(4, 64, 32, device=device, seed=seed)
+    second = weights(4, 32, 32, format="mxfp4", device=device, seed=seed + 1)
+    bias, x = randn(4, 32, device=device, seed=seed), randn(9, 32, device=device)
+    ids, shares = support.routing(9, experts=4, device=device)
+    exact = support.moe(x.double(), values(first), values(second), ids, shares, second_bias=bias)
+    return tw.nn.MoE(first, list(second), down_bias=bias), (x, ids, shares), exact
+
+
+@oracle.all_formats
+def test_state_is_canonical_and_survives_a_file(device, format, tmp_path):
+    q, bias = random_weights(format, 40, 64, device), randn(40, device=device)
+    state = tw.nn.Linear(q, bias).state_dict()
+    parts = [state.pop(f"weight_{name}") for name in (f"{format}_codes", "scales", "global_scale")]
+    oracle.assert_same_bits(tw.Quantized(format, *parts), q)
+    assert list(state) == ["bias"]
+
+    safetensors.torch.save_file(tw.nn.Linear(q, bias).state_dict(), tmp_path / "layer")
+    other = tw.nn.Linear(weights(40, 64, format=format, device=device), torch.zeros_like(bias))
+    other.load_state_dict(safetensors.torch.load_file(tmp_path / "layer"))
+    x = randn(5, 64, device=device)
+    oracle.assert_product(other(x), x, oracle.values(q), bias)
+
+
+def test_calibration_is_saved_and_never_shared():
+    q, x = weights(32, 64), randn(5, 64)
+    q.input_scale = torch.tensor(0.001)
+    saved = tw.nn.Linear(q, activations="nvfp4")
+    q.input_scale = torch.tensor(0.5)
+    loaded, state = tw.nn.Linear(q, activations="nvfp4"), saved.state_dict()
+    assert not torch.equal(loaded(x), saved(x))
+    loaded.load_state_dict(state)
+    state["weight_input_scale"].fill_(7)
+    assert torch.equal(loaded(x), saved(x))
+    assert all(m.state_dict()["weight_input_scale"] == 0.001 for m in (saved, loaded))
+
+
+@pytest.mark.parametrize(
+    ("state", "words"),
+    [
+        (lambda: tw.nn.Linear(weights(32, 64, format="mxfp6_e3m2")).state_dict(), "mxfp6_e2m3"),
+        (lambda: tw.nn.Linear(weights(16, 64, format="mxfp6_e2m3")).state_dict(), "16, 64.*32, 64"),
+        (lambda: torch.nn.Linear(64, 32, bias=False).state_dict(), "Missing.*weight_scales"),
+    ],
+)
+def test_another_layers_state_is_refused(state, words):
+    q = weights(32, 64, format="mxfp6_e2m3", seed=1)
+    layer = tw.nn.Linear(q)
+    with pytest.raises(RuntimeError, match=words):
+        layer.load_state_dict(state())
+    oracle.assert_same_bits(layer.weight.unpack(), q)
+
+
+@pytest.mark.parametrize("format", ["nvfp4", "mxfp4", "fp8_block", "bf16"])
+def test_casts_change_only_the_bias(device, format):
+    q = random_weights(format, 40, 64, "cpu")
+    model = torch.nn.Sequential(tw.nn.Linear(q, torch.ones(40)))
+    model.half().float().to(device, torch.bfloat16).type(torch.float16)
+    assert (model[0].weight.device.type, model[0].bias.dtype) == (device, torch.float16)
+    x = randn(5, 64, device=device, dtype=torch.float16)
+    oracle.assert_product(model(x), x, oracle.values(q).to(device), model[0].bias)
+    oracle.assert_same_bits(model.cpu()[0].weight.unpack(), q)
+
+
+def test_float32_and_autocast(device):
+    layer, x = tw.nn.Linear(weights(32, 64, device=device)), randn(5, 64, device=device)
+    assert torch.equal(layer(x.float()), tw.linear(x, layer.weight, out_dtype=torch.float32))
+    with torch.autocast(device, torch.float16):
+        assert torch.equal(layer(x.float()), layer(x.half()))
+
+
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda m: pickle.loads(pickle.dumps(m))])
+def test_copies_stand_alone(device, clone):
+    layer, arguments, exact = mixture(device)
+    other, other_exact = mixture(device, seed=5)[::2]
+    twin = clone(layer)
+    layer.load_state_dict(other.state_dict())
+    assert_near(twin(*arguments), exact, 3)
+    assert_near(layer(*arguments), other_exact, 3)
+
+
+@pytest.mark.gpu
+def test_reload_under_a_captured_graph():
+    (layer, arguments, _), graph = mixture("cuda"), torch.cuda.CUDAGraph()
+    last = tw.nn.Linear(weights(48, 32, device="cuda"))
+    with torch.cuda.graph(graph):
+        y = last(layer(*arguments))
+    for seed in (3, 6):
+        (other, _, exact), q = mixture("cuda", seed), weights(48, 32, seed=seed)
+        layer.load_state_dict(other.cpu().state_dict())
+        last.load_state_dict(tw.nn.Linear(q).state_dict())
+        graph.replay()
+        assert_near(y, exact @ values(q).cuda().T, 4)
+
+
+@pytest.mark.gpu
+def test_a_reload_that_needs_another_kernel_takes_assign():
+    narrow, wide = (random_weights("mxfp4", 64, 64, "cuda") for _ in range(2))
+    wide.scales[9, 0] = 30
+    layer, state = tw.nn.Linear(narrow), tw.nn.Linear(wide).state_dict()
+    x, fast = randn(4, 64, device="cuda"), torch.compile(layer, backend="aot_eager")
+    with pytest.raises(RuntimeError, match=r"row 9.*assign=True"):
+        layer.load_state_dict(state)
+    oracle.assert_product(fast(x), x, oracle.values(narrow))
+    layer.load_state_dict(state, assign=True)
+    oracle.assert_product(fast(x), x, oracle.values(wide))
+
+
+@pytest.mark.parametrize(
+    ("call", "words"),
+    [
+        (lambda: tw.nn.Linear(randn(8, 32)), "weight is a Tensor.*Quantized"),
+        (lambda: tw.nn.Linear(weights(2, 8, 32)), "one matrix.*MoE"),
+        (lambda: tw.nn.Linear(weights(8, 32), randn(9)), r"bias.*\[9\].*\[8\]"),
+        (lambda: tw.nn.Linear(weights(8, 32), activation="relu"), "activation.*relu.*gelu"),
+        (lambda: tw.nn.MoE(weights(8, 32), weights(2, 8, 32)), "gate_up.*stack"),
+        (lambda: tw.nn.MoE(weights(2, 32, 32), weights(2, 8, 32)), r"down.*\[2, any, 16\]"),
+    ],
+)
+def test_bad_arguments(call, words):
+    with pytest.raises((TypeError, ValueError), match=words):
+        call()
