@@ -6,6 +6,7 @@
 #include "tuning.hpp"
 
 #include <atomic>
+#include <filesystem>
 #include <fstream>
 #include <map>
 #include <mutex>
@@ -103,11 +104,13 @@ bool can_run(const Layer& layer, const Input& x, const PackedView& w,
 
 /// The lines that hold something.
 std::vector<std::string> read_lines(const std::string& path) {
-    std::ifstream file(path, std::ios::binary);
-    std::string text(max_file_bytes + 1, '\0');
-    text.resize(file.read(text.data(), std::streamsize(text.size())).gcount());
-    if (!file.is_open() || file.bad()) fail("cannot read the tuning file ", path);
-    if (text.size() > max_file_bytes) fail(path, " is over 16 MiB, so it is not a tuning file");
+    std::error_code error;
+    const auto bytes = std::filesystem::file_size(path, error);
+    if (error) fail("cannot read the tuning file ", path, ": ", error.message());
+    if (bytes > max_file_bytes) fail(path, " is over 16 MiB, so it is not a tuning file");
+    std::string text(bytes, '\0');
+    if (!std::ifstream(path, std::ios::binary).read(text.data(), std::streamsize(bytes)))
+        fail("cannot read the tuning file ", path);
     if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF"))
         fail(path, " is in UTF-16: save it as UTF-8");
     std::istringstream stream(text.starts_with("\xEF\xBB\xBF") ? text.substr(3) : text);

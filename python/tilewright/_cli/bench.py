@@ -77,9 +77,17 @@ def bench(
     from .grid import measure_grid
 
     where = timing.choose_device(device)
-    grid = parse_grid(shapes or SHAPES[where.type], tokens or TOKENS[where.type])
-    choices = {"with_peers": peers, "with_candidates": tune is not None}
-    report = measure_grid(found.name, activations, *grid, where, mode=mode, **choices)
+    sizes, batches = parse_grid(shapes or SHAPES[where.type], tokens or TOKENS[where.type])
+    report = measure_grid(
+        found.name,
+        activations,
+        sizes,
+        batches,
+        where,
+        mode=mode,
+        with_peers=peers,
+        with_candidates=tune is not None,
+    )
 
     if as_json:
         print(json.dumps(report, indent=2))

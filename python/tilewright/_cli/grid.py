@@ -75,7 +75,7 @@ def _point(
     point = asdict(measured)
     if peer and others:
         point |= {"peer": peer.name, "peer_us": min(others)}
-    if x.is_cuda and mode is Mode.BURST:
+    if x.is_cuda and mode is Mode.BURST and _bytes_per_us(x.device):
         point["limit_us"] = _limit_us(bench, x)
     if with_candidates:
         times, wrong = bench.time_candidates(x, mode)
@@ -88,12 +88,17 @@ def _point(
 
 def _limit_us(bench: Workbench, x: torch.Tensor) -> float:
     """The longer of reading the weights at the rated bandwidth, and of the tensor cores' work."""
-    facts = torch.cuda.get_device_properties(x.device)
-    bytes_per_us = 2 * facts.memory_clock_rate * facts.memory_bus_width / 8000
     instruction = explain(x, bench.packed).instruction
     rate = 4 if "kind::mxf4" in instruction else 2 if ".e4m3" in instruction else 1
     products = len(x) * bench.packed.shape.numel() / (rate * _products_per_us(x.device))
-    return float(max(bench.packed.nbytes / bytes_per_us if bytes_per_us else 0, products))
+    return max(bench.packed.nbytes / _bytes_per_us(x.device), products)
+
+
+def _bytes_per_us(device: torch.device) -> float:
+    """0 where torch or the driver does not say."""
+    facts = torch.cuda.get_device_properties(device)
+    kilohertz, bits = (getattr(facts, f"memory_{name}", 0) for name in ("clock_rate", "bus_width"))
+    return 2 * kilohertz * bits / 8000
 
 
 @cache

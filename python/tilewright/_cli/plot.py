@@ -16,8 +16,7 @@ _OURS, _PEER = "#1f6feb", "#d9730d"
 def draw(reports: Sequence[Report], kind: str) -> bytes:
     """A panel for each report, as "png", "svg" or "pdf"."""
     # The same figures then make the same SVG, in which names stay text.
-    style = {"svg.fonttype": "none", "svg.hashsalt": "tilewright", "text.parse_math": False}
-    with rc_context(style):
+    with rc_context({"svg.fonttype": "none", "svg.hashsalt": "tw", "text.parse_math": False}):
         figure = Figure(figsize=(2 + 4.5 * len(reports), 4), layout="constrained")
         panels = figure.subplots(1, len(reports), sharey=True, squeeze=False)[0]
         for axes, report in zip(panels, reports, strict=True):
