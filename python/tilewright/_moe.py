@@ -1,15 +1,14 @@
 """A whole mixture-of-experts layer."""
 
 import math
+from typing import cast
 
 import torch
 
 from . import _core, _views
 from ._epilogue import RawActivation, SwiGLU, raw_activation
-from ._linear import needs_op
+from ._linear import _OUTPUT_TYPES, _chosen_output, _viewed_as_rows, needs_op, raw_operand
 from ._packed import Packed, check_packed
-
-_FLOAT_TYPES = (*_views.ACTIVATION_TYPES, torch.float32)
 
 
 def moe(
@@ -82,7 +81,10 @@ def _run(
 ) -> torch.Tensor:
     _check_routing(x, ids, weights)
     first, second = _product("gate_up", gate_up, gate_up_bias), _product("down", down, down_bias)
-    y = _output(x, (*x.shape[:-1], down.shape[-2]), out, out_dtype)
+    if out is not None:
+        _views.check_tensor("out", out, _OUTPUT_TYPES)
+    dtype = x.dtype if out is None and out_dtype is None else out_dtype
+    y = _chosen_output(out, dtype, None, (*x.shape[:-1], down.shape[-2]), x)
     tokens = math.prod(x.shape[:-1])
     # These names keep any copies alive until the call is queued.
     x, ids, weights = (_views.aligned(t).reshape(tokens, t.shape[-1]) for t in (x, ids, weights))
@@ -93,19 +95,19 @@ def _run(
         _raw_product(*second),
         _views.matrix(ids),
         _views.matrix(weights),
-        _views.matrix(_viewed_as_rows(y, tokens)),
+        raw_operand(_viewed_as_rows(y)),
         (activation, bool(fast_accumulation), bool(batch_invariant), threads),
         _views.stream(x),
     )
     workspace = x.new_empty(_core.moe(*call, 0, 0), dtype=torch.uint8)
     _core.moe(*call, workspace.data_ptr(), workspace.nbytes)
-    return y
+    return cast(torch.Tensor, y)
 
 
 def _check_routing(x: torch.Tensor, ids: torch.Tensor, weights: torch.Tensor) -> None:
     _views.check_tensor("x", x, _views.ACTIVATION_TYPES)
     _views.check_tensor("expert_ids", ids, (torch.int32, torch.int64))
-    _views.check_tensor("expert_weights", weights, _FLOAT_TYPES)
+    _views.check_tensor("expert_weights", weights, _OUTPUT_TYPES)
     if x.dim() == 0:
         raise ValueError("x has shape [], but must have [..., H]")
     # Routers often flatten the tokens.
@@ -122,7 +124,7 @@ def _product(name: str, w: Packed, bias: torch.Tensor | None) -> tuple[Packed, t
     check_packed(name, w)
     if bias is None:
         return w, None
-    _views.check_tensor(f"{name}_bias", bias, _FLOAT_TYPES)
+    _views.check_tensor(f"{name}_bias", bias, _OUTPUT_TYPES)
     if bias.shape not in (w.shape[-2:-1], w.shape[:-1]):
         raise ValueError(
             f"{name}_bias has shape {list(bias.shape)}, but must have {list(w.shape[:-1])}"
@@ -137,29 +139,3 @@ def _raw_product(w: Packed, bias: torch.Tensor | None) -> tuple[object, object, 
         None if bias is None else _views.matrix(bias),
         None if scale is None else _views.vector(scale),
     )
-
-
-def _output(
-    x: torch.Tensor, shape: tuple[int, ...], out: torch.Tensor | None, dtype: torch.dtype | None
-) -> torch.Tensor:
-    if out is None:
-        if dtype not in (None, *_FLOAT_TYPES):
-            wanted = " or ".join(map(str, _FLOAT_TYPES))
-            raise TypeError(f"out_dtype is {dtype}, but must be {wanted}")
-        return x.new_empty(shape, dtype=dtype)
-    if dtype is not None:
-        raise ValueError("out and out_dtype are given, but only one may be")
-    _views.check_tensor("out", out, _FLOAT_TYPES)
-    if out.shape != shape:
-        raise ValueError(f"out has shape {list(out.shape)}, but must have {list(shape)}")
-    return out
-
-
-def _viewed_as_rows(y: torch.Tensor, tokens: int) -> torch.Tensor:
-    try:
-        return y.view(tokens, y.shape[-1])
-    except RuntimeError:
-        raise ValueError(
-            f"out has strides {list(y.stride())}, but its rows must be evenly spaced: "
-            "pass a contiguous tensor"
-        ) from None

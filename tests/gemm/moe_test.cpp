@@ -22,8 +22,8 @@ protected:
 
     template <class ValueOf>
     Matrix matrix(int rows, int cols, DType type, ValueOf value_of) const {
-        std::vector<float> values;
-        for (int i = 0; i < rows * cols; ++i) values.push_back(value_of(i / cols, i % cols));
+        std::vector<float> values(std::size_t(rows) * cols);
+        for (int i = 0; i < rows * cols; ++i) values[i] = value_of(i / cols, i % cols);
         return convert({values.data(), DType::f32, rows, cols}, type, device);
     }
 
