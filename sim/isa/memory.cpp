@@ -217,6 +217,11 @@ void decode_async_store(Decoder& decoder) {
     const std::vector<Reg> values = decoder.sources(transfer.count, transfer.type);
     const Address barrier = decoder.address(space);
     decoder.emit([=](Warp& warp, Mask lanes) {
+        // Measured on an H100: an illegal instruction, even if it writes to its own block.
+        if (!warp.cluster.launch.explicit_cluster) {
+            warp.report(Fault::invalid_operation, first_lane(lanes),
+                        "it needs a kernel that is launched with clusters");
+        }
         for (int lane : Lanes{lanes}) {
             const Place place = locate_shared(warp, lane, address, transfer.size, transfer.size);
             const Place signal = locate_shared(warp, lane, barrier, 8, 8);

@@ -210,6 +210,21 @@ __global__ void __cluster_dims__(2) peer_gone(int* buffer, bool fault) {
     if (!fault) sync_cluster();
 }
 
+DEVICE void store_async(int* to, Barrier& barrier) {
+    PTX("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b32 [%0], 1, [%1];",
+        "r"(shared_address(to)), "r"(barrier.address()));
+}
+
+__global__ void no_cluster(int*, bool fault) {
+    __shared__ Barrier barrier;
+    __shared__ int value;
+    barrier.init(1);
+    if (!fault) return;
+    barrier.expect(4);
+    store_async(&value, barrier);  // no_cluster: invalid operation
+    barrier.wait(0);
+}
+
 int main(int argc, char** argv) {
     return run_planted(
         argc, argv,
@@ -219,5 +234,6 @@ int main(int argc, char** argv) {
          PLANTED(extra_arrival, 1, 1), PLANTED(unfenced_operand, 1, 128),
          PLANTED(busy_accumulator, 1, 128), PLANTED(busy_fragment, 1, 128),
          PLANTED(busy_operand, 1, 128), PLANTED(register_shortage, 1, 384),
-         PLANTED(peer_race, 2, 1), PLANTED(peer_not_started, 2, 1), PLANTED(peer_gone, 2, 1)});
+         PLANTED(peer_race, 2, 1), PLANTED(peer_not_started, 2, 1), PLANTED(peer_gone, 2, 1),
+         PLANTED(no_cluster, 1, 1)});
 }
