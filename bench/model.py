@@ -5,6 +5,7 @@ CUDA graph holds the whole step, from token ids to the last position's next toke
 """
 
 import argparse
+import gc
 import statistics
 import time
 from collections.abc import Callable
@@ -40,10 +41,10 @@ class LayerCache:
         self.keys = torch.randn(shape, dtype=model.dtype, device=model.device)
         self.values = torch.randn_like(self.keys)
 
-    def update(self, keys: torch.Tensor, values: torch.Tensor, *_: object) -> Any:
-        self.keys[:, :, -keys.shape[2] :] = keys
-        self.values[:, :, -keys.shape[2] :] = values
-        return self.keys, self.values
+    def update(self, keys: torch.Tensor, values: torch.Tensor, *_: object, **__: object) -> Any:
+        length = self.keys.shape[2]
+        places = torch.arange(length - keys.shape[2], length, device=keys.device)
+        return self.keys.index_copy_(2, places, keys), self.values.index_copy_(2, places, values)
 
 
 @torch.compile(fullgraph=True, dynamic=False)
@@ -96,6 +97,7 @@ def build(options: dict[str, Any] | None) -> tuple[Any, int]:
         layer.self_attn.layer_idx = 0  # the caches are separate, so layers can share one graph
     size = sum(p.nbytes for p in model.model.layers.parameters() if p.dim() == 2)
     if options is not None:
+        gc.collect()  # or the last model might be freed within the measurement
         before = torch.cuda.memory_allocated()
         tw.transformers.quantize(model, "nvfp4", **options)
         size += torch.cuda.memory_allocated() - before
