@@ -1,0 +1,80 @@
+"""`tilewright quantize`."""
+
+import json
+import signal
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.table import Column, Table
+
+from .._formats import find_format
+from .options import DeviceOption, JsonOption
+from .report import print_table, progress
+
+
+def quantize(
+    model: Annotated[str, typer.Argument(help="A safetensors file, a folder or a hub name.")],
+    out: Annotated[Path, typer.Argument(help="The folder to make.")],
+    format: Annotated[str, typer.Option(help="An FP4 or FP8 format, or mxfp6_e2m3.")] = "nvfp4",
+    rounding: Annotated[
+        str | None, typer.Option(help="For MX scales: floor (the default), rceil, even or ceil.")
+    ] = None,
+    ignore: Annotated[
+        list[str] | None,
+        typer.Option(help="Leave these layers as they are: a name or a wildcard. May be repeated."),
+    ] = None,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", "--force", help="Replace a checkpoint that is at OUT.")
+    ] = False,
+    device: DeviceOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Quantize a model's linear layers, and write a compressed-tensors checkpoint."""
+    found = find_format(format)
+    from .._checkpoint import load, quantizing, writing
+    from .timing import choose_device
+
+    out, where = out.expanduser().resolve(), choose_device(device)
+    quantizing.check_writable(found)
+    writing.check_destination(out, overwrite)
+    patterns = [part.strip() for given in ignore or () for part in given.split(",")]
+    conversion = quantizing.Conversion(load(model), found, rounding, patterns)
+    with _signals_as_exits():
+        report = conversion.write(
+            out, overwrite, where, lambda names: progress(names, "Quantizing")
+        )
+
+    if as_json:
+        print(json.dumps({"out": str(out), "format": found.name, **asdict(report)}, indent=2))
+        return
+    columns = Column("layer", overflow="fold"), Column("N x K"), Column("error", justify="right")
+    table = Table(*columns, box=None)
+    for layer in report.layers:
+        table.add_row(layer["name"], f"{layer['n']}x{layer['k']}", f"{layer['error']:.2%}")
+    print_table(table)
+    worst = max(report.layers, key=lambda layer: layer["error"])
+    print(f"\nerror is |dequantized - w| / |w|; the most is {worst['error']:.2%}, {worst['name']}")
+    for name, reason in report.skipped.items():
+        print(f"left as it was: {name} ({reason})")
+    for note in report.notes:
+        print(f"note: {note}")
+    sizes = f"{report.bytes_in / 1e6:.1f} MB to {report.bytes_out / 1e6:.1f} MB"
+    print(f"{out}: {len(report.layers)} layers in {found.name}, {sizes}")
+
+
+@contextmanager
+def _signals_as_exits() -> Iterator[None]:
+    """Lets `kill` and a closed terminal clean up, as Ctrl-C does."""
+    fatal = [s for s in (signal.SIGTERM, signal.SIGHUP) if signal.getsignal(s) == signal.SIG_DFL]
+    for caught in fatal:
+        signal.signal(caught, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        for caught in fatal:
+            signal.signal(caught, signal.SIG_DFL)
