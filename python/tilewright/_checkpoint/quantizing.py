@@ -171,7 +171,7 @@ class Conversion:
             "quant_method": "compressed-tensors",
             "format": row.format,
             "quantization_status": "compressed",
-            # The first release that reads every scale as it is written here.
+            # Of compressed-tensors' conventions, which changed for MXFP4 in this release.
             "version": "0.14.0",
             "config_groups": {"group_0": {**group, "format": row.format}},
             # An output layer that is tied to the embedding has no tensor of its own.

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from . import bench, check, explain, run, sim, tile
+from . import bench, check, explain, quantize, run, sim, tile
 
 app = typer.Typer(
     help="Multiply by block-scaled low-precision weights, and explain how.",
@@ -12,7 +12,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for _command in (run.run, bench.bench, check.check, explain.explain):
+for _command in (run.run, quantize.quantize, bench.bench, check.check, explain.explain):
     app.command()(_command)
 for _tool in (tile.layout, tile.atoms, tile.mma, tile.targets, sim.sim):
     app.command()(_tool)

@@ -9,7 +9,7 @@ import typer
 from rich.table import Column, Table
 
 from .._formats import find_format
-from .options import ActivationsOption, DeviceOption, FormatOption, JsonOption
+from .options import ActivationsOption, DeviceOption, JsonOption
 from .report import exit_if_wrong, print_table, progress
 
 
@@ -18,23 +18,28 @@ def run(
         str | None,
         typer.Argument(help="A safetensors file, a folder or a hub name. Default: random weights."),
     ] = None,
-    format: FormatOption = "nvfp4",
+    format: Annotated[
+        str | None,
+        typer.Option(help="For every layer. Default: a model's quantized layers, or else nvfp4."),
+    ] = None,
     activations: ActivationsOption = None,
     tokens: Annotated[int, typer.Option(min=1, max=65536, help="Rows of x.")] = 16,
     layers: Annotated[int | None, typer.Option(min=1, help="Stop after this many.")] = None,
     device: DeviceOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Quantize a model's linear layers, multiply, check against float64, and time each."""
-    found = find_format(format)
+    """Multiply by a model's linear layers, quantized, check against float64, and time each."""
+    found = find_format("nvfp4" if format is None else format)
+    from .._quantized import Quantized
     from . import timing
     from .layers import built_in_layers, checkpoint_layers
     from .measure import Workbench, activation_dtype
 
     dtype, where = activation_dtype(found.name, activations), timing.choose_device(device)
     every = built_in_layers() if model is None else checkpoint_layers(model)
-    skipped = [layer.name for layer in every if layer.shape[1] % found.depth_multiple]
-    usable = [layer for layer in every if layer.shape[1] % found.depth_multiple == 0][:layers]
+    stored = [layer for layer in every if layer.format] if format is None else []
+    skipped = [] if stored else [x.name for x in every if x.shape[1] % found.depth_multiple]
+    usable = (stored or [x for x in every if x.shape[1] % found.depth_multiple == 0])[:layers]
     if not usable:
         raise ValueError(
             f"{every[0].name} has K = {every[0].shape[1]}, and no layer has the multiple of "
@@ -43,17 +48,21 @@ def run(
 
     results = []
     for layer in progress(usable, "Multiplying"):
+        weights = layer.load().to(where)
+        if isinstance(weights, Quantized) and not stored and weights.format != found.name:
+            weights = weights.dequantize()
         try:
-            bench = Workbench(layer.load().to(where), found.name, activations)
+            bench = Workbench(weights, found.name, activations)
         except ValueError as error:
             raise ValueError(f"{layer.name}: {error}") from None
         results.append((layer.name, bench.measure(tokens)))
 
     against, _ = timing.baseline(where, dtype)
     machine = timing.device_name(where)
+    formats = ", ".join(sorted({str(layer.format) for layer in usable})) if stored else found.name
     if as_json:
         rows = [{"name": name, **asdict(result)} for name, result in results]
-        facts = {"device": machine, "format": found.name, "baseline": against}
+        facts = {"device": machine, "format": formats, "baseline": against}
         print(json.dumps({**facts, "layers": rows, "skipped": skipped}, indent=2))
     else:
         figures = ("error", "quantization", "µs", "speed-up")
@@ -69,8 +78,8 @@ def run(
             )
         print_table(table)
         mean = statistics.geometric_mean(result.speed_up for _, result in results)
-        print(f"\n{found.name}, {tokens} tokens, {machine}: {mean:.2f}x {against} (geometric mean)")
-        print("error is against float64 on the quantized weights; quantization, on the originals")
+        print(f"\n{formats}, {tokens} tokens, {machine}: {mean:.2f}x {against} (geometric mean)")
+        print("error is against float64 on the quantized weights; quantization, on those stored")
         if skipped:
             print(
                 f"skipped, as K is not a multiple of {found.depth_multiple}: {', '.join(skipped)}"
