@@ -1,6 +1,7 @@
 """Files, folders, indexes and configs, as they are found on disk."""
 
 import json
+import os
 import random
 import subprocess
 import sys
@@ -218,12 +219,14 @@ print(growth(lambda: conversion.write(Path(sys.argv[2]), False, torch.device("cp
 
 def test_memory_follows_the_largest_tensor_and_not_the_file(tmp_path):
     w = randn(64, 4096).repeat(32, 1)
-    source = save(tmp_path / "in", {f"{i}.weight": w for i in range(20)})
+    source = save(tmp_path / "in", {f"{i}.weight": w for i in range(12)})
     command = [sys.executable, "-c", MEASURE, source, tmp_path / "out"]
-    result = subprocess.run(command, capture_output=True, text=True)
+    # With a fixed threshold, glibc keeps no freed tensors, and the figures are steady.
+    steady = os.environ | {"MALLOC_MMAP_THRESHOLD_": "65536"}
+    result = subprocess.run(command, capture_output=True, text=True, env=steady)
     if "clear_refs" in result.stderr:
         pytest.skip("this system cannot reset a process's peak memory")
     assert result.returncode == 0, result.stderr
     loading, quantizing = map(int, result.stdout.split())
-    assert loading < 4 * w.nbytes
-    assert quantizing < 8 * w.nbytes
+    assert loading < 3 * w.nbytes
+    assert quantizing < 6 * w.nbytes
