@@ -106,6 +106,10 @@ TILEWRIGHT_DEVICE void prefetch_global(const void* address) {
     asm volatile("prefetch.global.L1 [%0];" ::"l"(address));
 }
 
+TILEWRIGHT_DEVICE void prefetch_to_l2(const void* address) {
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
 TILEWRIGHT_DEVICE unsigned long long load_acquire(const unsigned long long* address) {
     unsigned long long value;
     asm volatile("ld.acquire.gpu.global.u64 %0, [%1];" : "=l"(value) : "l"(address) : "memory");

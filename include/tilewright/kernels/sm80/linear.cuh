@@ -1,0 +1,215 @@
+// The linear layer of GPUs without wgmma, for every M and format. Like Hopper's it computes y's
+// transpose, w x^T, from the same slabs: weights are decoded in registers as mma.sync's A operand,
+// and x comes through ldmatrix as B, which can be as narrow as 8 tokens.
+//
+// Every thread both fills a ring of stages (loader.cuh) and multiplies.
+#pragma once
+
+#include "tilewright/atom/mma_sync.cuh"
+#include "tilewright/atom/tiled_mma.hpp"
+#include "tilewright/kernels/slab/decode.cuh"
+#include "tilewright/kernels/slab/output.cuh"
+#include "tilewright/kernels/sm80/loader.cuh"
+#include "tilewright/kernels/split_sum.cuh"
+
+namespace tilewright::detail::sm80 {
+
+extern __shared__ __align__(128) uint8_t shared[];
+
+template <class K>
+class Block {
+public:
+    TILEWRIGHT_DEVICE explicit Block(const Params& p)
+        : p_(p),
+          decoder_(make_decoder<K::order, K::atom.a>(p.w, shared + p.shared.fold_table, threads)),
+          expert_tiles_(shared + p.shared.expert_table, p.experts.count) {}
+
+    template <class Epilogue>
+    TILEWRIGHT_DEVICE void run(const Epilogue& epilogue) const {
+        const Schedule& schedule = p_.schedule;
+        if (p_.experts.count > 0) {
+            await_inputs();
+            if (threadIdx.x < 32) expert_tiles_.fill(p_.experts, p_.m);
+            __syncthreads();
+            clear_other_rows(p_, expert_tiles_.first_token(), expert_tiles_.end_token(), threads);
+        }
+        Segments segments(schedule, blockIdx.x);
+        for (Work work; next(segments, work);) {
+            const bool is_split = work.segment.end - work.segment.begin < schedule.steps;
+            const WorkspaceSum<K::team_threads> total(schedule, work.segment.tile, p_.workspace);
+            const Loader<K> loader(p_, work);
+            // Weights do not depend on the kernel before this one.
+            if (overlaps) loader.prefetch(min(own_chunks(work.segment), 2 * max_stages));
+            await_inputs();
+            if (is_split && K::team() == 0) total.prepare();
+
+            Sums sums = {};
+            multiply(work, loader, sums);
+            add_up_teams(sums);
+            if (K::team() == 0 && (!is_split || total.finish(sums))) store(work, sums, epilogue);
+        }
+    }
+
+private:
+    static constexpr bool overlaps = enabled<Feature::griddepcontrol>;
+    static constexpr int threads = K::teams * K::team_threads, slabs = K::group_slabs;
+
+    /// A group's sums for one slab lie in its threads as those of this wgmma would.
+    using Output = SlabOutput<wgmma_atom(K::tokens, K::atom.a, Storage::registers), K::scales_x>;
+    static constexpr int quads = Output::quads;
+    using Sums = float[slabs * quads * 4];
+    using Decoder = decltype(make_decoder<K::order, K::atom.a>(Weights{}, nullptr, 0));
+
+    /// One ldmatrix gives a warp 8 tokens of half a chunk.
+    static constexpr int half_depth = K::chunk_depth / 2, operand_bits = K::order.operand_bits;
+    static constexpr SharedLayout x_box = K::tile.x_box(operand_bits);
+    static constexpr TiledCopy load_x{
+        "ldmatrix_x4"_copy, BlockMma<TiledMma{K::atom}, K::atom.m, K::atom.n, half_depth>::b,
+        operand_bits};
+
+    static TILEWRIGHT_DEVICE void await_inputs() {
+        if constexpr (overlaps) wait_for_prior_kernels();
+    }
+
+    /// A grouped schedule only bounds the tiles, since their number depends on the offsets.
+    TILEWRIGHT_DEVICE bool next(Segments& segments, Work& work) const {
+        if (!segments.next(p_.schedule, work.segment)) return false;
+        const TilePosition position = p_.schedule.position(work.segment.tile);
+        work.first_slab = position.row_tile * K::slabs;
+        work.tokens = {position.token_tile * K::tokens, 0, p_.m, 0};
+        if (p_.experts.count == 0) return true;
+        work.tokens = expert_tiles_.find(position.token_tile);
+        return position.token_tile < expert_tiles_.count();
+    }
+
+    /// The last step along K may have no chunk for this team.
+    TILEWRIGHT_DEVICE int own_chunks(const Segment& segment) const {
+        const int in_slab = ceil_div(uint32_t(K::slab_chunks(p_) - K::team()), K::teams);
+        return min(segment.end, in_slab) - segment.begin;
+    }
+
+    /// The first turns of the loop only load.
+    TILEWRIGHT_DEVICE void multiply(const Work& work, Loader<K> loader, Sums& sums) const {
+        const int steps = work.segment.end - work.segment.begin, ahead = p_.stages - 1;
+        const int chunks = own_chunks(work.segment);
+        const int first_stage = K::team() * K::team_bytes;
+#pragma unroll
+        for (int s = 0; s < slabs; ++s)
+            Output::prefetch(p_, work.tokens, work.first_slab + K::own_slab() + s, K::group_thread());
+        int stage = 0;
+#pragma unroll 1
+        for (int step = -ahead; step < steps; ++step) {
+            await_copies(ahead - 1);
+            __syncthreads();  // this step's stage is full, and everyone has read the one before
+            if (step + ahead < chunks)
+                loader.load(shared_address(shared) + first_stage + stage * K::stage_bytes);
+            cp_async_commit();
+            stage = stage == ahead ? 0 : stage + 1;
+            if (uint32_t(step) < uint32_t(chunks))
+                multiply_chunk(shared + first_stage + stage * K::stage_bytes, sums);
+        }
+    }
+
+    /// Promoting pairings sum the chunk alone, and then scale it and add it in fp32.
+    TILEWRIGHT_DEVICE void multiply_chunk(const uint8_t* stage, Sums& sums) const {
+        constexpr int halves = K::promotes ? 2 : 1;
+        HalfChunk a[slabs][2];
+#pragma unroll
+        for (int s = 0; s < slabs; ++s) {
+            Decoder decoder = decoder_;
+            decoder.start(chunk_of(stage, s), K::group_thread());
+#pragma unroll
+            for (int half = 0; half < 2; ++half)
+                decoder.decode(chunk_of(stage, s), K::group_thread(), half, a[s][half]);
+        }
+#pragma unroll
+        for (int first = 0; first < 2; first += halves) {
+#pragma unroll
+            for (int q = 0; q < quads; ++q) {
+                BRegisters<K::atom> b[halves][2];
+#pragma unroll
+                for (int half = 0; half < halves; ++half) {
+                    load_shared<load_x, x_box>(
+                        b[half], shared_address(stage) + byte_at<x_box>(q * K::atom.n, 0),
+                        threadIdx.x % 32, {0, (first + half) * half_depth});
+                }
+#pragma unroll
+                for (int s = 0; s < slabs; ++s) {
+                    auto& sum = reinterpret_cast<CRegisters<K::atom>&>(sums[(s * quads + q) * 4]);
+                    CRegisters<K::atom> part = {};
+#pragma unroll
+                    for (int i = 0; i < 2 * halves; ++i)
+                        mma<K::atom>(K::promotes ? part : sum, a[s][first + i / 2][i % 2], b[i / 2][i % 2]);
+                    if constexpr (K::promotes) promote(stage, s, q, part, sum);
+                }
+            }
+        }
+    }
+
+    static TILEWRIGHT_DEVICE const uint32_t* chunk_of(const uint8_t* stage, int slab) {
+        return reinterpret_cast<const uint32_t*>(stage + K::weights_at +
+                                                 (K::own_slab() + slab) * K::chunk_bytes);
+    }
+
+    static TILEWRIGHT_DEVICE void promote(const uint8_t* stage, int slab, int quad,
+                                          const float (&part)[4], float (&sum)[4]) {
+        constexpr bool scales_w = info(K::order.format).scaling == Scaling::tile;
+        constexpr int w_scale_at = K::order.code_words();
+        const float w_scale = scales_w ? __uint_as_float(chunk_of(stage, slab)[w_scale_at]) : 1;
+        float2 x_scales{1, 1};
+        if constexpr (K::scales_x) {
+            const int token = at<Output::tokens>(K::group_thread(), 0) + quad * Output::quad_tokens;
+            x_scales = *reinterpret_cast<const float2*>(stage + K::x_scales_at + 4 * token);
+        }
+#pragma unroll
+        for (int i = 0; i < 4; ++i)
+            sum[i] = fmaf(part[i], (i % 2 ? x_scales.y : x_scales.x) * w_scale, sum[i]);
+    }
+
+    /// Into the first team's sums, through the ring, which is idle by now.
+    static TILEWRIGHT_DEVICE void add_up_teams(Sums& sums) {
+        if constexpr (K::teams > 1) {
+            const auto slot = [](int team, int quad) -> float4& {
+                const int row = (team - 1) * slabs * quads + quad;
+                return reinterpret_cast<float4*>(shared)[row * K::team_threads + K::team_thread()];
+            };
+            __syncthreads();
+#pragma unroll
+            for (int q = 0; q < slabs * quads; ++q) {
+                if (K::team() > 0) slot(K::team(), q) = quad_of(sums, q);
+            }
+            __syncthreads();
+            if (K::team() > 0) return;
+#pragma unroll
+            for (int i = slabs * quads; i < K::teams * slabs * quads; ++i)
+                add_quad(sums, i % (slabs * quads), slot(i / (slabs * quads), i % (slabs * quads)));
+        }
+    }
+
+    /// In a loop that holds one copy of the epilogue, so the sums move down after each slab.
+    template <class Epilogue>
+    TILEWRIGHT_DEVICE void store(const Work& work, Sums& sums, const Epilogue& epilogue) const {
+#pragma unroll 1
+        for (int s = 0; s < slabs; ++s) {
+            const int slab = work.first_slab + K::own_slab() + s;
+            Output(p_, decoder_, work.tokens, slab, K::group_thread())
+                .store(p_, epilogue, reinterpret_cast<float(&)[quads * 4]>(sums));
+#pragma unroll
+            for (int i = quads * 4; i < slabs * quads * 4; ++i) sums[i - quads * 4] = sums[i];
+        }
+    }
+
+    const Params& p_;
+    Decoder decoder_;
+    ExpertTiles<K::tokens, K::scales_x ? x_scale_alignment : 1> expert_tiles_;
+};
+
+/// `epilogue(token, col, first, second)` gets each pair of columns, unless p.direct is set.
+template <class K, class Epilogue>
+__global__ __launch_bounds__(K::tile.threads(), K::tile.sm_blocks()) void linear_kernel(
+    const __grid_constant__ Params p, const __grid_constant__ Epilogue epilogue) {
+    if constexpr (enabled<Feature::griddepcontrol>) launch_dependents();
+    Block<K>(p).run(epilogue);
+}
+
+}  // namespace tilewright::detail::sm80

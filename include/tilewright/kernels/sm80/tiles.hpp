@@ -1,0 +1,103 @@
+// The tiles of the mma.sync kernels, and the resources that follow. The planner, the launcher and
+// the kernel all read them.
+#pragma once
+
+#include "tilewright/kernels/slab/product.hpp"
+
+namespace tilewright::detail::sm80 {
+
+using namespace slab;
+
+/// Four warps are a group, which holds a slab as a warpgroup would. Groups side by side along N are
+/// a team. Each team takes its own chunk of every stage.
+struct TileShape {
+    int tokens;
+    int group_slabs;  ///< which share each fragment of x that a warp loads
+    int team_groups;
+    int teams;
+    int least_words, most_words;  ///< it serves orders whose threads have so many words in a chunk
+};
+
+// clang-format off
+inline constexpr TileShape tile_shapes[] = {
+    {  8, 2, 1, 2,  4,  4},
+    { 16, 2, 1, 2,  4,  8},
+    { 16, 1, 1, 2, 16, 16},
+    { 32, 2, 1, 2,  4,  4},
+    { 64, 2, 1, 2,  4,  6},
+    { 64, 1, 2, 1,  8, 16},
+    {128, 2, 2, 1,  4, 16},
+};
+// clang-format on
+inline constexpr int tile_count = sizeof(tile_shapes) / sizeof(TileShape);
+
+inline constexpr int min_stages = 2, max_stages = 6;
+
+/// One kernel.
+struct Tile : TileShape {
+    static constexpr int row_bytes = 128;  ///< of x in a chunk
+    Pairing pairing;
+
+    TILEWRIGHT_CONSTEXPR Order order() const { return pairing.order(); }
+    TILEWRIGHT_CONSTEXPR MmaAtom atom() const {
+        const DType type = pairing.operand;
+        const MmaFamily family = type == DType::e4m3 ? MmaFamily::sm89 : MmaFamily::sm80;
+        return {family, 16, 8, order().step_depth(), type, type};
+    }
+
+    /// Adding up in fp32 costs next to nothing here, so only a format's first pairing is built.
+    constexpr bool exists() const {
+        const int words = order().thread_words();
+        return least_words <= words && words <= most_words &&
+               pairings[find_pairing(pairing.format, pairing.operand)].promotes == pairing.promotes;
+    }
+
+    TILEWRIGHT_CONSTEXPR int team_threads() const { return team_groups * group_threads; }
+    TILEWRIGHT_CONSTEXPR int threads() const { return teams * team_threads(); }
+    TILEWRIGHT_CONSTEXPR int slabs() const { return team_groups * group_slabs; }
+    TILEWRIGHT_CONSTEXPR int rows() const { return slabs() * slab_rows; }
+    TILEWRIGHT_CONSTEXPR int depth() const { return teams * order().chunk_depth(); }
+
+    TILEWRIGHT_CONSTEXPR int accumulators() const { return group_slabs * tokens / 2; }
+    TILEWRIGHT_CONSTEXPR int sm_blocks() const {
+        return accumulators() <= 32 && threads() <= 256 ? 2 : 1;
+    }
+
+    /// A team's part of a stage is x, then a chunk of each slab, then x's scales.
+    TILEWRIGHT_CONSTEXPR SharedLayout x_box(int element_bits) const {
+        return shared_tile(SwizzleMode::bytes128, Major::k, element_bits,
+                           {tokens, 8 * row_bytes / element_bits});
+    }
+    TILEWRIGHT_CONSTEXPR int weights_at() const { return tokens * row_bytes; }
+    TILEWRIGHT_CONSTEXPR int x_scales_at() const {
+        return weights_at() + slabs() * order().chunk_bytes();
+    }
+    TILEWRIGHT_CONSTEXPR int team_bytes() const {
+        return round_up(x_scales_at() + (pairing.scales_x() ? tokens * 4 : 0), row_bytes);
+    }
+    TILEWRIGHT_CONSTEXPR int stage_bytes() const { return teams * team_bytes(); }
+    TILEWRIGHT_CONSTEXPR int partial_bytes() const { return team_threads() * accumulators() * 4; }
+};
+
+constexpr Tile make_tile(int pairing, int shape) { return {tile_shapes[shape], pairings[pairing]}; }
+
+/// Offsets in a block's shared memory. The stages are at 0, where the teams' sums later go too.
+struct SharedMap {
+    int fold_table, expert_table, bytes;
+
+    constexpr SharedMap(const Tile& tile, int stages, int experts)
+        : fold_table(greater(stages * tile.stage_bytes(), (tile.teams - 1) * tile.partial_bytes())),
+          expert_table(fold_table + (tile.order().folds() ? 256 * 8 : 0)),
+          bytes(expert_table + (experts > 0 ? (experts + 1) * 8 : 0)) {}
+};
+
+/// The kernel's arguments, besides its epilogue.
+struct Params : Product {
+    SharedMap shared;
+    int stages;
+    const uint8_t* x;
+    int64_t x_pitch;  ///< in bytes
+    int x_row_bytes;
+};
+
+}  // namespace tilewright::detail::sm80

@@ -1,0 +1,58 @@
+add_library(tilewright_sm80_plan OBJECT cost.cpp plan.cpp)
+tilewright_configure_part(tilewright_sm80_plan)
+
+# Hopper has faster kernels, so it gets these only beside another target.
+set(others ${TILEWRIGHT_TARGETS})
+list(FILTER others EXCLUDE REGEX "^sm_(90a|[2-7][0-9])$")
+if(NOT others)
+    target_sources(tilewright_sm80_plan PRIVATE absent.cpp)
+    return()
+endif()
+target_compile_definitions(tilewright_gpu PRIVATE TILEWRIGHT_HAS_MMA_SYNC)
+
+# These kernels use nothing that needs a suffix, or that is newer than sm_90. So there are only two
+# kinds of PTX, with and without overlapping launches, and ptxas makes each chip's code from one.
+function(tilewright_sm80_flags out first)
+    set(chips ${CMAKE_CUDA_ARCHITECTURES})
+    list(TRANSFORM chips REPLACE "[^0-9]" "")
+    list(REMOVE_DUPLICATES chips)
+    if(80 IN_LIST chips AND first EQUAL 80)
+        list(REMOVE_ITEM chips 86 88 89)  # they run sm_80's code
+    endif()
+    set(flags "")
+    foreach(chip IN LISTS chips)
+        set(ptx ${first})
+        if(chip GREATER_EQUAL 90)
+            set(ptx 90)
+        endif()
+        if(chip GREATER_EQUAL first)
+            list(APPEND flags -gencode=arch=compute_${ptx},code=sm_${chip})
+            if(TILEWRIGHT_TESTS)
+                list(APPEND flags -gencode=arch=compute_${ptx},code=compute_${ptx})
+            endif()
+        endif()
+    endforeach()
+    set(${out} ${flags} PARENT_SCOPE)
+endfunction()
+
+set(parts 6)
+math(EXPR last "${parts} - 1")
+foreach(part RANGE ${last})
+    configure_file(kernels.cu.in part_${part}.cu @ONLY)
+    list(APPEND part_sources ${CMAKE_CURRENT_BINARY_DIR}/part_${part}.cu)
+endforeach()
+list(POP_FRONT part_sources fp8_source)
+
+function(tilewright_add_sm80_part target flags)
+    tilewright_add_gpu_part(${target} OFF ${ARGN})
+    target_compile_options(${target} PRIVATE ${flags})
+    target_compile_definitions(${target} PRIVATE
+        TILEWRIGHT_SM80_PARTS=${parts} TILEWRIGHT_SM80_HAS_FP8=$<TARGET_EXISTS:tilewright_sm89>)
+endfunction()
+
+tilewright_sm80_flags(flags 80)
+tilewright_add_sm80_part(tilewright_sm80 "${flags}" launch.cu ${part_sources})
+tilewright_sm80_flags(flags 89)
+if(flags)
+    tilewright_add_sm80_part(tilewright_sm89 "${flags}" ${fp8_source})
+endif()

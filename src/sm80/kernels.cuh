@@ -1,0 +1,19 @@
+#pragma once
+
+#include "tilewright/kernels/sm80/tiles.hpp"
+
+namespace tilewright::detail::sm80 {
+
+/// kernels.cu.in is compiled once for each part, so that a build runs them side by side. Part 0 has
+/// the FP8 operands, which fewer targets have.
+inline constexpr int part_count = TILEWRIGHT_SM80_PARTS;
+
+constexpr int part_of(int pairing) {
+    return pairings[pairing].operand == DType::e4m3 ? 0 : 1 + pairing % (part_count - 1);
+}
+
+/// The __global__ function of a pairing in that part and a tile shape, or null.
+template <int part>
+const void* kernel_of(int pairing, int shape);
+
+}  // namespace tilewright::detail::sm80

@@ -1,0 +1,44 @@
+// Turns a plan into a launch.
+#include "gpu/launch.cuh"
+#include "sm80/kernels.cuh"
+
+namespace tilewright::detail::gpu {
+
+using namespace sm80;
+
+namespace {
+
+template <int part>
+const void* find_in(int pairing, int shape) {
+    // Without such kernels, no GPU that this build serves is given weights for them.
+    if constexpr (part == 0 && !TILEWRIGHT_SM80_HAS_FP8) {
+        return nullptr;
+    } else {
+        return kernel_of<part>(pairing, shape);
+    }
+}
+
+template <int... part>
+const void* find_kernel(int pairing, int shape, Indices<part...>) {
+    constexpr const void* (*finders[])(int, int) = {find_in<part>...};
+    return finders[part_of(pairing)](pairing, shape);
+}
+
+}  // namespace
+
+void launch_sm80(const Plan& plan, const Launch& call, const Queue& queue) {
+    const DeviceScope scope(queue.device);
+    const ConstMatrixView& x = call.x.values;
+    const int bytes = info(x.type).bits / 8;
+    const Params params{product_of(call, plan.tile.pairing, plan.schedule),
+                        plan.shared,
+                        plan.stages,
+                        static_cast<const uint8_t*>(x.data),
+                        x.rows == 1 ? 0 : x.row_stride * bytes,
+                        int(x.cols) * bytes};
+    launch(find_kernel(plan.pairing, plan.config.shape, indices<part_count>()),
+           {plan.schedule.blocks, plan.tile.threads(), plan.shared.bytes},
+           {&params, &call.epilogue}, queue);
+}
+
+}  // namespace tilewright::detail::gpu
