@@ -81,31 +81,44 @@ std::optional<Format> resolve_activations(Format format, int64_t cols,
     return wanted;
 }
 
-WeightOrder fastest_order(const PackedView& w, Target target) {
-    if (!target.has(Feature::wgmma) || w.rows == 0 || w.cols == 0) return WeightOrder::panels;
-    const bool at_fp8_rate =
-        is_fp8(w.activations) && slab::find_pairing(w.format, DType::e4m3) >= 0;
+WeightOrder fastest_order(const PackedView& w, Target code) {
+    if (!code.has(Feature::mma_bf16_m16n8k16) || w.rows == 0 || w.cols == 0)
+        return WeightOrder::panels;
+    const bool at_fp8_rate = code.has(Feature::mma_e4m3_m16n8k32) && is_fp8(w.activations) &&
+                             slab::find_pairing(w.format, DType::e4m3) >= 0;
     return at_fp8_rate ? WeightOrder::slabs_fp8 : WeightOrder::slabs;
 }
 
 Call route(const Input& x, const PackedView& w, const LinearOptions& options, gpu::Facts facts) {
     check_input(x, w);
     check_options(w, options);
-    Call call{Route::cpu, facts.target, {x.rows(), w.rows, w.cols, -1, facts.sm_count, w.experts}};
+    Call call{Route::cpu, facts, {x.rows(), w.rows, w.cols, -1, facts.sm_count, w.experts}};
     call.problem.batch_invariant = options.batch_invariant;
     if (!w.device.is_gpu()) return call;
-    if (w.order != WeightOrder::panels && !facts.target.has(Feature::wgmma)) {
-        fail("w was packed for sm_90a, but ", device_name(w.device), " is ",
+    if (w.order > fastest_order(w, facts.code)) {
+        fail("w was packed for another kind of GPU, but ", device_name(w.device), " is ",
              to_string(facts.target), ": pack it again there");
+    }
+    const bool on_wgmma = facts.code.has(Feature::wgmma) && !sm80::claims(options.config);
+    if (!on_wgmma && !facts.has_mma_sync && w.order != WeightOrder::panels) {
+        fail("config is ", detail::quoted(options.config),
+             ", but a build for sm_90a alone has no mma.sync kernels: rebuild with "
+             "TILEWRIGHT_ARCHS=90a,90");
     }
     // Quantized values that are not FP8 operands widen to bf16, but for fp32 scales along K.
     const bool is_quantized = x.quantized || w.activations;
     const DType operand = w.order == WeightOrder::slabs_fp8 ? DType::e4m3
                           : is_quantized                    ? DType::bf16
                                                             : x.plain.type;
-    if (w.order != WeightOrder::panels)
-        call.problem.pairing = slab::find_pairing(w.format, operand, options.fast_accumulation);
-    call.route = call.problem.pairing >= 0 && x.rows() > 0 ? Route::sm90 : Route::plain;
+    // Only wgmma gains from its short accumulator. Scales of x along K need e4m3 operands.
+    if (w.order != WeightOrder::panels &&
+        (operand == DType::e4m3 || w.activations != Format::fp8_block)) {
+        call.problem.pairing =
+            slab::find_pairing(w.format, operand, on_wgmma && options.fast_accumulation);
+    }
+    call.route = call.problem.pairing < 0 || x.rows() == 0 ? Route::plain
+                 : on_wgmma                                ? Route::sm90
+                                                           : Route::sm80;
     if (call.problem.pairing < 0 && !options.config.empty() &&
         plain_name(options.config) != plain_config) {
         fail("config is ", detail::quoted(options.config), ", but this call runs only as '",
@@ -117,6 +130,18 @@ Call route(const Input& x, const PackedView& w, const LinearOptions& options, gp
 Call route(const Input& x, const PackedView& w, const LinearOptions& options) {
     check_packed(w);
     return route(x, w, options, w.device.is_gpu() ? gpu::facts(w.device) : gpu::Facts{});
+}
+
+Plan choose_plan(const Call& call, std::string_view config) {
+    if (call.route == Route::sm90) return sm90::choose_plan(call.problem, config);
+    if (call.route == Route::sm80) return sm80::choose_plan(call.problem, call.gpu.target, config);
+    return {};
+}
+
+std::size_t workspace_of(const Plan& plan) {
+    if (const auto* own = std::get_if<sm90::Plan>(&plan)) return own->workspace_bytes;
+    if (const auto* own = std::get_if<sm80::Plan>(&plan)) return own->workspace_bytes;
+    return 0;
 }
 
 void check_operands(const Input& x, const PackedView& w, const Output& y,

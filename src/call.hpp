@@ -8,7 +8,8 @@ namespace tilewright::detail {
 
 enum class Route {
     cpu,
-    sm90,
+    sm80,   ///< mma.sync on slabs
+    sm90,   ///< wgmma on slabs
     plain,  ///< any GPU and any weights, without tensor cores
 };
 
@@ -16,21 +17,28 @@ inline constexpr char plain_config[] = "plain";
 
 struct Call {
     Route route;
-    Target target;
+    gpu::Facts gpu;
     slab::Problem problem;
 };
+
+/// Empty for the routes that have no planner.
+using Plan = std::variant<std::monostate, sm80::Plan, sm90::Plan>;
+
+Plan choose_plan(const Call& call, std::string_view config);
+std::size_t workspace_of(const Plan& plan);
 
 /// What x is quantized to when a caller asks for `wanted` beside such weights.
 std::optional<Format> resolve_activations(Format format, int64_t cols,
                                           std::optional<Format> wanted);
 
-WeightOrder fastest_order(const PackedView& w, Target target);
+/// For a GPU that runs that target's code.
+WeightOrder fastest_order(const PackedView& w, Target code);
 
 /// For a GPU that need not be here; its target is empty for the CPU. Reads no data.
 Call route(const Input& x, const PackedView& w, const LinearOptions& options, gpu::Facts facts);
 Call route(const Input& x, const PackedView& w, const LinearOptions& options);
 
-/// The workspace of that call, but for what its sm90 plan adds.
+/// The workspace of that call, but for what its plan adds.
 std::size_t staging_bytes(const Call& call, const Input& x, const PackedView& w,
                           const LinearOptions& options);
 

@@ -14,65 +14,84 @@ namespace {
 constexpr int h100_sm_count = 132;
 constexpr int max_sm_count = 1024;
 
-Candidate describe(const sm90::Plan& plan) {
-    const MmaAtom atom =
-        wgmma_atom(plan.tile.tokens, plan.tile.pairing.operand, Storage::registers);
+template <class FamilyPlan>
+Candidate describe(const FamilyPlan& plan, const MmaAtom& atom, int shared_bytes) {
     return {plan.config.name(),
             plan.summary(),
             atom.ptx().c_str(),
-            plan.shared.bytes,
+            shared_bytes,
             std::size_t(plan.workspace_bytes),
             plan.estimated_us};
 }
 
+Candidate describe(const sm80::Plan& plan) {
+    return describe(plan, plan.tile.atom(), plan.shared_bytes);
+}
+
+Candidate describe(const sm90::Plan& plan) {
+    const sm90::Tile& tile = plan.tile;
+    return describe(plan, wgmma_atom(tile.tokens, tile.pairing.operand, Storage::registers),
+                    plan.shared.bytes);
+}
+
 Explanation explain_plain(const Call& call, const PackedView& w) {
     const char* reason = call.problem.m == 0 || w.rows == 0 || w.cols == 0 ? "an extent is 0"
-                         : !call.target.has(Feature::wgmma)
-                             ? "there is no tensor-core kernel for this target yet"
+                         : !call.gpu.code.has(Feature::mma_bf16_m16n8k16)
+                             ? "tensor-core kernels start at sm_80"
                          : w.order == WeightOrder::panels
                              ? "these weights' scales span more than a 16-bit operand holds"
                              : "no operand type holds both these weights and x";
-    return {to_string(call.target),
+    return {to_string(call.gpu.target),
             join(reason, ", so the slower exact kernel runs"),
             {{plain_config, "one thread for each token and two rows, in fp32", "fma.rn.f32"}}};
 }
 
 /// What the arithmetic does besides the plain product.
-std::string arithmetic_note(const slab::Pairing& pairing, const Input& x, const PackedView& w) {
+std::string arithmetic_note(const Call& call, const Input& x, const PackedView& w) {
+    const slab::Pairing& pairing = slab::pairings[call.problem.pairing];
     if (pairing.order().folds()) {
         return is_mx(w.format) ? "; weights are folded into e4m3, exactly"
                                : "; weights are folded into e4m3, which rounds them";
     }
     if (pairing.operand == DType::e4m3 || !(x.quantized || w.activations)) return {};
-    const bool too_wide = fastest_order(w, sm90::hopper) != w.order;
+    const bool too_wide = fastest_order(w, call.gpu.code) != w.order;
     return join("; ",
                 too_wide ? "these weights' scales span more than e4m3 holds"
-                         : "Hopper has no instruction for this pairing",
+                         : join(to_string(call.gpu.code), " has no instruction for this pairing"),
                 ", so quantized x takes the exact bf16 path");
 }
 
-Explanation explain_sm90(const Call& call, std::string_view config) {
-    Explanation result{to_string(call.target),
-                       "forced by config",
-                       {describe(sm90::choose_plan(call.problem, config))}};
-    for (const sm90::Plan& plan : sm90::ranked_plans(call.problem)) {
+template <class FamilyPlan>
+Explanation explain_ranked(const Call& call, const FamilyPlan& chosen,
+                           const std::vector<FamilyPlan>& ranked, bool forced) {
+    Explanation result{to_string(call.gpu.target), "forced by config", {describe(chosen)}};
+    for (const FamilyPlan& plan : ranked) {
         if (plan.config.name() != result.candidates[0].config)
             result.candidates.push_back(describe(plan));
     }
-    if (config.empty()) {
+    if (!forced) {
         result.reason = join("the lowest estimated time of ", result.candidates.size(),
                              " candidates on ", call.problem.sm_count, " SMs");
     }
     return result;
 }
 
+Explanation explain_slabs(const Call& call, std::string_view config) {
+    const Plan plan = choose_plan(call, config);
+    return call.route == Route::sm90
+               ? explain_ranked(call, std::get<sm90::Plan>(plan), sm90::ranked_plans(call.problem),
+                                !config.empty())
+               : explain_ranked(call, std::get<sm80::Plan>(plan),
+                                sm80::ranked_plans(call.problem, call.gpu.target), !config.empty());
+}
+
 Explanation explain_call(const Call& call, const Input& x, const PackedView& w,
                          const LinearOptions& options) {
     Explanation result = call.route == Route::cpu     ? cpu::explain(options.config)
                          : call.route == Route::plain ? explain_plain(call, w)
-                                                      : explain_sm90(call, options.config);
-    if (call.route == Route::sm90) {
-        result.reason += arithmetic_note(slab::pairings[call.problem.pairing], x, w);
+                                                      : explain_slabs(call, options.config);
+    if (call.route == Route::sm80 || call.route == Route::sm90) {
+        result.reason += arithmetic_note(call, x, w);
         if (!x.quantized && !slab::suits_tma(x.plain))
             result.reason += "; x is first copied, as its rows are not dense and 16-byte aligned";
     }
@@ -96,6 +115,7 @@ gpu::Facts imagined_gpu(const ExplainOptions& options) {
         const Target target = Target::of_device(named.sm / 10, named.sm % 10);
         if (target != facts.target) facts = {target, h100_sm_count};
     }
+    facts = {facts.target, facts.sm_count};  // whatever this build has
     if (options.sm_count > 0) facts.sm_count = options.sm_count;
     return facts;
 }

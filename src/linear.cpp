@@ -19,7 +19,7 @@ public:
         : call_(call), w_(w), options_(options), queue_(queue) {}
 
     /// Returns the workspace used before `plan`'s, which comes last.
-    std::size_t run(const Input& x, const Output& y, const sm90::Plan* plan) {
+    std::size_t run(const Input& x, const Output& y, const Plan* plan) {
         const int64_t m = x.rows();
         const MatrixView plain_y = y.quantized ? take(natural_type(x), m, y.cols()) : y.plain;
         const Epilogue epilogue{plain_y, options_.residual, options_.activation, options_.gate};
@@ -50,25 +50,26 @@ private:
         if (queue_) queue_->run(job);
     }
 
-    void multiply(const Input& x, const Epilogue& epilogue, const sm90::Plan* plan) {
+    void multiply(const Input& x, const Epilogue& epilogue, const Plan* plan) {
         const PackedMap map(w_);
         const Experts experts{static_cast<const int32_t*>(options_.offsets.data),
                               options_.offsets.col_stride, w_.experts,
                               w_.experts > 0 ? map.capacity() : 0};
         ConstMatrixView bias = options_.bias;
         if (bias.rows == 1) bias.row_stride = 0;
-        const slab::Weights hopper =
+        const slab::Weights slabs =
             w_.order == WeightOrder::panels ? slab::Weights{} : map.slab_weights(w_.data, w_.order);
 
-        if (call_.route == Route::sm90) {
+        if (call_.route == Route::sm80 || call_.route == Route::sm90) {
             const slab::Operand operand =
-                w_.order == WeightOrder::slabs_fp8 ? as_fp8(x, hopper.order) : as_16_bits(x);
-            if (queue_)
-                gpu::launch_sm90(*plan, {operand, hopper, experts, bias, epilogue, rest()},
-                                 *queue_);
+                w_.order == WeightOrder::slabs_fp8 ? as_fp8(x, slabs.order) : as_16_bits(x);
+            if (!queue_) return;
+            const slab::Launch launch{operand, slabs, experts, bias, epilogue, rest()};
+            call_.route == Route::sm90
+                ? gpu::launch_sm90(std::get<sm90::Plan>(*plan), launch, *queue_)
+                : gpu::launch_sm80(std::get<sm80::Plan>(*plan), launch, *queue_);
         } else if (call_.route == Route::plain) {
-            enqueue(
-                PlainLinear{as_values(x), map.panels(w_.data), hopper, experts, bias, epilogue});
+            enqueue(PlainLinear{as_values(x), map.panels(w_.data), slabs, experts, bias, epilogue});
         } else {
             const ConstMatrixView values = as_values(x);
             LinearOptions own = options_;
@@ -161,9 +162,7 @@ std::size_t workspace_bytes(const Input& x, const PackedView& w, const Output& y
                             const LinearOptions& options) {
     const Call call = route(x, w, options);
     const std::size_t staging = Steps(call, w, options, nullptr).run(x, y, nullptr);
-    return call.route == Route::sm90
-               ? staging + sm90::choose_plan(call.problem, options.config).workspace_bytes
-               : staging;
+    return staging + workspace_of(choose_plan(call, options.config));
 }
 
 std::size_t workspace_bytes(const Input& x, const PackedView& w, const LinearOptions& options) {
@@ -174,12 +173,11 @@ void linear_into(const Input& x, const PackedView& w, const Output& y, const Lin
                  Stream stream) {
     const Call call = route(x, w, options);
     check_operands(x, w, y, options);
-    std::optional<sm90::Plan> plan;
-    if (call.route == Route::sm90) plan = sm90::choose_plan(call.problem, options.config);
+    const Plan plan = choose_plan(call, options.config);
     const std::size_t staging = Steps(call, w, options, nullptr).run(x, y, nullptr);
-    check_bytes("workspace", options.workspace, staging + (plan ? plan->workspace_bytes : 0));
+    check_bytes("workspace", options.workspace, staging + workspace_of(plan));
     const Queue queue{w.device, stream};
-    Steps(call, w, options, &queue).run(x, y, plan ? &*plan : nullptr);
+    Steps(call, w, options, &queue).run(x, y, &plan);
 }
 
 void detail::launch_custom(const ConstMatrixView& x, const PackedView& w, int pairing,
@@ -188,14 +186,15 @@ void detail::launch_custom(const ConstMatrixView& x, const PackedView& w, int pa
     Call call = route(x, w, {});
     check_matrix("x", x, {pairings[pairing].operand});
     if (x.rows == 0) return;
-    if (call.problem.pairing != pairing || w.activations || w.experts > 0 || !suits_tma(x)) {
+    if (call.route != Route::sm90 || call.problem.pairing != pairing || w.activations ||
+        w.experts > 0 || !suits_tma(x)) {
         fail("linear_with was compiled for ", info(pairings[pairing].format).name, ", and w is ",
              info(w.format).name, " on ", device_name(w.device),
              ": it needs one dense layer on Hopper's fast kernel, packed without activations, "
              "and x with dense, 16-byte aligned rows");
     }
     call.problem.custom = true;
-    const Plan plan = choose_plan(call.problem, "");
+    const sm90::Plan plan = sm90::choose_plan(call.problem, "");
     gpu::launch_sm90(plan,
                      {{x},
                       PackedMap(w).slab_weights(w.data, w.order),

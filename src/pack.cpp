@@ -144,7 +144,7 @@ void check_expert_count(Parts experts) {
 }  // namespace
 
 WeightOrder detail::fastest_order(const PackedView& w) {
-    return w.device.is_gpu() ? fastest_order(w, gpu::facts(w.device).target) : WeightOrder::panels;
+    return w.device.is_gpu() ? fastest_order(w, gpu::facts(w.device).code) : WeightOrder::panels;
 }
 
 PackedView PackedView::expert(int index) const {

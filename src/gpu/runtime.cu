@@ -8,20 +8,32 @@
 namespace tilewright::detail::gpu {
 namespace {
 
-struct Found {
-    Facts facts;
-    bool has_code;
-};
+#if defined(TILEWRIGHT_HAS_MMA_SYNC)
+constexpr bool has_mma_sync = true;
+#else
+constexpr bool has_mma_sync = false;
+#endif
 
-const std::vector<Found>& devices() {
+/// Empty if there is none.
+Target best_code(Target device) {
+    Target best;
+    for (const Target built : parse_targets(TILEWRIGHT_BUILT_TARGETS)) {
+        // Plain sm_90 would load on a Hopper GPU, but without its kernel.
+        if (!built.runs_on(device) || built.has(Feature::wgmma) != device.has(Feature::wgmma))
+            continue;
+        if (std::pair(built.suffix, built.sm) > std::pair(best.suffix, best.sm)) best = built;
+    }
+    return best;
+}
+
+const std::vector<Facts>& devices() {
     static const auto all = [] {
         int count = 0;
         if (cudaGetDeviceCount(&count) != cudaSuccess) {
             cudaGetLastError();
             count = 0;
         }
-        const auto built = parse_targets(TILEWRIGHT_BUILT_TARGETS);
-        std::vector<Found> found;
+        std::vector<Facts> found;
         for (int gpu = 0; gpu < std::min(count, max_devices); ++gpu) {
             const auto ask = [&](cudaDeviceAttr attribute) {
                 int value = 0;
@@ -30,11 +42,8 @@ const std::vector<Found>& devices() {
             };
             const Target own = Target::of_device(ask(cudaDevAttrComputeCapabilityMajor),
                                                  ask(cudaDevAttrComputeCapabilityMinor));
-            // Plain sm_90 would load on a Hopper GPU, but without its kernel.
-            const bool has_code = std::any_of(built.begin(), built.end(), [&](Target target) {
-                return target.runs_on(own) && target.has(Feature::wgmma) == own.has(Feature::wgmma);
-            });
-            found.push_back({{own, ask(cudaDevAttrMultiProcessorCount)}, has_code});
+            found.push_back(
+                {own, ask(cudaDevAttrMultiProcessorCount), best_code(own), has_mma_sync});
         }
         return found;
     }();
@@ -50,12 +59,12 @@ Facts hardware(Device device) {
         fail("an argument is on ", device_name(device), ", but CUDA finds ", device_count(),
              " GPUs");
     }
-    return devices()[device.gpu].facts;
+    return devices()[device.gpu];
 }
 
 Facts facts(Device device) {
     const Facts found = hardware(device);
-    if (!devices()[device.gpu].has_code) {
+    if (found.code == Target{}) {
         const std::string target = to_string(found.target);
         fail<Error::Kind::runtime>(device_name(device), " needs kernels for ", target,
                                    ", but this build of tilewright has " TILEWRIGHT_BUILT_TARGETS

@@ -3,6 +3,7 @@
 
 #include "jobs.hpp"
 #include "slab/launch.hpp"
+#include "sm80/plan.hpp"
 #include "sm90/plan.hpp"
 
 namespace tilewright::detail::gpu {
@@ -10,6 +11,9 @@ namespace tilewright::detail::gpu {
 struct Facts {
     Target target;
     int sm_count;
+    /// The built target with the most instructions among those that this GPU runs.
+    Target code = target;
+    bool has_mma_sync = true;  ///< a build for sm_90a alone leaves that family out
 };
 
 /// 0 without a driver, too.
@@ -29,6 +33,7 @@ void clear(void* data, std::size_t bytes, const Queue& queue);
 void copy(void* to, const void* from, std::size_t bytes, const Queue& queue);
 void finish(const Queue& queue);
 
+void launch_sm80(const sm80::Plan& plan, const slab::Launch& call, const Queue& queue);
 void launch_sm90(const sm90::Plan& plan, const slab::Launch& call, const Queue& queue);
 void feed(const slab::Feed& feed, const Queue& queue);
 

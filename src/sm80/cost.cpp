@@ -48,7 +48,8 @@ double estimate_us(const Problem& problem, Target target, const Plan& plan) {
     }
     const double mmas = tile.group_slabs * chunk_steps * tile.tokens / 8.0;
     const bool decodes = code_bits(order.format) < order.operand_bits;
-    const double issued = step_instructions + tile.group_slabs * (decodes ? decode_instructions : 8);
+    const double issued =
+        step_instructions + tile.group_slabs * (decodes ? decode_instructions : 8);
     const double step_us = plan.config.resident * tile.threads() / double(group_threads) *
                            soft_max(mmas * rates.mma_cycles, 1.3 * issued + 2 * mmas) /
                            rates.clock_mhz;

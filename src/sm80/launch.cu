@@ -31,13 +31,10 @@ void launch_sm80(const Plan& plan, const Launch& call, const Queue& queue) {
     const ConstMatrixView& x = call.x.values;
     const int bytes = info(x.type).bits / 8;
     const Params params{product_of(call, plan.tile.pairing, plan.schedule),
-                        plan.shared,
-                        plan.stages,
-                        static_cast<const uint8_t*>(x.data),
-                        x.rows == 1 ? 0 : x.row_stride * bytes,
+                        static_cast<const uint8_t*>(x.data), x.rows == 1 ? 0 : x.row_stride * bytes,
                         int(x.cols) * bytes};
     launch(find_kernel(plan.pairing, plan.config.shape, indices<part_count>()),
-           {plan.schedule.blocks, plan.tile.threads(), plan.shared.bytes},
+           {plan.schedule.blocks, plan.tile.threads(), plan.shared_bytes},
            {&params, &call.epilogue}, queue);
 }
 

@@ -11,13 +11,6 @@ namespace {
 constexpr int max_resident = 2;
 constexpr int reserved_shared_bytes = 1024;  // the system's, in each block
 
-int stages_that_fit(const Tile& tile, Target target, int resident, int experts) {
-    const int limit = target.chip().shared_bytes_per_sm() / resident - reserved_shared_bytes;
-    int stages = max_stages;
-    while (stages > 0 && SharedMap(tile, stages, experts).bytes > limit) --stages;
-    return stages;
-}
-
 std::vector<Config> all_configs() {
     std::vector<Config> configs;
     for (int shape = 0; shape < tile_count; ++shape) {
@@ -43,14 +36,14 @@ std::optional<Plan> make_plan(const Problem& problem, Target target, const Confi
     if (problem.batch_invariant && tile.teams != invariant_teams(problem.pairing)) return {};
     const auto schedule = make_schedule(problem, {tile.tokens, tile.rows(), tile.depth()},
                                         config.resident, config.split);
-    const int stages = stages_that_fit(tile, target, config.resident, problem.experts);
-    if (!schedule || stages < min_stages) return {};
+    const int shared_bytes = tile.shared_bytes(problem.experts);
+    const int room = target.chip().shared_bytes_per_sm() / config.resident - reserved_shared_bytes;
+    if (!schedule || shared_bytes > room) return {};
     Plan plan{config,
               problem.pairing,
               tile,
               *schedule,
-              stages,
-              SharedMap(tile, stages, problem.experts),
+              shared_bytes,
               schedule->workspace_bytes(tile.team_threads(), tile.partial_bytes()),
               0};
     plan.estimated_us = estimate_us(problem, target, plan);
@@ -78,11 +71,11 @@ std::string Config::name() const {
 
 std::string Plan::summary() const {
     const Schedule& s = schedule;
-    return join(tile.tokens, " tokens x ", tile.rows(), " rows on ", tile.threads() / 32,
-                " warps, ", stages, " cp.async stages of K = ", tile.depth(), "; ", s.tiles(),
-                " tiles on ", s.blocks, " blocks, ",
-                s.sharers > 0 ? join(s.shared_tiles, " of them split among ", s.sharers)
-                              : "none split");
+    return join(
+        tile.tokens, " tokens x ", tile.rows(), " rows on ", tile.threads() / 32, " warps, ",
+        tile.stages(), " cp.async stages of K = ", tile.depth(), "; ", s.tiles(), " tiles on ",
+        s.blocks, " blocks, ",
+        s.sharers > 0 ? join(s.shared_tiles, " of them split among ", s.sharers) : "none split");
 }
 
 std::vector<Plan> ranked_plans(const Problem& problem, Target target) {

@@ -30,8 +30,7 @@ struct Plan {
     int pairing;
     Tile tile;
     Schedule schedule;
-    int stages;
-    SharedMap shared;
+    int shared_bytes;
     int64_t workspace_bytes;
     double estimated_us;
 

@@ -21,12 +21,14 @@ class Block {
 public:
     TILEWRIGHT_DEVICE explicit Block(const Params& p)
         : p_(p),
-          decoder_(make_decoder<K::order, K::atom.a>(p.w, shared + p.shared.fold_table, threads)),
-          expert_tiles_(shared + p.shared.expert_table, p.experts.count) {}
+          decoder_(make_decoder<K::order, K::atom.a>(p.w, shared + K::fold_table_at, threads)),
+          expert_tiles_(shared + K::expert_table_at, p.experts.count),
+          x_lane_(computed_once(SharedCopy<load_x, x_box>::offset({}, threadIdx.x % 32, 0))) {}
 
     template <class Epilogue>
     TILEWRIGHT_DEVICE void run(const Epilogue& epilogue) const {
         const Schedule& schedule = p_.schedule;
+        Loader<K>::clear_x(shared);
         if (p_.experts.count > 0) {
             await_inputs();
             if (threadIdx.x < 32) expert_tiles_.fill(p_.experts, p_.m);
@@ -39,7 +41,7 @@ public:
             const WorkspaceSum<K::team_threads> total(schedule, work.segment.tile, p_.workspace);
             const Loader<K> loader(p_, work);
             // Weights do not depend on the kernel before this one.
-            if (overlaps) loader.prefetch(min(own_chunks(work.segment), 2 * max_stages));
+            if (overlaps) loader.prefetch(min(own_chunks(work.segment), early_chunks));
             await_inputs();
             if (is_split && K::team() == 0) total.prepare();
 
@@ -52,6 +54,7 @@ public:
 
 private:
     static constexpr bool overlaps = enabled<Feature::griddepcontrol>;
+    static constexpr int early_chunks = 12;
     static constexpr int threads = K::teams * K::team_threads, slabs = K::group_slabs;
 
     /// A group's sums for one slab lie in its threads as those of this wgmma would.
@@ -60,12 +63,14 @@ private:
     using Sums = float[slabs * quads * 4];
     using Decoder = decltype(make_decoder<K::order, K::atom.a>(Weights{}, nullptr, 0));
 
-    /// One ldmatrix gives a warp 8 tokens of half a chunk.
-    static constexpr int half_depth = K::chunk_depth / 2, operand_bits = K::order.operand_bits;
+    /// One ldmatrix gives a warp one K step of this many quads.
+    static constexpr int load_quads = lesser(quads, 2), operand_bits = K::order.operand_bits;
     static constexpr SharedLayout x_box = K::tile.x_box(operand_bits);
     static constexpr TiledCopy load_x{
-        "ldmatrix_x4"_copy, BlockMma<TiledMma{K::atom}, K::atom.m, K::atom.n, half_depth>::b,
+        {CopyInstruction::ldmatrix, CopyForm::plain, 2 * load_quads},
+        BlockMma<TiledMma{K::atom}, K::atom.m, load_quads * K::atom.n, K::atom.k>::b,
         operand_bits};
+    using Operands = HalfChunk[slabs][2];
 
     static TILEWRIGHT_DEVICE void await_inputs() {
         if constexpr (overlaps) wait_for_prior_kernels();
@@ -90,59 +95,76 @@ private:
 
     /// The first turns of the loop only load.
     TILEWRIGHT_DEVICE void multiply(const Work& work, Loader<K> loader, Sums& sums) const {
-        const int steps = work.segment.end - work.segment.begin, ahead = p_.stages - 1;
-        const int chunks = own_chunks(work.segment);
-        const int first_stage = K::team() * K::team_bytes;
+        constexpr int ahead = K::stages - 1;
+        const int steps = warp_uniform(work.segment.end - work.segment.begin);
+        const int chunks = warp_uniform(own_chunks(work.segment));
+        const uint32_t first = warp_uniform(shared_address(shared) + K::team() * K::team_bytes);
+        const uint32_t last = first + ahead * K::stage_bytes;
 #pragma unroll
         for (int s = 0; s < slabs; ++s)
-            Output::prefetch(p_, work.tokens, work.first_slab + K::own_slab() + s, K::group_thread());
-        int stage = 0;
+            Output::prefetch(p_, work.tokens, work.first_slab + K::own_slab() + s,
+                             K::group_thread());
+        uint32_t stage = first;
 #pragma unroll 1
         for (int step = -ahead; step < steps; ++step) {
-            await_copies(ahead - 1);
+            cp_async_wait<ahead - 1>();
             __syncthreads();  // this step's stage is full, and everyone has read the one before
-            if (step + ahead < chunks)
-                loader.load(shared_address(shared) + first_stage + stage * K::stage_bytes);
+            if (step + ahead < chunks) loader.load(stage);
             cp_async_commit();
-            stage = stage == ahead ? 0 : stage + 1;
+            stage = stage == last ? first : stage + K::stage_bytes;
             if (uint32_t(step) < uint32_t(chunks))
-                multiply_chunk(shared + first_stage + stage * K::stage_bytes, sums);
+                multiply_chunk(static_cast<const uint8_t*>(__cvta_shared_to_generic(stage)), sums);
         }
     }
 
-    /// Promoting pairings sum the chunk alone, and then scale it and add it in fp32.
     TILEWRIGHT_DEVICE void multiply_chunk(const uint8_t* stage, Sums& sums) const {
-        constexpr int halves = K::promotes ? 2 : 1;
-        HalfChunk a[slabs][2];
+        Operands a;
 #pragma unroll
         for (int s = 0; s < slabs; ++s) {
             Decoder decoder = decoder_;
             decoder.start(chunk_of(stage, s), K::group_thread());
-#pragma unroll
-            for (int half = 0; half < 2; ++half)
-                decoder.decode(chunk_of(stage, s), K::group_thread(), half, a[s][half]);
+            decoder.decode(chunk_of(stage, s), K::group_thread(), 0, a[s][0]);
+            decoder.decode(chunk_of(stage, s), K::group_thread(), 1, a[s][1]);
         }
+        if constexpr (K::promotes) {
+            // The chunk is summed alone, and then scaled and added in fp32.
 #pragma unroll
-        for (int first = 0; first < 2; first += halves) {
+            for (int q = 0; q < quads; q += load_quads) {
+                float parts[slabs][load_quads][4] = {};
 #pragma unroll
-            for (int q = 0; q < quads; ++q) {
-                BRegisters<K::atom> b[halves][2];
+                for (int k = 0; k < chunk_steps; ++k)
+                    multiply_step(stage, a, k, q, parts[0][0], load_quads);
 #pragma unroll
-                for (int half = 0; half < halves; ++half) {
-                    load_shared<load_x, x_box>(
-                        b[half], shared_address(stage) + byte_at<x_box>(q * K::atom.n, 0),
-                        threadIdx.x % 32, {0, (first + half) * half_depth});
-                }
-#pragma unroll
-                for (int s = 0; s < slabs; ++s) {
-                    auto& sum = reinterpret_cast<CRegisters<K::atom>&>(sums[(s * quads + q) * 4]);
-                    CRegisters<K::atom> part = {};
-#pragma unroll
-                    for (int i = 0; i < 2 * halves; ++i)
-                        mma<K::atom>(K::promotes ? part : sum, a[s][first + i / 2][i % 2], b[i / 2][i % 2]);
-                    if constexpr (K::promotes) promote(stage, s, q, part, sum);
+                for (int i = 0; i < slabs * load_quads; ++i) {
+                    const int s = i / load_quads, own = i % load_quads;
+                    promote(stage, s, q + own, parts[s][own], sums + 4 * (s * quads + q + own));
                 }
             }
+        } else {
+#pragma unroll
+            for (int k = 0; k < chunk_steps; ++k) {
+#pragma unroll
+                for (int q = 0; q < quads; q += load_quads)
+                    multiply_step(stage, a, k, q, sums + 4 * q, quads);
+                // Or ptxas starts so many loads that it runs out of registers.
+                if (quads > 8) __syncwarp();
+            }
+        }
+    }
+
+    /// Step k of every slab, for the quads from `first` on. Slabs' sums are `slab_quads` apart.
+    TILEWRIGHT_DEVICE void multiply_step(const uint8_t* stage, const Operands& a, int k, int first,
+                                         float* sums, int slab_quads) const {
+        BRegisters<K::atom> b[load_quads];
+        // The swizzle makes a move along K an exclusive or.
+        const uint32_t step = (shared_address(stage) + x_lane_) ^ byte_at<x_box>(0, k * K::atom.k);
+        copy<load_x.atom>(reinterpret_cast<uint32_t(&)[2 * load_quads]>(b),
+                          step + byte_at<x_box>(first * K::atom.n, 0));
+#pragma unroll
+        for (int i = 0; i < slabs * load_quads; ++i) {
+            const int s = i / load_quads, q = i % load_quads;
+            mma<K::atom>(reinterpret_cast<CRegisters<K::atom>&>(sums[4 * (s * slab_quads + q)]),
+                         a[s][k / 2][k % 2], b[q]);
         }
     }
 
@@ -152,7 +174,7 @@ private:
     }
 
     static TILEWRIGHT_DEVICE void promote(const uint8_t* stage, int slab, int quad,
-                                          const float (&part)[4], float (&sum)[4]) {
+                                          const float (&part)[4], float* sum) {
         constexpr bool scales_w = info(K::order.format).scaling == Scaling::tile;
         constexpr int w_scale_at = K::order.code_words();
         const float w_scale = scales_w ? __uint_as_float(chunk_of(stage, slab)[w_scale_at]) : 1;
@@ -202,6 +224,7 @@ private:
     const Params& p_;
     Decoder decoder_;
     ExpertTiles<K::tokens, K::scales_x ? x_scale_alignment : 1> expert_tiles_;
+    uint32_t x_lane_;  ///< what this lane points ldmatrix at, in the first quads and step
 };
 
 /// `epilogue(token, col, first, second)` gets each pair of columns, unless p.direct is set.

@@ -20,6 +20,9 @@ struct Kernel {
     static constexpr int chunk_bytes = order.chunk_bytes(), chunk_depth = order.chunk_depth();
     static constexpr int weights_at = tile.weights_at(), x_scales_at = tile.x_scales_at();
     static constexpr int team_bytes = tile.team_bytes(), stage_bytes = tile.stage_bytes();
+    static constexpr int stages = tile.stages();
+    static constexpr int fold_table_at = tile.fold_table_at(),
+                         expert_table_at = tile.expert_table_at();
 
     static TILEWRIGHT_DEVICE int team() { return teams == 1 ? 0 : threadIdx.x / team_threads; }
     static TILEWRIGHT_DEVICE int team_thread() { return threadIdx.x % team_threads; }
@@ -32,22 +35,17 @@ struct Kernel {
     }
 };
 
+/// The value, through a shuffle that keeps ptxas from working it out again in every step.
+TILEWRIGHT_DEVICE int computed_once(int value) {
+    return __shfl_sync(0xFFFFFFFF, value, threadIdx.x);
+}
+
 /// A block's share of one tile.
 struct Work {
     Segment segment;
     TokenRange tokens;
     int first_slab;
 };
-
-/// cp_async_wait for a count that is known only at run time, as the instruction's cannot be.
-template <int most = max_stages - 2>
-TILEWRIGHT_DEVICE void await_copies(int pending) {
-    if (pending >= most) {
-        cp_async_wait<most>();
-    } else if constexpr (most > 0) {
-        await_copies<most - 1>(pending);
-    }
-}
 
 /// One thread's part in loading its team's chunks, one after another.
 template <class K>
@@ -65,11 +63,23 @@ public:
             weights_[s] = expert + (int64_t(slab) * K::slab_chunks(p) + chunk) * K::chunk_bytes +
                           piece * K::group_thread();
         }
-        const auto [row, column] = x_piece(0);
+        const auto [row, column] = row_column_at<x_pieces>(K::team_thread(), 0);
         x_ = p.x + (work.tokens.first + row) * p.x_pitch + (chunk * Tile::row_bytes + column);
         bytes_left_ = p.x_row_bytes - (chunk * Tile::row_bytes + column);
-        tokens_left_ = work.tokens.end - (work.tokens.first + row);
+        tokens_left_ = computed_once(min(work.tokens.end - work.tokens.first, K::tokens) - row);
+        x_place_ = computed_once(byte_at<x_bytes>(row, column));
         x_scales_ = p.x_scales.data + chunk * p.x_scales.chunk_stride + work.tokens.first;
+    }
+
+    /// Tokens past the last are not loaded. What lies in their place is multiplied, though never
+    /// stored, so it starts as zeros.
+    static TILEWRIGHT_DEVICE void clear_x(uint8_t* ring) {
+#pragma unroll 1
+        for (int part = K::team(); part < K::stages * K::teams; part += K::teams) {
+            auto* box = reinterpret_cast<uint4*>(ring + part * K::team_bytes);
+            for (int i = K::team_thread(); i < K::tokens * row_pieces; i += K::team_threads)
+                box[i] = {};
+        }
     }
 
     /// Has the weights of the next steps on their way to L2.
@@ -78,7 +88,8 @@ public:
         for (int i = K::group_thread(); i < chunks * lines; i += group_threads) {
             const int ahead = i / lines * K::teams * K::chunk_bytes + i % lines * line;
 #pragma unroll
-            for (const uint8_t* own : weights_) prefetch_to_l2(own - piece * K::group_thread() + ahead);
+            for (const uint8_t* own : weights_)
+                prefetch_to_l2(own - piece * K::group_thread() + ahead);
         }
     }
 
@@ -102,10 +113,6 @@ private:
         make_partition(row_major({pass_rows, row_pieces}), row_major({1, piece}),
                        greater(K::tokens, pass_rows), Tile::row_bytes);
 
-    static TILEWRIGHT_DEVICE RowColumn x_piece(int pass) {
-        return row_column_at<x_pieces>(K::team_thread(), pass * piece);
-    }
-
     TILEWRIGHT_DEVICE void load_weights(uint32_t to) {
         const int own = piece * K::group_thread();
 #pragma unroll
@@ -119,15 +126,13 @@ private:
         }
     }
 
-    /// With zeros past the last token and past the end of a row.
+    /// With zeros past the end of a row.
     TILEWRIGHT_DEVICE void load_x(uint32_t to) {
-        const auto [row, column] = x_piece(0);
         const int valid = min(max(bytes_left_, 0), piece);
 #pragma unroll
         for (int pass = 0; pass < K::tokens; pass += pass_rows) {
-            if (K::tokens < pass_rows && row >= K::tokens) break;
-            copy<atom>(to + byte_at<x_bytes>(row, column) + byte_at<x_bytes>(pass, 0),
-                       x_ + pass * p_.x_pitch, pass < tokens_left_ ? valid : 0);
+            if (pass >= tokens_left_) continue;
+            copy<atom>(to + x_place_ + byte_at<x_bytes>(pass, 0), x_ + pass * p_.x_pitch, valid);
         }
         x_ += K::teams * Tile::row_bytes;
         bytes_left_ -= K::teams * Tile::row_bytes;
@@ -136,7 +141,7 @@ private:
     const Params& p_;
     const uint8_t *weights_[K::group_slabs], *x_;
     const float* x_scales_;
-    int bytes_left_, tokens_left_;
+    int x_place_, bytes_left_, tokens_left_;
 };
 
 }  // namespace tilewright::detail::sm80

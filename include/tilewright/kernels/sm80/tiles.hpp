@@ -31,7 +31,8 @@ inline constexpr TileShape tile_shapes[] = {
 // clang-format on
 inline constexpr int tile_count = sizeof(tile_shapes) / sizeof(TileShape);
 
-inline constexpr int min_stages = 2, max_stages = 6;
+/// Every target gets the same ring, which leaves room for the tables within 99 KiB.
+inline constexpr int ring_bytes = 88 * 1024, min_stages = 2, max_stages = 4;
 
 /// One kernel.
 struct Tile : TileShape {
@@ -76,25 +77,27 @@ struct Tile : TileShape {
         return round_up(x_scales_at() + (pairing.scales_x() ? tokens * 4 : 0), row_bytes);
     }
     TILEWRIGHT_CONSTEXPR int stage_bytes() const { return teams * team_bytes(); }
+    TILEWRIGHT_CONSTEXPR int stages() const {
+        return greater(min_stages, lesser(max_stages, ring_bytes / stage_bytes()));
+    }
     TILEWRIGHT_CONSTEXPR int partial_bytes() const { return team_threads() * accumulators() * 4; }
+
+    /// Offsets in a block's shared memory. The stages are at 0, where the teams' sums later go too.
+    TILEWRIGHT_CONSTEXPR int fold_table_at() const {
+        return greater(stages() * stage_bytes(), (teams - 1) * partial_bytes());
+    }
+    TILEWRIGHT_CONSTEXPR int expert_table_at() const {
+        return fold_table_at() + (order().folds() ? 256 * 8 : 0);
+    }
+    TILEWRIGHT_CONSTEXPR int shared_bytes(int experts) const {
+        return expert_table_at() + (experts > 0 ? (experts + 1) * 8 : 0);
+    }
 };
 
 constexpr Tile make_tile(int pairing, int shape) { return {tile_shapes[shape], pairings[pairing]}; }
 
-/// Offsets in a block's shared memory. The stages are at 0, where the teams' sums later go too.
-struct SharedMap {
-    int fold_table, expert_table, bytes;
-
-    constexpr SharedMap(const Tile& tile, int stages, int experts)
-        : fold_table(greater(stages * tile.stage_bytes(), (tile.teams - 1) * tile.partial_bytes())),
-          expert_table(fold_table + (tile.order().folds() ? 256 * 8 : 0)),
-          bytes(expert_table + (experts > 0 ? (experts + 1) * 8 : 0)) {}
-};
-
 /// The kernel's arguments, besides its epilogue.
 struct Params : Product {
-    SharedMap shared;
-    int stages;
     const uint8_t* x;
     int64_t x_pitch;  ///< in bytes
     int x_row_bytes;
