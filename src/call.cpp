@@ -67,6 +67,22 @@ void check_beside_x(const char* name, const ConstMatrixView& matrix,
     check_device(name, matrix.device, "x", x.device());
 }
 
+/// Rows that share a scale which is found from their values cannot be independent.
+void check_rows_apart(const Input& x, const PackedView& w, const Output& y,
+                      const LinearOptions& options) {
+    if (!x.quantized && w.activations == Format::nvfp4 && !is_given(options.input_scale)) {
+        fail(
+            "batch_invariant is set, but all rows of x would share one nvfp4 scale: give the "
+            "weights an input_scale, or use other activations");
+    }
+    if (!y.quantized) return;
+    const Format format = y.quantized->format;
+    if (format == Format::nvfp4 || format == Format::fp8 || format == Format::fp8_block) {
+        fail("batch_invariant is set, but rows of an ", info(format).name,
+             " result share a scale: use an MX format or fp8_row");
+    }
+}
+
 }  // namespace
 
 std::optional<Format> resolve_activations(Format format, int64_t cols,
@@ -100,7 +116,8 @@ Call route(const Input& x, const PackedView& w, const LinearOptions& options, gp
              to_string(facts.target), ": pack it again there");
     }
     const bool on_wgmma = facts.code.has(Feature::wgmma) && !sm80::claims(options.config);
-    if (!on_wgmma && !facts.has_mma_sync && w.order != WeightOrder::panels) {
+    if (facts.code.has(Feature::wgmma) && !on_wgmma && !facts.has_mma_sync &&
+        w.order != WeightOrder::panels) {
         fail("config is ", detail::quoted(options.config),
              ", but a build for sm_90a alone has no mma.sync kernels: rebuild with "
              "TILEWRIGHT_ARCHS=90a,90");
@@ -110,9 +127,9 @@ Call route(const Input& x, const PackedView& w, const LinearOptions& options, gp
     const DType operand = w.order == WeightOrder::slabs_fp8 ? DType::e4m3
                           : is_quantized                    ? DType::bf16
                                                             : x.plain.type;
-    // Only wgmma gains from its short accumulator. Scales of x along K need e4m3 operands.
-    if (w.order != WeightOrder::panels &&
-        (operand == DType::e4m3 || w.activations != Format::fp8_block)) {
+    // Only wgmma gains from its short accumulator, and needs FP8 operands to scale x along K.
+    const bool lacks_operand = on_wgmma && operand != DType::e4m3 && scales_by_tile(x, w);
+    if (w.order != WeightOrder::panels && !lacks_operand) {
         call.problem.pairing =
             slab::find_pairing(w.format, operand, on_wgmma && options.fast_accumulation);
     }
@@ -184,6 +201,7 @@ void check_operands(const Input& x, const PackedView& w, const Output& y,
         }
         check_beside_x("input_scale", options.input_scale, {DType::f32}, 1, 1, x);
     }
+    if (options.batch_invariant) check_rows_apart(x, w, y, options);
 }
 
 }  // namespace tilewright::detail

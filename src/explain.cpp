@@ -4,6 +4,7 @@
 #include "call.hpp"
 #include "checks.hpp"
 #include "cpu/linear.hpp"
+#include "tuning.hpp"
 
 namespace tilewright {
 
@@ -78,11 +79,21 @@ Explanation explain_ranked(const Call& call, const FamilyPlan& chosen,
 
 Explanation explain_slabs(const Call& call, std::string_view config) {
     const Plan plan = choose_plan(call, config);
-    return call.route == Route::sm90
-               ? explain_ranked(call, std::get<sm90::Plan>(plan), sm90::ranked_plans(call.problem),
-                                !config.empty())
-               : explain_ranked(call, std::get<sm80::Plan>(plan),
-                                sm80::ranked_plans(call.problem, call.gpu.target), !config.empty());
+    if (call.route == Route::sm80) {
+        const auto ranked = sm80::ranked_plans(call.problem, call.gpu.target);
+        return explain_ranked(call, std::get<sm80::Plan>(plan), ranked, !config.empty());
+    }
+    const auto ranked = sm90::ranked_plans(call.problem);
+    Explanation result = explain_ranked(call, std::get<sm90::Plan>(plan), ranked, !config.empty());
+    if (call.gpu.has_mma_sync) {
+        // One entry stands for the slower family.
+        slab::Problem problem = call.problem;
+        const slab::Pairing& own = slab::pairings[problem.pairing];
+        problem.pairing = slab::find_pairing(own.format, own.operand);
+        result.candidates.push_back(describe(sm80::choose_plan(problem, call.gpu.target, "")));
+        result.candidates.back().config = sm80::family_config;
+    }
+    return result;
 }
 
 Explanation explain_call(const Call& call, const Input& x, const PackedView& w,
@@ -115,15 +126,22 @@ gpu::Facts imagined_gpu(const ExplainOptions& options) {
         const Target target = Target::of_device(named.sm / 10, named.sm % 10);
         if (target != facts.target) facts = {target, h100_sm_count};
     }
-    facts = {facts.target, facts.sm_count};  // whatever this build has
+    facts.code = facts.target;
+    facts.has_mma_sync = sm80::claims(options.config);
     if (options.sm_count > 0) facts.sm_count = options.sm_count;
     return facts;
 }
 
 }  // namespace
 
-Explanation explain(const Input& x, const PackedView& w, const LinearOptions& options) {
-    return explain_call(route(x, w, options), x, w, options);
+Explanation explain(const Input& x, const PackedView& w, const LinearOptions& given) {
+    const LinearOptions options = with_tuning(x, w, given);
+    Explanation result = explain_call(route(x, w, options), x, w, options);
+    if (options.config != given.config) {
+        // The first clause is about the choice, and any others about the arithmetic.
+        result.reason.replace(0, result.reason.find(';'), "tuned on this device");
+    }
+    return result;
 }
 
 Explanation explain(int64_t m, int64_t n, int64_t k, Format format, const ExplainOptions& options) {

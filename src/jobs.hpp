@@ -9,13 +9,14 @@
 #include "tilewright/kernels/plain.hpp"
 #include "tilewright/kernels/quantize.hpp"
 #include "tilewright/kernels/slab/pack.hpp"
+#include "tilewright/kernels/sm80/tile_codes.hpp"
 
 namespace tilewright::detail {
 
-using Job =
-    std::variant<Convert, CopyCodes, Fill, FindLargest, ChooseFloatScales, Quantize, FindUnfit,
-                 Survey, Dequantize, SpreadGlobalScale, PackPanels, UnpackPanels, PlainLinear,
-                 WidenActivations, RoundByTile, SplitGate, slab::Pack, slab::Unpack>;
+using Job = std::variant<Convert, CopyCodes, Fill, FindLargest, ChooseFloatScales, Quantize,
+                         FindUnfit, Survey, Dequantize, SpreadGlobalScale, PackPanels, UnpackPanels,
+                         PlainLinear, WidenActivations, RoundByTile, SplitGate, slab::Pack,
+                         slab::Unpack, sm80::TileCodes>;
 
 /// A device and a stream on it.
 struct Queue {

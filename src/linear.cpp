@@ -5,6 +5,7 @@
 #include "checks.hpp"
 #include "packed_map.hpp"
 #include "quantize.hpp"
+#include "tuning.hpp"
 
 namespace tilewright {
 
@@ -98,8 +99,8 @@ private:
     ConstMatrixView as_values(const Input& x) {
         if (!x.quantized && !w_.activations) return x.plain;
         const MatrixView values = take(DType::f32, x.rows(), x.cols());
-        const bool by_tile = !x.quantized && w_.activations == Format::fp8_block;
-        by_tile ? enqueue(RoundByTile{x.plain, values}) : enqueue(Dequantize{quantized(x), values});
+        scales_by_tile(x, w_) ? enqueue(RoundByTile{x.plain, values})
+                              : enqueue(Dequantize{quantized(x), values});
         return values;
     }
 
@@ -112,10 +113,14 @@ private:
 
     slab::Operand as_16_bits(const Input& x) {
         if (!x.quantized && !w_.activations) return {aligned(x.plain)};
+        const bool by_tile = scales_by_tile(x, w_);
+        const int64_t spans = by_tile ? ceil_div(x.cols(), sm80::TileCodes::span) : 1;
         const MatrixView wide = take(DType::bf16, x.rows(), x.cols(), true),
-                         scales = take(DType::f32, 1, x.rows());
-        enqueue(WidenActivations{quantized(x), wide, static_cast<float*>(scales.data)});
-        return {wide, {static_cast<float*>(scales.data), uint32_t(x.rows() - 1)}};
+                         scales = take(DType::f32, spans, x.rows());
+        auto* const data = static_cast<float*>(scales.data);
+        by_tile ? enqueue(sm80::TileCodes{x.plain, wide, scales})
+                : enqueue(WidenActivations{quantized(x), wide, data});
+        return {wide, {data, uint32_t(x.rows() - 1), by_tile ? x.rows() : 0}};
     }
 
     slab::Operand as_fp8(const Input& x, slab::Order order) {
@@ -159,7 +164,8 @@ std::size_t detail::staging_bytes(const Call& call, const Input& x, const Packed
 }
 
 std::size_t workspace_bytes(const Input& x, const PackedView& w, const Output& y,
-                            const LinearOptions& options) {
+                            const LinearOptions& given) {
+    const LinearOptions options = with_tuning(x, w, given);
     const Call call = route(x, w, options);
     const std::size_t staging = Steps(call, w, options, nullptr).run(x, y, nullptr);
     return staging + workspace_of(choose_plan(call, options.config));
@@ -169,8 +175,9 @@ std::size_t workspace_bytes(const Input& x, const PackedView& w, const LinearOpt
     return workspace_bytes(x, w, MatrixView{}, options);
 }
 
-void linear_into(const Input& x, const PackedView& w, const Output& y, const LinearOptions& options,
+void linear_into(const Input& x, const PackedView& w, const Output& y, const LinearOptions& given,
                  Stream stream) {
+    const LinearOptions options = with_tuning(x, w, given);
     const Call call = route(x, w, options);
     check_operands(x, w, y, options);
     const Plan plan = choose_plan(call, options.config);

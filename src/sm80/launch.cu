@@ -30,9 +30,12 @@ void launch_sm80(const Plan& plan, const Launch& call, const Queue& queue) {
     const DeviceScope scope(queue.device);
     const ConstMatrixView& x = call.x.values;
     const int bytes = info(x.type).bits / 8;
-    const Params params{product_of(call, plan.tile.pairing, plan.schedule),
+    const bool by_tile = call.x.scales.chunk_stride > 0;
+    Launch by_token = call;
+    if (by_tile) by_token.x.scales.data = nullptr;
+    const Params params{product_of(by_token, plan.tile.pairing, plan.schedule),
                         static_cast<const uint8_t*>(x.data), x.rows == 1 ? 0 : x.row_stride * bytes,
-                        int(x.cols) * bytes};
+                        int(x.cols) * bytes, by_tile ? call.x.scales.data : nullptr};
     launch(find_kernel(plan.pairing, plan.config.shape, indices<part_count>()),
            {plan.schedule.blocks, plan.tile.threads(), plan.shared_bytes},
            {&params, &call.epilogue}, queue);

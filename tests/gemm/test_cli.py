@@ -101,7 +101,7 @@ def test_explain_needs_no_gpu(cli, target):
 
 
 def test_explain_knows_other_targets(cli):
-    assert "slower exact kernel" in cli("explain", 1, 64, 64, "--target", "120a")[1]
+    assert "slower exact kernel" in cli("explain", 1, 64, 64, "--target", "75")[1]
     assert " on cpu" in cli("explain", 1, 64, 64, "--target", "CPU")[1]
 
 

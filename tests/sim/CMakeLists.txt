@@ -48,17 +48,13 @@ endforeach()
 set_tests_properties(sim_runtime_sm100a PROPERTIES
     PASS_REGULAR_EXPRESSION "printed 13296.0 -1099511627776 x%\n0 failures\n$")
 
-foreach(example 3_one_warp:80 4_shared_tiles:80 5_pipeline:90a)
+foreach(example 3_one_warp:80 4_shared_tiles:80 5_pipeline:90a 7_block_pairs:100f)
     string(REPLACE ":" ";" example ${example})
     list(POP_FRONT example step)
     tilewright_sim_program(example_${step} ${PROJECT_SOURCE_DIR}/examples/tile/${step}.cu ${example})
     target_link_libraries(sim_example_${step} PRIVATE tilewright::tile)
     tilewright_sim_test(example_${step} sim_example_${step})
 endforeach()
-
-if(NOT sm_90a IN_LIST TILEWRIGHT_TARGETS)
-    return()
-endif()
 
 # The library's own object files, linked once to the simulator and once to NVIDIA's runtime.
 add_library(sim_shipped OBJECT
@@ -76,6 +72,60 @@ add_executable(sim_shipped_kernels_on_gpu)
 target_link_libraries(sim_shipped_kernels_on_gpu PRIVATE sim_shipped tilewright::gemm)
 set_target_properties(sim_shipped_kernels PROPERTIES CUDA_RUNTIME_LIBRARY None)
 
+add_executable(sim_moe ../gemm/moe_test.cpp)
+target_link_libraries(sim_moe PRIVATE tilewright_gemm_core tilewright::sim GTest::gtest_main)
+set_target_properties(sim_moe PROPERTIES CUDA_RUNTIME_LIBRARY None)
+tilewright_warnings(sim_moe)
+
+function(tilewright_sim_test_on gpu name)
+    tilewright_sim_test(${name} ${ARGN})
+    set_tests_properties(sim_${name} PROPERTIES ENVIRONMENT TILEWRIGHT_SIM_GPU=${gpu})
+endfunction()
+
+# The mma.sync kernels have three kinds of PTX. The quick tests run every kernel of each kind once,
+# and the options on every target. The slow ones run everything everywhere, with other seeds.
+set(kernels_on_sm_80 16-bit)
+set(kernels_on_sm_89 fp8)
+set(kernels_on_sm_90a fp8)
+set(kernels_on_sm_120f 16-bit)
+foreach(gpu IN LISTS TILEWRIGHT_TARGETS)
+    if(gpu MATCHES "^sm_(90|[2-7][0-9])$")
+        continue()
+    endif()
+    tilewright_sim_test_on(${gpu} moe_${gpu} sim_moe --gtest_filter=*/gpu)
+    if(NOT TARGET tilewright_sm80)
+        continue()
+    endif()
+    set(run sim_shipped_kernels --mma-sync options)
+    tilewright_sim_test_on(${gpu} mma_sync_${gpu} ${run} ${kernels_on_${gpu}})
+    if(NOT gpu MATCHES "^sm_8[0-8]$")
+        list(APPEND run fp8)
+    endif()
+    foreach(seed 1 2)
+        tilewright_sim_test(mma_sync_${gpu}_seed_${seed} ${run} 16-bit)
+        set_tests_properties(sim_mma_sync_${gpu}_seed_${seed} PROPERTIES LABELS slow
+            ENVIRONMENT "TILEWRIGHT_SIM_GPU=${gpu};TILEWRIGHT_SIM_SEED=${seed}")
+    endforeach()
+endforeach()
+
+if(sm_80 IN_LIST TILEWRIGHT_TARGETS)
+    foreach(mutant "copy_waits;cp.async.wait_group;asynchronous hazard" "barriers;bar.sync;(hazard|race)")
+        list(POP_FRONT mutant name instruction finding)
+        tilewright_sim_test_on(sm_80 ampere_without_${name}
+            sim_shipped_kernels --mma-sync --without ${instruction})
+        set_tests_properties(sim_ampere_without_${name} PROPERTIES
+            PASS_REGULAR_EXPRESSION "${finding} in kernel [^\n]*linear_kernel")
+    endforeach()
+endif()
+
+if(NOT sm_90a IN_LIST TILEWRIGHT_TARGETS)
+    return()
+endif()
+
+if(TARGET tilewright_sm80)
+    add_test(NAME mma_sync_on_gpu COMMAND sim_shipped_kernels_on_gpu --mma-sync options 16-bit fp8)
+    set_tests_properties(mma_sync_on_gpu PROPERTIES SKIP_RETURN_CODE 77)
+endif()
 tilewright_sim_test(shipped_kernels sim_shipped_kernels)
 tilewright_sim_test(speed sim_shipped_kernels --timed)
 tilewright_sim_test(matches_gpu ${CMAKE_COMMAND} -DGPU=$<TARGET_FILE:sim_shipped_kernels_on_gpu>

@@ -48,8 +48,8 @@ Matrix make_values(int64_t rows, int64_t cols, DType type, Device device) {
     return convert(convert(make_f32(rows, cols, value), type, Device::cpu()), type, device);
 }
 
-Quantized make_weights(Format format, int64_t n, int64_t k, Device device) {
-    std::mt19937 random(n + k);
+Quantized make_weights(Format format, int64_t n, int64_t k, Device device, int seed) {
+    std::mt19937 random(n + k + seed);
     constexpr float magnitudes[] = {0, 0.5, 1, 1.5, 2, 3, 4, 6};
     const auto value = [&](int64_t column) {
         const float magnitude = column % 16 == 5 ? 6 : magnitudes[random() % 8];

@@ -17,7 +17,7 @@ inline int failures = 0;
 Matrix make_values(int64_t rows, int64_t cols, DType type, Device device);
 
 /// Codes of a few bits, with scales that keep sums exact.
-Quantized make_weights(Format format, int64_t n, int64_t k, Device device);
+Quantized make_weights(Format format, int64_t n, int64_t k, Device device, int seed = 0);
 
 /// The matrices that `call` gives on the two devices must differ by at most `tolerance` times
 /// their largest magnitude.
@@ -25,7 +25,18 @@ void compare(const std::string& name, const std::function<Matrix(Device)>& call,
              double tolerance = 0);
 void compare_codes(const std::string& name, const std::function<Quantized(Device)>& call);
 
+/// The kernels that the calls below reach.
+struct Family {
+    std::string target = "sm_90a";
+    std::string instruction = "wgmma";  ///< how their opcodes start
+    std::string config = {};            ///< which leaves the choice among them to the planner
+};
+inline Family family;
+
 void run_linear(Format format, int64_t m, int64_t n, int64_t k);
 /// Each way to divide the work, once.
 void run_linear_divisions();
-void run_linear_kernels();
+/// Epilogues, experts, quantized x and the exact slow paths.
+void run_linear_options();
+/// Each kernel whose operands have so many bits.
+void run_linear_kernels(int operand_bits);

@@ -75,11 +75,14 @@ WRAP(cudaError_t, cudaDeviceGetAttribute, int* value, cudaDeviceAttr attribute, 
 }
 // NOLINTEND(bugprone-reserved-identifier)
 
-bool has_hopper() {
-    int major = 0;
-    return cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, 0) == cudaSuccess &&
-           major == 9;
+int capability() {
+    int major = 0, minor = 0;
+    cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, 0);
+    cudaDeviceGetAttribute(&minor, cudaDevAttrComputeCapabilityMinor, 0);
+    return 10 * major + minor;
 }
+
+bool has_hopper() { return capability() == 90; }
 
 size_t kernel_count() { return kernels().size(); }
 

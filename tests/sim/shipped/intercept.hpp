@@ -5,6 +5,8 @@
 #include <string>
 #include <vector>
 
+/// 10 x major + minor, or 0 without a GPU.
+int capability();
 bool has_hopper();
 size_t kernel_count();
 std::vector<std::string> kernels_never_launched();

@@ -10,6 +10,10 @@ namespace {
 /// For Hopper's short FP8 accumulator and approximate functions, and then bf16's last bit.
 constexpr double inexact = 0.01;
 
+std::string_view family_on(Device device) {
+    return device.is_gpu() ? std::string_view(family.config) : "";
+}
+
 struct Setup {
     Format format;
     DType type = DType::bf16;
@@ -50,24 +54,34 @@ struct Config {
 /// By kernel, and then by the way of dividing the work.
 using Configs = std::map<std::string, std::map<std::string, Config>>;
 
+/// The block-scaled tensor cores take weights as they are, and have their own tests.
+bool decodes_weights(const Explanation& plan) {
+    const Candidate& first = plan.candidates[0];
+    return first.instruction.starts_with("wgmma") || first.config.starts_with("mma-");
+}
+
 Configs list_configs(Format format, Format activations) {
     Configs kernels;
     for (const int m : {1, 16, 32, 64, 128, 256, 1024}) {
         for (const int n : {256, 5000}) {
-            const ExplainOptions options{
-                .activations = activations, .target = "sm_90a", .sm_count = 132};
+            ExplainOptions options{
+                .activations = activations, .target = family.target, .sm_count = 132};
+            if (!decodes_weights(explain(m, n, 8192, format, options))) continue;
+            options.config = family.config;
             for (const Candidate& candidate : explain(m, n, 8192, format, options).candidates) {
                 const bool has_fp8_operands =
                     candidate.instruction.find("e4m3") != std::string::npos;
-                if (!candidate.instruction.starts_with("wgmma")) continue;
+                if (!candidate.instruction.starts_with(family.instruction)) continue;
                 if (has_fp8_operands != (activations == Format::fp8)) continue;
-                // A name is TOKENSxROWS...-OCCUPANCY-DIVISION, and clusters have their own kernels.
+                // A name is [mma-]TOKENSxROWS...-OCCUPANCY-DIVISION, and clusters have their own
+                // kernels.
                 const std::string& name = candidate.config;
+                const std::string tile = name.substr(name.find_first_of("123456789"));
                 const std::string division = name.substr(name.rfind('-'));
                 Config config{name, 0, 0, candidate.shared_bytes};
-                std::sscanf(name.c_str(), "%dx%d", &config.tokens, &config.rows);
+                std::sscanf(tile.c_str(), "%dx%d", &config.tokens, &config.rows);
                 const char* grid = division.starts_with("-cluster") ? "c" : "";
-                kernels[name.substr(0, name.find('-')) + grid].emplace(division, config);
+                kernels[tile.substr(0, tile.find('-')) + grid].emplace(division, config);
             }
         }
     }
@@ -82,31 +96,49 @@ void run_each(const Setup& setup, const Configs& kernels) {
     }
 }
 
+/// One expert is empty, and the last rows have none.
+void run_experts(Format format, std::optional<Format> activations) {
+    const auto call = [&](Device device) {
+        const int32_t starts[] = {0, 19, 19, 35};
+        const Matrix offsets(DType::s32, 1, 4, device);
+        cudaMemcpy(offsets.view().data, starts, sizeof starts, cudaMemcpyDefault);
+        const Quantized first = make_weights(format, 136, 288, device);
+        const Quantized last = make_weights(format, 136, 288, device, 1);
+        const ConstQuantizedView experts[] = {first, first, last};
+        return linear(make_values(37, 288, DType::bf16, device), pack(experts, {activations}),
+                      {.offsets = offsets, .config = family_on(device)});
+    };
+    compare(std::string("experts of ") + info(format).name, call, activations ? inexact : 0);
+}
+
 void run_options() {
     constexpr int m = 37, n = 96, k = 256;
     const auto x = [](Device device) { return make_values(m, k, DType::bf16, device); };
     const auto w = [](Device device) { return make_weights(Format::nvfp4, n, k, device); };
     for (const Activation activation : {Activation::gelu, Activation::swiglu}) {
         const auto call = [&](Device device) {
-            return linear(x(device), pack(w(device)), {.activation = activation});
+            return linear(x(device), pack(w(device)),
+                          {.activation = activation, .config = family_on(device)});
         };
         // The simulator rounds approximate functions correctly, and a GPU does not.
         if (!prints_digests) compare("an activation function", call, inexact);
     }
-    compare("experts", [&](Device device) {
-        const int32_t starts[] = {0, 20, 20, 35};
-        const Matrix offsets(DType::s32, 1, 4, device);
-        cudaMemcpy(offsets.view().data, starts, sizeof starts, cudaMemcpyDefault);
-        const Quantized expert = w(device);
-        const ConstQuantizedView experts[] = {expert, expert, expert};
-        return linear(x(device), pack(experts), {.offsets = offsets});
+    run_experts(Format::nvfp4, {});
+    run_experts(Format::fp8_block, Format::fp8);
+    compare("a residual", [&](Device device) {
+        const Matrix residual = make_values(m, n, DType::bf16, device);
+        return linear(x(device), pack(w(device)),
+                      {.residual = residual, .config = family_on(device)});
     });
     const auto quantized_x = [&](Device device) {
-        return linear(quantize(x(device), Format::fp8_row), pack(w(device), {Format::fp8}));
+        return linear(quantize(x(device), Format::fp8_row), pack(w(device), {Format::fp8}),
+                      {.config = family_on(device)});
     };
     compare("x in FP8", quantized_x, inexact);
-    Setup{Format::nvfp4, DType::bf16, Format::mxfp8}.run("", m, n, k);
-    Setup{Format::nvfp4, DType::f16, Format::fp8}.run("", m, n, k);
+    Setup{Format::nvfp4, DType::bf16, Format::mxfp8}.run(family.config, m, n, k);
+    Setup{Format::nvfp4, DType::f16, Format::fp8}.run(family.config, m, n, k);
+    Setup{Format::fp8_block, DType::f16, Format::fp8}.run(family.config, m, n + 1, k + 37);
+    Setup{Format::mxfp4}.run(family.config, 3, 70, 2880);
 }
 
 /// Scales too far apart for 16-bit operands send weights to the kernels without tensor cores.
@@ -121,7 +153,7 @@ void run_plain() {
         return linear(make_values(5, 160, DType::f16, device), pack(w(device)));
     });
     compare_codes("unpack plain", [&](Device device) { return unpack(pack(w(device))); });
-    // Hopper never packs these that way, but other GPUs do, as the CPU does.
+    // Only GPUs before Ampere pack these as the CPU does.
     const auto by_tile = [](Device device) {
         const Packed packed =
             pack(make_weights(Format::fp8_block, 8, 256, Device::cpu()), {Format::fp8});
@@ -151,17 +183,24 @@ void run_linear_divisions() {
     for (const auto& [division, config] : smallest) config.run({Format::nvfp4});
 }
 
-void run_linear_kernels() {
+void run_linear_options() {
     run_options();
     run_plain();
     run_linear_divisions();
+}
+
+void run_linear_kernels(int operand_bits) {
     for (int index = 0; index < format_count; ++index) {
         const Format format = Format(index);
         if (format == Format::fp8) continue;  // it has the kernels of fp8_row
+        if (operand_bits == 8) {
+            run_each({format, DType::bf16, Format::fp8}, list_configs(format, Format::fp8));
+            continue;
+        }
         run_each({format, DType::bf16}, list_configs(format, Format::bf16));
         run_each({format, DType::f16}, list_configs(format, Format::fp16));
-        run_each({format, DType::bf16, Format::fp8}, list_configs(format, Format::fp8));
     }
+    if (operand_bits != 8 || family.instruction != "wgmma") return;
     // `explain` cannot be asked about these without weights, but they have the same tiles.
     run_each({Format::fp8_row, DType::bf16, Format::fp8, true},
              list_configs(Format::fp8_row, Format::bf16));

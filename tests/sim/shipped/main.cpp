@@ -4,9 +4,13 @@
 //   --digests          prints a digest of results whose sums round, to compare two runtimes by
 //   --timed            fails unless a 256 x 256 x 512 product takes under 2 s
 //   --without PTX      takes the instructions that start so out of the kernels first
+//   --mma-sync PART... checks that family instead, on any GPU: its 16-bit or fp8 kernels, or
+//   options
 #include <cmath>
 #include <cstdio>
 #include <ctime>
+#include <regex>
+#include <tilewright/kernels/slab/pairings.hpp>
 
 #include "cases.hpp"
 #include "intercept.hpp"
@@ -63,7 +67,47 @@ void run_matmul_kernels() {
     });
 }
 
+void expect_launched(const std::function<bool(const std::string&)>& is_expected) {
+    for (const std::string& kernel : kernels_never_launched()) {
+        if (!is_expected(kernel)) continue;
+        std::printf("never launched: %s\n", kernel.c_str());
+        ++failures;
+    }
+}
+
+void run_mma_sync(std::string_view part) {
+    if (part == "options") return run_linear_options();
+    const int bits = part == "fp8" ? 8 : 16;
+    run_linear_kernels(bits);
+    // Blackwell gives some pairings to its block-scaled kernels.
+    if (Target{capability(), Suffix::a}.has(Feature::tcgen05_alloc) ||
+        (capability() > 90 && bits == 8))
+        return;
+    expect_launched([&](const std::string& kernel) {
+        std::smatch found;
+        return std::regex_search(kernel, found, std::regex("sm80.*KernelILi([0-9]+)")) &&
+               info(detail::slab::pairings[std::stoi(found[1])].operand).bits == bits;
+    });
+}
+
 int main(int argc, char** argv) {
+    const std::vector<std::string_view> arguments(argv + 1, argv + argc);
+    if (argc > 2 && arguments[0] == "--mma-sync") {
+        if (capability() < 80) {
+            std::puts("skipped: no GPU of capability 8.0 or more");
+            return 77;
+        }
+        family = {"sm_" + std::to_string(capability()), "mma.sync",
+                  capability() == 90 ? "mma_sync" : ""};
+        if (argc == 4 && arguments[1] == "--without") {
+            remove_instructions(argv[3]);
+            run_linear_divisions();
+        } else {
+            std::for_each(arguments.begin() + 1, arguments.end(), run_mma_sync);
+        }
+        std::printf("%d failures\n", failures);
+        return failures != 0;
+    }
     if (!has_hopper()) {
         std::puts("skipped: no GPU of capability 9.0");
         return 77;
@@ -87,12 +131,14 @@ int main(int argc, char** argv) {
     prints_digests = mode == "--digests";
     run_format_kernels();
     run_matmul_kernels();
-    run_linear_kernels();
+    run_linear_options();
+    run_linear_kernels(16);
+    run_linear_kernels(8);
     if (prints_digests) return failures != 0;
-    for (const std::string& kernel : kernels_never_launched()) {
-        std::printf("never launched: %s\n", kernel.c_str());
-        ++failures;
-    }
+    expect_launched([](const std::string& kernel) {
+        // These have their own runs.
+        return !std::regex_search(kernel, std::regex("sm80|sm100|sm120|native|gather_|combine_"));
+    });
     std::printf("%zu kernels, %d failures\n", kernel_count(), failures);
     return failures != 0;
 }

@@ -58,7 +58,8 @@ private:
     static constexpr int threads = K::teams * K::team_threads, slabs = K::group_slabs;
 
     /// A group's sums for one slab lie in its threads as those of this wgmma would.
-    using Output = SlabOutput<wgmma_atom(K::tokens, K::atom.a, Storage::registers), K::scales_x>;
+    using Output = SlabOutput<wgmma_atom(K::tokens, K::atom.a, Storage::registers),
+                              K::tile.pairing.scales_x()>;
     static constexpr int quads = Output::quads;
     using Sums = float[slabs * quads * 4];
     using Decoder = decltype(make_decoder<K::order, K::atom.a>(Weights{}, nullptr, 0));
@@ -139,6 +140,7 @@ private:
                     const int s = i / load_quads, own = i % load_quads;
                     promote(stage, s, q + own, parts[s][own], sums + 4 * (s * quads + q + own));
                 }
+                hold_back_loads();
             }
         } else {
 #pragma unroll
@@ -146,10 +148,14 @@ private:
 #pragma unroll
                 for (int q = 0; q < quads; q += load_quads)
                     multiply_step(stage, a, k, q, sums + 4 * q, quads);
-                // Or ptxas starts so many loads that it runs out of registers.
-                if (quads > 8) __syncwarp();
+                hold_back_loads();
             }
         }
+    }
+
+    /// Or in the largest tile ptxas starts so many that it runs out of registers.
+    static TILEWRIGHT_DEVICE void hold_back_loads() {
+        if constexpr (quads > 8) __syncwarp();
     }
 
     /// Step k of every slab, for the quads from `first` on. Slabs' sums are `slab_quads` apart.
@@ -173,13 +179,13 @@ private:
                                                  (K::own_slab() + slab) * K::chunk_bytes);
     }
 
-    static TILEWRIGHT_DEVICE void promote(const uint8_t* stage, int slab, int quad,
-                                          const float (&part)[4], float* sum) {
+    TILEWRIGHT_DEVICE void promote(const uint8_t* stage, int slab, int quad, const float (&part)[4],
+                                   float* sum) const {
         constexpr bool scales_w = info(K::order.format).scaling == Scaling::tile;
         constexpr int w_scale_at = K::order.code_words();
         const float w_scale = scales_w ? __uint_as_float(chunk_of(stage, slab)[w_scale_at]) : 1;
         float2 x_scales{1, 1};
-        if constexpr (K::scales_x) {
+        if (K::scales_x && (operand_bits == 8 || p_.x_tile_scales)) {
             const int token = at<Output::tokens>(K::group_thread(), 0) + quad * Output::quad_tokens;
             x_scales = *reinterpret_cast<const float2*>(stage + K::x_scales_at + 4 * token);
         }
@@ -223,7 +229,7 @@ private:
 
     const Params& p_;
     Decoder decoder_;
-    ExpertTiles<K::tokens, K::scales_x ? x_scale_alignment : 1> expert_tiles_;
+    ExpertTiles<K::tokens, 1> expert_tiles_;
     uint32_t x_lane_;  ///< what this lane points ldmatrix at, in the first quads and step
 };
 

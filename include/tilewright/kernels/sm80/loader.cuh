@@ -14,7 +14,7 @@ struct Kernel {
     static constexpr Order order = tile.order();
     static constexpr MmaAtom atom = tile.atom();
 
-    static constexpr bool scales_x = tile.pairing.scales_x(), promotes = tile.pairing.promotes;
+    static constexpr bool scales_x = tile.scales_x(), promotes = tile.pairing.promotes;
     static constexpr int tokens = tile.tokens, slabs = tile.slabs(), teams = tile.teams;
     static constexpr int group_slabs = tile.group_slabs, team_threads = tile.team_threads();
     static constexpr int chunk_bytes = order.chunk_bytes(), chunk_depth = order.chunk_depth();
@@ -68,7 +68,8 @@ public:
         bytes_left_ = p.x_row_bytes - (chunk * Tile::row_bytes + column);
         tokens_left_ = computed_once(min(work.tokens.end - work.tokens.first, K::tokens) - row);
         x_place_ = computed_once(byte_at<x_bytes>(row, column));
-        x_scales_ = p.x_scales.data + chunk * p.x_scales.chunk_stride + work.tokens.first;
+        depth_ = chunk * K::chunk_depth;
+        scaled_token_ = min(work.tokens.first + K::team_thread(), p.m - 1);
     }
 
     /// Tokens past the last are not loaded. What lies in their place is multiplied, though never
@@ -97,11 +98,7 @@ public:
     TILEWRIGHT_DEVICE void load(uint32_t to) {
         load_weights(to + K::weights_at + K::own_slab() * K::chunk_bytes);
         load_x(to);
-        if constexpr (K::scales_x) {
-            const int token = K::team_thread() * x_scale_alignment;
-            if (token < K::tokens) copy<atom>(to + K::x_scales_at + 4 * token, x_scales_ + token);
-            x_scales_ += K::teams * p_.x_scales.chunk_stride;
-        }
+        if constexpr (K::scales_x) load_x_scales(to + K::x_scales_at);
     }
 
 private:
@@ -138,10 +135,20 @@ private:
         bytes_left_ -= K::teams * Tile::row_bytes;
     }
 
+    TILEWRIGHT_DEVICE void load_x_scales(uint32_t to) {
+        constexpr uint32_t span = info(K::order.format).block;
+        if (p_.x_tile_scales && K::team_thread() < K::tokens) {
+            copy<"cp_async_x1"_copy>(
+                to + 4 * K::team_thread(),
+                p_.x_tile_scales + depth_ / span * p_.x_scales.chunk_stride + scaled_token_);
+        }
+        depth_ += K::teams * K::chunk_depth;
+    }
+
     const Params& p_;
     const uint8_t *weights_[K::group_slabs], *x_;
-    const float* x_scales_;
     int x_place_, bytes_left_, tokens_left_;
+    int depth_, scaled_token_;
 };
 
 }  // namespace tilewright::detail::sm80

@@ -8,6 +8,9 @@ namespace tilewright::detail::sm80 {
 
 using namespace slab;
 
+/// Promoting takes more registers.
+enum class Serves { all, direct, promoting };
+
 /// Four warps are a group, which holds a slab as a warpgroup would. Groups side by side along N are
 /// a team. Each team takes its own chunk of every stage.
 struct TileShape {
@@ -16,6 +19,7 @@ struct TileShape {
     int team_groups;
     int teams;
     int least_words, most_words;  ///< it serves orders whose threads have so many words in a chunk
+    Serves serves = Serves::all;
 };
 
 // clang-format off
@@ -26,7 +30,8 @@ inline constexpr TileShape tile_shapes[] = {
     { 32, 2, 1, 2,  4,  4},
     { 64, 2, 1, 2,  4,  6},
     { 64, 1, 2, 1,  8, 16},
-    {128, 2, 2, 1,  4, 16},
+    {128, 2, 2, 1,  4, 16, Serves::direct},
+    { 96, 2, 2, 1,  4, 16, Serves::promoting},
 };
 // clang-format on
 inline constexpr int tile_count = sizeof(tile_shapes) / sizeof(TileShape);
@@ -50,7 +55,13 @@ struct Tile : TileShape {
     constexpr bool exists() const {
         const int words = order().thread_words();
         return least_words <= words && words <= most_words &&
+               serves != (pairing.promotes ? Serves::direct : Serves::promoting) &&
                pairings[find_pairing(pairing.format, pairing.operand)].promotes == pairing.promotes;
+    }
+
+    /// Whether x may have a scale for every 128 of K. Its codes are e4m3 or, without FP8, bf16.
+    TILEWRIGHT_CONSTEXPR bool scales_x() const {
+        return info(pairing.format).scaling == Scaling::tile && pairing.operand != DType::f16;
     }
 
     TILEWRIGHT_CONSTEXPR int team_threads() const { return team_groups * group_threads; }
@@ -74,7 +85,7 @@ struct Tile : TileShape {
         return weights_at() + slabs() * order().chunk_bytes();
     }
     TILEWRIGHT_CONSTEXPR int team_bytes() const {
-        return round_up(x_scales_at() + (pairing.scales_x() ? tokens * 4 : 0), row_bytes);
+        return round_up(x_scales_at() + (scales_x() ? tokens * 4 : 0), row_bytes);
     }
     TILEWRIGHT_CONSTEXPR int stage_bytes() const { return teams * team_bytes(); }
     TILEWRIGHT_CONSTEXPR int stages() const {
@@ -101,6 +112,7 @@ struct Params : Product {
     const uint8_t* x;
     int64_t x_pitch;  ///< in bytes
     int x_row_bytes;
+    const float* x_tile_scales;  ///< or null; x_scales.chunk_stride is from tile to tile
 };
 
 }  // namespace tilewright::detail::sm80
