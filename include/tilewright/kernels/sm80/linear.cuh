@@ -99,6 +99,7 @@ private:
         constexpr int ahead = K::stages - 1;
         const int steps = warp_uniform(work.segment.end - work.segment.begin);
         const int chunks = warp_uniform(own_chunks(work.segment));
+        const int tokens = warp_uniform(work.tokens.end - work.tokens.first);
         const uint32_t first = warp_uniform(shared_address(shared) + K::team() * K::team_bytes);
         const uint32_t last = first + ahead * K::stage_bytes;
 #pragma unroll
@@ -114,11 +115,12 @@ private:
             cp_async_commit();
             stage = stage == last ? first : stage + K::stage_bytes;
             if (uint32_t(step) < uint32_t(chunks))
-                multiply_chunk(static_cast<const uint8_t*>(__cvta_shared_to_generic(stage)), sums);
+                multiply_chunk(static_cast<const uint8_t*>(__cvta_shared_to_generic(stage)), tokens,
+                               sums);
         }
     }
 
-    TILEWRIGHT_DEVICE void multiply_chunk(const uint8_t* stage, Sums& sums) const {
+    TILEWRIGHT_DEVICE void multiply_chunk(const uint8_t* stage, int tokens, Sums& sums) const {
         Operands a;
 #pragma unroll
         for (int s = 0; s < slabs; ++s) {
@@ -131,6 +133,8 @@ private:
             // The chunk is summed alone, and then scaled and added in fp32.
 #pragma unroll
             for (int q = 0; q < quads; q += load_quads) {
+                // The branch also keeps ptxas from starting more sums than it has registers for.
+                if (q > 0 && q % 4 == 0 && q * Output::quad_tokens >= tokens) break;
                 float parts[slabs][load_quads][4] = {};
 #pragma unroll
                 for (int k = 0; k < chunk_steps; ++k)
@@ -140,7 +144,6 @@ private:
                     const int s = i / load_quads, own = i % load_quads;
                     promote(stage, s, q + own, parts[s][own], sums + 4 * (s * quads + q + own));
                 }
-                hold_back_loads();
             }
         } else {
 #pragma unroll
@@ -148,14 +151,10 @@ private:
 #pragma unroll
                 for (int q = 0; q < quads; q += load_quads)
                     multiply_step(stage, a, k, q, sums + 4 * q, quads);
-                hold_back_loads();
+                // Or ptxas starts more loads than it has registers for.
+                if constexpr (quads > 8) __syncwarp();
             }
         }
-    }
-
-    /// Or in the largest tile ptxas starts so many that it runs out of registers.
-    static TILEWRIGHT_DEVICE void hold_back_loads() {
-        if constexpr (quads > 8) __syncwarp();
     }
 
     /// Step k of every slab, for the quads from `first` on. Slabs' sums are `slab_quads` apart.

@@ -8,9 +8,6 @@ namespace tilewright::detail::sm80 {
 
 using namespace slab;
 
-/// Promoting takes more registers.
-enum class Serves { all, direct, promoting };
-
 /// Four warps are a group, which holds a slab as a warpgroup would. Groups side by side along N are
 /// a team. Each team takes its own chunk of every stage.
 struct TileShape {
@@ -19,7 +16,6 @@ struct TileShape {
     int team_groups;
     int teams;
     int least_words, most_words;  ///< it serves orders whose threads have so many words in a chunk
-    Serves serves = Serves::all;
 };
 
 // clang-format off
@@ -30,8 +26,7 @@ inline constexpr TileShape tile_shapes[] = {
     { 32, 2, 1, 2,  4,  4},
     { 64, 2, 1, 2,  4,  6},
     { 64, 1, 2, 1,  8, 16},
-    {128, 2, 2, 1,  4, 16, Serves::direct},
-    { 96, 2, 2, 1,  4, 16, Serves::promoting},
+    {128, 2, 2, 1,  4, 16},
 };
 // clang-format on
 inline constexpr int tile_count = sizeof(tile_shapes) / sizeof(TileShape);
@@ -55,7 +50,6 @@ struct Tile : TileShape {
     constexpr bool exists() const {
         const int words = order().thread_words();
         return least_words <= words && words <= most_words &&
-               serves != (pairing.promotes ? Serves::direct : Serves::promoting) &&
                pairings[find_pairing(pairing.format, pairing.operand)].promotes == pairing.promotes;
     }
 
