@@ -5,6 +5,7 @@
 
 #include "checks.hpp"
 #include "matmul/backends.hpp"
+#include "matmul/operands.hpp"
 
 namespace tilewright::detail {
 namespace {
@@ -33,16 +34,6 @@ std::optional<Stack> stack_for_tma(ConstMatrixView first, int64_t stride, int64_
     return Stack{first, int(lines)};
 }
 
-ConstMatrixView transposed(ConstMatrixView matrix) {
-    std::swap(matrix.rows, matrix.cols);
-    std::swap(matrix.row_stride, matrix.col_stride);
-    return matrix;
-}
-
-bool has_tile_scales(const BatchedOperand& operand) {
-    return info(operand.first.format).scaling == Scaling::tile;
-}
-
 /// The operand where it lies, if a kernel for that type can read it there.
 std::optional<Source> in_place(const BatchedOperand& operand, int64_t batches, const Tile& kind) {
     const ConstQuantizedView& q = operand.first;
@@ -58,20 +49,7 @@ std::optional<Source> in_place(const BatchedOperand& operand, int64_t batches, c
     return {};
 }
 
-/// The quickest type that holds code x block scale of both operands exactly.
-Tile choose_kind(const Product& product) {
-    const Tile fp8{DType::e4m3, 0, 0, true};
-    if (in_place(product.a, 1, fp8) && in_place(product.b, 1, fp8)) return fp8;
-
-    const Format a = product.a.first.format, b = product.b.first.format;
-    const bool promotes = has_tile_scales(product.a) || has_tile_scales(product.b);
-    if (a != Format::fp16 && b != Format::fp16) return {DType::bf16, 0, 0, promotes};
-    const auto exceeds_f16 = [](Format format) { return format == Format::bf16 || is_mx(format); };
-    if (promotes || exceeds_f16(a) || exceeds_f16(b)) return {DType::tf32, 0, 0, true};
-    return {DType::f16, 0, 0, false};
-}
-
-int choose_tile(const Product& product, const Tile& kind, int sm_count) {
+int choose_tile(const Product& product, OperandKind kind, int sm_count) {
     int best = 0;
     double least = std::numeric_limits<double>::infinity();
     for (int index = 0; index < tile_count; ++index) {
@@ -92,28 +70,12 @@ Source prepare(const BatchedOperand& operand, int64_t batches, const Tile& tile,
     const ConstQuantizedView& q = operand.first;
     std::optional<Source> source = in_place(operand, batches, tile);
     if (!source) {
-        const bool shared = operand.stride == 0;
-        MatrixView wide = scratch.matrix(tile.type == DType::tf32 ? DType::f32 : tile.type,
-                                         (shared ? 1 : batches) * q.rows(),
-                                         round_up(q.cols(), WidenOperand::span), queue.device);
-        wide.cols = q.cols();
-        if (!scratch.is_counting()) gpu::run_matmul_job(WidenOperand{operand, wide}, queue);
-        source = Source{wide, Major::k, shared ? 0 : int(q.rows())};
+        source = Source{widen(operand, batches, tile.type, scratch, queue), Major::k,
+                        operand.stride == 0 ? 0 : int(q.rows())};
     }
-    const ConstMatrixView& global = q.global_scale;
-    source->global_scales = {static_cast<const float*>(global.data),
-                             global.cols == 1 ? 0 : global.col_stride, 0};
-    if (!has_float_scales(q.format)) return *source;
-
-    ConstMatrixView scales = q.scales;
-    if (scales.type != DType::f32) {
-        const MatrixView wide = scratch.matrix(DType::f32, scales.rows, scales.cols, queue.device);
-        if (!scratch.is_counting()) queue.run(Convert{scales, wide});
-        scales = wide;
-    }
-    (has_tile_scales(operand) ? source->tile_scales : source->row_scales) = {
-        static_cast<const float*>(scales.data), scales.rows == 1 ? 0 : scales.row_stride,
-        scales.col_stride};
+    source->global_scales = global_scales(q);
+    (has_tile_scales(operand) ? source->tile_scales : source->row_scales) =
+        float_scales(q, scratch, queue);
     return *source;
 }
 
@@ -130,7 +92,7 @@ std::optional<Stack> out_stack(const Product& product) {
 }  // namespace
 
 void matmul_on_hopper(const Product& product, Scratch& scratch, const Queue& queue, int sm_count) {
-    const int index = choose_tile(product, choose_kind(product), sm_count);
+    const int index = choose_tile(product, choose_kind(product, true), sm_count);
     const Tile& tile = tiles[index];
     Params params{};
     params.a = prepare(product.a, product.batches, tile, scratch, queue);

@@ -5,6 +5,7 @@
 #include "gpu/runtime.hpp"
 #include "matmul/arguments.hpp"
 #include "matmul/backends.hpp"
+#include "matmul/operands.hpp"
 
 namespace tilewright {
 
@@ -12,33 +13,26 @@ using namespace detail;
 
 namespace {
 
-template <class Work>
-void run(const Work& work, const Scratch& scratch, const Queue& queue) {
-    if (scratch.is_counting()) return;
-    if (queue.device.is_gpu()) return gpu::run_matmul_job(work, queue);
-    for (int64_t item = 0, count = work.count(); item < count; ++item) work(item);
-}
-
-/// The back ends know only scales with strides.
-void untile_scales(ConstQuantizedView& q, Scratch& scratch, const Queue& queue) {
-    const auto [rows, cols] = scale_shape(q.format, q.rows(), q.cols());
-    const MatrixView in_rows = scratch.matrix(DType::u8, rows, cols, queue.device);
-    const auto* tiled = static_cast<const uint8_t*>(q.scales.data);
-    run(UntileScales{scale_128x4_view(tiled, rows, cols), in_rows}, scratch, queue);
-    q.scales = in_rows;
-}
-
 void multiply(Product product, const MatmulOptions& options, Scratch& scratch, Stream stream) {
     const Queue queue{product.a.first.codes.device, stream};
     if (product.batches == 0 || product.m() == 0 || product.n() == 0) return;
-    if (product.k() == 0) return run(PlainMatmul{product}, scratch, queue);
-    if (options.a_scales != ScaleLayout::strided) untile_scales(product.a.first, scratch, queue);
-    if (options.b_scales != ScaleLayout::strided) untile_scales(product.b.first, scratch, queue);
+    if (product.k() == 0) return run_job(PlainMatmul{product}, scratch, queue);
+    const gpu::Facts facts = queue.device.is_gpu() ? gpu::facts(queue.device) : gpu::Facts{};
+    const TiledScales tiled{options.a_scales != ScaleLayout::strided,
+                            options.b_scales != ScaleLayout::strided};
+    if (matmul_natively(product, tiled, scratch, queue, facts)) return;
 
-    if (!queue.device.is_gpu()) return matmul_on_cpu(product, scratch, options.threads);
-    const gpu::Facts facts = gpu::facts(queue.device);
-    if (!facts.target.has(Feature::wgmma)) return run(PlainMatmul{product}, scratch, queue);
-    matmul_on_hopper(product, scratch, queue, facts.sm_count);
+    if (tiled.a) untile_scales(product.a.first, scratch, queue);
+    if (tiled.b) untile_scales(product.b.first, scratch, queue);
+    if (!queue.device.is_gpu()) {
+        matmul_on_cpu(product, scratch, options.threads);
+    } else if (facts.target.has(Feature::wgmma)) {
+        matmul_on_hopper(product, scratch, queue, facts.sm_count);
+    } else if (!facts.target.has(Feature::cp_async)) {
+        run_job(PlainMatmul{product}, scratch, queue);
+    } else if (!matmul_widened(product, scratch, queue, facts)) {
+        matmul_on_warps(product, scratch, queue, facts);
+    }
 }
 
 std::size_t scratch_bytes(const Product& product, const MatmulOptions& options) {

@@ -15,6 +15,9 @@ std::vector<native::Tiling> tilings(int pairing, bool grouped);
 namespace sm120 {
 std::vector<native::Tiling> tilings(int pairing, bool grouped);
 }
+namespace sm80_matmul {
+std::vector<native::Tiling> tilings(int kind);
+}
 
 // The queue's device is current, and the parameters are complete.
 namespace gpu {

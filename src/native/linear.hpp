@@ -17,8 +17,7 @@ void pack(const ConstQuantizedView& q, const PackedView& w, void* data, const Qu
 /// Writes all but the global scale.
 void unpack(const PackedView& w, const QuantizedView& out, const Queue& queue);
 
-/// A call on weights in this order. Only 16-bit weights can meet an x that has no pairing with
-/// them, and then the slow exact job runs.
+/// A call on weights in this order. The slow exact job takes the rare ones that no kernel does.
 class Linear {
 public:
     /// x has rows. Throws if the config does not fit.
@@ -38,6 +37,7 @@ public:
 private:
     PackedView w_;
     Target target_;
+    std::string obstacle_;  ///< why there is no plan
     std::optional<Plan> plan_;
     bool forced_;
 };

@@ -1,4 +1,4 @@
-// Chooses how a Blackwell GPU runs a product of two operands in their own formats. Needs no GPU.
+// Chooses the tile and the division of work for a product of two K-major operands. Needs no GPU.
 #pragma once
 
 #include <compare>
@@ -6,8 +6,8 @@
 #include <string_view>
 #include <vector>
 
+#include "slab/problem.hpp"
 #include "tilewright/kernels/native/pairings.hpp"
-#include "tilewright/kernels/schedule.hpp"
 #include "tilewright/target/target.hpp"
 
 namespace tilewright::detail::native {
@@ -37,7 +37,9 @@ struct Tiling {
     double step_cycles, tile_cycles;
 };
 
-enum class Family { none, sm100, sm120 };
+/// sm80 is for `matmul` alone, and numbers its own pairings.
+enum class Family { none, sm80, sm100, sm120 };
+/// The one with block-scaled instructions for that target, if there is one.
 Family family_of(Target target);
 
 /// Its row in `pairings`, or -1 if that target has no such kernel.
@@ -60,7 +62,7 @@ struct Problem {
 struct Plan {
     Problem problem;
     const Tiling* tiling;     ///< lives for ever
-    bool splits;              ///< whether tiles that do not fill a wave are cut along K
+    slab::Split split;
     Schedule schedule;        ///< its blocks are teams
     int64_t x_scale_bytes;    ///< x's block scales, tile by tile
     int64_t workspace_bytes;  ///< those, and then the partial sums

@@ -37,6 +37,19 @@ struct Factors {
     }
 };
 
+/// A promoting kernel adds its sums to the totals after this much of K.
+inline constexpr int promoted_depth = info(Format::fp8_block).block;
+
+/// How tensor cores without block scales multiply.
+struct OperandKind {
+    DType type;
+    /// Whether they only ever sum `promoted_depth` terms. FP8's accumulator is too short for more,
+    /// and fp8_block's scales change that often.
+    bool promotes;
+
+    constexpr bool operator==(const OperandKind&) const = default;
+};
+
 /// From sums to the result.
 struct MatmulOutput {
     float alpha, beta;
@@ -72,12 +85,15 @@ struct PlainMatmul {
     static constexpr int span = 16;
     Product product;
 
+    /// scales_of(col) gives the Scales of b's row there.
+    template <class ScalesOf>
     TILEWRIGHT_HOST_DEVICE static float dot(const ConstQuantizedView& a, int64_t a_row,
-                                            const ConstQuantizedView& b, int64_t b_row) {
+                                            const ConstQuantizedView& b, int64_t b_row,
+                                            ScalesOf scales_of) {
         float total = 0;
         TILEWRIGHT_ROLLED
         for (int64_t first = 0; first < a.cols(); first += span) {
-            const Scales a_scales(a, a_row, first), b_scales(b, b_row, first);
+            const Scales a_scales(a, a_row, first), b_scales = scales_of(first);
             float sum = 0;
             TILEWRIGHT_ROLLED
             for (int64_t col = first; col < lesser(first + span, a.cols()); ++col) {
@@ -87,6 +103,10 @@ struct PlainMatmul {
             total += sum;
         }
         return total;
+    }
+    TILEWRIGHT_HOST_DEVICE static float dot(const ConstQuantizedView& a, int64_t a_row,
+                                            const ConstQuantizedView& b, int64_t b_row) {
+        return dot(a, a_row, b, b_row, [&](int64_t col) { return Scales(b, b_row, col); });
     }
 
     int64_t count() const { return product.batches * product.m() * product.n(); }

@@ -15,8 +15,6 @@ inline constexpr int group_threads = 128;
 inline constexpr int box_rows = 64, warp_rows = 16;
 inline constexpr SwizzleMode swizzle = SwizzleMode::bytes128;
 inline constexpr int box_bytes = box_rows * int(swizzle);
-/// A promoting kernel adds its sums to the totals after this much of K.
-inline constexpr int promoted_depth = info(Format::fp8_block).block;
 
 /// A warp's results leave through two such boxes in turn.
 inline constexpr SharedLayout out_box = shared_tile(swizzle, Major::k, 16, {warp_rows, 64});
@@ -32,9 +30,7 @@ TILEWRIGHT_CONSTEXPR SharedLayout operand_tile(int bits, Major major, int rows) 
 struct Tile {
     DType type;
     int rows, cols;
-    /// Whether the tensor cores only ever sum `promoted_depth` terms. FP8's accumulator is too
-    /// short for more, and fp8_block's scales change that often.
-    bool promotes;
+    bool promotes;  ///< as in OperandKind
 
     TILEWRIGHT_CONSTEXPR int bits() const { return info(type).bits; }
     TILEWRIGHT_CONSTEXPR int depth() const { return 8 * int(swizzle) / bits(); }

@@ -49,6 +49,11 @@ struct Output {
     }
 };
 
+/// The shared memory that a block needs for Places.
+TILEWRIGHT_CONSTEXPR int place_table_bytes(int experts) {
+    return experts > 0 ? round_up((experts + 1) * 8, 16) : 0;
+}
+
 struct Params {
     Source x, w;
     int m, n;

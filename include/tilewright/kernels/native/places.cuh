@@ -13,11 +13,6 @@ struct Place {
     int scale_row;  ///< the first of x's blocks of scales, whose row 0 is `token`'s
 };
 
-/// The shared memory that a block needs for Places.
-TILEWRIGHT_CONSTEXPR int place_table_bytes(int experts) {
-    return experts > 0 ? round_up((experts + 1) * 8, 16) : 0;
-}
-
 /// For tiles of so many tokens by rows.
 template <int tokens, int rows>
 class Places {

@@ -1,7 +1,9 @@
-// An operand in the form that TMA reads, and the jobs that make it. Codes and scales keep their
+// An operand in the form that TMA reads, and the jobs on it. Codes and scales keep their
 // canonical bits.
 #pragma once
 
+#include "tilewright/kernels/epilogue.hpp"
+#include "tilewright/kernels/experts.hpp"
 #include "tilewright/kernels/matmul.hpp"
 #include "tilewright/kernels/native/pairings.hpp"
 
@@ -39,6 +41,11 @@ struct Weights {
     TILEWRIGHT_HOST_DEVICE float* row_scales() const {
         return reinterpret_cast<float*>(data + code_bytes());
     }
+    /// The scale of that element.
+    TILEWRIGHT_HOST_DEVICE float scale(int64_t row, int64_t col) const {
+        if (!has_byte_scales(format)) return has_float_scales(format) ? row_scales()[row] : 1.0f;
+        return decode_scale(format, block_scales()(row, scale_index(format, row, col).col));
+    }
 };
 
 /// Copies codes into longer rows, which it fills up with zeros. An item is 16 bytes of them.
@@ -71,27 +78,38 @@ struct PadCodes {
     }
 };
 
-/// The four scales of a row from `first` on, with zeros past its end.
-TILEWRIGHT_HOST_DEVICE inline uint32_t scale_word(const ConstMatrixView& scales, int64_t row,
-                                                  int64_t first) {
-    uint32_t word = 0;
-    for (int i = 0; i < scale_block_cols; ++i) {
-        if (first + i < scales.cols) word |= scales.at<const uint8_t>(row, first + i) << (8 * i);
+/// The exact product in plain fp32, for an x that no kernel takes. An item is one token against two
+/// rows of w.
+struct PlainProduct {
+    ConstQuantizedView x;
+    Weights w;
+    Factors global_scales;
+    Experts experts;
+    ConstMatrixView bias;
+    Epilogue epilogue;
+
+    TILEWRIGHT_HOST_DEVICE float product(int expert, int token, int row) const {
+        Weights own = w;
+        own.data = experts.of(expert, w.data);
+        const ConstQuantizedView codes{w.format, own.codes({})};
+        const float global_scale = global_scales(row, expert);
+        const float sum = PlainMatmul::dot(x, token, codes, row, [&](int64_t col) {
+            return Scales(w.format, own.scale(row, col), global_scale);
+        });
+        return bias.data ? sum + load_float(bias, expert, row) : sum;
     }
-    return word;
-}
 
-/// Puts scales from rows into 128x4 order. An item is four of them.
-struct TileScales {
-    ConstMatrixView from;
-    uint8_t* to;
-
-    TILEWRIGHT_HOST_DEVICE int64_t words() const { return ceil_div(from.cols, scale_block_cols); }
-    int64_t count() const { return round_up(from.rows, scale_block_rows) * words(); }
+    int64_t count() const { return x.rows() * ceil_div(w.rows, 2); }
     TILEWRIGHT_HOST_DEVICE void operator()(int64_t item) const {
-        const int64_t row = item / words(), first = item % words() * scale_block_cols;
-        uint8_t& place = scale_128x4_view(to, from.rows, from.cols)(row, first);
-        reinterpret_cast<uint32_t&>(place) = row < from.rows ? scale_word(from, row, first) : 0;
+        const int64_t pairs = ceil_div(w.rows, 2);
+        const int token = int(item / pairs), row = int(item % pairs * 2);
+        const int expert = experts.expert_of(token);
+        float first = 0, second = 0;
+        TILEWRIGHT_ROLLED
+        for (int i = 0; expert >= 0 && i < 2 && row + i < w.rows; ++i) {
+            (i ? second : first) = product(expert, token, row + i);
+        }
+        epilogue(token, row, first, second);
     }
 };
 

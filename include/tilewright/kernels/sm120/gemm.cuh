@@ -1,0 +1,207 @@
+// The block-scaled GEMM of sm_120 and sm_121. One thread fills a ring of stages with codes and
+// scales by TMA, and the other warps drain it with ldmatrix and mma.sync. Blocks are persistent.
+#pragma once
+
+#include "tilewright/atom/control.cuh"
+#include "tilewright/kernels/native/warp_output.cuh"
+#include "tilewright/kernels/sm120/tiles.hpp"
+#include "tilewright/pipeline/ring.cuh"
+
+namespace tilewright::detail::sm120 {
+
+using native::Params;
+using native::Place;
+
+template <int pairing, int shape>
+struct Kernel {
+    static constexpr Tile tile = make_tile(pairing, shape);
+    static constexpr MmaAtom atom = tile.atom();
+    static constexpr int depth = tile.depth(), row_bytes = tile.row_bytes();
+    static constexpr int stage_bytes = tile.stage_bytes(), delivered_bytes = tile.delivered_bytes();
+    static constexpr int w_offset = tile.w_offset(), x_scale_offset = tile.x_scale_offset(),
+                         w_scale_offset = tile.w_scale_offset();
+    static constexpr int scale_blocks = tile.pairing.scale_blocks(depth);
+    static constexpr int consumer_warps = tile.consumer_warps(), token_warps = tile.token_warps;
+    static constexpr int warp_tokens = tile.tokens / token_warps,
+                         warp_rows = tile_rows / tile.row_warps;
+    static constexpr int consumers = 32 * consumer_warps;
+    using Warp = WarpTile<atom, warp_tokens, warp_rows, SwizzleMode(row_bytes)>;
+    using Places = native::Places<tile.tokens, tile_rows>;
+};
+
+extern __shared__ __align__(1024) uint8_t shared[];
+
+/// Calls visit(segment, place) for each of this block's parts of tiles.
+template <class Places, class Visit>
+TILEWRIGHT_DEVICE void for_each_segment(const Params& p, const Places& places, Visit visit) {
+    Segments segments(p.schedule, blockIdx.x);
+    for (Segment segment; segments.next(p.schedule, segment) && segment.tile < places.count();) {
+        visit(segment, places[segment.tile]);
+    }
+}
+
+template <class K>
+TILEWRIGHT_DEVICE void produce(const Params& p, const typename K::Places& places,
+                               const StageRing& ring) {
+    RingCursor cursor;
+    for_each_segment(p, places, [&](Segment segment, const Place& place) {
+        const int group = place.group * p.w.group_step;
+#pragma unroll 1
+        for (int step = segment.begin; step < segment.end; ++step, ring.advance(cursor)) {
+            const Mbarrier full = ring.acquire(cursor, K::delivered_bytes);
+            const uint32_t stage = shared_address(shared) + cursor.stage * K::stage_bytes;
+            const int column = step * K::row_bytes;
+            tma_load(stage + K::w_offset, p.w.codes, group, place.row, column, full);
+            tma_load(stage, p.x.codes, 0, place.token, column, full);
+            if constexpr (K::scale_blocks > 0) {
+                const int unit = step * K::scale_blocks * native::scale_block_units;
+                tma_load(stage + K::w_scale_offset, p.w.scales, group, place.row / tile_rows, unit,
+                         full);
+                tma_load(stage + K::x_scale_offset, p.x.scales, 0, place.scale_row, unit, full);
+            }
+        }
+    });
+}
+
+/// The block scales of so many rows. Each register has four scales of a row, and its lanes cover 32
+/// rows: two atoms' tokens or four atoms' rows of w, which the selectors tell apart.
+template <int rows>
+struct ScaleWords {
+    static constexpr int count = ceil_div(rows, 32);
+    alignas(4 * count) uint32_t words[count];
+
+    /// Where this lane's words are in a 128x4 block. Rows 32 apart are neighbours there.
+    static TILEWRIGHT_DEVICE int offset(int first_row) {
+        constexpr Layout lane_rows{{4, 8}, {8, 1}};
+        return at<ScaleRows::inner>(first_row + at<lane_rows>(threadIdx.x % 32));
+    }
+};
+
+template <class K>
+class Consumer {
+public:
+    TILEWRIGHT_DEVICE Consumer(const StageRing& ring, int warp)
+        : ring_(ring),
+          corner_{warp % K::token_warps * K::warp_tokens, warp / K::token_warps * K::warp_rows} {}
+
+    TILEWRIGHT_DEVICE void run(const Params& p, const typename K::Places& places) {
+        for_each_segment(p, places, [&](Segment segment, const Place& place) {
+            native::complete_segment<K>(p, segment, place, corner_, [&](Sums& sums) {
+                multiply(segment.end - segment.begin, sums);
+            });
+        });
+    }
+
+private:
+    using Warp = typename K::Warp;
+    using Sums = typename Warp::Sums;
+    using XScales = ScaleWords<K::warp_tokens>;
+    using WScales = ScaleWords<K::warp_rows>;
+    static constexpr int slice_scales = K::atom.k / K::atom.scale_block();
+    static_assert(Warp::slices % 2 == 0);
+
+    /// What one instruction's depth needs.
+    struct Slice {
+        typename Warp::Fragments codes;
+        XScales x_scales;
+        WScales w_scales;
+    };
+
+    /// Each slice is loaded while the one before it is multiplied, also from stage to stage.
+    TILEWRIGHT_DEVICE void multiply(int steps, Sums& sums) {
+        Slice slices[2];
+        ring_.wait(cursor_);
+        load<0>(slices[0], slices[1]);
+#pragma unroll 1
+        do {
+            for_each_index<Warp::slices>([&]<int i>() {
+                if constexpr (i + 1 < Warp::slices) {
+                    load<i + 1>(slices[1 - i % 2], slices[i % 2]);
+                } else {
+                    release();
+                    if (--steps > 0) {
+                        ring_.wait(cursor_);
+                        load<0>(slices[0], slices[1]);
+                    }
+                }
+                multiply<i>(slices[i % 2], sums);
+            });
+        } while (steps > 0);
+    }
+
+    template <int index>
+    TILEWRIGHT_DEVICE void load(Slice& to, const Slice& before) const {
+        const uint8_t* stage = shared + cursor_.stage * K::stage_bytes;
+        Warp::load(to.codes, shared_address(stage) + corner_.row * K::row_bytes,
+                   shared_address(stage) + K::w_offset + corner_.column * K::row_bytes, index);
+        constexpr int scale = index * slice_scales;
+        if constexpr (K::scale_blocks == 0) {
+            return;
+        } else if constexpr (scale % native::scale_block_cols != 0) {
+            to.x_scales = before.x_scales;
+            to.w_scales = before.w_scales;
+        } else {
+            const uint8_t* block =
+                stage + scale / native::scale_block_cols * native::scale_block_bytes;
+            to.x_scales = *reinterpret_cast<const XScales*>(block + K::x_scale_offset +
+                                                            XScales::offset(corner_.row));
+            to.w_scales = *reinterpret_cast<const WScales*>(block + K::w_scale_offset +
+                                                            WScales::offset(corner_.column));
+        }
+    }
+
+    template <int index>
+    static TILEWRIGHT_DEVICE void multiply(const Slice& slice, Sums& sums) {
+        Warp::for_each_atom(
+            sums, slice.codes, [&]<int m, int n>(auto& d, const auto& x, const auto& w) {
+                if constexpr (K::scale_blocks == 0) {
+                    constexpr uint32_t one = info(DType::ue8m0).bias();
+                    mma<K::atom>(d, x, w, one, one);
+                } else {
+                    constexpr int byte = index * slice_scales % native::scale_block_cols;
+                    mma<K::atom, ScaleSelectors{byte, m % 2, byte, n % 4}>(
+                        d, x, w, slice.x_scales.words[m / 2], slice.w_scales.words[n / 4]);
+                }
+            });
+    }
+
+    TILEWRIGHT_DEVICE void release() {
+        fence_async_proxy();  // or a refill could overtake loads that are still on their way
+        __syncwarp();
+        if (threadIdx.x % 32 == 0) ring_.release(cursor_.stage);
+        ring_.advance(cursor_);
+    }
+
+    StageRing ring_;
+    RingCursor cursor_;
+    RowColumn corner_;  ///< this warp's first token and row in the tile
+};
+
+template <class K>
+__global__ __launch_bounds__(K::tile.threads(),
+                             1) void block_scaled_kernel(const __grid_constant__ Params p,
+                                                         int stages) {
+    uint8_t* barriers = shared + stages * K::stage_bytes;
+    const StageRing ring(shared_address(barriers), stages);
+    const typename K::Places places(p, barriers + barrier_bytes);
+    const int warp = warp_index();
+    const bool produces = warp == K::consumer_warps;
+    if (produces && elect_one()) {
+        ring.init(K::consumer_warps);
+        prefetch(p.w.codes);
+        prefetch(p.x.codes);
+    }
+    wait_for_prior_kernels();
+    if (warp == 0 && p.experts.count > 0) places.fill();
+    __syncthreads();
+    launch_dependents();
+
+    if (!produces) {
+        places.clear_other_rows(warp, K::consumer_warps);
+        Consumer<K>(ring, warp).run(p, places);
+    } else if (elect_one()) {
+        produce<K>(p, places, ring);
+    }
+}
+
+}  // namespace tilewright::detail::sm120

@@ -1,0 +1,51 @@
+// The table of the `matmul` kernels that need only cp.async and mma.sync, and their arguments. The
+// planner and the kernels share it.
+#pragma once
+
+#include "tilewright/atom/mma.hpp"
+#include "tilewright/kernels/matmul.hpp"
+
+namespace tilewright::detail::sm80_matmul {
+
+/// Stages of rows this wide fit four times in the 99 KiB of the smallest GPUs.
+inline constexpr int row_bytes = 64, stages = 4;
+
+struct Tile {
+    OperandKind kind;
+    int tokens, rows;
+    int token_warps, row_warps;
+
+    TILEWRIGHT_CONSTEXPR int bits() const { return info(kind.type).bits; }
+    TILEWRIGHT_CONSTEXPR MmaAtom atom() const {
+        const MmaFamily family = bits() == 8 ? MmaFamily::sm89 : MmaFamily::sm80;
+        return {family, 16, 8, 256 / bits(), kind.type, kind.type};
+    }
+    TILEWRIGHT_CONSTEXPR int threads() const { return 32 * token_warps * row_warps; }
+    TILEWRIGHT_CONSTEXPR int depth() const { return 8 * row_bytes / bits(); }
+    TILEWRIGHT_CONSTEXPR int stage_bytes() const { return (tokens + rows) * row_bytes; }
+};
+
+inline constexpr Tile tiles[] = {
+    // clang-format off
+    {{DType::bf16, false}, 128, 256, 2, 4}, {{DType::bf16, false}, 32, 128, 1, 4},
+    {{DType::f16,  false}, 128, 256, 2, 4}, {{DType::f16,  false}, 32, 128, 1, 4},
+    {{DType::e4m3, true},  128, 128, 4, 2}, {{DType::e4m3, true},  32, 128, 1, 4},
+    {{DType::bf16, true},  128, 128, 4, 2},
+    {{DType::tf32, true},  128, 128, 4, 2},
+    // clang-format on
+};
+inline constexpr int tile_count = sizeof tiles / sizeof tiles[0];
+
+/// An operand's rows, which start at multiples of 16 bytes.
+struct Source {
+    const uint8_t* data;
+    int64_t row_bytes, member_bytes;  ///< strides
+    Factors tile_scales = {};
+};
+
+struct Sources {
+    Source x, w;
+    int depth_bytes;
+};
+
+}  // namespace tilewright::detail::sm80_matmul

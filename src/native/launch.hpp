@@ -1,0 +1,53 @@
+// The work that `linear` and `matmul` give a Blackwell GPU.
+#pragma once
+
+#include "jobs.hpp"
+#include "native/plan.hpp"
+#include "scratch.hpp"
+#include "tilewright/kernels/native/params.hpp"
+#include "tilewright/kernels/native/tile_scales.hpp"
+#include "tilewright/kernels/native/weights.hpp"
+
+namespace tilewright::detail {
+namespace native {
+
+/// One side of a product, where TMA can read it.
+struct Operand {
+    Format format;
+    ConstMatrixView codes;  ///< of the first group
+    int64_t groups = 1;
+    int64_t group_bytes = 0;
+    const uint8_t* block_scales = nullptr;  ///< as Source::scales describes them
+    int64_t scale_block_rows = 0;
+    Factors row_scales = {}, global_scales = {};
+};
+
+struct Launch {
+    Operand x, w;
+    Experts experts;
+    Output output;
+    void* workspace;  ///< for the partial sums
+};
+
+/// All but the operands and the experts.
+Params make_params(const Plan& plan, const Output& output, void* workspace);
+
+/// Whether TMA can read these codes where they lie, and `pads` them if need be.
+bool suits_tma(const ConstQuantizedView& q, bool pads);
+
+/// All but the block scales. Codes that do not suit TMA are copied.
+Operand prepare(const ConstQuantizedView& q, bool pads, Scratch& scratch, const Queue& queue);
+
+/// Queues the job, and makes its result the operand's block scales.
+void tile_scales(const TileScales& job, Operand& operand, const Queue& queue);
+
+}  // namespace native
+
+namespace gpu {
+using NativeJob = std::variant<native::PadCodes, native::PlainProduct>;
+void run_native_job(const NativeJob& job, const Queue& queue);
+void tile_scales(const native::TileScales& job, const Queue& queue);
+void launch_native(const native::Plan& plan, const native::Launch& call, const Queue& queue);
+}  // namespace gpu
+
+}  // namespace tilewright::detail
