@@ -25,6 +25,14 @@ int preference(Target target) {
     return 4 * target.capability + (target.suffix == 'a' ? 2 : target.suffix == 'f');
 }
 
+/// The capability of the PTX that a cubin was assembled from, which a note in it records; or 0.
+int source_capability(std::string_view cubin) {
+    constexpr std::string_view note("\xE8\x03\0\0NVIDIA Corp\0", 16);  // its type and owner
+    const size_t at = cubin.find(note);
+    if (at == cubin.npos || at + note.size() + 4 > cubin.size()) return 0;
+    return read_at<uint16_t>(cubin.data(), at + note.size() + 2);
+}
+
 }  // namespace
 
 std::vector<Binary::Image> Binary::images() const {
@@ -96,6 +104,14 @@ LoadedModule& Runtime::load(Binary& binary) {
         if (fits && (!best || merit(image) > merit(*best))) best = &image;
     }
     if (!best) throw Failure{no_kernel_image, "an " + gpu().name() + " GPU loads none of" + names};
+    if (!best->is_ptx && !best->target.suffix) {
+        // As with arch=compute_80,code=sm_89.
+        const int source = source_capability(best->bytes);
+        for (const Binary::Image& image : images) {
+            if (image.is_ptx && !image.target.suffix && image.target.capability == source)
+                best = &image;
+        }
+    }
     if (!best->is_ptx || best->is_compressed) {
         const std::string target = best->target.text().substr(3);
         stop("an " + gpu().name() + " GPU would run the code for " + best->target.text() +
