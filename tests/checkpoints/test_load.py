@@ -170,6 +170,7 @@ def test_schemes_that_are_not_applied_are_refused(tmp_path, config, words):
     "config",
     [
         transformed("weight_input"),
+        nvfp4(num_bits="4", group_size="16", symmetric="true"),
         nvfp4(type="FLOAT", strategy="TENSOR_GROUP") | {"quant_method": "Compressed_Tensors"},
         nvfp4() | {"sparsity_config": {}, "transform_config": {}, "version": "0.10.2"},
         {"quant_method": "compressed-tensors", "format": "nvfp4-pack-quantized"},

@@ -142,6 +142,19 @@ def test_compressed_tensors_and_transformers_load_ours(cli, tmp_path, format):
     assert (logits - expected).norm() <= allowed * expected.norm()
 
 
+@pytest.mark.parametrize("format", ["mxfp4", "fp8_row"])
+def test_transformers_loads_our_experts(cli, tmp_path, format):
+    pytest.importorskip("compressed_tensors")
+    from transformers import AutoModelForCausalLM
+
+    source, out = tmp_path / "in", tmp_path / "out"
+    small_model("mixtral", num_local_experts=2).save_pretrained(source)
+    assert cli("quantize", source, out, "--format", format)[0] == 0
+    theirs = AutoModelForCausalLM.from_pretrained(out).model.layers[0].mlp.experts.down_proj
+    ours = [q.dequantize() for name, q in tw.load(out).items() if name.endswith("w2.weight")]
+    assert torch.equal(theirs, torch.stack(ours).bfloat16())
+
+
 @pytest.fixture
 def modelopt(monkeypatch):
     """Quantizes a model with one of ModelOpt's recipes, and exports it."""

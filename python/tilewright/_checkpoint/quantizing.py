@@ -28,7 +28,7 @@ _FUSED = (
 )
 _MODEL_CODE = ("configuration_*.py", "modeling_*.py", "tokenization_*.py")
 _NVFP4_LARGEST = 6 * 448
-_SLAB_ELEMENTS = 2**21
+_SLAB_ELEMENTS = 2**17
 
 
 @dataclass
@@ -117,6 +117,11 @@ class Conversion:
             self._report.notes.append(
                 "this model's layers are Conv1D, which compressed-tensors cannot load: "
                 "they are stored as [N, K], for tilewright"
+            )
+        if self._format.name == "nvfp4" and any(".experts." in name for name in chosen):
+            self._report.notes.append(
+                "Transformers 5.27's own loader drops the global scales of NVFP4 experts, and then "
+                "gives wrong results: load this with tilewright, or choose mxfp4 or fp8_row"
             )
         return chosen
 

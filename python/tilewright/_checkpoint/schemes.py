@@ -92,6 +92,13 @@ def _word(value: object) -> str:
     return "".join(filter(str.isalnum, str(value).lower()))
 
 
+def _numbers(value: object) -> Any:
+    """With numbers that were saved as text turned back."""
+    if isinstance(value, list):
+        return [item if isinstance(item, list) else _numbers(item) for item in value]
+    return int(value) if isinstance(value, str) and re.fullmatch(r"-?\d{1,9}", value) else value
+
+
 def _object(parent: Json, key: str) -> Json:
     value = parent.get(key)
     if value is not None and not isinstance(value, dict):
@@ -133,7 +140,7 @@ def _modelopt(section: Json) -> Scheme | None:
     pairs = []
     blocks: set[int] = set()
     for layer in layers:
-        algorithm, size = layer.get("quant_algo"), layer.get("group_size")
+        algorithm, size = layer.get("quant_algo"), _numbers(layer.get("group_size"))
         rows = [row for name, row in _ALGORITHMS.items() if _word(name) == _word(algorithm)]
         if not rows:
             _refuse("quant_algo", algorithm, ", ".join(_ALGORITHMS))
@@ -155,7 +162,7 @@ def _gpt_oss(section: Json) -> Scheme:
 def _deepseek(section: Json) -> Scheme:
     if _word(section.get("fmt") or "e4m3") not in ("e4m3", "e4m3fn"):
         _refuse("fmt", section["fmt"], "e4m3")
-    block = section.get("weight_block_size")
+    block = _numbers(section.get("weight_block_size"))
     if block is None:
         return Scheme(DEEPSEEK, dict.fromkeys(("fp8_block", "fp8", "fp8_row"), "fp8"))
     if block == [1, 32]:
@@ -225,6 +232,7 @@ def _matching(what: str, given: Json, stored: object) -> list[str]:
     def plain(value: object) -> object:
         return _word(value).replace("tensorgroup", "group") if isinstance(value, str) else value
 
+    given = {key: _numbers(value) for key, value in given.items()}
     for key in Compressed._fields[1:]:
         if given.get(key) in (None, -1):
             continue
@@ -238,7 +246,7 @@ def _matching(what: str, given: Json, stored: object) -> list[str]:
 def _activations(name: str, given: Json) -> str | None:
     if not given:
         return None
-    if given.get("num_bits") == 8 and given.get("group_size") != 32:
+    if _numbers(given.get("num_bits")) == 8 and _numbers(given.get("group_size")) != 32:
         given = {**given, "strategy": "tensor", "group_size": None, "block_structure": None}
     return _matching(f"{name}'s input_activations", given, None)[0]
 
