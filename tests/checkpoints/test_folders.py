@@ -188,6 +188,7 @@ def test_bad_arguments_are_named(tmp_path):
     for call, words in [
         (lambda: tw.load(tmp_path / "absent"), "absent does not exist"),
         (lambda: tw.load(""), "empty"),
+        (lambda: tw.load(save(tmp_path, {"a." * 513: torch.ones(1)})), "longer than 1024"),
         (lambda: tw.load(tmp_path, revision="main"), "revision"),
         (lambda: tw.load(tmp_path, device="tpu"), "device is 'tpu'"),
         (lambda: tw.load(tmp_path, device="cuda:99"), "device is 'cuda:99'"),

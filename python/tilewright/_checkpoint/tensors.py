@@ -21,6 +21,7 @@ _DTYPES = {
 }
 # Pages that were read stay resident while their file is mapped, so files close this often.
 _MAPPED_BYTES = 2**24
+_LONGEST_NAME = 1024
 
 
 class Stored(NamedTuple):
@@ -39,6 +40,8 @@ def list_tensors(file: Path) -> list[Stored]:
     file = file.absolute()
     opened, stamp, tensors = _open(file), _stamp(file), []
     for name in opened.keys():  # noqa: SIM118 (it is not a dict)
+        if len(name) > _LONGEST_NAME:
+            raise ValueError(f"{name:.80}... in {file} is longer than {_LONGEST_NAME} characters")
         header = opened.get_slice(name)
         dtype, shape = header.get_dtype(), header.get_shape()
         if dtype not in _DTYPES:
