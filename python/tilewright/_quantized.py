@@ -134,7 +134,11 @@ class Quantized:
         """All that there is to store, beside the format."""
         found = {name: getattr(self, attribute) for name, attribute in _TENSORS.items()}
         # A number may have been assigned to input_scale.
-        return {name: t if isinstance(t, torch.Tensor) else _stored.as_float32(name, t, self.device) for name, t in found.items() if t is not None}
+        return {
+            name: t if isinstance(t, torch.Tensor) else _stored.as_float32(name, t, self.device)
+            for name, t in found.items()
+            if t is not None
+        }
 
     @staticmethod
     def _from_tensors(format: str, tensors: Mapping[str, torch.Tensor]) -> "Quantized":
