@@ -1,7 +1,7 @@
 // What the GPU back ends do to operands before they multiply them.
 #pragma once
 
-#include "jobs.hpp"
+#include "gpu/runtime.hpp"
 #include "scratch.hpp"
 #include "tilewright/kernels/matmul.hpp"
 

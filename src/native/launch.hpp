@@ -1,7 +1,7 @@
 // The work that `linear` and `matmul` give a Blackwell GPU.
 #pragma once
 
-#include "jobs.hpp"
+#include "gpu/runtime.hpp"
 #include "native/plan.hpp"
 #include "scratch.hpp"
 #include "tilewright/kernels/native/params.hpp"
