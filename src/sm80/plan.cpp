@@ -8,7 +8,7 @@
 namespace tilewright::detail::sm80 {
 namespace {
 
-constexpr int max_resident = 2;
+constexpr int max_resident = 4;
 constexpr int reserved_shared_bytes = 1024;  // the system's, in each block
 
 std::vector<Config> all_configs() {
@@ -22,18 +22,11 @@ std::vector<Config> all_configs() {
     return configs;
 }
 
-/// Teams split K too, so a batch-invariant call has as many at every M: those of the middle tile.
-int invariant_teams(int pairing) {
-    int shape = 0;
-    while (tile_shapes[shape].tokens < 64 || !make_tile(pairing, shape).exists()) ++shape;
-    return tile_shapes[shape].teams;
-}
-
 std::optional<Plan> make_plan(const Problem& problem, Target target, const Config& config) {
     const Tile tile = make_tile(problem.pairing, config.shape);
-    if (!tile.exists() || config.resident > tile.sm_blocks()) return {};
+    if (!tile.exists() || config.resident > tile.sm_blocks) return {};
     if ((problem.experts > 0 || problem.batch_invariant) && config.split != Split::whole) return {};
-    if (problem.batch_invariant && tile.teams != invariant_teams(problem.pairing)) return {};
+    if (problem.batch_invariant && tile.teams > 1) return {};  // teams split K too
     const auto schedule = make_schedule(problem, {tile.tokens, tile.rows(), tile.depth()},
                                         config.resident, config.split);
     const int shared_bytes = tile.shared_bytes(problem.experts);
@@ -106,19 +99,17 @@ Plan choose_plan(const Problem& problem, Target target, std::string_view config)
         return known.emplace(key, ranked_plans(problem, target).front()).first->second;
     }
     static const auto by_name = [] {
-        std::multimap<std::string, Config> configs;
+        std::map<std::string, Config> configs;
         for (const Config& one : all_configs()) configs.emplace(plain_name(one.name()), one);
         return configs;
     }();
-    const auto [first, end] = by_name.equal_range(wanted);
-    if (first == end) {
+    const auto named = by_name.find(wanted);
+    if (named == by_name.end()) {
         fail("config is ", detail::quoted(config),
              ", but must be a candidate that `explain` lists, such as ",
              ranked_plans(problem, target).front().config.name());
     }
-    for (auto named = first; named != end; ++named) {
-        if (const auto plan = make_plan(problem, target, named->second)) return *plan;
-    }
+    if (const auto plan = make_plan(problem, target, named->second)) return *plan;
     fail("config ", detail::quoted(config), " does not fit these formats with y of shape ",
          shape_text(problem.m, problem.n), ": choose one that `explain` lists");
 }

@@ -234,7 +234,7 @@ private:
 
 /// `epilogue(token, col, first, second)` gets each pair of columns, unless p.direct is set.
 template <class K, class Epilogue>
-__global__ __launch_bounds__(K::tile.threads(), K::tile.sm_blocks()) void linear_kernel(
+__global__ __launch_bounds__(K::tile.threads(), K::tile.sm_blocks) void linear_kernel(
     const __grid_constant__ Params p, const __grid_constant__ Epilogue epilogue) {
     if constexpr (enabled<Feature::griddepcontrol>) launch_dependents();
     Block<K>(p).run(epilogue);

@@ -15,24 +15,25 @@ struct TileShape {
     int group_slabs;  ///< which share each fragment of x that a warp loads
     int team_groups;
     int teams;
-    int least_words, most_words;  ///< it serves orders whose threads have so many words in a chunk
+    int sm_blocks;  ///< that its registers must leave room for
+    int ring_kib;   ///< the most for its stages. Every target gets the same, so it is below 99
+    bool common;    ///< the others serve only FP4 with 16-bit x
 };
 
 // clang-format off
 inline constexpr TileShape tile_shapes[] = {
-    {  8, 2, 1, 2,  4,  4},
-    { 16, 2, 1, 2,  4,  8},
-    { 16, 1, 1, 2, 16, 16},
-    { 32, 2, 1, 2,  4,  4},
-    { 64, 2, 1, 2,  4,  6},
-    { 64, 1, 2, 1,  8, 16},
-    {128, 2, 2, 1,  4, 16},
+    {  8, 1, 1, 2, 4, 32, false},
+    { 16, 1, 1, 2, 4, 32, false},
+    { 16, 2, 1, 2, 2, 54, false},
+    { 16, 1, 2, 1, 2, 48, true},
+    { 32, 2, 1, 2, 2, 54, false},
+    { 64, 2, 1, 1, 2, 48, true},
+    {128, 2, 2, 1, 1, 88, true},
 };
 // clang-format on
 inline constexpr int tile_count = sizeof(tile_shapes) / sizeof(TileShape);
 
-/// Every target gets the same ring, which leaves room for the tables within 99 KiB.
-inline constexpr int ring_bytes = 88 * 1024, min_stages = 2, max_stages = 4;
+inline constexpr int min_stages = 2, max_stages = 5;
 
 /// One kernel.
 struct Tile : TileShape {
@@ -48,8 +49,7 @@ struct Tile : TileShape {
 
     /// Adding up in fp32 costs next to nothing here, so only a format's first pairing is built.
     constexpr bool exists() const {
-        const int words = order().thread_words();
-        return least_words <= words && words <= most_words &&
+        return (common || order().thread_words() == 4) &&
                pairings[find_pairing(pairing.format, pairing.operand)].promotes == pairing.promotes;
     }
 
@@ -65,9 +65,6 @@ struct Tile : TileShape {
     TILEWRIGHT_CONSTEXPR int depth() const { return teams * order().chunk_depth(); }
 
     TILEWRIGHT_CONSTEXPR int accumulators() const { return group_slabs * tokens / 2; }
-    TILEWRIGHT_CONSTEXPR int sm_blocks() const {
-        return accumulators() <= 32 && threads() <= 256 ? 2 : 1;
-    }
 
     /// A team's part of a stage is x, then a chunk of each slab, then x's scales.
     TILEWRIGHT_CONSTEXPR SharedLayout x_box(int element_bits) const {
@@ -83,7 +80,7 @@ struct Tile : TileShape {
     }
     TILEWRIGHT_CONSTEXPR int stage_bytes() const { return teams * team_bytes(); }
     TILEWRIGHT_CONSTEXPR int stages() const {
-        return greater(min_stages, lesser(max_stages, ring_bytes / stage_bytes()));
+        return greater(min_stages, lesser(max_stages, 1024 * ring_kib / stage_bytes()));
     }
     TILEWRIGHT_CONSTEXPR int partial_bytes() const { return team_threads() * accumulators() * 4; }
 
