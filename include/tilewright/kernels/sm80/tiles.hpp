@@ -99,7 +99,7 @@ struct Tile : TileShape {
 constexpr Tile make_tile(int pairing, int shape) { return {tile_shapes[shape], pairings[pairing]}; }
 
 /// The kernel's arguments, besides its epilogue.
-struct Params : Product {
+struct Params : slab::Product {
     const uint8_t* x;
     int64_t x_pitch;  ///< in bytes
     int x_row_bytes;
