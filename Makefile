@@ -18,6 +18,10 @@ test-slow: test-build
 	.venv/bin/python cmake/requirements.py peers > .venv/peers.txt
 	.venv/bin/pip install --quiet --requirement .venv/peers.txt
 	$(IN_VENV) pytest -m slow
+	ctest --preset slow
+	cmake --preset other-targets
+	cmake --build --preset other-targets
+	ctest --preset other-targets
 
 test-build: .venv/installed
 	cmake --preset test

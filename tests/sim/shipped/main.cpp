@@ -85,7 +85,7 @@ void run_mma_sync(std::string_view part) {
         return;
     expect_launched([&](const std::string& kernel) {
         std::smatch found;
-        return std::regex_search(kernel, found, std::regex("sm80.*KernelILi([0-9]+)")) &&
+        return std::regex_search(kernel, found, std::regex("4sm80.*KernelILi([0-9]+)")) &&
                info(detail::slab::pairings[std::stoi(found[1])].operand).bits == bits;
     });
 }
