@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "checks.hpp"
+#include "native/linear.hpp"
 
 namespace tilewright::detail {
 namespace {
@@ -100,6 +101,7 @@ std::optional<Format> resolve_activations(Format format, int64_t cols,
 WeightOrder fastest_order(const PackedView& w, Target code) {
     if (!code.has(Feature::mma_bf16_m16n8k16) || w.rows == 0 || w.cols == 0)
         return WeightOrder::panels;
+    if (native::suits(w, code)) return WeightOrder::native;
     const bool at_fp8_rate = code.has(Feature::mma_e4m3_m16n8k32) && is_fp8(w.activations) &&
                              slab::find_pairing(w.format, DType::e4m3) >= 0;
     return at_fp8_rate ? WeightOrder::slabs_fp8 : WeightOrder::slabs;
@@ -111,7 +113,8 @@ Call route(const Input& x, const PackedView& w, const LinearOptions& options, gp
     Call call{Route::cpu, facts, {x.rows(), w.rows, w.cols, -1, facts.sm_count, w.experts}};
     call.problem.batch_invariant = options.batch_invariant;
     if (!w.device.is_gpu()) return call;
-    if (w.order > fastest_order(w, facts.code)) {
+    const WeightOrder fastest = fastest_order(w, facts.code);
+    if (fastest == WeightOrder::native ? w.order != fastest : w.order > fastest) {
         fail("w was packed for another kind of GPU, but ", device_name(w.device), " is ",
              to_string(facts.target), ": pack it again there");
     }
@@ -129,11 +132,14 @@ Call route(const Input& x, const PackedView& w, const LinearOptions& options, gp
                                                             : x.plain.type;
     // Only wgmma gains from its short accumulator, and needs FP8 operands to scale x along K.
     const bool lacks_operand = on_wgmma && operand != DType::e4m3 && scales_by_tile(x, w);
-    if (w.order != WeightOrder::panels && !lacks_operand) {
+    if (w.order == WeightOrder::native) {
+        call.problem.pairing = native::find_pairing(x, w, facts.code);
+    } else if (w.order != WeightOrder::panels && !lacks_operand) {
         call.problem.pairing =
             slab::find_pairing(w.format, operand, on_wgmma && options.fast_accumulation);
     }
     call.route = call.problem.pairing < 0 || x.rows() == 0 ? Route::plain
+                 : w.order == WeightOrder::native          ? Route::native
                  : on_wgmma                                ? Route::sm90
                                                            : Route::sm80;
     if (call.problem.pairing < 0 && !options.config.empty() &&
@@ -150,12 +156,19 @@ Call route(const Input& x, const PackedView& w, const LinearOptions& options) {
 }
 
 Plan choose_plan(const Call& call, std::string_view config) {
+    if (call.route == Route::native) {
+        const slab::Problem& p = call.problem;
+        return native::choose_plan({p.m, p.n, p.k, native::family_of(call.gpu.code), p.pairing,
+                                    p.sm_count, p.experts, 1, p.batch_invariant},
+                                   config);
+    }
     if (call.route == Route::sm90) return sm90::choose_plan(call.problem, config);
     if (call.route == Route::sm80) return sm80::choose_plan(call.problem, call.gpu.target, config);
     return {};
 }
 
 std::size_t workspace_of(const Plan& plan) {
+    if (const auto* own = std::get_if<native::Plan>(&plan)) return own->workspace_bytes;
     if (const auto* own = std::get_if<sm90::Plan>(&plan)) return own->workspace_bytes;
     if (const auto* own = std::get_if<sm80::Plan>(&plan)) return own->workspace_bytes;
     return 0;

@@ -2,15 +2,17 @@
 #pragma once
 
 #include "gpu/runtime.hpp"
+#include "native/plan.hpp"
 #include "tilewright/gemm/linear.hpp"
 
 namespace tilewright::detail {
 
 enum class Route {
     cpu,
-    sm80,   ///< mma.sync on slabs
-    sm90,   ///< wgmma on slabs
-    plain,  ///< any GPU and any weights, without tensor cores
+    sm80,    ///< mma.sync on slabs
+    sm90,    ///< wgmma on slabs
+    native,  ///< Blackwell's instructions on both operands as they are
+    plain,   ///< any GPU and any weights, without tensor cores
 };
 
 inline constexpr char plain_config[] = "plain";
@@ -18,11 +20,11 @@ inline constexpr char plain_config[] = "plain";
 struct Call {
     Route route;
     gpu::Facts gpu;
-    slab::Problem problem;
+    slab::Problem problem;  ///< its pairing is a row of the route's own table
 };
 
 /// Empty for the routes that have no planner.
-using Plan = std::variant<std::monostate, sm80::Plan, sm90::Plan>;
+using Plan = std::variant<std::monostate, sm80::Plan, sm90::Plan, native::Plan>;
 
 Plan choose_plan(const Call& call, std::string_view config);
 std::size_t workspace_of(const Plan& plan);

@@ -35,12 +35,23 @@ Candidate describe(const sm90::Plan& plan) {
                     plan.shared.bytes);
 }
 
+Candidate describe(const native::Plan& plan) {
+    return {plan.name(),
+            plan.summary(),
+            plan.tiling->instruction,
+            plan.tiling->shared_bytes,
+            std::size_t(plan.workspace_bytes),
+            plan.estimated_us};
+}
+
 Explanation explain_plain(const Call& call, const PackedView& w) {
     const char* reason = call.problem.m == 0 || w.rows == 0 || w.cols == 0 ? "an extent is 0"
                          : !call.gpu.code.has(Feature::mma_bf16_m16n8k16)
                              ? "tensor-core kernels start at sm_80"
                          : w.order == WeightOrder::panels
                              ? "these weights' scales span more than a 16-bit operand holds"
+                         : w.order == WeightOrder::native && w.activations
+                             ? "TMA pads these weights only if their address is a multiple of 32"
                              : "no operand type holds both these weights and x";
     return {to_string(call.gpu.target),
             join(reason, ", so the slower exact kernel runs"),
@@ -67,8 +78,9 @@ Explanation explain_ranked(const Call& call, const FamilyPlan& chosen,
                            const std::vector<FamilyPlan>& ranked, bool forced) {
     Explanation result{to_string(call.gpu.target), "forced by config", {describe(chosen)}};
     for (const FamilyPlan& plan : ranked) {
-        if (plan.config.name() != result.candidates[0].config)
-            result.candidates.push_back(describe(plan));
+        Candidate candidate = describe(plan);
+        if (candidate.config != result.candidates[0].config)
+            result.candidates.push_back(std::move(candidate));
     }
     if (!forced) {
         result.reason = join("the lowest estimated time of ", result.candidates.size(),
@@ -77,8 +89,15 @@ Explanation explain_ranked(const Call& call, const FamilyPlan& chosen,
     return result;
 }
 
-Explanation explain_slabs(const Call& call, std::string_view config) {
+Explanation explain_planned(const Call& call, std::string_view config) {
     const Plan plan = choose_plan(call, config);
+    if (const auto* own = std::get_if<native::Plan>(&plan)) {
+        Explanation result =
+            explain_ranked(call, *own, native::ranked_plans(own->problem), !config.empty());
+        if (config.empty()) result.reason += ", by a model that no timing has checked";
+        result.reason += "; the tensor cores take both operands in their own formats";
+        return result;
+    }
     if (call.route == Route::sm80) {
         const auto ranked = sm80::ranked_plans(call.problem, call.gpu.target);
         return explain_ranked(call, std::get<sm80::Plan>(plan), ranked, !config.empty());
@@ -100,7 +119,7 @@ Explanation explain_call(const Call& call, const Input& x, const PackedView& w,
                          const LinearOptions& options) {
     Explanation result = call.route == Route::cpu     ? cpu::explain(options.config)
                          : call.route == Route::plain ? explain_plain(call, w)
-                                                      : explain_slabs(call, options.config);
+                                                      : explain_planned(call, options.config);
     if (call.route == Route::sm80 || call.route == Route::sm90) {
         result.reason += arithmetic_note(call, x, w);
         if (!x.quantized && !slab::suits_tma(x.plain))

@@ -3,6 +3,7 @@
 
 #include "call.hpp"
 #include "checks.hpp"
+#include "native/linear.hpp"
 #include "packed_map.hpp"
 #include "quantize.hpp"
 #include "tuning.hpp"
@@ -17,7 +18,11 @@ namespace {
 class Steps {
 public:
     Steps(const Call& call, const PackedView& w, const LinearOptions& options, const Queue* queue)
-        : call_(call), w_(w), options_(options), queue_(queue) {}
+        : call_(call),
+          w_(w),
+          options_(options),
+          queue_(queue),
+          scratch_(queue ? Scratch(options.workspace) : Scratch()) {}
 
     /// Returns the workspace used before `plan`'s, which comes last.
     std::size_t run(const Input& x, const Output& y, const Plan* plan) {
@@ -33,19 +38,17 @@ public:
         }
         if (y.quantized && queue_)
             enqueue_quantize({plain_y, *y.quantized, Rounding::floor, nullptr}, false, *queue_);
-        return used_;
+        return scratch_.used();
     }
 
 private:
     /// Rows are padded to the 16 bytes that TMA needs, if `padded`.
     MatrixView take(DType type, int64_t rows, int64_t cols, bool padded = false) {
-        const int bytes = info(type).bits / 8;
-        const int64_t stride = padded ? round_up(cols, 16 / bytes) : cols;
-        void* data = rest();
-        used_ += round_up(rows * stride * bytes, 128);
-        return {data, type, rows, cols, w_.device, stride};
+        const int64_t stride = padded ? round_up(cols, 128 / info(type).bits) : cols;
+        MatrixView matrix = scratch_.matrix(type, rows, stride, w_.device);
+        matrix.cols = cols;
+        return matrix;
     }
-    std::byte* rest() const { return queue_ ? options_.workspace.data() + used_ : nullptr; }
 
     void enqueue(const Job& job) const {
         if (queue_) queue_->run(job);
@@ -58,6 +61,12 @@ private:
                               w_.experts > 0 ? map.capacity() : 0};
         ConstMatrixView bias = options_.bias;
         if (bias.rows == 1) bias.row_stride = 0;
+        if (w_.order == WeightOrder::native) {
+            return multiply_stored(
+                x,
+                {map.native_weights(w_.data), map.global_scales(w_.data), experts, bias, epilogue},
+                plan);
+        }
         const slab::Weights slabs =
             w_.order == WeightOrder::panels ? slab::Weights{} : map.slab_weights(w_.data, w_.order);
 
@@ -65,7 +74,7 @@ private:
             const slab::Operand operand =
                 w_.order == WeightOrder::slabs_fp8 ? as_fp8(x, slabs.order) : as_16_bits(x);
             if (!queue_) return;
-            const slab::Launch launch{operand, slabs, experts, bias, epilogue, rest()};
+            const slab::Launch launch{operand, slabs, experts, bias, epilogue, scratch_.rest()};
             call_.route == Route::sm90
                 ? gpu::launch_sm90(std::get<sm90::Plan>(*plan), launch, *queue_)
                 : gpu::launch_sm80(std::get<sm80::Plan>(*plan), launch, *queue_);
@@ -80,6 +89,20 @@ private:
                              std::size_t(bytes)};
             if (queue_) cpu::linear(values, map.panels(w_.data), experts, epilogue, own);
         }
+    }
+
+    void multiply_stored(const Input& x, const native::Layer& layer, const Plan* plan) {
+        if (x.rows() == 0) return;
+        const Queue queue = queue_ ? *queue_ : Queue{w_.device, nullptr};
+        const ConstQuantizedView stored = as_stored(x);
+        if (call_.route == Route::plain) {
+            if (queue_) native::plain_linear(stored, layer, queue);
+            return;
+        }
+        const native::Operand operand = native::prepare(stored, false, scratch_, queue);
+        if (!queue_) return;
+        native::linear(std::get<native::Plan>(*plan), operand, stored.scales, layer,
+                       scratch_.rest(), queue);
     }
 
     ConstQuantizedView quantized(const Input& x) {
@@ -123,6 +146,15 @@ private:
         return {wide, {data, uint32_t(x.rows() - 1), by_tile ? x.rows() : 0}};
     }
 
+    /// In the format that `native::find_pairing` expects.
+    ConstQuantizedView as_stored(const Input& x) {
+        if (w_.activations || (x.quantized && w_.format != Format::bf16)) return quantized(x);
+        if (!x.quantized)
+            return {x.plain.type == DType::f16 ? Format::fp16 : Format::bf16, x.plain};
+        const slab::Operand wide = as_16_bits(x);
+        return {Format::bf16, wide.values, {}, {wide.scales.data, DType::f32, 1, x.rows()}};
+    }
+
     slab::Operand as_fp8(const Input& x, slab::Order order) {
         const bool by_chunk = w_.format == Format::fp8_block;
         if (const auto& q = x.quantized;
@@ -153,7 +185,7 @@ private:
     const PackedView& w_;
     const LinearOptions& options_;
     const Queue* queue_;
-    std::size_t used_ = 0;
+    Scratch scratch_;
 };
 
 }  // namespace

@@ -3,6 +3,7 @@
 
 #include "call.hpp"
 #include "checks.hpp"
+#include "native/linear.hpp"
 #include "packed_map.hpp"
 #include "slab/tables.hpp"
 
@@ -43,7 +44,7 @@ public:
             const auto& rows = rows_[part];
             std::transform(rows.begin(), rows.end(), map_.global_scales(words_[part].data()),
                            [](const slab::Row& row) { return row.global_scale; });
-            if (order == WeightOrder::panels) continue;
+            if (!is_slabs(order)) continue;
             if (const auto i = slab::fill_tables(rows, headroom,
                                                  map_.slab_weights(words_[part].data(), order))) {
                 return join("row ", *i, rows_.size() > 1 ? join(" of expert ", part) : "",
@@ -84,9 +85,13 @@ void fill(Parts parts, PackedView& out, bool may_fall_back, Stream stream) {
         char* data = static_cast<char*>(out.data) + part * capacity;
         queue.copy(data, tables.of(part), map.table_bytes());
         queue.clear(data + used, capacity - used);
-        out.order == WeightOrder::panels
-            ? queue.run(PackPanels{parts[part], map.panels(data)})
-            : queue.run(slab::Pack{parts[part], map.slab_weights(data, out.order)});
+        if (out.order == WeightOrder::panels) {
+            queue.run(PackPanels{parts[part], map.panels(data)});
+        } else if (out.order == WeightOrder::native) {
+            native::pack(parts[part], map.native_weights(data), queue);
+        } else {
+            queue.run(slab::Pack{parts[part], map.slab_weights(data, out.order)});
+        }
     }
     queue.finish();
 }
@@ -190,9 +195,13 @@ void unpack_into(const PackedView& w, const QuantizedView& out, Stream stream) {
     const ConstMatrixView globals{map.global_scales(w.data), DType::f32, 1, global_scales};
     w.rows == 0 ? queue.run(Fill{out.global_scale, 1})
                 : queue.run(Convert{globals, out.global_scale});
-    w.order == WeightOrder::panels
-        ? queue.run(UnpackPanels{map.panels(w.data), out})
-        : queue.run(slab::Unpack{map.slab_weights(w.data, w.order), out});
+    if (w.order == WeightOrder::panels) {
+        queue.run(UnpackPanels{map.panels(w.data), out});
+    } else if (w.order == WeightOrder::native) {
+        native::unpack(map.native_weights(w.data), out, queue);
+    } else {
+        queue.run(slab::Unpack{map.slab_weights(w.data, w.order), out});
+    }
 }
 
 }  // namespace tilewright

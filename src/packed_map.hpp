@@ -4,6 +4,7 @@
 
 #include "tilewright/gemm/packing.hpp"
 #include "tilewright/kernels/experts.hpp"
+#include "tilewright/kernels/native/weights.hpp"
 #include "tilewright/kernels/panels.hpp"
 #include "tilewright/kernels/slab/weight_order.hpp"
 
@@ -11,6 +12,10 @@ namespace tilewright::detail {
 
 /// The order in which packing first tries to put these weights.
 WeightOrder fastest_order(const PackedView& w);
+
+inline bool is_slabs(WeightOrder order) {
+    return order == WeightOrder::slabs || order == WeightOrder::slabs_fp8;
+}
 
 class PackedMap {
 public:
@@ -22,6 +27,7 @@ public:
 
     int64_t bytes(WeightOrder order) const {
         if (order == WeightOrder::panels) return table_bytes() + panels(nullptr).bytes();
+        if (order == WeightOrder::native) return table_bytes() + native_weights(nullptr).bytes();
         const slab::Weights weights = slab_weights(nullptr, order);
         return table_bytes() +
                weights.slabs() * weights.slab_chunks() * weights.order.chunk_bytes();
@@ -29,8 +35,10 @@ public:
 
     /// Room for one layer or expert, in whichever order it ends up.
     int64_t capacity() const {
+        const WeightOrder fastest = fastest_order(w_);
+        if (fastest == WeightOrder::native) return round_up(bytes(fastest), 128);
         int64_t most = 0;
-        for (int order = 0; order <= int(fastest_order(w_)); ++order) {
+        for (int order = 0; order <= int(fastest); ++order) {
             most = greater(most, bytes(WeightOrder(order)));
         }
         return round_up(most, 128);
@@ -41,6 +49,10 @@ public:
     Panels panels(void* data) const {
         return {w_.format, w_.rows, w_.cols, global_scales(data),
                 part<uint32_t>(data, table_bytes())};
+    }
+
+    native::Weights native_weights(void* data) const {
+        return {w_.format, w_.rows, w_.cols, part<uint8_t>(data, table_bytes())};
     }
 
     slab::Weights slab_weights(void* data, WeightOrder order) const {

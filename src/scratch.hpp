@@ -17,8 +17,10 @@ public:
     bool is_counting() const { return counting_; }
     std::size_t used() const { return used_; }
 
+    std::byte* rest() const { return counting_ ? nullptr : base_ + used_; }
+
     MatrixView matrix(DType type, int64_t rows, int64_t cols, Device device) {
-        void* data = counting_ ? nullptr : base_ + used_;
+        void* data = rest();
         used_ += round_up(rows * cols * (info(type).bits / 8), 128);
         return {data, type, rows, cols, device};
     }

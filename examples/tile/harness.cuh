@@ -26,15 +26,19 @@ T* upload(const std::vector<T>& values) {
     return pointer;
 }
 
+/// If not, it says that the example is skipped.
+inline bool gpu_has(tilewright::Feature feature) {
+    cudaDeviceProp gpu{};
+    const bool has = cudaGetDeviceProperties(&gpu, 0) == cudaSuccess &&
+                     tilewright::Target::of_device(gpu.major, gpu.minor).has(feature);
+    if (!has) std::printf("skipped: no GPU with %s\n", info(feature).description);
+    return has;
+}
+
 /// The exit status: 0 if `launch` gives the product, and 77 if no GPU here has `feature`.
 template <class Launch>
 int check_gemm(tilewright::Feature feature, Launch launch) {
-    cudaDeviceProp gpu{};
-    if (cudaGetDeviceProperties(&gpu, 0) != cudaSuccess ||
-        !tilewright::Target::of_device(gpu.major, gpu.minor).has(feature)) {
-        std::printf("skipped: no GPU with %s\n", info(feature).description);
-        return 77;
-    }
+    if (!gpu_has(feature)) return 77;
 
     // No extent is a multiple of a tile, and small integers make every sum exact. Rows start at
     // multiples of 16 bytes, as cp.async and TMA need, and the gaps between them are not zero.
@@ -62,6 +66,6 @@ int check_gemm(tilewright::Feature feature, Launch launch) {
         }
         wrong += c[i] != sum;
     }
-    std::printf("%d x %d x %d on %s: %d wrong\n", m, n, k, gpu.name, wrong);
+    std::printf("%d x %d x %d: %d wrong\n", m, n, k, wrong);
     return wrong != 0;
 }

@@ -9,7 +9,7 @@ namespace {
 using namespace native;
 
 Plan plan_for(const Product& product, int pairing, gpu::Facts facts) {
-    return choose_plan({product.m(), product.n(), product.k(), family_of(facts.target), pairing,
+    return choose_plan({product.m(), product.n(), product.k(), family_of(facts.code), pairing,
                         facts.sm_count, 0, product.batches},
                        "");
 }
@@ -66,9 +66,9 @@ bool matmul_natively(const Product& product, TiledScales tiled, Scratch& scratch
                      const Queue& queue, gpu::Facts facts) {
     const ConstQuantizedView &a = product.a.first, &b = product.b.first;
     if (info(a.format).scaling == Scaling::none) return false;
-    const int pairing = find_pairing(a.format, b.format, facts.target);
+    const int pairing = find_pairing(a.format, b.format, facts.code);
     if (pairing < 0) {
-        return find_pairing(b.format, a.format, facts.target) >= 0 &&
+        return find_pairing(b.format, a.format, facts.code) >= 0 &&
                matmul_natively(swapped(product), {tiled.b, tiled.a}, scratch, queue, facts);
     }
     const Plan plan = plan_for(product, pairing, facts);
@@ -83,7 +83,7 @@ bool matmul_widened(const Product& product, Scratch& scratch, const Queue& queue
                     gpu::Facts facts) {
     const OperandKind kind = choose_kind(product, false);
     const Format format = kind.type == DType::f16 ? Format::fp16 : Format::bf16;
-    const int pairing = kind.promotes ? -1 : find_pairing(format, format, facts.target);
+    const int pairing = kind.promotes ? -1 : find_pairing(format, format, facts.code);
     if (pairing < 0) return false;
     const auto prepare_wide = [&](const BatchedOperand& operand) {
         const KMajor wide = as_k_major(operand, product.batches, kind.type, scratch, queue);

@@ -26,9 +26,9 @@ void multiply(Product product, const MatmulOptions& options, Scratch& scratch, S
     if (tiled.b) untile_scales(product.b.first, scratch, queue);
     if (!queue.device.is_gpu()) {
         matmul_on_cpu(product, scratch, options.threads);
-    } else if (facts.target.has(Feature::wgmma)) {
+    } else if (facts.code.has(Feature::wgmma)) {
         matmul_on_hopper(product, scratch, queue, facts.sm_count);
-    } else if (!facts.target.has(Feature::cp_async)) {
+    } else if (!facts.code.has(Feature::cp_async)) {
         run_job(PlainMatmul{product}, scratch, queue);
     } else if (!matmul_widened(product, scratch, queue, facts)) {
         matmul_on_warps(product, scratch, queue, facts);

@@ -13,8 +13,6 @@ using namespace native;
 namespace {
 
 /// TMA checks even the strides that a lone row or group makes meaningless.
-constexpr uint64_t any_stride = 32;
-
 TensorMap code_map(const native::Operand& operand, bool pads, int box_rows, int box_bytes) {
     const ConstMatrixView& codes = operand.codes;
     const int bits = code_bits(operand.format), unit = info(codes.type).bits / 8;
@@ -24,7 +22,7 @@ TensorMap code_map(const native::Operand& operand, bool pads, int box_rows, int 
     const uint64_t cols =
         pads ? round_up(codes.cols * 8 / bits, Weights::depth_multiple) : codes.cols;
     const uint64_t row_bytes =
-        codes.rows > 1 ? codes.row_stride * unit : round_up(cols * unit, any_stride);
+        codes.rows > 1 ? codes.row_stride * unit : round_up(cols * unit, padded_alignment);
     return encode_tensor_map<3>(
         codes.data, type, {cols, uint64_t(codes.rows), uint64_t(operand.groups)},
         {row_bytes, operand.groups > 1 ? uint64_t(operand.group_bytes) : row_bytes},

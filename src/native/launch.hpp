@@ -11,6 +11,9 @@
 namespace tilewright::detail {
 namespace native {
 
+/// TMA pads FP4 and FP6 only from addresses and strides that are multiples of this.
+inline constexpr int padded_alignment = 32;
+
 /// One side of a product, where TMA can read it.
 struct Operand {
     Format format;

@@ -1,45 +1,35 @@
-// What `pack`, `linear` and `explain` need of the sm_100 and sm_120 kernels.
+// What `pack` and `linear` need of the sm_100 and sm_120 kernels.
 #pragma once
 
-#include "gpu/runtime.hpp"
-#include "native/plan.hpp"
-#include "scratch.hpp"
-#include "tilewright/gemm/explain.hpp"
-#include "tilewright/kernels/native/weights.hpp"
+#include "native/launch.hpp"
+#include "tilewright/gemm/linear.hpp"
 
 namespace tilewright::detail::native {
 
-/// Whether that target should pack them in this order, which holds any weights.
-bool suits(const PackedView& w, Target target);
+/// Whether a GPU that runs that target's code should pack them as Weights.
+bool suits(const PackedView& w, Target code);
 
-/// One layer or expert, at `data`, whose tables are PackedMap's.
-void pack(const ConstQuantizedView& q, const PackedView& w, void* data, const Queue& queue);
-/// Writes all but the global scale.
-void unpack(const PackedView& w, const QuantizedView& out, const Queue& queue);
+/// For weights packed so, or -1. A quantized x is widened to meet bf16 weights.
+int find_pairing(const Input& x, const PackedView& w, Target code);
 
-/// A call on weights in this order. The slow exact job takes the rare ones that no kernel does.
-class Linear {
-public:
-    /// x has rows. Throws if the config does not fit.
-    Linear(const Input& x, const PackedView& w, const LinearOptions& options, gpu::Facts facts);
+// These two leave the global scales to the caller.
+void pack(const ConstQuantizedView& q, const Weights& to, const Queue& queue);
+void unpack(const Weights& from, const QuantizedView& out, const Queue& queue);
 
-    /// The plan's own, which follows all that `run` takes from its scratch.
-    std::size_t workspace_bytes() const { return plan_ ? plan_->workspace_bytes : 0; }
-
-    /// Takes x after any quantizing; a plain one as a view of format bf16 or fp16. While `scratch`
-    /// only counts, it starts no work.
-    void run(const ConstQuantizedView& x, const Experts& experts, const ConstMatrixView& bias,
-             const Epilogue& epilogue, Scratch& scratch, const Queue& queue) const;
-
-    /// Its candidates have only their plans' own workspace.
-    Explanation explain() const;
-
-private:
-    PackedView w_;
-    Target target_;
-    std::string obstacle_;  ///< why there is no plan
-    std::optional<Plan> plan_;
-    bool forced_;
+/// All of a call but x. The weights and their global scales are those of the first expert.
+struct Layer {
+    Weights w;
+    const float* global_scales;
+    Experts experts;
+    ConstMatrixView bias;
+    Epilogue epilogue;
 };
+
+/// `x` comes from `prepare`, and `x_scales` are its block scales in rows.
+void linear(const Plan& plan, Operand x, const ConstMatrixView& x_scales, const Layer& layer,
+            std::byte* workspace, const Queue& queue);
+
+/// The slow exact job, for a call that has no pairing.
+void plain_linear(const ConstQuantizedView& x, const Layer& layer, const Queue& queue);
 
 }  // namespace tilewright::detail::native

@@ -18,7 +18,7 @@ Params make_params(const Plan& plan, const Output& output, void* workspace) {
 
 bool suits_tma(const ConstQuantizedView& q, bool pads) {
     const ConstMatrixView& codes = q.codes;
-    const int64_t unit = info(codes.type).bits / 8, alignment = pads ? 32 : 16;
+    const int64_t unit = info(codes.type).bits / 8, alignment = pads ? padded_alignment : 16;
     const bool rows_fit = codes.row_stride >= codes.cols && codes.row_stride < int64_t(1) << 36 &&
                           codes.row_stride * unit % alignment == 0;
     return codes.col_stride == 1 && reinterpret_cast<uintptr_t>(codes.data) % alignment == 0 &&
@@ -28,7 +28,7 @@ bool suits_tma(const ConstQuantizedView& q, bool pads) {
 Operand prepare(const ConstQuantizedView& q, bool pads, Scratch& scratch, const Queue& queue) {
     Operand operand{q.format, q.codes};
     if (!suits_tma(q, pads)) {
-        constexpr int alignment = 32;  // the workspace itself promises only 16
+        constexpr int alignment = padded_alignment;  // the workspace promises only half of it
         Weights copy{q.format, q.rows(), q.cols()};
         auto* room = static_cast<uint8_t*>(
             scratch.matrix(DType::u8, 1, copy.code_bytes() + alignment / 2, queue.device).data);

@@ -169,6 +169,46 @@ TEST_P(Matmul, CodesBelowEightBits) {
     }
 }
 
+TEST_P(Matmul, PairsThatBlackwellTakesAsTheyAre) {
+    using enum Format;
+    const std::pair<Format, Format> pairs[] = {
+        {nvfp4, nvfp4}, {mxfp4, mxfp4}, {mxfp8, mxfp4}, {mxfp6_e2m3, mxfp8}, {mxfp8, mxfp6_e3m2}};
+    for (const auto& [a, b] : pairs) {
+        // The first K is read in place, and the second has rows and scales that need padding.
+        for (const int64_t k : {128, a == nvfp4 ? 80 : 96}) {
+            expect_product(quantized(a, 9, k, 0), quantized(b, 22, k, 1), DType::bf16);
+        }
+    }
+    for (const int64_t m : {9, 40, 140}) {
+        expect_product(
+            quantized(nvfp4, m, 128, 0, true), quantized(nvfp4, 134, 128, 1, true), DType::bf16,
+            {.a_scales = ScaleLayout::tiled_128x4, .b_scales = ScaleLayout::tiled_128x4});
+    }
+}
+
+TEST_P(Matmul, BatchOfQuantizedPairsWithItsOwnC) {
+    constexpr int64_t count = 2, m = 7, n = 10;
+    const Operand a = quantized(Format::mxfp4, m, 64, 0), b = quantized(Format::mxfp8, n, 64, 1);
+    const Matrix c = matrix(count * m, n, DType::f16, [](auto row, auto col) { return row - col; });
+    ConstMatrixView first_c = c;
+    first_c.rows = m;
+    const Matrix y = matmul(
+        a.view, b.view, DType::f32,
+        {.alpha = 0.5, .beta = 3, .c = first_c, .batch = {.count = count, .c_stride = m * n}});
+    const Matrix expected = matrix(count * m, n, DType::f32, [&](auto row, auto col) {
+        return 0.5 * dot(a, row % m, b, col) + 3 * (row - col);
+    });
+    EXPECT_EQ(values_of(y), values_of(expected));
+}
+
+TEST_P(Matmul, SmallResultOfALongK) {
+    constexpr int64_t k = 2880;
+    expect_product(plain(5, k, DType::bf16, 0), plain(24, k, DType::bf16, 1), DType::f32);
+    expect_product(quantized(Format::mxfp4, 5, k, 0), quantized(Format::mxfp4, 24, k, 1),
+                   DType::f32);
+    expect_product(plain(5, k, DType::bf16, 0), quantized(Format::fp8_block, 24, k, 1), DType::f32);
+}
+
 TEST_P(Matmul, RowsThatAreNotAligned) {
     for (const int64_t k : {1, 13}) {
         expect_product(plain(9, k, DType::f16, 0), quantized(Format::fp8, 21, k, 1), DType::f16);

@@ -6,8 +6,8 @@
 namespace tilewright {
 
 namespace detail {
-/// From the order that holds any weights to the fastest.
-enum class WeightOrder { panels, slabs, slabs_fp8 };
+/// From the order that holds any weights to the fastest slabs. Blackwell's own holds any, too.
+enum class WeightOrder { panels, slabs, slabs_fp8, native };
 }  // namespace detail
 
 /// The bytes hold no pointers and no mutable state: copy them elsewhere and change `data`. They are

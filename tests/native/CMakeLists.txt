@@ -1,0 +1,56 @@
+# The simulator's tests of the sm_100 and sm_120 kernels, and of `matmul` beyond Hopper. They link
+# as those of tests/sim do.
+if(NOT TARGET sim_shipped)
+    return()
+endif()
+
+function(tilewright_native_program name runtime)
+    add_executable(${name} ${ARGN} ../sim/shipped/intercept.cpp)
+    target_include_directories(${name} PRIVATE ../sim ${CUDAToolkit_INCLUDE_DIRS})
+    target_link_libraries(${name} PRIVATE tilewright_gemm_core ${runtime})
+    target_link_options(${name} PRIVATE $<TARGET_PROPERTY:sim_shipped,INTERFACE_LINK_OPTIONS>)
+    set_target_properties(${name} PROPERTIES CUDA_RUNTIME_LIBRARY None)
+    tilewright_warnings(${name})
+endfunction()
+
+# Once in the quick tests, and with other seeds in the slow ones.
+function(tilewright_native_test gpu name)
+    tilewright_sim_test_on(${gpu} ${name}_${gpu} ${ARGN})
+    foreach(seed 1 2 3)
+        tilewright_sim_test(${name}_${gpu}_seed_${seed} ${ARGN})
+        set_tests_properties(sim_${name}_${gpu}_seed_${seed} PROPERTIES LABELS slow
+            ENVIRONMENT "TILEWRIGHT_SIM_GPU=${gpu};TILEWRIGHT_SIM_SEED=${seed}")
+    endforeach()
+endfunction()
+
+set(beyond_hopper ${TILEWRIGHT_TARGETS})
+list(FILTER beyond_hopper EXCLUDE REGEX "^sm_(90a?|[2-7][0-9])$")
+if(beyond_hopper)
+    tilewright_native_program(sim_matmul_elsewhere "tilewright::sim;GTest::gtest"
+        ../gemm/matmul_test.cpp matmul_coverage.cpp)
+endif()
+foreach(gpu IN LISTS beyond_hopper)
+    tilewright_native_test(${gpu} matmul sim_matmul_elsewhere --gtest_filter=*/gpu)
+endforeach()
+
+set(blackwells ${TILEWRIGHT_TARGETS})
+list(FILTER blackwells INCLUDE REGEX "^sm_1[0-2][0-9][af]$")
+if(blackwells)
+    tilewright_native_program(sim_native tilewright::sim linear.cpp ../sim/shipped/cases.cpp)
+endif()
+foreach(gpu IN LISTS blackwells)
+    tilewright_native_test(${gpu} native sim_native)
+endforeach()
+
+list(FILTER blackwells INCLUDE REGEX "^sm_12")
+if(NOT blackwells)
+    return()
+endif()
+list(GET blackwells 0 gpu)
+foreach(mutant "stage_waits;mbarrier.try_wait;asynchronous hazard"
+        "proxy_fence;fence.proxy.async;missing proxy fence")
+    list(POP_FRONT mutant name instruction finding)
+    tilewright_sim_test_on(${gpu} sm120_without_${name} sim_native --without ${instruction})
+    set_tests_properties(sim_sm120_without_${name} PROPERTIES
+        PASS_REGULAR_EXPRESSION "${finding} in kernel [^\n]*block_scaled_kernel")
+endforeach()

@@ -1,0 +1,105 @@
+"""The machine code of the NVFP4 main loops, beside CUTLASS's at the same tile.
+
+These GPUs have not been timed, so instructions per MMA stand in for a timing.
+"""
+
+import os
+import re
+import shutil
+import subprocess
+import sysconfig
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+INSTRUCTION = re.compile(r"/\*([0-9a-f]{4,})\*/\s+(?:@!?\w+\s+)?([A-Z][\w.]*)([^;]*);")
+
+
+def main_loop(sass, mma):
+    """(instructions, MMAs) of the innermost loop with that MMA; the shortest for each MMA, if
+    there are several, as the others are then first or last steps. A wait that succeeds at once
+    counts, and its retries, which lie after the kernel's end, do not."""
+    code = [(int(at, 16), name, rest) for at, name, rest in INSTRUCTION.findall(sass)]
+    last_exit = max(at for at, name, _ in code if name == "EXIT")
+    loops = []
+    for end, name, rest in code:
+        if name.startswith("BRA") and end < last_exit:
+            begin = int(re.findall(r"0x[0-9a-f]+", rest)[-1], 16)
+            body = [name for at, name, _ in code if begin <= at <= end]
+            if count := sum(name.startswith(mma) for name in body):
+                loops.append((begin, end, len(body), count))
+    innermost = [
+        (length, count)
+        for begin, end, length, count in loops
+        if not any(begin <= b and e <= end and (b, e) != (begin, end) for b, e, _, _ in loops)
+    ]
+    return min(innermost, key=lambda loop: loop[0] / loop[1])
+
+
+def test_the_count_is_of_the_inner_loop():
+    lines = [
+        "MOV R0, RZ",
+        "LDSM.16 R4, [R0]",
+        "@!P0 BRA 0x80",
+        "OMMA.SF R8, R4",
+        "OMMA.SF R12, R4",
+        "@P1 BRA 0x10",
+        "@P2 BRA 0x0",
+        "EXIT",
+        "BRA 0x30",
+    ]
+    sass = "\n".join(f"/*{16 * i:04x}*/  {line} ;" for i, line in enumerate(lines))
+    assert main_loop(sass, "OMMA") == (5, 2)
+
+
+def disassemble(source, target, folder, *options):
+    tools = Path(sysconfig.get_path("purelib"), "nvidia", "cu13", "bin")
+    cuobjdump = shutil.which("cuobjdump") or shutil.which("cuobjdump", path=tools)
+    if not cuobjdump or not shutil.which("nvcc"):
+        pytest.skip("needs nvcc, and the nvidia-cuda-cuobjdump package")
+    cubin = folder / f"{source.stem}.cubin"
+    arch = f"-gencode=arch=compute_{target},code=sm_{target}"
+    subprocess.run(["nvcc", "-cubin", "-DNDEBUG", arch, *options, source, "-o", cubin], check=True)
+    beside_it = os.environ | {"NVDISASM_PATH": str(Path(cuobjdump).parent)}
+    return subprocess.check_output([cuobjdump, "-sass", cubin], text=True, env=beside_it)
+
+
+OURS = """
+#include "tilewright/kernels/{family}/gemm.cuh"
+using namespace tilewright::detail::{family};
+constexpr Tile tile = make_tile(0, {shape});
+static_assert(tile.pairing.w == tilewright::Format::nvfp4);
+static_assert(tile.tokens == {side} && tile.depth() == {side});
+const void* kernel = reinterpret_cast<const void*>({kernel}<Kernel<0, {shape}>>);
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("family", "kernel", "shape", "side", "peer_ctas", "mma"),
+    [
+        ("sm120", "block_scaled_kernel", 3, 128, 0, "OMMA"),
+        ("sm100", "gemm_kernel", 5, 256, 2, "UTCOMMA"),
+    ],
+    ids=["sm120", "sm100"],
+)
+def test_at_most_a_tenth_longer_than_cutlass(family, kernel, shape, side, peer_ctas, mma, tmp_path):
+    if not (package := find_spec("cutlass_library")):
+        pytest.skip("needs the nvidia-cutlass package")
+    target = family.removeprefix("sm")
+    source = tmp_path / "ours.cu"
+    source.write_text(OURS.format(family=family, kernel=kernel, shape=shape, side=side))
+    ours = disassemble(source, f"{target}f", tmp_path, "-std=c++20", f"-I{ROOT / 'include'}")
+    theirs = disassemble(
+        ROOT / "tests" / "sim" / "peers" / "cutlass_gemm.cu",
+        f"{target}a",
+        tmp_path,
+        f"-I{Path(package.origin).parent / 'source' / 'include'}",
+        f"-DPEER_CTAS={peer_ctas}",
+        *("-std=c++17", "--expt-relaxed-constexpr", "-w"),
+    )
+    (length, count), (peer_length, peer_count) = main_loop(ours, mma), main_loop(theirs, mma)
+    print(f"{family}: {length} instructions for {count} MMAs; CUTLASS {peer_length} for {peer_count}")
+    assert length / count <= 1.1 * peer_length / peer_count
