@@ -38,7 +38,7 @@ std::vector<native::Tiling> sm80_matmul::tilings(int kind) {
 void matmul_on_warps(const Product& product, Scratch& scratch, const Queue& queue,
                      gpu::Facts facts) {
     using namespace sm80_matmul;
-    const OperandKind kind = choose_kind(product, facts.code.has(Feature::mma_e4m3_m16n8k32));
+    const OperandKind kind = choose_kind(product, multiplies_fp8(facts.code));
     const auto first = std::find_if(std::begin(tiles), std::end(tiles),
                                     [&](const Tile& tile) { return tile.kind == kind; });
     const native::Plan plan =

@@ -15,8 +15,7 @@ int main(int argc, char** argv) {
         const size_t at = kernel.find("KernelILi");
         if (kernel.find("warp_gemm_kernel") == std::string::npos) continue;
         const Tile& tile = tiles[std::stoi(kernel.substr(at + 9))];
-        if (!gpu.has(tile.atom().feature())) continue;
-        if (gpu.has(Feature::tcgen05_mma_f16) && !tile.kind.promotes) continue;
+        if (!tile.is_used_on(gpu)) continue;
         std::printf("never launched: %s\n", kernel.c_str());
         ++failures;
     }

@@ -20,12 +20,11 @@ INSTRUCTION = re.compile(r"/\*([0-9a-f]{4,})\*/\s+(?:@!?\w+\s+)?([A-Z][\w.]*)([^
 def main_loop(sass, mma):
     """(instructions, MMAs) of the innermost loop with that MMA; the shortest for each MMA, if
     there are several, as the others are then first or last steps. A wait that succeeds at once
-    counts, and its retries, which lie after the kernel's end, do not."""
+    counts. Its retries lie at the kernel's end, so the jump back from them makes a long loop."""
     code = [(int(at, 16), name, rest) for at, name, rest in INSTRUCTION.findall(sass)]
-    last_exit = max(at for at, name, _ in code if name == "EXIT")
     loops = []
     for end, name, rest in code:
-        if name.startswith("BRA") and end < last_exit:
+        if name.startswith("BRA"):
             begin = int(re.findall(r"0x[0-9a-f]+", rest)[-1], 16)
             body = [name for at, name, _ in code if begin <= at <= end]
             if count := sum(name.startswith(mma) for name in body):

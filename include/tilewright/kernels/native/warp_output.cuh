@@ -121,7 +121,7 @@ TILEWRIGHT_DEVICE void complete_segment(const Params& p, Segment segment, const 
                                         RowColumn corner, Multiply multiply) {
     WarpOutput<K::warp_tokens, K::warp_rows> output(p, place, corner);
     // The terms arrive while the tile is multiplied, if the sums leave registers for them.
-    constexpr bool early = K::warp_tokens * K::warp_rows <= 32 * 64;
+    constexpr bool early = K::has_spare_registers;
     if (early) output.load_terms();
     const WorkspaceSum<K::consumers> total(p.schedule, segment.tile, p.workspace);
     const bool is_part = segment.end - segment.begin < p.schedule.steps;

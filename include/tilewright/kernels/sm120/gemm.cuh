@@ -25,6 +25,7 @@ struct Kernel {
     static constexpr int warp_tokens = tile.tokens / token_warps,
                          warp_rows = tile_rows / tile.row_warps;
     static constexpr int consumers = 32 * consumer_warps;
+    static constexpr bool has_spare_registers = true;
     using Warp = WarpTile<atom, warp_tokens, warp_rows, SwizzleMode(row_bytes)>;
     using Places = native::Places<tile.tokens, tile_rows>;
 };
@@ -109,24 +110,25 @@ private:
 
     /// Each slice is loaded while the one before it is multiplied, also from stage to stage.
     TILEWRIGHT_DEVICE void multiply(int steps, Sums& sums) {
+        constexpr int last = Warp::slices - 1;
         Slice slices[2];
         ring_.wait(cursor_);
         load<0>(slices[0], slices[1]);
 #pragma unroll 1
-        do {
-            for_each_index<Warp::slices>([&]<int i>() {
-                if constexpr (i + 1 < Warp::slices) {
-                    load<i + 1>(slices[1 - i % 2], slices[i % 2]);
-                } else {
-                    release();
-                    if (--steps > 0) {
-                        ring_.wait(cursor_);
-                        load<0>(slices[0], slices[1]);
-                    }
-                }
+        while (true) {
+            for_each_index<last>([&]<int i>() {
+                load<i + 1>(slices[1 - i % 2], slices[i % 2]);
                 multiply<i>(slices[i % 2], sums);
             });
-        } while (steps > 0);
+            // The branch keeps the fence of `release` behind the MMAs that hide those loads.
+            if (--steps == 0) break;
+            release();
+            ring_.wait(cursor_);
+            load<0>(slices[0], slices[1]);
+            multiply<last>(slices[1], sums);
+        }
+        multiply<last>(slices[1], sums);
+        release();
     }
 
     template <int index>

@@ -21,8 +21,10 @@ struct Kernel {
     static constexpr int tokens = tile.tokens, rows = tile.rows, token_warps = tile.token_warps;
     static constexpr int warp_tokens = tokens / token_warps, warp_rows = rows / tile.row_warps;
     using Warp = WarpTile<atom, warp_tokens, warp_rows, SwizzleMode(row_bytes)>;
+    static constexpr bool is_used = tile.is_used_on(compiled_target);
     static constexpr bool promotes = tile.kind.promotes;
     static constexpr int promoted_steps = promoted_depth / tile.depth();
+    static constexpr bool has_spare_registers = tokens * rows / threads < 64;
 };
 
 extern __shared__ __align__(1024) uint8_t shared[];
@@ -181,8 +183,7 @@ template <class K>
 __global__ __launch_bounds__(K::threads,
                              1) void warp_gemm_kernel(const __grid_constant__ Params p,
                                                       const __grid_constant__ Sources sources) {
-    // The planner gives a GPU no kernel whose instruction it lacks.
-    if constexpr (enabled<K::atom.feature()>) run_block<K>(p, sources);
+    if constexpr (K::is_used) run_block<K>(p, sources);
 }
 
 }  // namespace tilewright::detail::sm80_matmul

@@ -10,10 +10,21 @@ namespace tilewright::detail::sm80_matmul {
 /// Stages of rows this wide fit four times in the 99 KiB of the smallest GPUs.
 inline constexpr int row_bytes = 64, stages = 4;
 
+/// From sm_90 to sm_110, FP8 mma.sync is assembled into conversions and f16 instructions.
+TILEWRIGHT_CONSTEXPR bool multiplies_fp8(Target target) {
+    return target.has(Feature::mma_e4m3_m16n8k32) && (target.sm < 90 || target.sm >= 120);
+}
+
 struct Tile {
     OperandKind kind;
     int tokens, rows;
     int token_warps, row_warps;
+
+    /// tcgen05 takes the 16-bit products that need no promotion.
+    TILEWRIGHT_CONSTEXPR bool is_used_on(Target target) const {
+        if (kind.type == DType::e4m3) return multiplies_fp8(target);
+        return kind.promotes || !target.has(Feature::tcgen05_mma_f16);
+    }
 
     TILEWRIGHT_CONSTEXPR int bits() const { return info(kind.type).bits; }
     TILEWRIGHT_CONSTEXPR MmaAtom atom() const {
