@@ -38,7 +38,12 @@ def scratch(tmp_path, monkeypatch):
 def test_python_blocks(page, scratch):
     names = {}
     for block in blocks(page, "python"):
-        exec(compile(block, page.name, "exec"), names)
+        try:
+            exec(compile(block, page.name, "exec"), names)
+        except OSError as error:
+            if "huggingface.co" not in str(error):
+                raise
+            pytest.skip(f"needs the hub: {error}")
 
 
 @pytest.mark.parametrize("line", commands())

@@ -124,18 +124,17 @@ def run(
     batch_invariant: bool,
     config: str | None,
 ) -> Operand:
-    rows = as_rows(x, w)
+    x = _checked_x(x, w)
     if offsets is not None:
         _views.check_tensor("offsets", offsets, (torch.int32,), dims=1)
     kind = None if activation is None else raw_activation(activation)
     n = w._facts[1]
     shape = (*x.shape[:-1], n // 2 if halves_columns(kind) else n)
-    if isinstance(rows, Quantized):
-        like, dtype, input_scale = rows.codes, torch.bfloat16, None
-    else:
-        like, dtype, input_scale = rows, rows.dtype, w._static_scale
+    like, input_scale = (x.codes, None) if isinstance(x, Quantized) else (x, w._static_scale)
     if out is None and out_format is None and out_dtype is None:
-        y: Operand = like.new_empty(shape, dtype=dtype)
+        y: Operand = (
+            like.new_empty(*shape) if like is x else like.new_empty(shape, dtype=torch.bfloat16)
+        )
     else:
         y = _chosen_output(out, out_dtype, out_format, shape, like)
 
@@ -152,9 +151,9 @@ def run(
         bool(batch_invariant),
     )
     call = (
-        raw_operand(rows),
+        _raw_rows("x", x),
         w._raw(),
-        raw_operand(_viewed_as_rows(y)),
+        _raw_rows("out", y),
         options,
         _views.stream(like),
     )
@@ -164,15 +163,22 @@ def run(
     return y
 
 
-def as_rows(x: Operand, w: Packed) -> Operand:
-    """x as [M, K]."""
+def _checked_x(x: Operand, w: Packed) -> Operand:
+    """x, or a copy whose rows are evenly spaced."""
     check_packed("w", w)
     if isinstance(x, Quantized):
         return x
     _views.check_tensor("x", x, _views.ACTIVATION_TYPES)
     if x.dim() == 0:
         raise ValueError(f"x has shape [], but must have [..., {w.shape[-1]}]")
-    return flattened(_views.aligned(x))
+    x = _views.aligned(x)
+    return x if x.dim() == 2 or x.is_contiguous() else flattened(x).view(x.shape)
+
+
+def as_rows(x: Operand, w: Packed) -> Operand:
+    """x as [M, K]."""
+    x = _checked_x(x, w)
+    return x if isinstance(x, Quantized) else flattened(x)
 
 
 def flattened(x: torch.Tensor) -> torch.Tensor:
@@ -198,7 +204,7 @@ def _check_like_y(name: str, tensor: torch.Tensor, shape: tuple[int, ...]) -> No
 
 def _raw_residual(residual: torch.Tensor, shape: tuple[int, ...]) -> object:
     _check_like_y("residual", residual, shape)
-    return raw_operand(_viewed_as_rows(residual, "residual"))
+    return _raw_rows("residual", residual)
 
 
 def check_one_output(out: Operand | None, dtype: torch.dtype | None, format: str | None) -> None:
@@ -231,11 +237,14 @@ def _chosen_output(
     return out
 
 
-def _viewed_as_rows(y: Operand, name: str = "out") -> Operand:
+def _raw_rows(name: str, y: Operand) -> object:
+    """As one matrix, whatever its leading dimensions."""
     if isinstance(y, Quantized) or y.dim() == 2:
-        return y
+        return raw_operand(y)
+    if y.is_contiguous():
+        return _views.dense_rows(y)
     try:
-        return y.view(math.prod(y.shape[:-1]), y.shape[-1])
+        return _views.matrix(y.view(math.prod(y.shape[:-1]), y.shape[-1]))
     except RuntimeError:
         raise ValueError(
             f"{name} has strides {list(y.stride())}, but its rows must be evenly spaced: "

@@ -56,7 +56,7 @@ def run(
     out: torch.Tensor | None,
     out_dtype: torch.dtype | None,
 ) -> torch.Tensor:
-    a, b = (list(t) if isinstance(t, Quantized) and t.codes.dim() == 3 else t for t in (a, b))
+    a, b = ([*t._matrices()] if isinstance(t, Quantized) and t._is_stack else t for t in (a, b))
     (a_batch, m, device), (b_batch, n, _) = _describe("a", a), _describe("b", b)
     a, b = (_views.aligned(t) if isinstance(t, torch.Tensor) else t for t in (a, b))
     if a_batch and b_batch and a_batch != b_batch:

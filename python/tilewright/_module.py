@@ -43,7 +43,7 @@ class PackedModule(torch.nn.Module):
             device = fn(w.data.new_empty(0)).device
             if device != w.device:
                 setattr(self, name, pack(w.unpack().to(device), activations=w.activations))
-        super()._apply(fn, recurse)
+        super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
         return self
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
@@ -96,12 +96,13 @@ class PackedModule(torch.nn.Module):
             raise ValueError(f"{error} (load_state_dict does that with assign=True)") from None
 
     def __getstate__(self) -> dict[str, Any]:
-        state: dict[str, Any] = super().__getstate__()
+        state: dict[str, Any] = super().__getstate__()  # type: ignore[no-untyped-call]
         stored = {n: (w.format, _picklable(w), w.activations) for n, w in self._packed()}
         return {**{key: v for key, v in state.items() if key not in stored}, "_stored": stored}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__({key: value for key, value in state.items() if key != "_stored"})
+        others = {key: value for key, value in state.items() if key != "_stored"}
+        super().__setstate__(others)  # type: ignore[no-untyped-call]
         for name, (format, tensors, activations) in state["_stored"].items():
             q = Quantized._from_tensors(format, tensors)
             setattr(self, name, pack(q, activations=activations))

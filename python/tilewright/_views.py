@@ -1,5 +1,6 @@
 """Describes torch tensors to the extension, which does not link to torch."""
 
+import math
 from collections.abc import Collection
 
 import torch
@@ -56,6 +57,13 @@ def matrix(t: torch.Tensor) -> RawMatrix:
     rows, cols = t.shape
     row_stride, col_stride = t.stride()
     return (t.data_ptr(), _TYPES[t.dtype], rows, cols, t.get_device(), row_stride, col_stride)
+
+
+def dense_rows(t: torch.Tensor) -> RawMatrix:
+    """Of a contiguous tensor, without the time that a view of it takes to make."""
+    *leading, cols = t.shape
+    rows = math.prod(leading)
+    return (t.data_ptr(), _TYPES[t.dtype], rows, cols, t.get_device(), max(cols, 1), 1)
 
 
 def vector(t: torch.Tensor) -> RawMatrix:

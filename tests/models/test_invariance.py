@@ -42,3 +42,12 @@ def test_moe(device, activations):
     layer = tw.nn.MoE(first, second, activations=activations, batch_invariant=True)
     x, (ids, shares) = randn(m, hidden, device=device).float(), routing(m, experts=5, device=device)
     assert_rows_stand_alone(lambda rows: layer(x[rows], ids[rows], shares[rows]), m)
+
+
+def test_scales_that_rows_would_share_are_refused():
+    q, x = weights(32, 64), randn(4, 64)
+    with pytest.raises(ValueError, match=r"batch_invariant.*nvfp4.*input_scale"):
+        tw.linear(x, tw.pack(q, activations="nvfp4"), batch_invariant=True)
+    for format in ("nvfp4", "fp8", "fp8_block"):
+        with pytest.raises(ValueError, match=rf"batch_invariant.*{format}"):
+            tw.linear(x, tw.pack(q), out_format=format, batch_invariant=True)

@@ -144,6 +144,27 @@ def test_a_gpt_oss_checkpoint(device, tmp_path):
     assert_same_logits(tw.transformers.load(tmp_path, device_map=device), model)
 
 
+@pytest.mark.parametrize(("kind", "format"), [("qwen2", "nvfp4"), ("llama", "fp8_row")])
+def test_our_own_checkpoint_is_never_held_in_16_bits(kind, format, tmp_path, cli, monkeypatch):
+    tiny(kind).save_pretrained(tmp_path / "plain")
+    assert cli("quantize", tmp_path / "plain", tmp_path / "small", "--format", format)[0] == 0
+    reference, stored = tiny(kind).float(), tw.load(tmp_path / "small")
+    for name, w in reference.named_parameters():
+        if QUANTIZED.search(name):
+            w.data = values(stored[name]).float()
+
+    def note(module, name, parameter):
+        if parameter is not None and not parameter.is_meta and parameter.dim() > 1:
+            held.append(parameter.shape)
+
+    held = []
+    monkeypatch.delattr(tw.Quantized, "dequantize")
+    with torch.nn.modules.module.register_module_parameter_registration_hook(note):
+        model = tw.transformers.load(tmp_path / "small")
+    assert set(held) == {(100, 64)}, "only embeddings and the head are plain"
+    assert_same_logits(model, reference)
+
+
 @pytest.mark.parametrize("format", ["nvfp4", "fp8", "fp8_block", "bf16"])
 def test_fusing_leaves_four_products_a_layer(format):
     wide = {"head_dim": 64, "intermediate_size": 128}

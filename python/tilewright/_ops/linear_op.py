@@ -151,7 +151,7 @@ def run(
     rest: tuple[Any, ...] = (None, None, None)
     if isinstance(x, Quantized):
         codes, *scales = arguments.as_input(x)
-        x, rest = codes, (*scales, x.format)
+        rest, x = (*scales, x.format), codes
     arguments.check_optional_tensors(x=x, bias=bias, residual=residual)
     call = (
         x,

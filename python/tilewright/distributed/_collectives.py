@@ -12,7 +12,8 @@ Group = dist.ProcessGroup | None
 def _sum(x: torch.Tensor, group: Group) -> torch.Tensor:
     total = x.to(torch.float32, memory_format=torch.contiguous_format, copy=True)
     dist.all_reduce(total, group=group)
-    return total.to(x.dtype)
+    # torch 2.11's compiler gives no gradient to a Function's result that was changed in place.
+    return total.to(x.dtype, copy=torch.compiler.is_compiling())
 
 
 class _Share(torch.autograd.Function):

@@ -40,7 +40,7 @@ class ColumnParallelLinear(nn.Linear):
         (rank, ranks), source = place(group), Source(checkpoint, device)
         weights = _as_list(weight)
         biases = [None] * len(weights) if bias is None else _as_list(bias)
-        multiples = multiple if isinstance(multiple, list | tuple) else [multiple] * len(weights)
+        multiples = _as_list(multiple) * (1 if isinstance(multiple, list | tuple) else len(weights))
         for name, items in {"bias": biases, "multiple": multiples}.items():
             if len(items) != len(weights):
                 raise ValueError(f"{name} has {len(items)} items, but weight has {len(weights)}")

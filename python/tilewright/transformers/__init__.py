@@ -75,7 +75,7 @@ def load(
     for part in (config, config.get_text_config(decoder=True)):
         vars(part).pop("quantization_config", None)
     # ModelOpt may describe its scheme only here, and Transformers does not fetch it.
-    transformers.utils.cached_file(
+    transformers.utils.hub.cached_file(
         name, "hf_quant_config.json", _raise_exceptions_for_missing_entries=False, **where
     )
     return model_class.from_pretrained(

@@ -27,7 +27,7 @@ def interleaved(
     def alternate(t: torch.Tensor) -> torch.Tensor:
         if t.dim() <= axis or t.numel() == 0:
             return t
-        return t.unflatten(axis, (2, -1)).transpose(axis, axis + 1).flatten(axis, axis + 1)
+        return torch.unflatten(t, axis, (2, -1)).transpose(axis, axis + 1).flatten(axis, axis + 1)
 
     tensors = {name: alternate(t) for name, t in q._tensors().items()}
     return (

@@ -48,7 +48,7 @@ class Layer(NamedTuple):
 
 
 class Experts(nn.MoE):
-    def forward(  # type: ignore[override]
+    def forward(
         self, hidden_states: torch.Tensor, top_k_index: torch.Tensor, top_k_weights: torch.Tensor
     ) -> torch.Tensor:
         return super().forward(hidden_states, top_k_index, top_k_weights)
