@@ -7,7 +7,7 @@ import torch
 
 from . import _core, _views
 from ._epilogue import RawActivation, SwiGLU, raw_activation
-from ._linear import _OUTPUT_TYPES, _chosen_output, _viewed_as_rows, needs_op, raw_operand
+from ._linear import _OUTPUT_TYPES, _chosen_output, _raw_rows, needs_op
 from ._packed import Packed, check_packed
 
 
@@ -95,7 +95,7 @@ def _run(
         _raw_product(*second),
         _views.matrix(ids),
         _views.matrix(weights),
-        raw_operand(_viewed_as_rows(y)),
+        _raw_rows("out", y),
         (activation, bool(fast_accumulation), bool(batch_invariant), threads),
         _views.stream(x),
     )
