@@ -5,6 +5,7 @@
 namespace tilewright::detail::gpu {
 
 void run(const mixture::Gather&, const Queue& queue) { facts(queue.device); }
+void run(const mixture::GateHalves&, const Queue& queue) { facts(queue.device); }
 void run(const mixture::Combine&, const Queue& queue) { facts(queue.device); }
 
 }  // namespace tilewright::detail::gpu

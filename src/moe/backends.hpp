@@ -1,4 +1,4 @@
-// Runs the steps before and after a mixture's products. Neither takes an empty y.
+// Runs the steps around a mixture's products. None takes an empty result.
 #pragma once
 
 #include "jobs.hpp"
@@ -6,10 +6,12 @@
 
 namespace tilewright::detail::cpu {
 void run(const mixture::Gather& gather, int threads);
+void run(const mixture::GateHalves& gate, int threads);
 void run(const mixture::Combine& combine, int threads);
 }  // namespace tilewright::detail::cpu
 
 namespace tilewright::detail::gpu {
 void run(const mixture::Gather& gather, const Queue& queue);
+void run(const mixture::GateHalves& gate, const Queue& queue);
 void run(const mixture::Combine& combine, const Queue& queue);
 }  // namespace tilewright::detail::gpu

@@ -3,8 +3,10 @@
 
 #include <algorithm>
 
+#include "call.hpp"
 #include "checks.hpp"
 #include "moe/backends.hpp"
+#include "scratch.hpp"
 
 namespace tilewright {
 
@@ -61,65 +63,68 @@ void check_layer(const ConstMatrixView& x, const MoeWeights& w, const MoeRouting
     }
 }
 
-/// Where the steps of a call leave their results. With no memory, it only adds up their sizes.
-class Layer {
-public:
+/// Where the steps of a call leave their results, and the options of its two products.
+struct Layer {
     Layer(const ConstMatrixView& x, const MoeWeights& w, const MoeRouting& routing,
-          const MoeOptions& options, std::byte* memory)
-        : device_(x.device), memory_(memory) {
+          const MoeOptions& options, Scratch scratch) {
+        check_layer(x, w, routing, options);
+        const auto take = [&](DType type, int64_t count, int64_t cols) {
+            MatrixView matrix = scratch.matrix(type, count, round_up(cols, Piece::size), x.device);
+            matrix.cols = cols;
+            return matrix;
+        };
         const int64_t slots = x.rows * routing.expert_ids.cols;
         offsets = take(DType::s32, 1, w.down.experts + 1);
         rows = take(DType::s32, 1, slots);
-        hidden = take(x.type, slots, w.down.cols);
+        sums = hidden = take(x.type, slots, w.down.cols);
         // The results replace the gathered tokens.
         gathered = results = take(x.type, slots, std::max(x.cols, w.down.rows));
         gathered.cols = x.cols;
         results.cols = w.down.rows;
 
-        first = {.offsets = offsets,
-                 .fast_accumulation = options.fast_accumulation,
-                 .threads = options.threads,
-                 .batch_invariant = options.batch_invariant};
-        second = first;
-        first.activation = options.activation;
-        first.gate = options.gate;
+        first = second = {.offsets = offsets,
+                          .fast_accumulation = options.fast_accumulation,
+                          .threads = options.threads,
+                          .batch_invariant = options.batch_invariant};
         first.bias = options.gate_up_bias;
         first.input_scale = options.gate_up_input_scale;
+        first.activation = options.activation;
+        first.gate = options.gate;
         second.bias = options.down_bias;
         second.input_scale = options.down_input_scale;
-        const std::size_t scratch = std::max(workspace_bytes(gathered, w.gate_up, hidden, first),
-                                             workspace_bytes(hidden, w.down, results, second));
-        if (memory) first.workspace = second.workspace = {memory + bytes, scratch};
-        bytes += scratch;
+        has_halves = options.activation == Activation::swiglu && !options.gate.interleaved &&
+                     hidden.cols > 0;
+        if (has_halves) {
+            route(gathered, w.gate_up, first);  // checks the gate
+            first.activation = Activation::none;
+            first.gate = {};
+            sums = take(x.type, slots, w.gate_up.rows);
+        }
+
+        const std::size_t rest = std::max(workspace_bytes(gathered, w.gate_up, sums, first),
+                                          workspace_bytes(hidden, w.down, results, second));
+        first.workspace = second.workspace = {scratch.rest(), scratch.rest() ? rest : 0};
+        bytes = scratch.used() + rest;
     }
 
-    MatrixView offsets, rows, gathered, hidden, results;
+    MatrixView offsets, rows, gathered, sums, hidden, results;
+    bool has_halves;  ///< whether `sums` are yet to be gated, or are `hidden` itself
     LinearOptions first, second;
-    std::size_t bytes = 0;
-
-private:
-    MatrixView take(DType type, int64_t count, int64_t cols) {
-        const int64_t stride = round_up(cols, Piece::size);
-        void* data = memory_ ? memory_ + bytes : nullptr;
-        bytes += round_up(count * stride * (info(type).bits / 8), 128);
-        return {data, type, count, cols, device_, stride};
-    }
-
-    Device device_;
-    std::byte* memory_;
+    std::size_t bytes;
 };
 
 }  // namespace
 
 std::size_t moe_workspace_bytes(const ConstMatrixView& x, const MoeWeights& w,
                                 const MoeRouting& routing, const MoeOptions& options) {
-    check_layer(x, w, routing, options);
-    return Layer(x, w, routing, options, nullptr).bytes;
+    return Layer(x, w, routing, options, {}).bytes;
 }
 
 void moe_into(const ConstMatrixView& x, const MoeWeights& w, const MoeRouting& routing,
               const MatrixView& y, const MoeOptions& options, Stream stream) {
-    check_bytes("workspace", options.workspace, moe_workspace_bytes(x, w, routing, options));
+    const Layer layer(x, w, routing, options,
+                      options.workspace.empty() ? Scratch() : Scratch(options.workspace));
+    check_bytes("workspace", options.workspace, layer.bytes);
     check_matrix("out", y, float_types);
     check_shape("out", y, x.rows, w.down.rows);
     check_device("out", y.device, "x", x.device);
@@ -127,7 +132,6 @@ void moe_into(const ConstMatrixView& x, const MoeWeights& w, const MoeRouting& r
     check_disjoint("out", y, "expert_weights", routing.expert_weights);
     if (y.rows == 0 || y.cols == 0) return;
 
-    const Layer layer(x, w, routing, options, options.workspace.data());
     auto* const rows = static_cast<int32_t*>(layer.rows.data);
     const auto run = [&](const auto& step) {
         x.device.is_gpu() ? gpu::run(step, {x.device, stream}) : cpu::run(step, options.threads);
@@ -135,7 +139,14 @@ void moe_into(const ConstMatrixView& x, const MoeWeights& w, const MoeRouting& r
     if (routing.expert_ids.cols > 0) {
         run(Gather{x, routing.expert_ids, w.down.experts, static_cast<int32_t*>(layer.offsets.data),
                    rows, layer.gathered});
-        linear_into(layer.gathered, w.gate_up, layer.hidden, layer.first, stream);
+        linear_into(layer.gathered, w.gate_up, layer.sums, layer.first, stream);
+        if (const MatrixView& hidden = layer.hidden; layer.has_halves) {
+            const auto half = [&](int64_t col) {
+                return sub_matrix(layer.sums, 0, col, hidden.rows, hidden.cols);
+            };
+            run(GateHalves{
+                half(0), half(hidden.cols), {.y = hidden, .gate = options.gate}, hidden});
+        }
         linear_into(layer.hidden, w.down, layer.results, layer.second, stream);
     }
     run(Combine{layer.results, rows, routing.expert_weights, y});

@@ -74,8 +74,11 @@ def check(cli, tmp_path):
     return run
 
 
-def test_check_passes_and_reports_nothing_personal(check, device, tmp_path):
-    code, _, report = check(*GRID, "--device", device)
+@pytest.mark.parametrize(
+    "formats", [["--format", "nvfp4"], pytest.param([], marks=pytest.mark.slow)], ids=["one", "all"]
+)
+def test_check_passes_and_reports_nothing_personal(check, device, tmp_path, formats):
+    code, _, report = check(*GRID, *formats, "--device", device)
     assert (code, report["failures"], report["stopped_in"]) == (0, [], None)
     kinds = {"quantize", "linear", "matmul", "epilogues", "grouped_linear", "moe"}
     assert set(report["passed"]) == kinds

@@ -88,7 +88,7 @@ def test_each_activation_against_float64(device, kind, dtype):
     ids, weights = routing(37, 3, 5, device)
     y = layer(x, ids, weights)
     assert y.dtype == dtype
-    # The hidden values, each expert's result and the sum are each rounded once.
+    # The hidden values, each expert's result and the sum are each rounded.
     assert_near(y, layer.exact(x, ids, weights), 3 * torch.finfo(dtype).eps / 2)
 
 
@@ -150,6 +150,19 @@ def test_any_strides_and_ragged_widths(device):
     frame = framed(x)
     assert layer(frame[1:-1, 1:-2], ids, weights, out=frame[1:-1, 1:-2])._base is frame
     assert torch.equal(frame, framed(expected))
+
+
+@pytest.mark.parametrize("inner", [0, 8, 21, 4200])
+def test_halves_are_rounded_and_then_gated(device, inner):
+    """With down as the identity, y is the hidden values."""
+    gate = tw.SwiGLU(alpha=1.5, offset=0.5, limit=2)
+    gate_up = tw.pack([tw.quantize(randn(2 * inner, 32, device=device) / 4, "bf16")])
+    down = tw.pack([tw.quantize(torch.eye(inner, device=device), "bf16")])
+    x, ids = randn(9, 32, device=device), torch.zeros(9, 1, dtype=torch.int32, device=device)
+    y = tw.moe(x, gate_up, down, ids, ids + 1.0, activation=gate)
+    sums = tw.grouped_linear(x, gate_up, ids.new_tensor([0, 9])).double()
+    g, u = sums[:, :inner].clamp(max=2), sums[:, inner:].clamp(-2, 2)
+    torch.testing.assert_close(y.double(), g * (1.5 * g).sigmoid() * (u + 0.5), rtol=2**-8, atol=0)
 
 
 @pytest.mark.parametrize("activations", [None, "fp8"])

@@ -46,19 +46,19 @@ struct Epilogue {
         }
     }
 
+    /// Comparisons, since fmin would swallow a NaN.
+    TILEWRIGHT_HOST_DEVICE float gated(float g, float u) const {
+        g = g > gate.limit ? gate.limit : g;
+        u = u > gate.limit ? gate.limit : u < -gate.limit ? -gate.limit : u;
+        return g * sigmoid(gate.alpha * g) * (u + gate.offset);
+    }
+
 private:
     TILEWRIGHT_HOST_DEVICE float activated(float v) const {
         if (activation == Activation::none) return v;
         if (activation == Activation::gelu) return 0.5f * v * (1 + erff(v * 0.70710678f));
         const bool is_silu = activation == Activation::silu;
         return v * sigmoid(is_silu ? v : 1.59576912f * v * (1 + 0.044715f * v * v));
-    }
-
-    /// Comparisons, since fmin would swallow a NaN.
-    TILEWRIGHT_HOST_DEVICE float gated(float g, float u) const {
-        g = g > gate.limit ? gate.limit : g;
-        u = u > gate.limit ? gate.limit : u < -gate.limit ? -gate.limit : u;
-        return g * sigmoid(gate.alpha * g) * (u + gate.offset);
     }
 
     TILEWRIGHT_HOST_DEVICE void store(int token, int col, float value) const {

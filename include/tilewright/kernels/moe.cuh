@@ -1,4 +1,4 @@
-// The kernels before and after a mixture's products.
+// The kernels around a mixture's products.
 #pragma once
 
 #include "tilewright/atom/control.cuh"
@@ -7,7 +7,7 @@
 
 namespace tilewright::detail::mixture {
 
-inline constexpr int max_gather_threads = 1024, max_combine_threads = 512;
+inline constexpr int max_gather_threads = 1024, max_row_threads = 512;
 inline constexpr unsigned all_lanes = 0xFFFFFFFF;
 
 TILEWRIGHT_DEVICE void follow_prior_kernels() {
@@ -94,7 +94,7 @@ __global__ __launch_bounds__(max_gather_threads) void gather_kernel(
         if (thread < count)
             p.rows[first + thread] = buckets[thread] < p.experts ? rows[thread] : no_row;
 
-        const unsigned pieces = p.pieces(), items = count * pieces;
+        const unsigned pieces = Piece::count_in(p.out), items = count * pieces;
         for (unsigned item = thread; item < items; item += in_flight * threads) {
             Piece values[in_flight];
 #pragma unroll
@@ -113,13 +113,12 @@ __global__ __launch_bounds__(max_gather_threads) void gather_kernel(
     }
 }
 
-/// A block takes a token.
-template <DType type>
-__global__ __launch_bounds__(max_combine_threads) void combine_kernel(
-    const __grid_constant__ Combine p) {
+/// A block makes a row of the step's y.
+template <class Step, DType type>
+__global__ __launch_bounds__(max_row_threads) void row_kernel(const __grid_constant__ Step step) {
     follow_prior_kernels();
-    for (int index = threadIdx.x; index < p.pieces(); index += blockDim.x)
-        p.sum<type>(blockIdx.x, index);
+    for (int index = threadIdx.x; index < Piece::count_in(step.y); index += blockDim.x)
+        step.template make_piece<type>(blockIdx.x, index);
 }
 
 }  // namespace tilewright::detail::mixture

@@ -6,7 +6,7 @@
 
 #include <cmath>
 
-#include "tilewright/kernels/elementwise.hpp"
+#include "tilewright/kernels/epilogue.hpp"
 
 namespace tilewright::detail::mixture {
 
@@ -21,6 +21,10 @@ struct alignas(16) Piece {
     /// Into a place that holds 0.
     TILEWRIGHT_HOST_DEVICE void put(int i, uint32_t code) { pairs[i / 2] |= code << 16 * (i % 2); }
 
+    TILEWRIGHT_HOST_DEVICE static int count_in(const MatrixView& matrix) {
+        return ceil_div(int(matrix.cols), size);
+    }
+
     /// How many of a row's pieces can be reached as a whole.
     static int whole_in(const ConstMatrixView& matrix) {
         const bool aligned = reinterpret_cast<uintptr_t>(matrix.data) % sizeof(Piece) == 0 &&
@@ -28,8 +32,7 @@ struct alignas(16) Piece {
         return aligned && info(matrix.type).bits == 16 ? int(matrix.cols / size) : 0;
     }
 
-    template <class Void>
-    TILEWRIGHT_HOST_DEVICE static Piece load(const BasicMatrixView<Void>& matrix, int64_t row,
+    TILEWRIGHT_HOST_DEVICE static Piece load(const ConstMatrixView& matrix, int64_t row,
                                              int index) {
         const auto* first = static_cast<const uint16_t*>(matrix.data) + row * matrix.row_stride;
 #if defined(__CUDA_ARCH__)
@@ -39,6 +42,18 @@ struct alignas(16) Piece {
         __builtin_memcpy(&piece, first + index * size, sizeof piece);
         return piece;
 #endif
+    }
+
+    /// From any matrix, with `whole_in` it. Past the end of the row it has zeros.
+    TILEWRIGHT_HOST_DEVICE static Piece read(const ConstMatrixView& matrix, int whole, int64_t row,
+                                             int index) {
+        if (index < whole) return load(matrix, row, index);
+        Piece piece{};
+        for (int i = 0; i < size; ++i) {
+            const int col = index * size + i;
+            if (col < matrix.cols) piece.put(i, matrix.at<const uint16_t>(row, col));
+        }
+        return piece;
     }
 
     TILEWRIGHT_HOST_DEVICE void store(const MatrixView& matrix, int64_t row, int index) const {
@@ -64,7 +79,6 @@ struct Gather {
     int whole = Piece::whole_in(x);
 
     TILEWRIGHT_HOST_DEVICE int slots() const { return int(out.rows); }
-    TILEWRIGHT_HOST_DEVICE int pieces() const { return ceil_div(int(x.cols), Piece::size); }
     TILEWRIGHT_HOST_DEVICE int token_of(unsigned slot) const { return slot / unsigned(ids.cols); }
 
     /// The slot's expert, or `experts` if it is skipped.
@@ -79,18 +93,31 @@ struct Gather {
 
     /// Skipped slots get zeros, since a scale that all rows share would see their leftovers.
     TILEWRIGHT_HOST_DEVICE Piece read(bool skipped, int token, int index) const {
-        Piece piece{};
-        if (skipped) return piece;
-        if (index < whole) return Piece::load(x, token, index);
-        for (int i = 0; i < Piece::size; ++i) {
-            const int col = index * Piece::size + i;
-            if (col < x.cols) piece.put(i, x.at<const uint16_t>(token, col));
-        }
-        return piece;
+        return skipped ? Piece{} : Piece::read(x, whole, token, index);
     }
 };
 
-/// Adds up a token's weighted rows. An item is a piece of y.
+/// SwiGLU on the two halves of a 16-bit product, which is half the traffic of `linear`'s way.
+struct GateHalves {
+    ConstMatrixView gates, ups;
+    Epilogue epilogue;
+    MatrixView y;  ///< with rows of whole pieces
+    int whole_gates = Piece::whole_in(gates), whole_ups = Piece::whole_in(ups);
+
+    DType input_type() const { return gates.type; }
+
+    template <DType type>
+    TILEWRIGHT_HOST_DEVICE void make_piece(int row, int index) const {
+        const Piece gate = Piece::read(gates, whole_gates, row, index);
+        const Piece up = Piece::read(ups, whole_ups, row, index);
+        Piece piece{};
+        for (int i = 0; i < Piece::size; ++i)
+            piece.put(i, encode<type>(epilogue.gated(decode<type>(gate[i]), decode<type>(up[i]))));
+        piece.store(y, row, index);
+    }
+};
+
+/// Adds up a token's weighted rows.
 struct Combine {
     ConstMatrixView results;  ///< with rows of whole pieces
     const int32_t* rows;
@@ -98,10 +125,10 @@ struct Combine {
     MatrixView y;
     int whole = y.type == results.type ? Piece::whole_in(y) : 0;
 
-    TILEWRIGHT_HOST_DEVICE int pieces() const { return ceil_div(int(y.cols), Piece::size); }
+    DType input_type() const { return results.type; }
 
     template <DType type>
-    TILEWRIGHT_HOST_DEVICE void sum(int token, int index) const {
+    TILEWRIGHT_HOST_DEVICE void make_piece(int token, int index) const {
         constexpr int in_flight = 4;
         const int top_k = int(weights.cols);
         float sums[Piece::size] = {};
