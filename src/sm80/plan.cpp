@@ -58,8 +58,8 @@ bool claims(std::string_view config) { return plain_name(config).starts_with("mm
 std::string Config::name() const {
     const Tile t{tile_shapes[shape], {}};
     const char* const splits[] = {"whole", "even", "stream"};
-    return join("mma-", t.tokens, "x", t.rows(), "k", t.teams, "-b", resident, "-",
-                splits[int(split)]);
+    return join("mma-", t.tokens, "x", t.rows(), "w", t.threads() / 32, "k", t.teams, "-b",
+                resident, "-", splits[int(split)]);
 }
 
 std::string Plan::summary() const {

@@ -70,7 +70,7 @@ def test_hopper_can_be_asked_for_mma_sync(config):
 
 @pytest.mark.parametrize(
     ("config", "words"),
-    [("mma-7x64", "such as mma-"), ("mma-8x64k2-b1-whole", "does not fit")],
+    [("mma-7x64", "such as mma-"), ("mma-8x64w8k2-b1-whole", "does not fit")],
 )
 def test_bad_configs(config, words):
     with pytest.raises(ValueError, match=words):

@@ -129,21 +129,12 @@ private:
             decoder.decode(chunk_of(stage, s), K::group_thread(), 0, a[s][0]);
             decoder.decode(chunk_of(stage, s), K::group_thread(), 1, a[s][1]);
         }
-        if constexpr (K::promotes) {
-            // The chunk is summed alone, and then scaled and added in fp32.
+        if constexpr (K::promotes || operand_bits == 8) {
 #pragma unroll
             for (int q = 0; q < quads; q += load_quads) {
                 // The branch also keeps ptxas from starting more sums than it has registers for.
                 if (q > 0 && q % 4 == 0 && q * Output::quad_tokens >= tokens) break;
-                float parts[slabs][load_quads][4] = {};
-#pragma unroll
-                for (int k = 0; k < chunk_steps; ++k)
-                    multiply_step(stage, a, k, q, parts[0][0], load_quads);
-#pragma unroll
-                for (int i = 0; i < slabs * load_quads; ++i) {
-                    const int s = i / load_quads, own = i % load_quads;
-                    promote(stage, s, q + own, parts[s][own], sums + 4 * (s * quads + q + own));
-                }
+                multiply_quads(stage, a, q, sums);
             }
         } else {
 #pragma unroll
@@ -154,6 +145,23 @@ private:
                 // Or ptxas starts more loads than it has registers for.
                 if constexpr (quads > 8) __syncwarp();
             }
+        }
+    }
+
+    /// The whole chunk for one load's quads. To promote, it is summed alone, and then scaled and
+    /// added in fp32.
+    TILEWRIGHT_DEVICE void multiply_quads(const uint8_t* stage, const Operands& a, int first,
+                                          Sums& sums) const {
+        float parts[slabs][load_quads][4] = {};
+#pragma unroll
+        for (int k = 0; k < chunk_steps; ++k) {
+            K::promotes ? multiply_step(stage, a, k, first, parts[0][0], load_quads)
+                        : multiply_step(stage, a, k, first, sums + 4 * first, quads);
+        }
+#pragma unroll
+        for (int i = 0; K::promotes && i < slabs * load_quads; ++i) {
+            const int s = i / load_quads, q = first + i % load_quads;
+            promote(stage, s, q, parts[s][q - first], sums + 4 * (s * quads + q));
         }
     }
 

@@ -8,6 +8,9 @@ namespace tilewright::detail::sm80 {
 
 using namespace slab;
 
+/// The operands that a tile is built for.
+enum class Serves { all, bits8, bits16, widened_fp4 };
+
 /// Four warps are a group, which holds a slab as a warpgroup would. Groups side by side along N are
 /// a team. Each team takes its own chunk of every stage.
 struct TileShape {
@@ -17,18 +20,22 @@ struct TileShape {
     int teams;
     int sm_blocks;  ///< that its registers must leave room for
     int ring_kib;   ///< the most for its stages. Every target gets the same, so it is below 99
-    bool common;    ///< the others serve only FP4 with 16-bit x
+    Serves serves;
 };
 
+// FP8 tiles have half the sums: sm_90 and sm_100 make that instruction out of 16-bit ones, which
+// takes registers.
 // clang-format off
 inline constexpr TileShape tile_shapes[] = {
-    {  8, 1, 1, 2, 4, 32, false},
-    { 16, 1, 1, 2, 4, 32, false},
-    { 16, 2, 1, 2, 2, 54, false},
-    { 16, 1, 2, 1, 2, 48, true},
-    { 32, 2, 1, 2, 2, 54, false},
-    { 64, 2, 1, 1, 2, 48, true},
-    {128, 2, 2, 1, 1, 88, true},
+    {  8, 1, 1, 2, 4, 32, Serves::widened_fp4},
+    { 16, 1, 1, 2, 4, 32, Serves::widened_fp4},
+    { 16, 2, 1, 2, 2, 54, Serves::widened_fp4},
+    { 16, 1, 2, 1, 2, 48, Serves::all},
+    { 32, 2, 1, 2, 2, 54, Serves::widened_fp4},
+    { 64, 2, 1, 1, 2, 48, Serves::bits16},
+    {128, 2, 2, 1, 1, 88, Serves::bits16},
+    { 64, 1, 2, 1, 1, 88, Serves::bits8},
+    {128, 1, 2, 1, 1, 98, Serves::bits8},
 };
 // clang-format on
 inline constexpr int tile_count = sizeof(tile_shapes) / sizeof(TileShape);
@@ -49,7 +56,12 @@ struct Tile : TileShape {
 
     /// Adding up in fp32 costs next to nothing here, so only a format's first pairing is built.
     constexpr bool exists() const {
-        return (common || order().thread_words() == 4) &&
+        const bool is_served =
+            serves == Serves::all ||
+            serves == (order().operand_bits == 8 ? Serves::bits8 : Serves::bits16) ||
+            (serves == Serves::widened_fp4 && order().operand_bits == 16 &&
+             code_bits(pairing.format) == 4);
+        return is_served &&
                pairings[find_pairing(pairing.format, pairing.operand)].promotes == pairing.promotes;
     }
 
