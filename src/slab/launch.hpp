@@ -31,20 +31,24 @@ struct Launch {
     const void* custom_epilogue = nullptr;
 };
 
-/// Whether the kernel's own short epilogue can write y.
-inline bool is_direct(const Pairing& pairing, const Launch& call) {
+/// The kernel's short ways store `run` columns of the product at once.
+inline Finish choose_finish(const Pairing& pairing, const Launch& call, int run) {
     const MatrixView& y = call.epilogue.y;
-    const bool only_rounds = !call.custom_kernel && call.epilogue.activation == Activation::none &&
-                             !call.epilogue.residual.data;
+    const bool gates = call.epilogue.activation == Activation::swiglu;
+    const bool is_simple = !call.custom_kernel && !call.epilogue.residual.data &&
+                           (gates || call.epilogue.activation == Activation::none);
     const bool has_type = pairing.operand == DType::e4m3
                               ? y.type != DType::f32
                               : y.type == pairing.operand && !call.x.scales.data;
-    const bool in_words = y.col_stride == 1 && y.cols % 2 == 0 && y.row_stride % 2 == 0 &&
-                          reinterpret_cast<uintptr_t>(y.data) % 4 == 0;
-    return only_rounds && has_type && in_words;
+    if (gates) run /= 2;
+    const bool in_runs = y.col_stride == 1 && y.cols % run == 0 && y.row_stride % run == 0 &&
+                         reinterpret_cast<uintptr_t>(y.data) % (2 * run) == 0;
+    if (!is_simple || !has_type || !in_runs) return Finish::any;
+    return gates ? Finish::gated : Finish::rounded;
 }
 
-inline Product product_of(const Launch& call, const Pairing& pairing, const Schedule& schedule) {
+inline Product product_of(const Launch& call, const Pairing& pairing, const Schedule& schedule,
+                          int run = 2) {
     return {.w = call.w,
             .experts = call.experts,
             .schedule = schedule,
@@ -52,7 +56,7 @@ inline Product product_of(const Launch& call, const Pairing& pairing, const Sche
             .x_scales = call.x.scales,
             .bias = call.bias,
             .y = call.epilogue.y,
-            .direct = is_direct(pairing, call),
+            .finish = choose_finish(pairing, call, run),
             .workspace = call.workspace};
 }
 

@@ -18,8 +18,8 @@ double soft_max(double a, double b, double c) {
 int capacity(const Problem& problem, const Plan& plan) {
     constexpr int of_132[2][9] = {{132, 132, 132, 117, 120, 110, 102, 105, 120},
                                   {264, 264, 264, 237, 248, 235, 234, 224, 240}};
-    return std::max(
-        1, of_132[plan.config.resident - 1][plan.schedule.cluster] * problem.sm_count / 132);
+    return std::max(1, of_132[plan.config.resident() - 1][plan.schedule.cluster] *
+                           problem.sm_count / 132 / plan.config.members());
 }
 
 double decode_cycles(const Tile& tile, const Costs& costs) {
@@ -46,11 +46,11 @@ double estimate_us(const Problem& problem, const Plan& plan, const Costs& costs)
         const double tiles_each = std::max(1.0, double(problem.m) / layers / tile.tokens + 0.6);
         s.token_tiles = int(std::ceil(layers * tiles_each));
     }
-    const int resident = plan.config.resident, room = capacity(problem, plan);
+    const int resident = plan.config.resident(), room = capacity(problem, plan);
     const bool fed = tile.order().folds() || tile.pairing.scales_x();
     const int waves = ceil_div(s.blocks, room);
     const double stage_bytes = tile.x_bytes() + tile.weight_bytes();
-    const double wgmmas = tile.row_groups * tile.chunks() * chunk_steps;
+    const double wgmmas = tile.slabs * tile.chunks() * chunk_steps;
     const double tensor_cycles = tile.tokens / 2.0;
     const double cycles =
         std::max(tensor_cycles, decode_cycles(tile, costs) + tensor_cycles / 2 +
@@ -65,8 +65,8 @@ double estimate_us(const Problem& problem, const Plan& plan, const Costs& costs)
         const double compute =
             block_steps * (resident * wgmmas * cycles / costs.clock_ghz / 1e3 + costs.step);
         const double power = tile_count * s.steps *
-                             (wgmmas * tensor_cycles + costs.kilobyte_cycles * stage_bytes / 1e3) /
-                             problem.sm_count / costs.power_ghz / 1e3;
+                             (wgmmas * tensor_cycles + costs.kilobyte_cycles * stage_bytes / 1e3) *
+                             plan.config.members() / problem.sm_count / costs.power_ghz / 1e3;
         return soft_max(compute, power, weight_us * tile_count / s.tiles());
     };
     const int whole = s.tiles() - s.shared_tiles;

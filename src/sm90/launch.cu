@@ -10,14 +10,22 @@ using namespace sm90;
 
 namespace {
 
-template <int bits, int... shape>
+template <int bits, int members, int... shape>
 TensorMap x_map(int chosen, const ConstMatrixView& x, Indices<shape...>) {
     constexpr TensorMap (*makers[])(const void*, int64_t, int64_t, int64_t) = {
-        make_tensor_map<shared_tile(SwizzleMode::bytes128, Major::k, bits,
-                                    {tile_shapes[shape].tokens, 8 * Tile::row_bytes / bits})>...};
+        make_tensor_map<shared_tile(
+            SwizzleMode::bytes128, Major::k, bits,
+            {round_up(tile_shapes[shape].tokens / members, 8), 8 * Tile::row_bytes / bits})>...};
     // A lone row's stride means nothing, but TMA checks it.
     return makers[chosen](x.data, x.rows, x.cols,
                           x.rows == 1 ? round_up(x.cols, 16) : x.row_stride);
+}
+
+/// Each block of a pair loads half a box.
+template <int bits>
+TensorMap x_map(const Config& config, const ConstMatrixView& x) {
+    return config.members() > 1 ? x_map<bits, 2>(config.shape, x, indices<tile_count>())
+                                : x_map<bits, 1>(config.shape, x, indices<tile_count>());
 }
 
 template <int... pairing>
@@ -31,14 +39,20 @@ const void* find_kernel(int chosen, int shape, Indices<pairing...>) {
 void launch_sm90(const Plan& plan, const Launch& call, const Queue& queue) {
     const DeviceScope scope(queue.device);
     const ConstMatrixView& x = call.x.values;
-    const int shape = plan.config.shape;
+    const Config& config = plan.config;
+    const Tile& tile = plan.tile;
     const Params params{
-        product_of(call, plan.tile.pairing, plan.schedule), plan.shared, plan.stages,
-        plan.tile.pairing.operand == DType::e4m3 ? x_map<8>(shape, x, indices<tile_count>())
-                                                 : x_map<16>(shape, x, indices<tile_count>())};
+        product_of(call, tile.pairing, plan.schedule, tile.upright() ? 4 : 2),
+        plan.shared,
+        plan.stages,
+        plan.in_flight,
+        config.members() > 1,
+        int(plan.workspace_bytes / config.members()),
+        tile.pairing.operand == DType::e4m3 ? x_map<8>(config, x) : x_map<16>(config, x)};
     launch(call.custom_kernel ? call.custom_kernel
-                              : find_kernel(plan.pairing, shape, indices<pairing_count>()),
-           {plan.schedule.blocks, plan.tile.threads(), plan.shared.bytes, plan.schedule.cluster},
+                              : find_kernel(plan.pairing, config.shape, indices<pairing_count>()),
+           {plan.blocks, tile.threads(), plan.shared.bytes,
+            std::max(plan.schedule.cluster, config.members())},
            {&params, call.custom_kernel ? call.custom_epilogue : &call.epilogue}, queue);
 }
 

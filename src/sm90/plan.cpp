@@ -11,15 +11,27 @@
 namespace tilewright::detail::sm90 {
 namespace {
 
-constexpr int max_resident = 2;
-constexpr int min_stages = 3, max_stages = 16;
+constexpr int min_stages = 3;
 constexpr int reserved_shared_bytes = 1024;  // the system's, in each block
+// Left on each SM for two blocks of the kernel that quantizes x.
+constexpr int feed_shared_bytes = 2560;
 
-int stages_that_fit(const Tile& tile, int resident, int experts) {
-    const int limit = hopper.chip().shared_bytes_per_sm() / resident - reserved_shared_bytes;
-    int stages = lesser(max_stages, limit / (tile.x_bytes() + tile.weight_bytes()));
-    while (stages > 0 && SharedMap(tile, stages, experts).bytes > limit) --stages;
+int stages_that_fit(const Tile& tile, const Config& config, int experts) {
+    const int spare = tile.pairing.operand == DType::e4m3 ? feed_shared_bytes : 0;
+    const int limit =
+        (hopper.chip().shared_bytes_per_sm() - spare) / config.seats() - reserved_shared_bytes;
+    int stages = max_weight_stages;
+    while (stages > 0 && SharedMap(tile, stages, config.cluster, experts).bytes > limit) --stages;
     return stages;
+}
+
+/// The stages of weights that each block asks for at a time. This much for each SM keeps memory
+/// busy, and more would only lengthen the queue in which x and the sums then wait.
+int stages_in_flight(const Tile& tile, int blocks, int sm_count) {
+    const int sm_bytes = (code_bits(tile.pairing.format) < 8 ? 28 : 44) * 1024;
+    const int64_t bytes = int64_t(sm_bytes) * sm_count / std::min(blocks, 2 * sm_count);
+    return int(std::clamp<int64_t>((bytes + tile.weight_bytes() / 2) / tile.weight_bytes(), 2,
+                                   max_weight_stages));
 }
 
 struct NamedConfig {
@@ -34,13 +46,14 @@ const std::vector<NamedConfig>& all_configs() {
             configs.push_back({config, plain_name(config.name())});
         };
         for (int t = 0; t < tile_count; ++t) {
-            for (int resident = 1; resident <= max_resident; ++resident) {
+            for (const Seating seating :
+                 {Seating::alone, Seating::twos, Seating::half, Seating::paired}) {
                 if (tile_shapes[t].grid == Grid::clustered) {
                     for (int size = 1; size <= max_cluster; ++size)
-                        add({t, resident, Split::cluster, size});
+                        add({t, seating, Split::cluster, size});
                 } else {
                     for (const Split split : {Split::whole, Split::even, Split::stream})
-                        add({t, resident, split, 0});
+                        add({t, seating, split, 0});
                 }
             }
         }
@@ -51,19 +64,28 @@ const std::vector<NamedConfig>& all_configs() {
 
 std::optional<Plan> make_plan(const Problem& problem, const Config& config) {
     const Tile tile = make_tile(problem.pairing, config.shape);
-    if (!tile.exists() || config.resident > tile.sm_blocks()) return {};
+    if (!tile.exists() || config.seats() > tile.sm_blocks()) return {};
+    if (config.seating == Seating::paired && (!tile.can_pair() || problem.sm_count < 2)) return {};
     if ((problem.experts > 0 || problem.batch_invariant) && config.split != Split::whole) return {};
-    const auto schedule = make_schedule(problem, {tile.tokens, tile.rows(), tile.depth()},
-                                        config.resident, config.split, config.cluster);
-    const int stages = stages_that_fit(tile, config.resident, problem.experts);
+    Problem by_worker = problem;
+    by_worker.sm_count /= config.members();
+    const auto schedule =
+        make_schedule(by_worker, {tile.tokens, tile.rows() * config.members(), tile.depth()},
+                      config.resident(), config.split, config.cluster);
+    const int stages = stages_that_fit(tile, config, problem.experts);
     if (!schedule || stages < min_stages) return {};
+    const int busy = schedule->blocks * config.members(), cluster = std::max(schedule->cluster, 1);
+    // Blocks without work hold the other SMs' halves, or the next call would put two on one SM.
+    const int filled = config.seating == Seating::half ? problem.sm_count / cluster * cluster : 0;
     Plan plan{config,
               problem.pairing,
               tile,
               *schedule,
+              std::max(busy, filled),
               stages,
-              SharedMap(tile, stages, problem.experts),
-              schedule->workspace_bytes(tile.consumers(), tile.partial_bytes()),
+              std::min(stages, stages_in_flight(tile, busy, problem.sm_count)),
+              SharedMap(tile, stages, schedule->cluster, problem.experts),
+              config.members() * schedule->workspace_bytes(tile.consumers(), tile.partial_bytes()),
               0};
     if (problem.custom && (!tile.common || plan.workspace_bytes > 0)) return {};
     plan.estimated_us = estimate_us(problem, plan, h100_costs);
@@ -74,9 +96,13 @@ std::optional<Plan> make_plan(const Problem& problem, const Config& config) {
 bool worth_ranking(const Problem& problem, const Plan& plan) {
     const Config& config = plan.config;
     const Schedule& s = plan.schedule;
-    const int slots = problem.sm_count * config.resident;
+    const int slots = problem.sm_count * config.resident();
+    if (config.seating == Seating::paired && s.row_tiles * s.token_tiles < problem.sm_count / 4)
+        return false;
+    // Larger clusters cannot have one block on every SM.
+    if (config.seating == Seating::half && (s.cluster > 2 || problem.experts > 0)) return false;
     if (config.split == Split::cluster) return s.cluster == config.cluster && s.blocks <= slots;
-    if (config.resident > 1 && s.blocks <= slots - problem.sm_count) return false;
+    if (config.resident() > 1 && s.blocks <= slots - problem.sm_count) return false;
     if (config.split == Split::whole) return true;
     return s.sharers > 0 && (config.split == Split::even || s.sharers % s.shared_tiles != 0);
 }
@@ -92,8 +118,9 @@ bool suits_tokens(const TileShape& shape, const Problem& problem) {
 std::string Config::name() const {
     const TileShape& t = tile_shapes[shape];
     const char* const splits[] = {"whole", "even", "stream", "cluster"};
-    return join(t.tokens, "x", t.row_groups * slab_rows, "w", t.row_groups * t.depth_groups, "-b",
-                resident, "-", splits[int(split)], cluster ? join(cluster) : "");
+    const char* const seatings[] = {"b1", "b2", "half", "pair"};
+    return join(t.tokens, "x", t.slabs * slab_rows, "w", t.slabs * t.depth_groups, "-",
+                seatings[int(seating)], "-", splits[int(split)], cluster ? join(cluster) : "");
 }
 
 std::string Plan::summary() const {
@@ -104,8 +131,8 @@ std::string Plan::summary() const {
                                      ? join(s.shared_tiles, " of them split among ", s.sharers)
                                      : "none split";
     return join(t.tokens, " tokens x ", t.rows(), " rows on ", t.groups(), " warpgroups, ", stages,
-                " stages of K = ", t.depth(), "; ", s.tiles(), " tiles on ", s.blocks, " blocks, ",
-                division);
+                " stages of K = ", t.depth(), "; ", s.tiles(), " tiles on ", s.blocks,
+                config.members() > 1 ? " pairs of blocks, " : " blocks, ", division);
 }
 
 std::vector<Plan> ranked_plans(const Problem& problem) {

@@ -12,13 +12,26 @@ namespace tilewright::detail::sm90 {
 
 inline constexpr Target hopper{90, Suffix::a};
 
+/// How blocks are put on the SMs.
+enum class Seating {
+    alone,
+    twos,    ///< two on each SM
+    half,    ///< one on each, and no SM without: the next call's blocks load in the other halves
+    paired,  ///< alone, in clusters of two that share x
+};
+
 /// A way to run any problem.
 struct Config {
     int shape;
-    int resident;  ///< blocks on each SM
+    Seating seating;
     Split split;
     int cluster;
 
+    int resident() const { return seating == Seating::twos ? 2 : 1; }
+    /// The blocks that an SM has room for.
+    int seats() const { return seating == Seating::twos || seating == Seating::half ? 2 : 1; }
+    /// The blocks that the schedule counts as one.
+    int members() const { return seating == Seating::paired ? 2 : 1; }
     std::string name() const;
 };
 
@@ -27,7 +40,8 @@ struct Plan {
     int pairing;
     Tile tile;
     Schedule schedule;
-    int stages;
+    int blocks;  ///< to launch
+    int stages, in_flight;
     SharedMap shared;
     int64_t workspace_bytes;
     double estimated_us;

@@ -69,6 +69,18 @@ TILEWRIGHT_DEVICE void arrive_at(Mbarrier barrier, int rank) {
                  : "memory");
 }
 
+/// Writes to any block of the cluster, and counts 16 bytes on that block's barrier. Both addresses
+/// come from `cluster_address`.
+template <Feature feature = Feature::clusters>
+TILEWRIGHT_DEVICE void store_async(uint32_t remote, const float4& v, Mbarrier signal) {
+    require<feature>();
+    asm volatile(
+        "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32"
+        " [%0], {%1, %2, %3, %4}, [%5];" ::"r"(remote),
+        "f"(v.x), "f"(v.y), "f"(v.z), "f"(v.w), "r"(signal.address)
+        : "memory");
+}
+
 template <Feature feature = Feature::clusters>
 TILEWRIGHT_DEVICE float4 cluster_load(uint32_t remote) {
     require<feature>();

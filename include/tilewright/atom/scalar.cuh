@@ -47,6 +47,12 @@ TILEWRIGHT_DEVICE uint32_t round_pair(float low, float high) {
     return pair;
 }
 
+/// To bf16 or f16.
+TILEWRIGHT_DEVICE uint32_t round_pair_to(DType type, float low, float high) {
+    return type == DType::bf16 ? round_pair<DType::bf16>(low, high)
+                               : round_pair<DType::f16>(low, high);
+}
+
 /// Four bytes out of these eight, by the selector's low four nibbles. A nibble's top bit asks for
 /// copies of the byte's sign instead.
 TILEWRIGHT_DEVICE uint32_t pick_bytes(uint32_t low, uint32_t high, uint32_t selector) {
@@ -93,6 +99,19 @@ TILEWRIGHT_DEVICE void store_if(bool wanted, void* address, uint32_t value) {
     asm volatile(
         "{\n.reg .pred p;\nsetp.ne.b32 p, %0, 0;\n@p st.global.b32 [%1], %2;\n}" ::"r"(int(wanted)),
         "l"(address), "r"(value));
+}
+
+TILEWRIGHT_DEVICE void store_if(bool wanted, void* address, uint16_t value) {
+    asm volatile(
+        "{\n.reg .pred p;\nsetp.ne.b32 p, %0, 0;\n@p st.global.b16 [%1], %2;\n}" ::"r"(int(wanted)),
+        "l"(address), "h"(value));
+}
+
+TILEWRIGHT_DEVICE void store_if(bool wanted, void* address, uint32_t low, uint32_t high) {
+    asm volatile(
+        "{\n.reg .pred p;\nsetp.ne.b32 p, %0, 0;\n@p st.global.v2.b32 [%1], {%2, %3};\n}" ::"r"(
+            int(wanted)),
+        "l"(address), "r"(low), "r"(high));
 }
 
 TILEWRIGHT_DEVICE float load_if(bool wanted, const float* address, float otherwise) {

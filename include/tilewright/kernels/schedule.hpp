@@ -61,6 +61,27 @@ struct Schedule {
     }
 };
 
+/// Quads [begin, end) of a thread's sums.
+struct QuadRange {
+    int begin, end;
+};
+
+/// How a cluster deals out the work of adding up a tile. A part is the threads that multiply one
+/// range of K.
+struct ClusterShares {
+    int quads;    ///< of sums in each thread
+    int granule;  ///< quads that stay together
+    int threads, local_parts, blocks;
+
+    TILEWRIGHT_CONSTEXPR int parts() const { return local_parts * blocks; }
+    TILEWRIGHT_CONSTEXPR int share() const { return round_up(ceil_div(quads, parts()), granule); }
+    /// The shared memory that a block receives sums in.
+    TILEWRIGHT_CONSTEXPR int inbox_bytes() const {
+        return lesser(local_parts, ceil_div(quads, share())) * (parts() - 1) * share() * threads *
+               16;
+    }
+};
+
 /// One block's segments, in order. Shared ones come first, so that their sums overlap other work.
 class Segments {
 public:

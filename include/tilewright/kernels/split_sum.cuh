@@ -1,5 +1,6 @@
-// Two ways to add up the partial sums of blocks that share a tile. Both add in K order, so the
-// result is the same on every run. A thread only ever meets the sums of the same thread elsewhere.
+// Adds up the partial sums of blocks that share a tile, through the workspace and in K order, so
+// the result is the same on every run. A thread only ever meets the sums of the same thread
+// elsewhere.
 #pragma once
 
 #include "tilewright/atom/cluster.cuh"
@@ -17,7 +18,7 @@ TILEWRIGHT_DEVICE float4 quad_of(const float* values, int quad) {
     return {values[4 * quad], values[4 * quad + 1], values[4 * quad + 2], values[4 * quad + 3]};
 }
 
-/// Through the workspace. Each warp leaves its sums there and counts itself in; the last to come
+/// Each warp leaves its sums in the workspace and counts itself in; the last to come
 /// adds them up, so none ever waits for a block that may not be running.
 ///
 /// The workspace starts with any contents, so a live counter is `tag + arrivals`, and anything
@@ -25,8 +26,12 @@ TILEWRIGHT_DEVICE float4 quad_of(const float* values, int quad) {
 template <int threads>
 class WorkspaceSum {
 public:
-    TILEWRIGHT_DEVICE WorkspaceSum(const Schedule& schedule, int tile, void* workspace)
-        : schedule_(schedule), tile_(tile), workspace_(static_cast<char*>(workspace)) {}
+    TILEWRIGHT_DEVICE WorkspaceSum(const Schedule& schedule, int tile, void* workspace,
+                                   int block = blockIdx.x)
+        : schedule_(schedule),
+          tile_(tile),
+          block_(block),
+          workspace_(static_cast<char*>(workspace)) {}
 
     /// Call it before multiplying: nothing waits for these three, which leave a live counter alone.
     TILEWRIGHT_DEVICE void prepare() const {
@@ -48,7 +53,7 @@ public:
                                              (schedule_.counter_bytes(threads) + index * 16));
         };
         // The first two parts commute, so their owners can add the others to what they hold.
-        const int own = blockIdx.x - first;
+        const int own = block_ - first;
         const bool keeps = own < 2;
         const Counter others_done = tag + count - 1;
 
@@ -111,37 +116,8 @@ private:
     static TILEWRIGHT_DEVICE bool leads() { return threadIdx.x % 32 == 0; }
 
     const Schedule& schedule_;
-    int tile_;
+    int tile_, block_;
     char* workspace_;
 };
-
-/// Through the cluster's shared memory. `partials` is this thread's place in an array
-/// [local part][quad][thread] that every block has filled. The parts deal the quads among them, and
-/// each calls use(first quad, step, totals) for batches of its own.
-template <int quads, int local_parts, int threads, int part_stride, class Use>
-TILEWRIGHT_DEVICE void sum_over_cluster(uint32_t partials, int blocks, int own_part, Use use) {
-    constexpr int batch = quads >= 16 ? 8 : quads >= 4 ? quads / 2 : 1;
-    constexpr int together = quads >= 8 ? 2 : 4 / batch;
-    const int parts = blocks * local_parts;
-    for (int first = own_part; first < quads; first += batch * parts) {
-        float totals[4 * batch] = {};
-        for (int next = 0; next < parts; next += together) {
-            float4 loaded[together][batch] = {};
-#pragma unroll
-            for (int i = 0; i < together * batch; ++i) {
-                const int part = next + i / batch, quad = first + i % batch * parts;
-                if (part >= parts || quad >= quads) continue;
-                const int offset = part % local_parts * part_stride + quad * threads;
-                loaded[i / batch][i % batch] =
-                    cluster_load(cluster_address(partials + 16 * offset, part / local_parts));
-            }
-#pragma unroll
-            for (int i = 0; i < together * batch; ++i) {
-                add_quad(totals, i % batch, loaded[i / batch][i % batch]);
-            }
-        }
-        use(first, parts, totals);
-    }
-}
 
 }  // namespace tilewright::detail

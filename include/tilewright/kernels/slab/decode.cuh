@@ -3,6 +3,8 @@
 #pragma once
 
 #include "tilewright/atom/control.cuh"
+#include "tilewright/atom/copy.cuh"
+#include "tilewright/atom/mbarrier.cuh"
 #include "tilewright/atom/scalar.cuh"
 #include "tilewright/kernels/slab/scale_codes.hpp"
 
@@ -37,8 +39,18 @@ public:
     TILEWRIGHT_DEVICE float adjust(float row_factor) const { return row_factor; }
     TILEWRIGHT_DEVICE void start(const uint32_t*, int) {}
     TILEWRIGHT_DEVICE void decode(const uint32_t* chunk, int thread, int half, HalfChunk& a) const {
-        load_words<order>(chunk, thread, 8 * half, a[0]);
-        load_words<order>(chunk, thread, 8 * half + 4, a[1]);
+#pragma unroll
+        for (int i = 0; i < 2; ++i) {
+            if constexpr (order.is_operand_tile()) {
+                // A lane names one row of a register's matrix.
+                constexpr CopyAtom ldmatrix{CopyInstruction::ldmatrix, CopyForm::plain, 4};
+                const int row = thread / 32 * 16 + thread % 16,
+                          k = (4 * half + 2 * i + thread / 16 % 2) * 16;
+                copy<ldmatrix>(a[i], shared_address(chunk) + byte_at<operand_slab>(row, k));
+            } else {
+                load_words<order>(chunk, thread, 8 * half + 4 * i, a[i]);
+            }
+        }
     }
 };
 

@@ -4,13 +4,15 @@
 
 #include "tilewright/atom/registers.cuh"
 #include "tilewright/atom/scalar.cuh"
+#include "tilewright/kernels/epilogue.hpp"
 #include "tilewright/kernels/expert_tiles.cuh"
 #include "tilewright/kernels/slab/product.hpp"
 
 namespace tilewright::detail::slab {
 
-/// One thread's part in finishing one slab of a tile.
-template <MmaAtom atom, bool scales_x>
+/// One thread's part in finishing one slab of a tile. `skips_tokens` says that the tile's first
+/// tokens may be another's.
+template <MmaAtom atom, bool scales_x, bool skips_tokens = scales_x>
 class SlabOutput {
 public:
     static constexpr int quads = atom.n / 8, quad_tokens = atom.n / quads;
@@ -54,14 +56,12 @@ public:
     TILEWRIGHT_DEVICE void store(const Product& p, const Epilogue& epilogue, float (&sums)[size],
                                  int first = 0, int step = 1) const {
         const Tokens own{token_ + first * quad_tokens, step * quad_tokens};
-        if (!p.direct) {
-            store_through(p, epilogue, sums, own);
-        } else if constexpr (atom.a != DType::e4m3) {
-            store_direct<atom.a>(p, sums, own);
-        } else {
-            p.y.type == DType::bf16 ? store_direct<DType::bf16>(p, sums, own)
-                                    : store_direct<DType::f16>(p, sums, own);
+        if (p.finish == Finish::rounded) return store_rounded(p, sums, own);
+        // Few sums are quick enough in the general loop.
+        if constexpr (size >= 32 && same_type<Epilogue, detail::Epilogue>) {
+            if (p.finish == Finish::gated) return store_gated(p, epilogue, sums, own);
         }
+        store_through(p, epilogue, sums, own);
     }
 
 private:
@@ -76,7 +76,7 @@ private:
     };
 
     TILEWRIGHT_DEVICE bool owns(int token) const {
-        return token < end_ && (!scales_x || token >= begin_);
+        return token < end_ && (!skips_tokens || token >= begin_);
     }
 
     static TILEWRIGHT_DEVICE const float& scale_of(const Product& p, int token) {
@@ -89,26 +89,46 @@ private:
                 fmaf(pair[2], factor_[1] * token_scale, bias_[1])};
     }
 
-    template <DType type, int size>
-    TILEWRIGHT_DEVICE void store_direct(const Product& p, const float (&sums)[size],
-                                        Tokens own) const {
+    /// All the loads and arithmetic come before the first store, which would hold them up.
+    template <int size, class Make, class Store>
+    TILEWRIGHT_DEVICE void store_words(const Product& p, const float (&sums)[size], Tokens own,
+                                       int col, Make make, Store store) const {
         const float* scales = p.x_scales.data + own[0];
         const int scaled_tokens = p.x_scales.last > 0 ? end_ - own[0] : 0;
-        uint32_t pairs[size / 2];
+        uint32_t words[size / 2];
 #pragma unroll
         for (int i = 0; i < size / 2; ++i) {
             const int ahead = own[i] - own[0];
-            const float2 pair = finish(
-                sums, i, has_token_scales ? load_if(ahead < scaled_tokens, scales + ahead, 1) : 1);
-            pairs[i] = round_pair<type>(pair.x, pair.y);
+            const float2 pair = make(finish(
+                sums, i, has_token_scales ? load_if(ahead < scaled_tokens, scales + ahead, 1) : 1));
+            words[i] = round_pair_to(atom.a == DType::e4m3 ? p.y.type : atom.a, pair.x, pair.y);
         }
-        pin_registers(pairs);
-        uint16_t* to = &p.y.at<uint16_t>(own[0], row_);
+        pin_registers(words);
+        uint16_t* to = &p.y.at<uint16_t>(own[0], col);
 #pragma unroll
         for (int i = 0; i < size / 2; ++i) {
-            store_if(owns(own[i]), to, pairs[i]);
+            store(owns(own[i]), to, words[i]);
             to += (i % 2 == 0 ? 1 : own.quad_step - 1) * p.y.row_stride;
         }
+    }
+
+    template <int size>
+    TILEWRIGHT_DEVICE void store_rounded(const Product& p, const float (&sums)[size],
+                                         Tokens own) const {
+        store_words(
+            p, sums, own, row_, [](float2 pair) { return pair; },
+            [](bool owned, void* to, uint32_t word) { store_if(owned, to, word); });
+    }
+
+    template <int size>
+    TILEWRIGHT_DEVICE void store_gated(const Product& p, const Epilogue& epilogue,
+                                       const float (&sums)[size], Tokens own) const {
+        store_words(
+            p, sums, own, row_ / 2,
+            [&](float2 pair) {
+                return float2{epilogue.gated(pair.x, pair.y), 0};
+            },
+            [](bool owned, void* to, uint32_t word) { store_if(owned, to, uint16_t(word)); });
     }
 
     /// Any epilogue, in a loop that holds one copy of its code. Registers cannot be indexed, so the

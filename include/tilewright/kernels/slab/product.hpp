@@ -20,6 +20,13 @@ struct TokenScales {
     const float* global = nullptr;  ///< one more for all tokens, or null
 };
 
+/// How sums get into y. All but the last need a dense, aligned y of 16-bit elements.
+enum class Finish {
+    rounded,
+    gated,  ///< by interleaved SwiGLU
+    any,    ///< through the epilogue, which is slower
+};
+
 struct Product {
     Weights w;
     Experts experts;
@@ -28,7 +35,7 @@ struct Product {
     TokenScales x_scales;
     ConstMatrixView bias;  ///< a row for each expert
     MatrixView y;
-    bool direct;  ///< the epilogue only rounds, and neighbours in y can be stored as one word
+    Finish finish;
     void* workspace;
 };
 

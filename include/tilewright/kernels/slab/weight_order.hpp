@@ -9,6 +9,7 @@
 #include "tilewright/atom/mma.hpp"
 #include "tilewright/kernels/elementwise.hpp"
 #include "tilewright/layout/algebra.hpp"
+#include "tilewright/layout/swizzle.hpp"
 
 namespace tilewright::detail::slab {
 
@@ -63,6 +64,17 @@ inline constexpr Layout wide_chunk = chunk_layout(16, false);
 inline constexpr Layout fp8_chunk = chunk_layout(8, false);
 inline constexpr Layout folded_chunk = chunk_layout(8, true);
 
+/// FP8 codes as wgmma reads them from shared memory: (the atom's row, k).
+TILEWRIGHT_CONSTEXPR SharedLayout operand_tile(int rows) {
+    return shared_tile(SwizzleMode::bytes128, Major::k, 8, {rows, chunk_steps * weight_atom(8).k});
+}
+inline constexpr SharedLayout operand_slab = operand_tile(slab_rows);
+/// (thread, value) of the atom's A, and of its further steps, to the element of that tile.
+inline constexpr Layout operand_elements =
+    make_layout(weight_atom(8).a_layout().mode(0),
+                make_layout(weight_atom(8).a_layout().mode(1),
+                            Layout(chunk_steps, slab_rows* weight_atom(8).k)));
+
 /// For 16-bit operands, a word of scales serves two rows, one in each half, and two blocks. A
 /// scale's byte sits at bits 4 to 11 of its half, where a bf16 has its lower exponent and upper
 /// mantissa bits. The odd block's are rotated into the bits between.
@@ -77,6 +89,8 @@ struct Order {
     int operand_bits;
 
     TILEWRIGHT_CONSTEXPR bool folds() const { return operand_bits == 8 && code_bits(format) == 4; }
+    /// Whether a chunk's codes are an `operand_slab`, and not in the threads' order.
+    TILEWRIGHT_CONSTEXPR bool is_operand_tile() const { return operand_bits == 8 && !folds(); }
     TILEWRIGHT_CONSTEXPR int step_depth() const { return 256 / operand_bits; }
     TILEWRIGHT_CONSTEXPR int chunk_depth() const { return chunk_steps * step_depth(); }
     TILEWRIGHT_CONSTEXPR int bundle_words() const { return bundle * code_bits(format) / 32; }
@@ -89,15 +103,19 @@ struct Order {
     TILEWRIGHT_CONSTEXPR int pair_words() const {
         return has_byte_scales(format) ? chunk_depth() / info(format).block / 2 : 0;
     }
-    /// A tile's fp32 scale is padded to the 16 bytes that copies move.
+    /// A tile's fp32 scale is padded to 128 bytes: chunks that start within a line load 5% slower.
     TILEWRIGHT_CONSTEXPR int chunk_words() const {
         const bool tiled = info(format).scaling == Scaling::tile;
-        return code_words() + (tiled ? 4 : slab_rows / 2 * pair_words());
+        return code_words() + (tiled ? 32 : slab_rows / 2 * pair_words());
     }
     TILEWRIGHT_CONSTEXPR int chunk_bytes() const { return 4 * chunk_words(); }
 
     /// Where in the chunk a thread's word is. FP6's six words are a run of four and one of two.
-    TILEWRIGHT_CONSTEXPR int word_index(int thread, int word) const {
+    TILEWRIGHT_HOST_DEVICE int word_index(int thread, int word) const {
+        if (is_operand_tile()) {
+            const int element = at<operand_elements>(thread, 4 * word);
+            return byte_at<operand_slab>(element % slab_rows, element / slab_rows) / 4;
+        }
         const int run = word / 4 * 4;
         return run * group_threads + thread * lesser(4, thread_words() - run) + word % 4;
     }

@@ -240,7 +240,8 @@ private:
     uint32_t x_lane_;  ///< what this lane points ldmatrix at, in the first quads and step
 };
 
-/// `epilogue(token, col, first, second)` gets each pair of columns, unless p.direct is set.
+/// `epilogue(token, col, first, second)` gets each pair of columns, unless p.finish has a shorter
+/// way.
 template <class K, class Epilogue>
 __global__ __launch_bounds__(K::tile.threads(), K::tile.sm_blocks) void linear_kernel(
     const __grid_constant__ Params p, const __grid_constant__ Epilogue epilogue) {

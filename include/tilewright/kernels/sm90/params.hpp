@@ -9,7 +9,12 @@ namespace tilewright::detail::sm90 {
 
 struct Params : Product {
     SharedMap shared;
-    int stages;
+    int stages;     ///< of weights
+    int in_flight;  ///< the most stages of weights on their way at once
+    /// Two blocks take the same tokens, and each loads half of x for both. The schedule then counts
+    /// pairs, and the second member's workspace starts at `member_workspace`.
+    bool paired;
+    int member_workspace;
     TensorMap x_map;
 };
 

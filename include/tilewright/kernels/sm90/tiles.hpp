@@ -1,7 +1,8 @@
-// The tables of Hopper's kernels: their tiles, and the resources that follow. The planner, the
-// launcher and the kernel all read them.
+// The table of Hopper's tiles, and the resources that follow from a tile and a pairing. The
+// planner, the launcher and the kernel all read it.
 #pragma once
 
+#include "tilewright/kernels/schedule.hpp"
 #include "tilewright/kernels/slab/pairings.hpp"
 
 namespace tilewright::detail::sm90 {
@@ -17,8 +18,8 @@ enum class Grid {
 struct TileShape {
     Grid grid;
     int tokens;
-    int row_groups;    ///< consumer warpgroups side by side along N, a slab each
-    int depth_groups;  ///< and along K; more than one only if clustered
+    int slabs;         ///< side by side along N, a warpgroup each unless the tile is upright
+    int depth_groups;  ///< warpgroups along K; more than one only if clustered
     bool common;
 };
 
@@ -40,6 +41,8 @@ inline constexpr TileShape tile_shapes[] = {
     {Grid::clustered,   64, 2, 1, true},
     {Grid::clustered,  128, 2, 1, false},
     {Grid::clustered,  128, 3, 1, false},
+    {Grid::persistent, 128, 4, 1, false},
+    {Grid::clustered,   64, 1, 2, false},
 };
 // clang-format on
 inline constexpr int tile_count = sizeof(tile_shapes) / sizeof(TileShape);
@@ -50,75 +53,123 @@ struct Tile : TileShape {
     Pairing pairing;
 
     TILEWRIGHT_CONSTEXPR Order order() const { return pairing.order(); }
-    TILEWRIGHT_CONSTEXPR int groups() const { return row_groups * depth_groups; }
+
+    /// Whether x is wgmma's A operand, and the warpgroups lie along M. See upright.cuh.
+    TILEWRIGHT_CONSTEXPR bool upright() const {
+        return pairing.promotes && order().is_operand_tile() && tokens == 128;
+    }
+    TILEWRIGHT_CONSTEXPR int groups() const {
+        return upright() ? tokens / slab_rows : slabs * depth_groups;
+    }
     TILEWRIGHT_CONSTEXPR int consumers() const { return groups() * group_threads; }
-    TILEWRIGHT_CONSTEXPR int rows() const { return row_groups * slab_rows; }
+    TILEWRIGHT_CONSTEXPR int rows() const { return slabs * slab_rows; }
 
     /// Chunks that each warpgroup takes from a stage. Small ones go in twos, to spread its cost.
     TILEWRIGHT_CONSTEXPR int group_chunks() const {
         if (pairing.promotes) return 128 / order().chunk_depth();
         if (order().folds()) return tokens <= 32 ? 2 : 1;
-        return order().thread_words() < 8 && tokens <= 128 ? 2 : 1;
+        return order().thread_words() < 8 && tokens * depth_groups <= 128 - (depth_groups > 1) ? 2
+                                                                                               : 1;
     }
     TILEWRIGHT_CONSTEXPR int chunks() const { return group_chunks() * depth_groups; }
     TILEWRIGHT_CONSTEXPR int depth() const { return chunks() * order().chunk_depth(); }
 
-    TILEWRIGHT_CONSTEXPR int accumulators() const { return pairing.promotes ? tokens : tokens / 2; }
+    /// A thread's sums, and those of one wgmma.
+    TILEWRIGHT_CONSTEXPR int sums() const { return tokens * rows() * depth_groups / consumers(); }
+    TILEWRIGHT_CONSTEXPR int wgmma_sums() const {
+        return sums() / (upright() && slabs > 3 ? 2 : 1);
+    }
+    TILEWRIGHT_CONSTEXPR int accumulators() const {
+        return sums() + (pairing.promotes ? wgmma_sums() : 0);
+    }
     TILEWRIGHT_CONSTEXPR int sm_blocks() const {
-        return groups() == 2 && accumulators() <= (order().folds() ? 16 : 32) ? 2 : 1;
+        return groups() == 2 &&
+                       accumulators() <= (order().folds() && grid == Grid::persistent ? 16 : 32)
+                   ? 2
+                   : 1;
     }
 
     /// Whether consumers need more registers than an even share. They then take them from a whole
-    /// producer warpgroup; otherwise the producer is one warp.
+    /// producer warpgroup; otherwise the producers are two warps.
     TILEWRIGHT_CONSTEXPR bool moves_registers() const { return accumulators() >= 64; }
     TILEWRIGHT_CONSTEXPR int threads() const {
-        return consumers() + (moves_registers() ? group_threads : 32);
+        return consumers() + (moves_registers() ? group_threads : 64);
+    }
+    /// The threads that an SM's registers are divided among. Where it can, a block leaves a
+    /// warpgroup's share for the kernel that quantizes x.
+    TILEWRIGHT_CONSTEXPR int budgeted_threads() const {
+        const bool can_spare = moves_registers() && groups() == 2 && accumulators() <= 80;
+        return threads() + (can_spare && order().operand_bits == 8 ? group_threads : 0);
     }
     TILEWRIGHT_CONSTEXPR int producer_registers() const { return groups() > 2 ? 56 : 40; }
     TILEWRIGHT_CONSTEXPR int consumer_registers() const {
-        const int at_launch = Chip::registers_per_sm / threads() / 8 * 8;
+        const int at_launch = Chip::registers_per_sm / budgeted_threads() / 8 * 8;
         return (at_launch * (groups() + 1) - producer_registers()) / groups() / 8 * 8;
     }
 
-    /// A consumer needs about this many registers besides its accumulators.
-    TILEWRIGHT_CONSTEXPR bool exists() const {
-        return (common || pairing.tuned) &&
-               (!moves_registers() || accumulators() + 56 <= consumer_registers());
+    /// Whether blocks can pair up to load x once, which spares L2 and so power.
+    TILEWRIGHT_CONSTEXPR bool can_pair() const {
+        return grid == Grid::persistent && tokens >= 128 && (upright() || !pairing.promotes);
     }
 
-    /// A stage's x: (token, k, chunk).
+    /// A consumer needs some registers besides its accumulators.
+    TILEWRIGHT_CONSTEXPR bool exists() const {
+        return (common || pairing.tuned) &&
+               (!moves_registers() || accumulators() + (upright()            ? 32
+                                                        : pairing.scales_x() ? 48 + tokens / 4
+                                                                             : 56) <=
+                                          consumer_registers());
+    }
+
+    /// A stage of x: (token, k, chunk). Its scales, (token, chunk), lie apart.
     TILEWRIGHT_CONSTEXPR SharedLayout x_boxes() const {
         return shared_tile(SwizzleMode::bytes128, Major::k, order().operand_bits,
                            {tokens, order().chunk_depth(), chunks()});
     }
     TILEWRIGHT_CONSTEXPR int box_bytes() const { return tokens * row_bytes; }
     TILEWRIGHT_CONSTEXPR int x_bytes() const { return chunks() * box_bytes(); }
+    /// Enough for the time that L2 takes.
+    TILEWRIGHT_CONSTEXPR int x_stages() const { return x_bytes() <= 4096 ? 8 : 4; }
+    TILEWRIGHT_CONSTEXPR int x_scale_bytes() const {
+        return pairing.scales_x() ? chunks() * tokens * 4 : 0;
+    }
 
-    /// A stage's weights, (slab, chunk) to the byte, are followed by x's scales.
+    /// A stage of weights: (slab, chunk) to the byte. An upright tile's slabs are one wgmma
+    /// operand, so their scales lie apart, 16 bytes each.
+    TILEWRIGHT_CONSTEXPR int chunk_bytes() const {
+        return upright() ? 4 * order().code_words() : order().chunk_bytes();
+    }
     TILEWRIGHT_CONSTEXPR Layout stage_weights() const {
-        return {{row_groups, chunks()}, {chunks() * order().chunk_bytes(), order().chunk_bytes()}};
+        return {{slabs, chunks()}, {chunks() * chunk_bytes(), chunk_bytes()}};
     }
-    TILEWRIGHT_CONSTEXPR int x_scales_at() const {
-        return row_groups * chunks() * order().chunk_bytes();
+    TILEWRIGHT_CONSTEXPR int weight_bytes() const { return slabs * chunks() * chunk_bytes(); }
+    TILEWRIGHT_CONSTEXPR int weight_scale_bytes() const {
+        return upright() && pairing.scales_x() ? slabs * 16 : 0;
     }
-    TILEWRIGHT_CONSTEXPR int weight_bytes() const {
-        return x_scales_at() + (pairing.scales_x() ? chunks() * tokens * 4 : 0);
+
+    TILEWRIGHT_CONSTEXPR int partial_bytes() const { return consumers() * sums() * 4; }
+    /// An upright tile's neighbours in y span two quads of sums.
+    TILEWRIGHT_CONSTEXPR ClusterShares shares(int cluster) const {
+        return {sums() / 4, upright() ? 2 : 1, consumers() / depth_groups, depth_groups, cluster};
     }
-    TILEWRIGHT_CONSTEXPR int partial_bytes() const { return consumers() * tokens / 2 * 4; }
 };
 
 constexpr Tile make_tile(int pairing, int shape) { return {tile_shapes[shape], pairings[pairing]}; }
 
-/// Offsets in a block's shared memory. x's stages are at 0, where partial sums later go too.
-struct SharedMap {
-    int weights, barriers, fold_table, expert_table, bytes;
+inline constexpr int max_weight_stages = 32;
 
-    TILEWRIGHT_CONSTEXPR SharedMap(const Tile& tile, int stages, int experts)
-        : weights(stages * tile.x_bytes()),
-          barriers(greater(weights + stages * tile.weight_bytes(),
-                           tile.grid == Grid::clustered ? tile.partial_bytes() : 0)),
-          fold_table(barriers + stages * 16),
-          expert_table(fold_table + (tile.order().folds() ? 256 * 8 : 0)),
+/// Offsets in a block's shared memory, whose barriers are at 0. All up to `weights` depend on the
+/// tile alone. A cluster's sums later go to `x`.
+struct SharedMap {
+    int fold_table = 1024, x, x_scales, weights, weight_scales, expert_table, bytes;
+
+    TILEWRIGHT_CONSTEXPR SharedMap(const Tile& tile, int stages, int cluster, int experts)
+        : x(fold_table + (tile.order().folds() ? 256 * 8 : 0)),
+          x_scales(x + tile.x_stages() * tile.x_bytes()),
+          weights(round_up(x_scales + tile.x_stages() * tile.x_scale_bytes(), 1024)),
+          weight_scales(weights + stages * tile.weight_bytes()),
+          expert_table(greater(weight_scales + stages * tile.weight_scale_bytes(),
+                               cluster > 0 ? x + tile.shares(cluster).inbox_bytes() : 0)),
           bytes(expert_table + (experts > 0 ? (experts + 1) * 8 : 0)) {}
 };
 
