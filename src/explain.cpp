@@ -30,9 +30,7 @@ Candidate describe(const sm80::Plan& plan) {
 }
 
 Candidate describe(const sm90::Plan& plan) {
-    const sm90::Tile& tile = plan.tile;
-    return describe(plan, wgmma_atom(tile.tokens, tile.pairing.operand, Storage::registers),
-                    plan.shared.bytes);
+    return describe(plan, plan.tile.atom(), plan.shared.bytes);
 }
 
 Candidate describe(const native::Plan& plan) {

@@ -51,17 +51,15 @@ public:
         }
     }
 
-    /// The sums are of quads `first`, `first + step`, ..., as far as those exist.
     template <int size, class Epilogue>
-    TILEWRIGHT_DEVICE void store(const Product& p, const Epilogue& epilogue, float (&sums)[size],
-                                 int first = 0, int step = 1) const {
-        const Tokens own{token_ + first * quad_tokens, step * quad_tokens};
-        if (p.finish == Finish::rounded) return store_rounded(p, sums, own);
+    TILEWRIGHT_DEVICE void store(const Product& p, const Epilogue& epilogue,
+                                 float (&sums)[size]) const {
+        if (p.finish == Finish::rounded) return store_rounded(p, sums);
         // Few sums are quick enough in the general loop.
         if constexpr (size >= 32 && same_type<Epilogue, detail::Epilogue>) {
-            if (p.finish == Finish::gated) return store_gated(p, epilogue, sums, own);
+            if (p.finish == Finish::gated) return store_gated(p, epilogue, sums);
         }
-        store_through(p, epilogue, sums, own);
+        store_through(p, epilogue, sums);
     }
 
 private:
@@ -69,11 +67,8 @@ private:
     static constexpr Layout rows = weight_rows(atom.c_layout());
     static_assert(rows(0, 1) == 0 && rows(0, 2) == 1, "see the top comment");
 
-    /// The tokens of successive pairs of sums.
-    struct Tokens {
-        int first, quad_step;
-        TILEWRIGHT_DEVICE int operator[](int i) const { return first + i / 2 * quad_step + i % 2; }
-    };
+    /// The token of a thread's ith pair of sums, counted from that of its first.
+    static constexpr TILEWRIGHT_DEVICE int ahead(int i) { return i / 2 * quad_tokens + i % 2; }
 
     TILEWRIGHT_DEVICE bool owns(int token) const {
         return token < end_ && (!skips_tokens || token >= begin_);
@@ -91,40 +86,39 @@ private:
 
     /// All the loads and arithmetic come before the first store, which would hold them up.
     template <int size, class Make, class Store>
-    TILEWRIGHT_DEVICE void store_words(const Product& p, const float (&sums)[size], Tokens own,
-                                       int col, Make make, Store store) const {
-        const float* scales = p.x_scales.data + own[0];
-        const int scaled_tokens = p.x_scales.last > 0 ? end_ - own[0] : 0;
+    TILEWRIGHT_DEVICE void store_words(const Product& p, const float (&sums)[size], int col,
+                                       Make make, Store store) const {
+        const float* scales = p.x_scales.data + token_;
+        const int scaled_tokens = p.x_scales.last > 0 ? end_ - token_ : 0;
         uint32_t words[size / 2];
 #pragma unroll
         for (int i = 0; i < size / 2; ++i) {
-            const int ahead = own[i] - own[0];
             const float2 pair = make(finish(
-                sums, i, has_token_scales ? load_if(ahead < scaled_tokens, scales + ahead, 1) : 1));
+                sums, i,
+                has_token_scales ? load_if(ahead(i) < scaled_tokens, scales + ahead(i), 1) : 1));
             words[i] = round_pair_to(atom.a == DType::e4m3 ? p.y.type : atom.a, pair.x, pair.y);
         }
         pin_registers(words);
-        uint16_t* to = &p.y.at<uint16_t>(own[0], col);
+        uint16_t* to = &p.y.at<uint16_t>(token_, col);
 #pragma unroll
         for (int i = 0; i < size / 2; ++i) {
-            store(owns(own[i]), to, words[i]);
-            to += (i % 2 == 0 ? 1 : own.quad_step - 1) * p.y.row_stride;
+            store(owns(token_ + ahead(i)), to, words[i]);
+            to += (ahead(i + 1) - ahead(i)) * p.y.row_stride;
         }
     }
 
     template <int size>
-    TILEWRIGHT_DEVICE void store_rounded(const Product& p, const float (&sums)[size],
-                                         Tokens own) const {
+    TILEWRIGHT_DEVICE void store_rounded(const Product& p, const float (&sums)[size]) const {
         store_words(
-            p, sums, own, row_, [](float2 pair) { return pair; },
+            p, sums, row_, [](float2 pair) { return pair; },
             [](bool owned, void* to, uint32_t word) { store_if(owned, to, word); });
     }
 
     template <int size>
     TILEWRIGHT_DEVICE void store_gated(const Product& p, const Epilogue& epilogue,
-                                       const float (&sums)[size], Tokens own) const {
+                                       const float (&sums)[size]) const {
         store_words(
-            p, sums, own, row_ / 2,
+            p, sums, row_ / 2,
             [&](float2 pair) {
                 return float2{epilogue.gated(pair.x, pair.y), 0};
             },
@@ -135,26 +129,27 @@ private:
     /// sums move down after each batch.
     template <int size, class Epilogue>
     TILEWRIGHT_DEVICE void store_through(const Product& p, const Epilogue& epilogue,
-                                         float (&sums)[size], Tokens own) const {
+                                         float (&sums)[size]) const {
         constexpr int batch = size % 16 == 0 ? 16 : 4;
 #pragma unroll 1
-        for (int done = 0; done < size && own[0] < end_; done += batch) {
+        for (int first = token_, done = 0; done < size && first < end_; done += batch) {
             float2 pairs[batch / 2];
 #pragma unroll
             for (int i = 0; i < batch / 2; ++i) {
                 const bool scaled =
                     has_token_scales ? p.x_scales.last > 0 : !scales_x && p.x_scales.data;
-                pairs[i] = finish(sums, i, scaled ? scale_of(p, own[i]) : 1);
+                pairs[i] = finish(sums, i, scaled ? scale_of(p, first + ahead(i)) : 1);
             }
 #pragma unroll 1
             for (int i = 0; i < batch / 2; ++i) {
-                if (owns(own[i])) epilogue(own[i], int(row_), pairs[0].x, pairs[0].y);
+                if (owns(first + ahead(i)))
+                    epilogue(first + ahead(i), int(row_), pairs[0].x, pairs[0].y);
 #pragma unroll
                 for (int j = 0; j + 1 < batch / 2; ++j) pairs[j] = pairs[j + 1];
             }
 #pragma unroll
             for (int j = 0; j < size - batch; ++j) sums[j] = sums[j + batch];
-            own.first += batch / 4 * own.quad_step;
+            first += ahead(batch / 2);
         }
     }
 

@@ -79,6 +79,10 @@ struct Tile : TileShape {
     TILEWRIGHT_CONSTEXPR int wgmma_sums() const {
         return sums() / (upright() && slabs > 3 ? 2 : 1);
     }
+    TILEWRIGHT_CONSTEXPR MmaAtom atom() const {
+        return wgmma_atom(2 * wgmma_sums(), pairing.operand,
+                          upright() ? Storage::shared : Storage::registers);
+    }
     TILEWRIGHT_CONSTEXPR int accumulators() const {
         return sums() + (pairing.promotes ? wgmma_sums() : 0);
     }

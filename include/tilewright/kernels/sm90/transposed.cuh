@@ -12,8 +12,7 @@ namespace tilewright::detail::sm90 {
 
 template <class K>
 class Transposed {
-    static constexpr MmaAtom atom =
-        wgmma_atom(K::tokens, K::tile.pairing.operand, Storage::registers);
+    static constexpr MmaAtom atom = K::tile.atom();
     using Output = SlabOutput<atom, K::scales_x, K::scales_x || K::clustered>;
 
 public:
@@ -49,7 +48,7 @@ public:
 private:
     static constexpr int consumers = K::tile.consumers(), depth_groups = K::tile.depth_groups;
     static constexpr int chunks = K::tile.group_chunks(), step_depth = K::order.step_depth();
-    /// A wait at the top of the loop lets ptxas decode ahead of it, in more registers.
+    /// Unless it is fenced in, ptxas decodes further ahead, which takes more registers.
     static constexpr bool decodes_ahead = K::tokens != 64 || K::clustered;
     using Decoder = decltype(make_decoder<K::order, atom.a>(Weights{}, nullptr, 0));
 
@@ -66,6 +65,7 @@ private:
                 if (half > 0 && half % 2 == 0) decoder_.start(own_chunk(half / 2), thread_);
                 // Frees the registers of the half before last.
                 if (half > 0 || decodes_ahead) wgmma_wait<1>();
+                if (half == 2 && !decodes_ahead) __syncwarp();
                 if (half == 1) reader_.release_previous(step > 0);
                 issue<1>(sums, half, true);
             }

@@ -153,7 +153,7 @@ private:
 template <class K>
 class Upright {
     static constexpr int size = K::tile.sums(), part_size = K::tile.wgmma_sums();
-    static constexpr MmaAtom atom = wgmma_atom(2 * part_size, DType::e4m3, Storage::shared);
+    static constexpr MmaAtom atom = K::tile.atom();
     using Output = UprightOutput<K>;
 
 public:
