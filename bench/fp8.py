@@ -1,6 +1,6 @@
 """Times FP8 weights and activations beside cuBLAS's FP8, on the grid of `tilewright bench`.
 
-cuBLAS gets x already quantized. So does `fp8`; `fp8_block` quantizes it inside the timing.
+Both get the same x, already quantized. The last line has `fp8_block` quantize x inside our time.
 """
 
 import statistics
@@ -39,11 +39,16 @@ def main() -> None:
                     scales = (xq.scales.expand(k // 128, m).contiguous().T, q.scales.T)
                 else:
                     continue
+                given = tw.Quantized(format, xq.codes, scales[0])
+                inputs = {format: given}
+                if format == "fp8_block":
+                    inputs["fp8_block, quantizing x"] = x
                 theirs = timing.calls(partial(scaled_mm, scales=scales), xq.codes, codes)
-                ours = timing.calls(tw.linear, xq if format == "fp8" else x, packs)
+                ours = [timing.calls(tw.linear, own, packs) for own in inputs.values()]
                 timing.rest(x.device)
-                cublas_us, us = timing.time_us([theirs, ours], x.device)
-                ratios[format][m].append(cublas_us / us)
+                cublas_us, *times = timing.time_us([theirs, *ours], x.device)
+                for name, us in zip(inputs, times, strict=True):
+                    ratios[name][m].append(cublas_us / us)
     for format, by_m in ratios.items():
         means = {m: statistics.geometric_mean(values) for m, values in by_m.items()}
         cells = ", ".join(f"M={m} {mean:.2f}" for m, mean in means.items())

@@ -21,10 +21,11 @@ void check_input(const Input& x, const PackedView& w) {
         check_matrix("x", {nullptr, x.plain.type}, {DType::bf16, DType::f16});
     } else {
         const Format format = x.quantized->format;
-        check_quantized(*x.quantized);
-        if (info(format).scaling == Scaling::tile || info(format).scaling == Scaling::none) {
-            fail("x is ", info(format).name,
-                 ", but must be a plain matrix, fp8, fp8_row or block-scaled");
+        check_activations(*x.quantized);
+        if (info(format).scaling == Scaling::none)
+            fail("x is ", info(format).name, ", but must be a plain matrix or have scales");
+        if (format == Format::fp8_block && w.activations != format) {
+            fail("x is fp8_block, but that needs fp8_block weights packed for fp8 activations");
         }
         if (w.activations && format != *w.activations &&
             !(is_fp8(format) && is_fp8(w.activations))) {

@@ -52,9 +52,9 @@ inline int64_t output_cols(const PackedView& w, const LinearOptions& options) {
     return options.activation == Activation::swiglu ? w.rows / 2 : w.rows;
 }
 
-/// Whether x gets a scale for every token and 128 of K.
+/// Whether x has or gets a scale for every token and 128 of K.
 inline bool scales_by_tile(const Input& x, const PackedView& w) {
-    return !x.quantized && w.activations == Format::fp8_block;
+    return (x.quantized ? x.quantized->format : w.activations) == Format::fp8_block;
 }
 
 /// y's type unless the caller chooses another.

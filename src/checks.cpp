@@ -70,7 +70,7 @@ void check_scales(const ConstQuantizedView& q) {
         check_matrix("scales", q.scales, {DType::f32, DType::bf16, DType::f16});
     }
     const ScaleIndex shape = scale_shape(q.format, q.rows(), q.cols());
-    check_shape("scales", q.scales, shape.row, shape.col);
+    check_shape("scales", q.scales, has_row_tiles(q) ? q.rows() : shape.row, shape.col);
     check_device("scales", q.scales.device, "codes", q.codes.device);
 }
 
@@ -177,7 +177,7 @@ void check_weight_shape(const char* name, Format format, int64_t rows, int64_t c
     }
 }
 
-void check_quantized(const ConstQuantizedView& q) {
+void check_activations(const ConstQuantizedView& q) {
     check_weight_shape("codes", q.format, q.codes.rows, 0);
     code_bits(q.format) == 8 ? check_matrix("codes", q.codes, {DType::u8, code_type(q.format)})
                              : check_matrix("codes", q.codes, {code_type(q.format)});
@@ -190,6 +190,16 @@ void check_quantized(const ConstQuantizedView& q) {
              " values, but must be one row of 1 or of N = ", q.rows());
     }
     check_device("global_scale", q.global_scale.device, "codes", q.codes.device);
+}
+
+void check_quantized(const ConstQuantizedView& q) {
+    check_activations(q);
+    if (has_row_tiles(q) && q.rows() > 1) {
+        const ScaleIndex shape = scale_shape(q.format, q.rows(), q.cols());
+        fail("scales has shape ", shape_text(q.scales.rows, q.scales.cols),
+             ", which only linear's x may have: here ", info(q.format).name, " needs ",
+             shape_text(shape.row, shape.col));
+    }
 }
 
 int64_t check_parts(std::span<const ConstQuantizedView> parts) {

@@ -31,6 +31,8 @@ void check_disjoint(const char* name, const ConstMatrixView& matrix, const char*
 /// That [rows, cols] can be held in `format`.
 void check_weight_shape(const char* name, Format format, int64_t rows, int64_t cols);
 void check_quantized(const ConstQuantizedView& q);
+/// The same, but it lets fp8_block have a scale for every 128 of a row.
+void check_activations(const ConstQuantizedView& q);
 
 /// That they can be stacked. Returns their total rows.
 int64_t check_parts(std::span<const ConstQuantizedView> parts);

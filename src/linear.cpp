@@ -122,8 +122,8 @@ private:
     ConstMatrixView as_values(const Input& x) {
         if (!x.quantized && !w_.activations) return x.plain;
         const MatrixView values = take(DType::f32, x.rows(), x.cols());
-        scales_by_tile(x, w_) ? enqueue(RoundByTile{x.plain, values})
-                              : enqueue(Dequantize{quantized(x), values});
+        !x.quantized&& scales_by_tile(x, w_) ? enqueue(RoundByTile{x.plain, values})
+                                             : enqueue(Dequantize{quantized(x), values});
         return values;
     }
 
@@ -141,8 +141,8 @@ private:
         const MatrixView wide = take(DType::bf16, x.rows(), x.cols(), true),
                          scales = take(DType::f32, spans, x.rows());
         auto* const data = static_cast<float*>(scales.data);
-        by_tile ? enqueue(sm80::TileCodes{x.plain, wide, scales})
-                : enqueue(WidenActivations{quantized(x), wide, data});
+        by_tile && !x.quantized ? enqueue(sm80::TileCodes{x.plain, wide, scales})
+                                : enqueue(WidenActivations{quantized(x), wide, data});
         return {wide, {data, uint32_t(x.rows() - 1), by_tile ? x.rows() : 0}};
     }
 
@@ -157,19 +157,17 @@ private:
 
     slab::Operand as_fp8(const Input& x, slab::Order order) {
         const bool by_chunk = w_.format == Format::fp8_block;
-        if (const auto& q = x.quantized;
-            q && !order.folds() && !by_chunk && q->scales.type == DType::f32 &&
-            (q->scales.rows == 1 || q->scales.row_stride == 1) && q->global_scale.cols <= 1) {
+        if (const auto& q = x.quantized; q && !order.folds() && slab::reads_scales(*q, by_chunk)) {
             return {aligned(q->codes),
-                    {static_cast<const float*>(q->scales.data), uint32_t(q->scales.rows - 1), 0,
+                    {static_cast<const float*>(q->scales.data), uint32_t(q->scales.rows - 1),
+                     by_chunk ? q->scales.col_stride : 0,
                      static_cast<const float*>(q->global_scale.data)}};
         }
         const int64_t m = x.rows(), chunks = ceil_div(x.cols(), order.chunk_depth());
         const int64_t pitch = by_chunk ? round_up(m, slab::x_scale_alignment) : 0;
         const ConstMatrixView source = aligned(x.quantized ? x.quantized->codes : x.plain, 4);
         const MatrixView codes = take(DType::e4m3, m, chunks * order.chunk_depth());
-        const MatrixView scales =
-            take(DType::f32, 1, by_chunk ? chunks * pitch + slab::max_tile_tokens : m);
+        const MatrixView scales = take(DType::f32, 1, by_chunk ? chunks * pitch : m);
         const slab::Feed feed{source,
                               x.quantized.value_or(ConstQuantizedView{}),
                               codes,

@@ -107,7 +107,7 @@ void dequantize_into(const ConstQuantizedView& q, const MatrixView& out, Stream 
 
 void detail::dequantize_dividing(const ConstQuantizedView& q, const ConstMatrixView& divisors,
                                  const MatrixView& out, Stream stream) {
-    check_quantized(q);
+    check_activations(q);
     if (divisors.data) {
         check_matrix("global_divisor", divisors, {DType::f32});
         check_shape("global_divisor", divisors, 1, divisors.cols == 1 ? 1 : q.rows());

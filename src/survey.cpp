@@ -31,7 +31,7 @@ namespace {
         fail(code_name, " is ", element, ": with a", overflows);
     }
 
-    const ScaleIndex at = scale_index(format, row, col);
+    const ScaleIndex at = scale_index(q, row, col);
     const bool is_byte = has_byte_scales(format);
     const unsigned byte = is_byte ? queue.read(q.scales.at<const uint8_t>(at.row, at.col)) : 0;
     const float scale =

@@ -32,6 +32,7 @@ class Quantized:
     | fp8_block    | [N, K]                           | [ceil(N / 128), ceil(K / 128)]  |
     | bf16, fp16   | [N, K] of that dtype             | none                            |
 
+    As `linear`'s x, fp8_block may instead have a scale for every 128 of a row: [M, ceil(K / 128)].
     With `scale_layout="128x4"`, byte scales are the padded, swizzled buffer of Blackwell's kernels.
     `global_scale` multiplies and `global_divisor` divides; either has one value or N.
     `input_scale` is a checkpoint's calibrated activation scale, kept for its owner.

@@ -134,6 +134,8 @@ def _float_scales(format: Format, codes: torch.Tensor, scales: Scale | None) -> 
     _views.check_tensor("scales", scales, _DTYPES[format.scale_type])
     assert isinstance(scales, torch.Tensor)
     _views.check_same_device("scales", scales, "codes", codes)
+    if format.scaling == Scaling.TILE and not experts and scales.shape == (len(codes), cols):
+        return scales.detach().float()
     # torch._scaled_mm holds row scales as [1, N], and ModelOpt keeps an axis for within a tile.
     others = [(rows,), (1, rows)] if format.scaling == Scaling.ROW else [(rows, 1, cols, 1)]
     _check_scale_shape(scales, [shape, *((*experts, *other) for other in others)])

@@ -13,6 +13,16 @@ inline bool suits_tma(const ConstMatrixView& matrix) {
            (matrix.rows == 1 || rows_fit);
 }
 
+/// Whether the kernels can read the scales of this FP8 x where they are.
+inline bool reads_scales(const ConstQuantizedView& x, bool by_chunk) {
+    const ConstMatrixView& scales = x.scales;
+    if (scales.type != DType::f32 || x.global_scale.cols > 1) return false;
+    if (!by_chunk) return scales.rows == 1 || scales.row_stride == 1;
+    return has_row_tiles(x) && scales.row_stride == 1 && scales.col_stride > 0 &&
+           scales.rows % x_scale_alignment == 0 && scales.col_stride % x_scale_alignment == 0 &&
+           reinterpret_cast<uintptr_t>(scales.data) % (4 * x_scale_alignment) == 0;
+}
+
 /// x in the pairing's operand type. It must suit TMA.
 struct Operand {
     ConstMatrixView values;

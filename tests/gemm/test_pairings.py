@@ -176,6 +176,27 @@ def test_x_that_is_already_fp8(device, format, x_format, global_scale):
     assert_close(tw.linear(x, p), oracle.values(x), multiplied_weights(q, plan), plan)
 
 
+@pytest.mark.parametrize("m", [1, 37, 132, 600])
+@pytest.mark.parametrize("order", ["by row", "by tile", "128x128"])
+def test_x_that_is_already_fp8_block(device, m, order):
+    q, k = random_weights("fp8_block", 300, 300, device), 300
+    codes = randn(m, k, device=device).to(torch.float8_e4m3fn)
+    shared = 128 if order == "128x128" else 1
+    scales = 0.1 + randn(-(-m // shared), 3, device=device).float().abs()
+    values = scales.repeat_interleave(shared, 0).repeat_interleave(128, 1)[:m, :k] * codes.double()
+    x = tw.Quantized(
+        "fp8_block", codes, scales.T.contiguous().T if order == "by tile" else scales, 4
+    )
+    assert torch.equal(x.dequantize(), 4 * values.float())
+    p = tw.pack(q, activations="fp8")
+    for config in [c.config for c in tw.explain(x, p).candidates]:
+        y = tw.linear(x, p, config=config)
+        assert_close(y, 4 * values, oracle.values(q), tw.explain(x, p, config=config))
+    if m > 1 and shared == 1:
+        with pytest.raises(ValueError, match="only linear's x"):
+            tw.pack(x)
+
+
 def test_fp8_sums_are_fp32_unless_asked(device):
     """One large product and then many small ones, which a 14-bit accumulator drops."""
     w = torch.full((64, 4096), 2.0**-6, device=device)

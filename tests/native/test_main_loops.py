@@ -100,5 +100,7 @@ def test_at_most_a_tenth_longer_than_cutlass(family, kernel, shape, side, peer_c
         *("-std=c++17", "--expt-relaxed-constexpr", "-w"),
     )
     (length, count), (peer_length, peer_count) = main_loop(ours, mma), main_loop(theirs, mma)
-    print(f"{family}: {length} instructions for {count} MMAs; CUTLASS {peer_length} for {peer_count}")
+    print(
+        f"{family}: {length} instructions for {count} MMAs; CUTLASS {peer_length} for {peer_count}"
+    )
     assert length / count <= 1.1 * peer_length / peer_count

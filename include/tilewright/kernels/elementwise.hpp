@@ -98,10 +98,21 @@ TILEWRIGHT_HOST_DEVICE inline void store_codes(const QuantizedView& q, int64_t r
     });
 }
 
+/// Whether an fp8_block matrix has a scale for every 128 of a row, as activations do.
+TILEWRIGHT_HOST_DEVICE inline bool has_row_tiles(const ConstQuantizedView& q) {
+    return info(q.format).scaling == Scaling::tile && q.scales.rows == q.rows();
+}
+
+TILEWRIGHT_HOST_DEVICE inline ScaleIndex scale_index(const ConstQuantizedView& q, int64_t row,
+                                                     int64_t col) {
+    const ScaleIndex at = scale_index(q.format, row, col);
+    return {has_row_tiles(q) ? row : at.row, at.col};
+}
+
 /// The scale of that element; 1 in a format without scales.
 TILEWRIGHT_HOST_DEVICE inline float load_scale(const ConstQuantizedView& q, int64_t row,
                                                int64_t col) {
-    const ScaleIndex at = scale_index(q.format, row, col);
+    const ScaleIndex at = scale_index(q, row, col);
     if (has_byte_scales(q.format)) {
         return decode_scale(q.format, q.scales.at<const uint8_t>(at.row, at.col));
     }

@@ -52,8 +52,8 @@ struct PlainLinear {
     }
 };
 
-/// Quantized x as bf16, which holds a code times a byte scale, and each token's fp32 scale. An
-/// item is a run.
+/// Quantized x as bf16, which holds a code times a byte scale, and the fp32 scales of each token or
+/// [tile, token]. An item is a run.
 struct WidenActivations {
     ConstQuantizedView x;
     MatrixView out;
@@ -69,8 +69,11 @@ struct WidenActivations {
             out.at<uint16_t>(run.row, col) =
                 encode<DType::bf16>(is_exact ? element * scale : element);
         }
-        if (run.first == 0)
-            token_scales[run.row] = (is_exact ? 1 : scale) * load_global_scale(x, run.row);
+        const int64_t span =
+            info(x.format).scaling == Scaling::tile ? info(x.format).block : out.cols;
+        if (run.first % span != 0) return;
+        token_scales[run.first / span * out.rows + run.row] =
+            (is_exact ? 1 : scale) * load_global_scale(x, run.row);
     }
 };
 

@@ -45,7 +45,7 @@ public:
             factor_[i] = bias_[i] = 0;
             if (row_ + i >= uint32_t(p.w.rows)) continue;
             factor_[i] = decoder.adjust(p.experts.of(range.expert, p.w.row_factors)[row_ + i]);
-            if (has_token_scales && p.x_scales.global) factor_[i] *= *p.x_scales.global;
+            if (atom.a == DType::e4m3 && p.x_scales.global) factor_[i] *= *p.x_scales.global;
             if (has_token_scales && p.x_scales.last == 0) factor_[i] *= *p.x_scales.data;
             if (p.bias.data) bias_[i] = load_float(p.bias, range.expert, row_ + i);
         }

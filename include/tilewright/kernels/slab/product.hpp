@@ -7,9 +7,7 @@
 
 namespace tilewright::detail::slab {
 
-inline constexpr int max_tile_tokens = 256;
-
-/// Copies of x's scales start at multiples of this many tokens, and may run a tile past the end.
+/// Copies of x's scales start and end at multiples of this many tokens.
 inline constexpr int x_scale_alignment = 4;
 
 /// The scales of quantized x, if `data` is set.

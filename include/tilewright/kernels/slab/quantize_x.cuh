@@ -106,10 +106,12 @@ __global__ __launch_bounds__(max_feed_threads) void feed_kernel(const __grid_con
     if constexpr (!enabled<Feature::cvt_e4m3x2>) {
         __trap();  // weights are not packed for FP8 operands on such a GPU
     } else if constexpr (type == DType::e4m3) {
-        const float scale = load_scale(feed.quantized, blockIdx.x, 0) *
-                            load_global_scale(feed.quantized, blockIdx.x);
-        for_each_piece(0,
-                       [&](int piece, const Runs<type>& runs) { runs.store(feed, piece, scale); });
+        const ConstQuantizedView& q = feed.quantized;
+        const float global = load_global_scale(q, blockIdx.x);
+        for_each_piece(0, [&](int piece, const Runs<type>& runs) {
+            const int k = min(16 * piece, int(feed.x.cols) - 1);
+            runs.store(feed, piece, load_scale(q, blockIdx.x, k) * global);
+        });
     } else if (feed.by_tile) {
         for_each_piece(0, [&](int piece, const Runs<type>& runs) {
             uint32_t largest = runs.largest();

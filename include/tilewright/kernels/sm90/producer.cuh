@@ -38,7 +38,8 @@ public:
         RingCursor cursor;
         bool waited = false;
         for_each_step([&](const Place& place, int step) {
-            const Mbarrier full = ring.acquire(cursor, K::x_bytes + K::x_scale_bytes);
+            const Mbarrier full =
+                ring.acquire(cursor, K::x_bytes + K::chunks * scale_bytes(place.tokens.first));
             if (!waited) wait_for_prior_kernels();
             waited = true;
             copy_x(place.tokens.first, step, cursor.stage, full);
@@ -67,6 +68,11 @@ private:
     }
 
     TILEWRIGHT_DEVICE int slab_chunks() const { return ceil_div(uint32_t(p_.w.cols), chunk_depth); }
+
+    /// Of a chunk of x.
+    TILEWRIGHT_DEVICE int scale_bytes(int token) const {
+        return K::scales_x ? 4 * min(K::tokens, round_up(p_.m, x_scale_alignment) - token) : 0;
+    }
 
     /// Past the edges the last slab or chunk is loaded again. Those rows are never stored, and
     /// those chunks meet the zeros that TMA puts past the end of x.
@@ -115,7 +121,7 @@ private:
             if constexpr (K::scales_x) {
                 const int64_t row = min(chunk, slab_chunks() - 1) * p_.x_scales.chunk_stride;
                 bulk_load(base + K::x_scales_at + (stage * K::chunks + c) * K::tokens * 4,
-                          p_.x_scales.data + row + token, K::tokens * 4, full);
+                          p_.x_scales.data + row + token, scale_bytes(token), full);
             }
         }
     }

@@ -83,7 +83,7 @@ private:
     /// The same arithmetic as SlabOutput's, so that a row's bits do not depend on the tile.
     TILEWRIGHT_DEVICE void finish(const Params& p, float (&sums)[size]) const {
         const float* factors = p.experts.of(expert_, p.w.row_factors);
-        const float global = !K::scales_x && p.x_scales.global ? *p.x_scales.global : 1;
+        const float global = p.x_scales.global ? *p.x_scales.global : 1;
         const int last = int(p.w.rows) - 1;
         // A lane loads one column's bias out of each 32.
         float biases[eights / 2] = {};
