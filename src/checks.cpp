@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "tilewright/kernels/elementwise.hpp"
+
 namespace tilewright {
 
 using namespace detail;
