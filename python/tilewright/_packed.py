@@ -76,6 +76,11 @@ class Packed:
         return self._data.device
 
     @property
+    def dtype(self) -> torch.dtype:
+        """Of `data`. Libraries ask it of a layer's weight."""
+        return self._data.dtype
+
+    @property
     def nbytes(self) -> int:
         return self._data.nbytes
 

@@ -7,20 +7,20 @@ import torch
 from ._epilogue import SwiGLU, halves_columns, raw_activation
 from ._module import PackedModule, as_16_bits
 from ._ops import linear, moe
-from ._packed import pack
+from ._packed import Packed, pack
 from ._quantized import Quantized, check_quantized, stack
 
 __all__ = ["Linear", "MoE"]
 
 
-class Linear(PackedModule):
-    """`tilewright.linear` in the place of a torch.nn.Linear.
+class Linear(PackedModule, torch.nn.Linear):
+    """`tilewright.linear` as a torch.nn.Linear, which is what libraries of adapters look for.
 
     It keeps `weight` packed, on the weight's device. A float32 x is rounded to bf16 (or to
     autocast's dtype) first. `activations` is as in `pack`, and the other options as in `linear`.
     """
 
-    bias: torch.Tensor | None
+    weight: Packed  # type: ignore[assignment]
 
     def __init__(
         self,
@@ -31,7 +31,7 @@ class Linear(PackedModule):
         activations: str | None = None,
         batch_invariant: bool = False,
     ) -> None:
-        super().__init__()
+        torch.nn.Module.__init__(self)
         check_quantized("weight", weight)
         if weight._is_stack:
             raise ValueError(f"weight is {weight}, but must be one matrix: experts go to MoE")

@@ -123,7 +123,10 @@ def test_a_modelopt_checkpoint(device, kind, tmp_path):
     model = tw.transformers.load(tmp_path, device_map=device)
     assert_same_logits(model, dequantized(original, "nvfp4", halves=True))
     fused = tw.transformers.load(tmp_path, activations="nvfp4").model.layers[0].self_attn.qkv_proj
-    assert (fused.weight.activations, fused.weight.unpack().input_scale) == ("nvfp4", 0.003)
+    assert (fused.linear.weight.activations, fused.linear.weight.unpack().input_scale) == (
+        "nvfp4",
+        0.003,
+    )
 
 
 def test_a_gpt_oss_checkpoint(device, tmp_path):
@@ -200,6 +203,26 @@ def test_gradients_reach_the_embeddings(device, kind):
     for m in (model, reference):
         m(IDS.to(m.device), labels=IDS.to(m.device)).loss.backward()
     assert_near(*(m.get_input_embeddings().weight.grad.cpu() for m in (model, reference)), 12)
+
+
+def test_peft_trains_and_saves_adapters(tmp_path):
+    peft = pytest.importorskip("peft")
+    model = tw.transformers.quantize(tiny("llama"), "nvfp4", fuse=False)
+    model = peft.get_peft_model(model, peft.LoraConfig(target_modules="all-linear"))
+    trained = [p for p in model.parameters() if p.requires_grad]
+    assert len(trained) == 2 * 14
+    optimizer, losses = torch.optim.Adam(trained, lr=0.01), []
+    for _ in range(10):
+        optimizer.zero_grad()
+        losses.append(model(IDS, labels=IDS).loss)
+        losses[-1].backward()
+        optimizer.step()
+    assert losses[-1] < losses[0] / 2
+    model.save_pretrained(tmp_path)
+    fresh = tw.transformers.quantize(tiny("llama"), "nvfp4", fuse=False)
+    assert torch.equal(
+        peft.PeftModel.from_pretrained(fresh, tmp_path)(IDS).logits, model(IDS).logits
+    )
 
 
 @pytest.mark.parametrize("skip", [["layers.0", "down_proj"], "*.0.*, mlp.down_proj.weight"])

@@ -46,38 +46,42 @@ class GatedMLP(torch.nn.Module):
         return self.down_proj(self.gate_up_proj(x))
 
 
-class SharedProduct:
-    """A fused layer's result, from when its first part is asked for until its last one is."""
+class SharedProduct(torch.nn.Module):
+    """Keeps a fused layer's result from when its first part is asked for until its last one is."""
 
-    def __init__(self, layer: nn.Linear, parts: int) -> None:
-        self.layer, self.parts = layer, parts
+    def __init__(self, linear: nn.Linear, parts: int) -> None:
+        super().__init__()
+        self.linear, self.parts = linear, parts
         # x, its product, and the part that comes next. Threads replace the tuple whole, so one
         # that finds another's only computes its own again.
-        self.latest: tuple[torch.Tensor, torch.Tensor, int] | None = None
+        self.latest: list[tuple[torch.Tensor, torch.Tensor, int] | None] = [None]
 
     def of(self, x: torch.Tensor, part: int) -> torch.Tensor:
-        latest = self.latest
+        latest = self.latest[0]
         if latest is not None and latest[0] is x and latest[2] == part:
             y = latest[1]
         else:
-            y = self.layer(x)
-        self.latest = (x, y, part + 1) if part + 1 < self.parts else None
+            y = self.linear(x)
+        self.latest[0] = (x, y, part + 1) if part + 1 < self.parts else None
         return y
 
 
 class Part(torch.nn.Module):
     """Stands in for one of the projections, so that the model's own forward still works."""
 
+    product: SharedProduct
+
     def __init__(self, product: SharedProduct, index: int, start: int, width: int) -> None:
         super().__init__()
-        self.product, self.index, self.start = product, index, start
-        self.in_features, self.out_features = product.layer.in_features, width
+        vars(self)["product"] = product  # not as a child, which every part would then save
+        self.index, self.start = index, start
+        self.in_features, self.out_features = product.linear.in_features, width
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         return self.product.of(x, self.index).narrow(-1, self.start, self.out_features)
 
     def extra_repr(self) -> str:
-        return f"columns {self.start} to {self.start + self.out_features}"
+        return f"{self.out_features} outputs of a fused layer; fuse=False keeps them apart"
 
 
 def fuse(model: torch.nn.Module) -> None:
@@ -132,8 +136,8 @@ def _is_gated_mlp(module: torch.nn.Module) -> bool:
 
 
 def _share(module: torch.nn.Module, fused: str, names: Sequence[str], layer: nn.Linear) -> None:
-    module.add_module(fused, layer.train(module.training))
     product, start = SharedProduct(layer, len(names)), 0
+    module.add_module(fused, product.train(module.training))
     for index, name in enumerate(names):
         width = getattr(module, name).out_features
         module.add_module(name, Part(product, index, start, width).train(module.training))

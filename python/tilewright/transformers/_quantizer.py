@@ -20,8 +20,8 @@ from ._fuse import fuse
 from ._layers import Layer, holds_experts, recognize
 from ._stored import Stored
 
-# Their few outputs decide which experts run, or are the model's answer.
-_SENSITIVE = ("gate", "router", "shared_expert_gate", "lm_head", "score", "classifier")
+# Their outputs decide which experts run, or are the model's answer. Mamba reads dt_proj's weight.
+_SENSITIVE = ("gate", "router", "shared_expert_gate", "lm_head", "score", "classifier", "dt_proj")
 
 
 @register_quantizer(METHOD)
