@@ -11,7 +11,8 @@ import torch
 
 import tilewright as tw
 from tilewright._cli import timing
-from tilewright._cli.bench import SHAPES, TOKENS, parse_sizes
+from tilewright._cli.bench import SHAPES, TOKENS
+from tilewright._cli.options import parse_sizes
 
 
 def scaled_mm(

@@ -9,9 +9,11 @@ import gc
 import statistics
 import time
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any
 
 import torch
+from torch.profiler import ProfilerActivity, profile
 from transformers import AutoModelForCausalLM, LlamaConfig
 
 import tilewright as tw
@@ -31,6 +33,8 @@ MODES: dict[str, dict[str, Any] | None] = {
     "nvfp4-fp8": {"activations": "fp8"},
     "nvfp4-unfused": {"fuse": False},
 }
+# How many replays make a round.
+STEPS = {"decode": 20, "prefill": 2}
 
 
 class LayerCache:
@@ -70,11 +74,18 @@ def make_step(model: Any, batch: int, tokens: int, context: int) -> Callable[[],
     return step
 
 
-def milliseconds(step: Callable[[], torch.Tensor], replays: int) -> float:
-    """The median of five rounds, after one to warm up."""
+def capture(step: Callable[[], torch.Tensor]) -> torch.cuda.CUDAGraph:
     expected, graph = step(), torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         logits = step()
+    graph.replay()
+    assert logits.isfinite().all()
+    torch.testing.assert_close(logits, expected)
+    return graph
+
+
+def milliseconds(graph: torch.cuda.CUDAGraph, replays: int) -> float:
+    """The median of five rounds, after one to warm up."""
     rounds = []
     for _ in range(6):
         torch.cuda.synchronize()
@@ -83,9 +94,19 @@ def milliseconds(step: Callable[[], torch.Tensor], replays: int) -> float:
             graph.replay()
         torch.cuda.synchronize()
         rounds.append((time.perf_counter() - start) * 1e3 / replays)
-    assert logits.isfinite().all()
-    torch.testing.assert_close(logits, expected)
     return statistics.median(rounds[1:])
+
+
+def print_kernels(graph: torch.cuda.CUDAGraph, layers: int) -> None:
+    """Those of a layer in the middle, and how long the next one then waits to start."""
+    with profile(activities=[ProfilerActivity.CUDA]) as profiler:
+        graph.replay()
+        torch.cuda.synchronize()
+    events = (e for e in profiler.events() if e.device_type == torch.autograd.DeviceType.CUDA)
+    kernels = sorted((e.time_range.start, e.time_range.end, e.name) for e in events)
+    shown = kernels[len(kernels) // 2 :][: len(kernels) // layers + 1]
+    for (start, end, name), (next_start, *_) in pairwise(shown):
+        print(f"{end - start:10.1f} us {next_start - end:+6.1f}  {name:.110}")
 
 
 def build(options: dict[str, Any] | None) -> tuple[Any, int]:
@@ -111,7 +132,13 @@ def main() -> None:
     parser.add_argument("--batch", type=int, default=1, help="sequences that decode together")
     parser.add_argument("--context", type=int, default=1024, help="their length")
     parser.add_argument("--prefill", type=int, default=4096, help="tokens of the one prompt")
+    parser.add_argument("--steps", nargs="+", choices=STEPS, default=STEPS)
+    parser.add_argument("--kernels", action="store_true", help="list one layer's, with their times")
     arguments = parser.parse_args()
+    shapes = {
+        "decode": (arguments.batch, 1, arguments.context),
+        "prefill": (1, arguments.prefill, arguments.prefill),
+    }
     print(
         f"{torch.cuda.get_device_name()}, torch {torch.__version__}; ratios are to the first mode"
     )
@@ -120,16 +147,17 @@ def main() -> None:
         model, size = build(MODES[mode])
         share = size / first.setdefault("size", size)
         print(f"{mode:14} weights {size / 2**30:8.3f} GiB {share:.1%}", flush=True)
-        for name, shape, replays in [
-            ("decode", (arguments.batch, 1, arguments.context), 20),
-            ("prefill", (1, arguments.prefill, arguments.prefill), 2),
-        ]:
-            ms = milliseconds(make_step(model, *shape), replays)
+        for name in arguments.steps:
+            step = make_step(model, *shapes[name])  # owns the caches that the graph uses
+            graph = capture(step)
+            ms = milliseconds(graph, STEPS[name])
             print(
                 f"{mode:14} {name:7} {ms:8.3f} ms  {first.setdefault(name, ms) / ms:.2f}x",
                 flush=True,
             )
-        del model
+            if arguments.kernels:
+                print_kernels(graph, len(model.model.layers))
+        del model, step, graph
         torch.compiler.reset()
 
 

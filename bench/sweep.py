@@ -9,8 +9,8 @@ import torch
 
 import tilewright as tw
 from tilewright._cli import timing
-from tilewright._cli.bench import parse_sizes
 from tilewright._cli.measure import activation_dtype
+from tilewright._cli.options import parse_sizes
 
 
 def main() -> None:

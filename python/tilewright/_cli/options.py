@@ -32,11 +32,11 @@ class Mode(StrEnum):
 
 
 def parse_grid(shapes: str, tokens: str) -> tuple[list[tuple[int, ...]], list[int]]:
-    sizes = _parse_sizes("--shapes", shapes, "4096x4096")
-    return sizes, [m for (m,) in _parse_sizes("--tokens", tokens, "16")]
+    sizes = parse_sizes("--shapes", shapes, "4096x4096")
+    return sizes, [m for (m,) in parse_sizes("--tokens", tokens, "16")]
 
 
-def _parse_sizes(option: str, text: str, example: str) -> list[tuple[int, ...]]:
+def parse_sizes(option: str, text: str, example: str) -> list[tuple[int, ...]]:
     joined = re.sub(r"\s*[xX*\N{MULTIPLICATION SIGN}]\s*", "x", text)
     sizes = []
     for item in re.findall(r"[^,;\s]+", joined) or [text]:
