@@ -3,6 +3,7 @@
 
 #include "call.hpp"
 #include "checks.hpp"
+#include "gpu/quantize.hpp"
 #include "native/linear.hpp"
 #include "packed_map.hpp"
 #include "quantize.hpp"
@@ -94,15 +95,17 @@ private:
     void multiply_stored(const Input& x, const native::Layer& layer, const Plan* plan) {
         if (x.rows() == 0) return;
         const Queue queue = queue_ ? *queue_ : Queue{w_.device, nullptr};
-        const ConstQuantizedView stored = as_stored(x);
+        const auto* own = std::get_if<native::Plan>(plan);
         if (call_.route == Route::plain) {
+            const ConstQuantizedView stored = as_stored(x);
             if (queue_) native::plain_linear(stored, layer, queue);
-            return;
+        } else if (!x.quantized && has_byte_scales(w_.format) && gpu::is_dense(x.plain)) {
+            native::quantizing_linear(own, x.plain, *w_.activations,
+                                      static_cast<const float*>(options_.input_scale.data), layer,
+                                      scratch_, queue);
+        } else {
+            native::linear(own, as_stored(x), layer, scratch_, queue);
         }
-        const native::Operand operand = native::prepare(stored, false, scratch_, queue);
-        if (!queue_) return;
-        native::linear(std::get<native::Plan>(*plan), operand, stored.scales, layer,
-                       scratch_.rest(), queue);
     }
 
     ConstQuantizedView quantized(const Input& x) {
@@ -130,7 +133,7 @@ private:
     ConstMatrixView aligned(const ConstMatrixView& x, int whole_runs = 1) {
         if (slab::suits_tma(x) && x.cols % whole_runs == 0) return x;
         const MatrixView copy = take(x.type, x.rows, x.cols, true);
-        enqueue(Convert{x, copy});
+        enqueue(CopyCodes{x, copy});
         return copy;
     }
 
@@ -148,6 +151,13 @@ private:
 
     /// In the format that `native::find_pairing` expects.
     ConstQuantizedView as_stored(const Input& x) {
+        if (!x.quantized && w_.activations == Format::fp8_row) {
+            // The slabs' quantizer takes one launch, and leaves K in order for FP8 weights.
+            const slab::Operand fp8 = as_fp8(x, {w_.format, 8});
+            return {Format::fp8_row,
+                    sub_matrix(fp8.values, 0, 0, x.rows(), x.cols()),
+                    {fp8.scales.data, DType::f32, x.rows(), 1}};
+        }
         if (w_.activations || (x.quantized && w_.format != Format::bf16)) return quantized(x);
         if (!x.quantized)
             return {x.plain.type == DType::f16 ? Format::fp16 : Format::bf16, x.plain};

@@ -8,6 +8,8 @@
 
 namespace tilewright::detail::gpu {
 
+inline constexpr uint32_t all_lanes = 0xFFFFFFFF;
+
 template <DType input>
 struct Piece {
     uint32_t pairs[piece_size / 2] = {};
@@ -119,6 +121,47 @@ TILEWRIGHT_DEVICE void store_quotients(const MatrixView& codes, int64_t index,
         });
     } else {
         store_piece<element>(codes, index, [&](int i) { return piece[i] / unit; });
+    }
+}
+
+TILEWRIGHT_DEVICE uint32_t largest_in_block(uint32_t own) {
+    __shared__ uint32_t of_warp[32];
+    const uint32_t lane = threadIdx.x % 32;
+    own = __reduce_max_sync(all_lanes, own);
+    if (lane == 0) of_warp[threadIdx.x / 32] = own;
+    __syncthreads();
+    return __reduce_max_sync(all_lanes, lane < blockDim.x / 32 ? of_warp[lane] : 0);
+}
+
+/// An MX scale covers the pieces of two neighbouring lanes, so the whole warp calls it.
+template <Format format, DType input>
+TILEWRIGHT_DEVICE uint32_t largest_under_scale(const Piece<input>& piece) {
+    const uint32_t own = piece.largest();
+    if constexpr (is_mx(format)) {
+        static_assert(info(format).block == 2 * piece_size);
+        return max(own, __shfl_xor_sync(all_lanes, own, 1));
+    } else {
+        return own;
+    }
+}
+
+/// Stores the codes of a format with byte scales, and returns the scale.
+template <Format format, DType input>
+TILEWRIGHT_DEVICE uint32_t store_scaled_piece(const MatrixView& codes, int64_t index,
+                                              const Piece<input>& piece, uint32_t largest,
+                                              float global_scale, Rounding rounding) {
+    constexpr DType element = info(format).element;
+    if constexpr (is_mx(format)) {
+        const uint32_t byte = choose_mx_scale<element>(largest, rounding);
+        const float inverse = power_of_two(info(DType::ue8m0).bias() - int(byte));
+        store_piece<element>(codes, index, [&](int i) { return piece[i] * inverse; });
+        return byte;
+    } else {
+        static_assert(info(format).block == piece_size);
+        const uint32_t byte = choose_nvfp4_scale(largest, global_scale);
+        store_quotients<element>(codes, index, piece, decode_scale(format, byte) * global_scale,
+                                 largest);
+        return byte;
     }
 }
 

@@ -4,7 +4,6 @@
 namespace tilewright::detail::gpu {
 namespace {
 
-constexpr uint32_t all_lanes = 0xFFFFFFFF;
 constexpr int flat_threads = 256;
 /// Pieces that a thread loads before it uses any, to keep enough bytes in flight.
 constexpr int flat_pieces = 2;
@@ -31,15 +30,6 @@ TILEWRIGHT_DEVICE void for_flat_pieces(const ConstMatrixView& w, Use use) {
     }
 }
 
-TILEWRIGHT_DEVICE uint32_t largest_in_block(uint32_t own) {
-    __shared__ uint32_t of_warp[most_region_threads / 32];
-    const uint32_t lane = threadIdx.x % 32;
-    own = __reduce_max_sync(all_lanes, own);
-    if (lane == 0) of_warp[threadIdx.x / 32] = own;
-    __syncthreads();
-    return __reduce_max_sync(all_lanes, lane < blockDim.x / 32 ? of_warp[lane] : 0);
-}
-
 template <DType input>
 __global__ __launch_bounds__(flat_threads) void largest_kernel(const ConstMatrixView w,
                                                                uint32_t* result) {
@@ -61,24 +51,15 @@ __global__ __launch_bounds__(flat_threads) void flat_kernel(const Quantize job) 
     auto* scale_bytes = static_cast<uint8_t*>(job.out.scales.data);
     for_flat_pieces<input, flat_pieces>(
         job.w, [&](const Piece<input>& piece, int64_t index, bool inside) {
-            uint32_t largest = piece.largest();
-            if constexpr (is_mx(format))
-                largest = max(largest, __shfl_xor_sync(all_lanes, largest, 1));
+            const uint32_t largest = largest_under_scale<format>(piece);
             if (!inside) return;
             if (job.unfit && !fits<element>(largest)) raise_to(job.unfit, f32_nan);
 
-            if constexpr (is_mx(format)) {
-                static_assert(info(format).block == 2 * piece_size);
-                const uint32_t byte = choose_mx_scale<element>(largest, job.rounding);
-                if (index % 2 == 0) scale_bytes[index / 2] = byte;
-                const float inverse = power_of_two(info(DType::ue8m0).bias() - int(byte));
-                store_piece<element>(codes, index, [&](int i) { return piece[i] * inverse; });
-            } else if constexpr (has_byte_scales(format)) {
-                static_assert(info(format).block == piece_size);
-                const uint32_t byte = choose_nvfp4_scale(largest, global_scale);
-                scale_bytes[index] = byte;
-                store_quotients<element>(codes, index, piece,
-                                         decode_scale(format, byte) * global_scale, largest);
+            if constexpr (has_byte_scales(format)) {
+                constexpr int sharing = info(format).block / piece_size;
+                const uint32_t byte = store_scaled_piece<format>(codes, index, piece, largest,
+                                                                 global_scale, job.rounding);
+                if (index % sharing == 0) scale_bytes[uint64_t(index) / sharing] = byte;
             } else if constexpr (has_float_scales(format)) {
                 const float unit = job.out.scales.at<const float>(0, 0) * global_scale;
                 store_quotients<element>(codes, index, piece, unit, largest);

@@ -38,7 +38,8 @@ native::Operand prepare_scaled(ConstQuantizedView q, bool is_tiled, bool pads, i
     if (is_tiled) untile_scales(q, scratch, queue);
     TileScales job{q.scales, nullptr, tile_rows};
     job.to = static_cast<uint8_t*>(scratch.matrix(DType::u8, 1, job.bytes(), queue.device).data);
-    if (!scratch.is_counting()) tile_scales(job, operand, queue);
+    if (!scratch.is_counting()) gpu::tile_scales(job, queue);
+    operand.use_scales(job);
     return operand;
 }
 

@@ -45,7 +45,7 @@ void run_native_job(const NativeJob& job, const Queue& queue) { launch_job(job, 
 
 void tile_scales(const TileScales& job, const Queue& queue) {
     const DeviceScope scope(queue.device);
-    launch(reinterpret_cast<const void*>(tile_scales_kernel<TokenTileSizes>),
+    launch(reinterpret_cast<const void*>(tile_scales_kernel<TileScales>),
            {int(job.block_rows() * job.runs()), TileScales::threads,
             place_table_bytes(job.experts.count)},
            {&job}, queue);

@@ -23,6 +23,11 @@ struct Operand {
     const uint8_t* block_scales = nullptr;  ///< as Source::scales describes them
     int64_t scale_block_rows = 0;
     Factors row_scales = {}, global_scales = {};
+
+    void use_scales(const TileScales& job) {
+        block_scales = job.to;
+        scale_block_rows = job.block_rows();
+    }
 };
 
 struct Launch {
@@ -30,6 +35,16 @@ struct Launch {
     Experts experts;
     Output output;
     void* workspace;  ///< for the partial sums
+};
+
+/// Makes a dense 16-bit x into codes, and into the scales that `tiles` describes.
+struct QuantizeTiles {
+    ConstMatrixView x;
+    Format format;
+    MatrixView codes;  ///< with rows as long as whole blocks of scales reach
+    TileScales tiles;
+    const float* known_scale;  ///< NVFP4's global one. If null, it is found and written
+    float* found_scale;
 };
 
 /// All but the operands and the experts.
@@ -41,15 +56,13 @@ bool suits_tma(const ConstQuantizedView& q, bool pads);
 /// All but the block scales. Codes that do not suit TMA are copied.
 Operand prepare(const ConstQuantizedView& q, bool pads, Scratch& scratch, const Queue& queue);
 
-/// Queues the job, and makes its result the operand's block scales.
-void tile_scales(const TileScales& job, Operand& operand, const Queue& queue);
-
 }  // namespace native
 
 namespace gpu {
 using NativeJob = std::variant<native::PadCodes, native::PlainProduct>;
 void run_native_job(const NativeJob& job, const Queue& queue);
 void tile_scales(const native::TileScales& job, const Queue& queue);
+void quantize_tiles(native::QuantizeTiles job, const Queue& queue);
 void launch_native(const native::Plan& plan, const native::Launch& call, const Queue& queue);
 }  // namespace gpu
 

@@ -10,6 +10,28 @@ Factors row_factors(const float* data, const Experts& experts) {
     return {data, 1, experts.bytes / int64_t(sizeof(float))};
 }
 
+/// x's block scales start the plan's workspace.
+TileScales token_tiles(const Plan& plan, const ConstMatrixView& in_rows, const Layer& layer,
+                       const Scratch& scratch) {
+    return {in_rows, reinterpret_cast<uint8_t*>(scratch.rest()), plan.tiling->tokens,
+            plan.schedule.token_tiles, layer.experts};
+}
+
+void multiply(const Plan& plan, const Operand& x, const Layer& layer, const Scratch& scratch,
+              const Queue& queue) {
+    const Weights& packed = layer.w;
+    const Experts& experts = layer.experts;
+    Operand w{packed.format, packed.codes(queue.device), std::max(experts.count, 1), experts.bytes};
+    w.global_scales = row_factors(layer.global_scales, experts);
+    if (has_float_scales(w.format)) w.row_scales = row_factors(packed.row_scales(), experts);
+    if (has_byte_scales(w.format)) {
+        w.block_scales = packed.block_scales().data;
+        w.scale_block_rows = ceil_div(packed.rows, scale_block_rows);
+    }
+    std::byte* sums = scratch.rest() + plan.x_scale_bytes;
+    gpu::launch_native(plan, {x, w, experts, {layer.epilogue, layer.bias}, sums}, queue);
+}
+
 }  // namespace
 
 bool suits(const PackedView& w, Target code) {
@@ -49,22 +71,34 @@ void unpack(const Weights& from, const QuantizedView& out, const Queue& queue) {
     }
 }
 
-void linear(const Plan& plan, Operand x, const ConstMatrixView& x_scales, const Layer& layer,
-            std::byte* workspace, const Queue& queue) {
-    const Weights& packed = layer.w;
-    const Experts& experts = layer.experts;
-    Operand w{packed.format, packed.codes(queue.device), std::max(experts.count, 1), experts.bytes};
-    w.global_scales = row_factors(layer.global_scales, experts);
-    if (has_float_scales(w.format)) w.row_scales = row_factors(packed.row_scales(), experts);
-    if (has_byte_scales(w.format)) {
-        w.block_scales = packed.block_scales().data;
-        w.scale_block_rows = ceil_div(packed.rows, scale_block_rows);
-        tile_scales({x_scales, reinterpret_cast<uint8_t*>(workspace), plan.tiling->tokens,
-                     plan.schedule.token_tiles, experts},
-                    x, queue);
+void linear(const Plan* plan, const ConstQuantizedView& x, const Layer& layer, Scratch& scratch,
+            const Queue& queue) {
+    Operand operand = prepare(x, false, scratch, queue);
+    if (scratch.is_counting()) return;
+    if (has_byte_scales(x.format)) {
+        const TileScales tiles = token_tiles(*plan, x.scales, layer, scratch);
+        gpu::tile_scales(tiles, queue);
+        operand.use_scales(tiles);
     }
-    gpu::launch_native(
-        plan, {x, w, experts, {layer.epilogue, layer.bias}, workspace + plan.x_scale_bytes}, queue);
+    multiply(*plan, operand, layer, scratch, queue);
+}
+
+void quantizing_linear(const Plan* plan, const ConstMatrixView& x, Format format,
+                       const float* input_scale, const Layer& layer, Scratch& scratch,
+                       const Queue& queue) {
+    const int block = info(format).block;
+    const int64_t padded_cols = code_cols(format, round_up(x.cols, scale_block_cols * block));
+    const MatrixView codes = scratch.matrix(code_type(format), x.rows, padded_cols, queue.device);
+    auto* found_scale = static_cast<float*>(scratch.matrix(DType::f32, 1, 1, queue.device).data);
+    if (scratch.is_counting()) return;
+
+    const TileScales tiles =
+        token_tiles(*plan, {nullptr, DType::u8, x.rows, x.cols / block}, layer, scratch);
+    gpu::quantize_tiles({x, format, codes, tiles, input_scale, found_scale}, queue);
+    Operand operand{format, sub_matrix(codes, 0, 0, x.rows, code_cols(format, x.cols))};
+    operand.use_scales(tiles);
+    if (!is_mx(format)) operand.global_scales = {input_scale ? input_scale : found_scale};
+    multiply(*plan, operand, layer, scratch, queue);
 }
 
 void plain_linear(const ConstQuantizedView& x, const Layer& layer, const Queue& queue) {

@@ -25,9 +25,14 @@ struct Layer {
     Epilogue epilogue;
 };
 
-/// `x` comes from `prepare`, and `x_scales` are its block scales in rows.
-void linear(const Plan& plan, Operand x, const ConstMatrixView& x_scales, const Layer& layer,
-            std::byte* workspace, const Queue& queue);
+// While `scratch` only counts, these two start no work and have no plan. The plan's own workspace
+// follows what they take.
+void linear(const Plan* plan, const ConstQuantizedView& x, const Layer& layer, Scratch& scratch,
+            const Queue& queue);
+/// Quantizes a dense x to a format with block scales first. `input_scale` may be null.
+void quantizing_linear(const Plan* plan, const ConstMatrixView& x, Format format,
+                       const float* input_scale, const Layer& layer, Scratch& scratch,
+                       const Queue& queue);
 
 /// The slow exact job, for a call that has no pairing.
 void plain_linear(const ConstQuantizedView& x, const Layer& layer, const Queue& queue);

@@ -43,10 +43,4 @@ Operand prepare(const ConstQuantizedView& q, bool pads, Scratch& scratch, const 
     return operand;
 }
 
-void tile_scales(const TileScales& job, Operand& operand, const Queue& queue) {
-    gpu::tile_scales(job, queue);
-    operand.block_scales = job.to;
-    operand.scale_block_rows = job.block_rows();
-}
-
 }  // namespace tilewright::detail::native

@@ -42,15 +42,26 @@ foreach(gpu IN LISTS blackwells)
     tilewright_native_test(${gpu} native sim_native)
 endforeach()
 
-list(FILTER blackwells INCLUDE REGEX "^sm_12")
-if(NOT blackwells)
-    return()
-endif()
-list(GET blackwells 0 gpu)
-foreach(mutant "stage_waits;mbarrier.try_wait;asynchronous hazard"
-        "proxy_fence;fence.proxy.async;missing proxy fence")
-    list(POP_FRONT mutant name instruction finding)
-    tilewright_sim_test_on(${gpu} sm120_without_${name} sim_native --without ${instruction})
-    set_tests_properties(sim_sm120_without_${name} PROPERTIES
-        PASS_REGULAR_EXPRESSION "${finding} in kernel [^\n]*block_scaled_kernel")
+# A family's code serves its later members too.
+foreach(pair "sm_100f;sm_103" "sm_120f;sm_121")
+    list(POP_FRONT pair built gpu)
+    if(built IN_LIST blackwells)
+        tilewright_sim_test_on(${gpu} native_${built}_on_${gpu} sim_native)
+        set_tests_properties(sim_native_${built}_on_${gpu} PROPERTIES LABELS slow)
+    endif()
 endforeach()
+
+# Without that instruction, the simulator must report that finding.
+function(tilewright_native_mutant gpu name instruction finding)
+    if(gpu IN_LIST blackwells)
+        tilewright_sim_test_on(${gpu} ${gpu}_without_${name} sim_native --without ${instruction})
+        set_tests_properties(sim_${gpu}_without_${name} PROPERTIES
+            PASS_REGULAR_EXPRESSION "${finding} in kernel [^\n]*(block_scaled|gemm)_kernel")
+    endif()
+endfunction()
+foreach(gpu sm_100f sm_120f)
+    tilewright_native_mutant(${gpu} stage_waits mbarrier.try_wait "asynchronous hazard")
+    tilewright_native_mutant(${gpu} proxy_fence fence.proxy.async "missing proxy fence")
+endforeach()
+tilewright_native_mutant(sm_100f load_wait tcgen05.wait::ld "tensor-memory misuse")
+tilewright_native_mutant(sm_100f cluster_wait barrier.cluster.wait "shared-memory race")

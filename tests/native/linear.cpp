@@ -1,7 +1,7 @@
 // Runs every sm_120 or sm_100 kernel through `linear`, on whichever of the two the runtime offers,
 // and compares with the CPU back end. The device shows three SMs.
 //
-//   --without PTX      runs one sm_120 kernel without the instructions that start so
+//   --without PTX      runs one kernel without the instructions that start so
 #include <cuda_runtime_api.h>
 
 #include <cstdio>
@@ -133,8 +133,14 @@ void run_splits(Pair pair) {
     }
 }
 
+/// So many tiles that on sm_100 a team goes round the replies of launch control, and uses both of
+/// its accumulators several times.
+void run_many_tiles(const Tiling& t) {
+    run_dense({nvfp4, nvfp4}, t.name + "-whole", t.tokens - 1, 12 * t.rows - 2, 32, DType::bf16);
+}
+
 /// An empty expert, rows that belong to none, and offsets that go back or past the end.
-void run_experts(Pair pair, const Tiling& t) {
+void run_experts(Pair pair, const Tiling& t, bool quantizes = false) {
     const int m = t.tokens + 30, n = 136, k = 160;
     const int32_t starts[] = {3, 10, 10, 8, t.tokens + 21, t.tokens == 32 ? m + 9 : m - 2};
     const std::string config = t.name + "-whole";
@@ -145,8 +151,9 @@ void run_experts(Pair pair, const Tiling& t) {
         std::vector<Quantized> owners;
         for (int e = 0; e < 5; ++e) owners.push_back(copy_to(gaussian(pair.w, n, k, e), device));
         const std::vector<ConstQuantizedView> experts(owners.begin(), owners.end());
-        const Quantized x = copy_to(gaussian(pair.x, m, k, 9), device);
-        return linear_as(DType::f32, pair.is_plain() ? Input(x.view().codes) : Input(x),
+        const Quantized x = copy_to(gaussian(quantizes ? bf16 : pair.x, m, k, 9), device);
+        return linear_as(DType::f32,
+                         pair.is_plain() || quantizes ? Input(x.view().codes) : Input(x),
                          pack(experts, pair.pack_options()),
                          {.bias = bias, .offsets = offsets, .config = config});
     };
@@ -172,6 +179,39 @@ void run_epilogues(Pair pair) {
         };
         compare("an epilogue on " + pair.name(), call, 10 * sum_order);
     }
+}
+
+Matrix gaussian_tokens(int m, int k, DType type, Device device) {
+    const Matrix values = dequantize(gaussian(bf16, m, k, 3));
+    return convert(convert(values, type, Device::cpu()), type, device);
+}
+
+/// x is quantized into each tiling's order of scales, which must give the numbers that the CPU has.
+void run_quantizing(Pair pair) {
+    const auto run = [&](const std::string& config, int m, int k, DType type, int skipped_cols,
+                         bool is_static) {
+        const auto call = [&](Device device) {
+            const Matrix wide = gaussian_tokens(m, k + skipped_cols, type, device);
+            const Matrix scale = make_values(1, 1, DType::f32, device);
+            ConstMatrixView x = wide;
+            x.cols = k;
+            return linear_as(
+                DType::f32, x,
+                pack(copy_to(gaussian(pair.w, 24, k, 1), device), pair.pack_options()),
+                {.input_scale = is_static ? scale : ConstMatrixView{}, .config = config});
+        };
+        compare("quantizing for " + pair.name() + " " + config, call, sum_order);
+    };
+    const int k = pair.w == nvfp4 ? 208 : 160;
+    int turn = 0;
+    for (const Tiling& t : tilings(pair)) {
+        run(t.name + "-whole", t.tokens + 9, k, ++turn % 2 ? DType::bf16 : DType::f16, 8, false);
+    }
+    run("", 5, k, DType::bf16, 1, false);  // rows that are not aligned
+    if (pair.w != nvfp4) return;
+    run("", 25, 2880, DType::f16, 0, false);  // too large for every block to find its scale
+    run("", 5, k, DType::bf16, 0, true);
+    run("", 5, k, DType::bf16, 1, true);
 }
 
 /// Row 0 alone and among 70, which take different tiles.
@@ -217,7 +257,8 @@ int main(int argc, char** argv) {
     }
     if (argc == 3 && std::string_view(argv[1]) == "--without") {
         remove_instructions(argv[2]);
-        run_dense({nvfp4, nvfp4}, "16x128x256-whole", 3, 8, 2048, DType::bf16);
+        capability() < 120 ? run_many_tiles({"256x256x256", 256, 256})
+                           : run_dense({nvfp4, nvfp4}, "16x128x256-whole", 3, 8, 2048, DType::bf16);
         return failures != 0;
     }
     const Pair pairs[] = {{nvfp4, nvfp4},      {mxfp4, mxfp4},      {mxfp8, mxfp4},
@@ -232,19 +273,25 @@ int main(int argc, char** argv) {
         });
         if (pair.w != nvfp4) run_experts(pair, all[0]);
     }
-    for (const Tiling& t : tilings(pairs[0])) run_experts(pairs[0], t);
+    for (const Tiling& t : tilings(pairs[0])) {
+        run_many_tiles(t);
+        run_experts(pairs[0], t);
+        run_experts(pairs[t.tokens % 64 ? 0 : 2], t, true);
+    }
     run_dense({fp8, fp8}, "", 5, 20, 77, DType::f32);
     compare_codes("unpack fp8", [](Device device) {
         return unpack(pack(copy_to(gaussian(fp8, 9, 77, 0), device), {fp8}));
     });
     run_splits(pairs[0]);
     for (const Pair pair : {pairs[0], pairs[3], pairs[6]}) run_epilogues(pair);
+    for (const Pair pair : {pairs[0], pairs[1], pairs[5], pairs[6]}) run_quantizing(pair);
     run_batch_invariant(pairs[2]);
     run_misfits();
 
     const char* own_family = capability() < 120 ? "5sm100" : "5sm120";
     for (const std::string& kernel : kernels_never_launched()) {
-        for (const char* own : {own_family, "tile_scales", "PadCodes", "PlainProduct"}) {
+        for (const char* own :
+             {own_family, "tile_scales", "quantize_tiles", "PadCodes", "PlainProduct"}) {
             expect(kernel.find(own) == std::string::npos, "never launched: " + kernel);
         }
     }

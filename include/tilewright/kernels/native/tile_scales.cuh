@@ -20,7 +20,6 @@ TILEWRIGHT_DEVICE uint32_t scale_word(const ConstMatrixView& scales, int row, in
     return word;
 }
 
-/// The tokens of a tile, as Places finds them; none if the tile does not exist.
 template <int size, int... larger>
 TILEWRIGHT_DEVICE int2 expert_tokens(const TileScales& job, int tile, void* table,
                                      Indices<size, larger...>) {
@@ -35,22 +34,30 @@ TILEWRIGHT_DEVICE int2 expert_tokens(const TileScales& job, int tile, void* tabl
     return {range.first, range.end};
 }
 
-/// A warp writes one block, and a thread the 16 bytes that four rows share.
-template <class Sizes>
-__global__ __launch_bounds__(TileScales::threads) void tile_scales_kernel(const TileScales job) {
+/// The first token of a tile and the end, as Places finds them; none if the tile does not exist.
+/// The whole block calls it, and with experts has place_table_bytes of dynamic shared memory.
+TILEWRIGHT_DEVICE int2 tile_tokens(const TileScales& job, int tile) {
     extern __shared__ int2 expert_table[];
+    const int2 all = job.experts.count > 0
+                         ? expert_tokens(job, tile, expert_table, TokenTileSizes{})
+                         : int2{tile * job.tile_rows, int(job.from.rows)};
+    return {all.x, min(all.y, all.x + job.tile_rows)};
+}
+
+/// A warp writes one block, and a thread the 16 bytes that four rows share.
+template <class Job = TileScales>
+__global__ __launch_bounds__(TileScales::threads) void tile_scales_kernel(const Job job) {
     launch_dependents();
     wait_for_prior_kernels();
     const int block_row = blockIdx.x / job.runs(), tile = block_row / job.tile_blocks();
-    const int2 own = job.experts.count > 0 ? expert_tokens(job, tile, expert_table, Sizes{})
-                                           : int2{tile * job.tile_rows, int(job.from.rows)};
+    const int2 own = tile_tokens(job, tile);
     const int block_col = blockIdx.x % job.runs() * TileScales::run + threadIdx.x / 32;
-    if (block_col >= job.block_cols()) return;
+    if (block_col >= job.block_cols() || own.x == own.y) return;
 
-    const int lane = threadIdx.x % 32, end = min(own.y, own.x + job.tile_rows);
+    const int lane = threadIdx.x % 32;
     const int first = own.x + block_row % job.tile_blocks() * scale_block_rows + lane;
     const auto word = [&](int row) {
-        return row < end ? scale_word(job.from, row, block_col * scale_block_cols) : 0;
+        return row < own.y ? scale_word(job.from, row, block_col * scale_block_cols) : 0;
     };
     static_assert(ScaleRows::inner(1) == 16 && ScaleRows::inner(32) == 4);
     uint8_t* block =

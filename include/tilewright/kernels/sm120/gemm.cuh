@@ -21,6 +21,7 @@ struct Kernel {
     static constexpr int w_offset = tile.w_offset(), x_scale_offset = tile.x_scale_offset(),
                          w_scale_offset = tile.w_scale_offset();
     static constexpr int scale_blocks = tile.pairing.scale_blocks(depth);
+    static constexpr int scale_units = scale_blocks * native::scale_block_units;
     static constexpr int consumer_warps = tile.consumer_warps(), token_warps = tile.token_warps;
     static constexpr int warp_tokens = tile.tokens / token_warps,
                          warp_rows = tile_rows / tile.row_warps;
@@ -41,6 +42,23 @@ TILEWRIGHT_DEVICE void for_each_segment(const Params& p, const Places& places, V
     }
 }
 
+/// The maps, and the first weights, travel to the caches while the kernel before this one finishes.
+template <class K>
+TILEWRIGHT_DEVICE void warm_up(const Params& p, const typename K::Places& places, int stages) {
+    prefetch(p.w.codes);
+    prefetch(p.x.codes);
+    Segment first;
+    if (p.experts.count > 0 || !Segments(p.schedule, blockIdx.x).next(p.schedule, first)) return;
+    const int row = places[first.tile].row;
+#pragma unroll 1
+    for (int step = first.begin; step < min(first.end, first.begin + stages); ++step) {
+        tma_prefetch(p.w.codes, 0, row, step * K::row_bytes);
+        if constexpr (K::scale_blocks > 0) {
+            tma_prefetch(p.w.scales, 0, row / tile_rows, step * K::scale_units);
+        }
+    }
+}
+
 template <class K>
 TILEWRIGHT_DEVICE void produce(const Params& p, const typename K::Places& places,
                                const StageRing& ring) {
@@ -55,7 +73,7 @@ TILEWRIGHT_DEVICE void produce(const Params& p, const typename K::Places& places
             tma_load(stage + K::w_offset, p.w.codes, group, place.row, column, full);
             tma_load(stage, p.x.codes, 0, place.token, column, full);
             if constexpr (K::scale_blocks > 0) {
-                const int unit = step * K::scale_blocks * native::scale_block_units;
+                const int unit = step * K::scale_units;
                 tma_load(stage + K::w_scale_offset, p.w.scales, group, place.row / tile_rows, unit,
                          full);
                 tma_load(stage + K::x_scale_offset, p.x.scales, 0, place.scale_row, unit, full);
@@ -190,8 +208,7 @@ __global__ __launch_bounds__(K::tile.threads(),
     const bool produces = warp == K::consumer_warps;
     if (produces && elect_one()) {
         ring.init(K::consumer_warps);
-        prefetch(p.w.codes);
-        prefetch(p.x.codes);
+        warm_up<K>(p, places, stages);
     }
     wait_for_prior_kernels();
     if (warp == 0 && p.experts.count > 0) places.fill();
