@@ -7,7 +7,7 @@
 #include <optional>
 
 #include "native/families.hpp"
-#include "text.hpp"
+#include "planning.hpp"
 #include "tilewright/kernels/native/tile_scales.hpp"
 
 namespace tilewright::detail::native {
@@ -89,17 +89,7 @@ std::vector<Plan> all_plans(const Problem& problem) {
             if (const auto plan = make_plan(problem, tiling, split)) plans.push_back(*plan);
         }
     }
-    if (plans.empty()) {
-        fail("the result has shape ", shape_text(problem.batches * problem.m, problem.n),
-             ", which is over 2^30 tiles: split M");
-    }
     return plans;
-}
-
-bool repeats_another(const Plan& plan) {
-    const Schedule& s = plan.schedule;
-    if (plan.split == Split::whole) return false;
-    return s.sharers == 0 || (plan.split == Split::stream && s.sharers % s.shared_tiles == 0);
 }
 
 }  // namespace
@@ -121,38 +111,28 @@ int find_pairing(Format x, Format w, Target target) {
     return -1;
 }
 
-std::string Plan::name() const {
-    const char* const splits[] = {"whole", "even", "stream"};
-    return join(tiling->name, "-", splits[int(split)]);
-}
+std::string Plan::name() const { return join(tiling->name, "-", split_name(split)); }
 
 std::string Plan::summary() const {
     const Tiling& t = *tiling;
-    const Schedule& s = schedule;
     return join(t.tokens, " tokens x ", t.rows, " rows ", t.layout, ", ", t.stages,
-                " stages of K = ", t.depth, "; ", problem.experts > 0 ? "up to " : "", s.tiles(),
-                " tiles on ", s.blocks * t.team, " blocks, ",
-                s.sharers > 0 ? join(s.shared_tiles, " of them split among ", s.sharers * t.team)
-                              : "none split");
+                " stages of K = ", t.depth, "; ", problem.experts > 0 ? "up to " : "",
+                division_text(schedule, t.team));
 }
 
 std::vector<Plan> ranked_plans(const Problem& problem) {
     std::vector<Plan> plans = all_plans(problem);
-    std::erase_if(plans, repeats_another);
-    std::stable_sort(plans.begin(), plans.end(),
-                     [](const Plan& a, const Plan& b) { return a.estimated_us < b.estimated_us; });
-    return plans;
+    std::erase_if(plans, [](const Plan& p) { return repeats_another(p.split, p.schedule); });
+    return fastest_first(std::move(plans), problem.batches * problem.m, problem.n);
 }
 
 Plan choose_plan(const Problem& problem, std::string_view config) {
-    if (config.empty()) return ranked_plans(problem).front();
+    if (config.empty()) return remembered(problem, [&] { return ranked_plans(problem).front(); });
     const std::string wanted = plain_name(config);
     for (const Plan& plan : all_plans(problem)) {
         if (plain_name(plan.name()) == wanted) return plan;
     }
-    fail("config is ", detail::quoted(config),
-         ", but must be a candidate that `explain` lists for this call, such as ",
-         ranked_plans(problem).front().name());
+    fail_on_config(config, ranked_plans(problem).front().name());
 }
 
 }  // namespace tilewright::detail::native

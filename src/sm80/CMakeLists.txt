@@ -1,11 +1,8 @@
-add_library(tilewright_sm80_plan OBJECT cost.cpp plan.cpp)
-tilewright_configure_part(tilewright_sm80_plan)
-
 # Hopper has faster kernels, so it gets these only beside another target.
 set(others ${TILEWRIGHT_TARGETS})
 list(FILTER others EXCLUDE REGEX "^sm_(90a|[2-7][0-9])$")
 if(NOT others)
-    target_sources(tilewright_sm80_plan PRIVATE absent.cpp)
+    target_sources(tilewright_gemm_core PRIVATE absent.cpp)
     return()
 endif()
 target_compile_definitions(tilewright_gpu PRIVATE TILEWRIGHT_HAS_MMA_SYNC)

@@ -7,6 +7,7 @@
 #include "tilewright/atom/scalar.cuh"
 #include "tilewright/atom/tma.cuh"
 #include "tilewright/kernels/matmul_tiles.hpp"
+#include "tilewright/kernels/result_types.cuh"
 
 namespace tilewright::detail::sm90_matmul {
 
@@ -138,7 +139,7 @@ private:
         for (int i = 0; i < warp_rows; ++i) column[i] = staged[at<strip>(i, 0)];
         if (output.beta != 0) {
             const ConstMatrixView c = batch_member(output.c, output.c_stride, corner_.batch);
-            visit_type(c.type, [&]<DType type, class Bits>() {
+            visit_result_type(c.type, [&]<DType type, class Bits>() {
                 // Every load is issued before the first is used.
                 Bits bits[warp_rows];
                 const Bits* from = &c.at<const Bits>(corner_.row, col);
@@ -147,38 +148,18 @@ private:
                     bits[i] = i < count ? *from : 0;
                 }
 #pragma unroll
-                for (int i = 0; i < warp_rows; ++i) column[i] += output.beta * widen<type>(bits[i]);
+                for (int i = 0; i < warp_rows; ++i)
+                    column[i] += output.beta * result_value<type>(bits[i]);
             });
         }
         const MatrixView out = batch_member(output.out, output.out_stride, corner_.batch);
-        visit_type(out.type, [&]<DType type, class Bits>() {
+        visit_result_type(out.type, [&]<DType type, class Bits>() {
             Bits* to = &out.at<Bits>(corner_.row, col);
 #pragma unroll
             for (int i = 0; i < warp_rows; ++i, to += out.row_stride) {
-                if (i < count) *to = narrow<type>(column[i]);
+                if (i < count) *to = result_bits<type>(column[i]);
             }
         });
-    }
-
-    template <class Visit>
-    static TILEWRIGHT_DEVICE void visit_type(DType type, Visit visit) {
-        if (type == DType::f32) return visit.template operator()<DType::f32, uint32_t>();
-        if (type == DType::bf16) return visit.template operator()<DType::bf16, uint16_t>();
-        visit.template operator()<DType::f16, uint16_t>();
-    }
-
-    template <DType type>
-    static TILEWRIGHT_DEVICE float widen(uint32_t bits) {
-        if constexpr (type == DType::f32) {
-            return bit_cast<float>(bits);
-        } else {
-            return decode<type>(bits);
-        }
-    }
-
-    template <DType type>
-    static TILEWRIGHT_DEVICE uint32_t narrow(float value) {
-        return type == DType::f32 ? bit_cast<uint32_t>(value) : round_pair<type>(value, 0);
     }
 
     const Params& p_;

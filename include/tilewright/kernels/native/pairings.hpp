@@ -25,7 +25,6 @@ struct Pairing {
     }
 };
 
-// The build reads this table, a row on each line.
 inline constexpr Pairing pairings[] = {
     // clang-format off
     {Format::nvfp4,   Format::nvfp4},

@@ -2,10 +2,8 @@
 // options and types are looked at once, and all its loads are in flight together.
 #pragma once
 
-#include <cuda_fp16.h>
-
-#include "tilewright/atom/scalar.cuh"
 #include "tilewright/kernels/native/params.hpp"
+#include "tilewright/kernels/result_types.cuh"
 
 namespace tilewright::detail::sm100 {
 
@@ -35,19 +33,19 @@ struct ColumnPair {
         const ConstMatrixView addend =
             has_c ? batch_member(output.c, output.c_stride, group) : epilogue.residual;
         if (addend.data) {
-            visit_type(addend.type, [&]<DType type, class Bits>() {
+            visit_result_type(addend.type, [&]<DType type, class Bits>() {
                 uint32_t loaded[size] = {};
                 walk(&addend.at<const Bits>(token, first), addend,
                      [&](int i, Bits bits) { loaded[i] = bits; });
 #pragma unroll
                 for (int i = 0; i < size; ++i)
-                    values[i] += (has_c ? output.beta : 1) * widen<type>(loaded[i]);
+                    values[i] += (has_c ? output.beta : 1) * result_value<type>(loaded[i]);
             });
         }
         const MatrixView y = batch_member(epilogue.y, output.y_stride, group);
-        visit_type(y.type, [&]<DType type, class Bits>() {
+        visit_result_type(y.type, [&]<DType type, class Bits>() {
             walk(&y.at<Bits>(token, first), y,
-                 [&](int i, Bits& bits) { bits = narrow<type>(values[i]); });
+                 [&](int i, Bits& bits) { bits = result_bits<type>(values[i]); });
         });
     }
 
@@ -69,24 +67,6 @@ private:
             Epilogue{{values + i, DType::f32, 1, 2}, {}, constant, gate}(0, 0, values[i],
                                                                          values[i + 1]);
         }
-    }
-
-    template <class Visit>
-    static TILEWRIGHT_DEVICE void visit_type(DType type, Visit visit) {
-        if (type == DType::f32) return visit.template operator()<DType::f32, uint32_t>();
-        if (type == DType::bf16) return visit.template operator()<DType::bf16, uint16_t>();
-        visit.template operator()<DType::f16, uint16_t>();
-    }
-
-    template <DType type>
-    static TILEWRIGHT_DEVICE float widen(uint32_t bits) {
-        if (type == DType::f16) return __half2float(__ushort_as_half(bits));
-        return bit_cast<float>(type == DType::f32 ? bits : bits << 16);
-    }
-
-    template <DType type>
-    static TILEWRIGHT_DEVICE uint32_t narrow(float value) {
-        return type == DType::f32 ? bit_cast<uint32_t>(value) : round_pair<type>(value, 0);
     }
 };
 
