@@ -1,5 +1,5 @@
 // Puts the planner's choice into words.
-#include "tilewright/gemm/explain.hpp"
+#include "explain.hpp"
 
 #include "call.hpp"
 #include "checks.hpp"
@@ -33,14 +33,7 @@ Candidate describe(const sm90::Plan& plan) {
     return describe(plan, plan.tile.atom(), plan.shared.bytes);
 }
 
-Candidate describe(const native::Plan& plan) {
-    return {plan.name(),
-            plan.summary(),
-            plan.tiling->instruction,
-            plan.tiling->shared_bytes,
-            std::size_t(plan.workspace_bytes),
-            plan.estimated_us};
-}
+Candidate describe(const native::Plan& plan) { return native_candidate(plan); }
 
 Explanation explain_plain(const Call& call, const PackedView& w) {
     const char* reason = call.problem.m == 0 || w.rows == 0 || w.cols == 0 ? "an extent is 0"
@@ -128,7 +121,18 @@ Explanation explain_call(const Call& call, const Input& x, const PackedView& w,
     return result;
 }
 
-gpu::Facts imagined_gpu(const ExplainOptions& options) {
+}  // namespace
+
+Candidate detail::native_candidate(const native::Plan& plan) {
+    return {plan.name(),
+            plan.summary(),
+            plan.tiling->instruction,
+            plan.tiling->shared_bytes,
+            std::size_t(plan.workspace_bytes),
+            plan.estimated_us};
+}
+
+gpu::Facts detail::imagined_gpu(const ExplainOptions& options) {
     if (options.sm_count < 0 || options.sm_count > max_sm_count) {
         fail("sm_count is ", options.sm_count, ", but the limits are 1 and ", max_sm_count);
     }
@@ -148,8 +152,6 @@ gpu::Facts imagined_gpu(const ExplainOptions& options) {
     if (options.sm_count > 0) facts.sm_count = options.sm_count;
     return facts;
 }
-
-}  // namespace
 
 Explanation explain(const Input& x, const PackedView& w, const LinearOptions& given) {
     const LinearOptions options = with_tuning(x, w, given);

@@ -108,9 +108,14 @@ void bind_linear(nb::module_& gemm) {
              [](const RawOperand& x, const RawPacked& w, const RawOptions& options) {
                  return as_tuple(explain(operand<Input>(x), packed(w), options_of(options)));
              });
-    gemm.def("explain_shape", [](int64_t m, int64_t n, int64_t k, int format, int activations,
-                                 std::string_view target, int sm_count, std::string_view config) {
-        return as_tuple(explain(m, n, k, Format(format),
-                                {maybe_format(activations), target, sm_count, config}));
+    gemm.def("explain_shape",
+             [](int64_t m, int64_t n, int64_t k, int format, int activations,
+                std::string_view target, int sm_count, std::string_view config, bool matmul) {
+                 const ExplainOptions options{maybe_format(activations), target, sm_count, config};
+                 return as_tuple(matmul ? explain_matmul(m, n, k, Format(format), options)
+                                        : explain(m, n, k, Format(format), options));
+             });
+    gemm.def("explain_matmul", [](const RawQuantized& a, const RawQuantized& b) {
+        return as_tuple(explain_matmul(view(a), view(b)));
     });
 }

@@ -20,6 +20,7 @@ _HOMES = {
     "moe": "_ops",
     "SwiGLU": "_epilogue",
     "explain": "_explain",
+    "explain_matmul": "_explain",
     "load_tuning": "_tuning",
 }
 __all__ = [*_HOMES, "layout"]

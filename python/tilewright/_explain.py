@@ -8,6 +8,7 @@ from ._core import gemm
 from ._formats import config_name, find_activations, find_format
 
 if TYPE_CHECKING:
+    from . import _matmul
     from ._linear import Operand
     from ._packed import Packed
 
@@ -54,6 +55,13 @@ def explain(
     return _explanation(*gemm.explain_call(raw_operand(as_rows(x, w)), w._raw(), options))
 
 
+def explain_matmul(a: "_matmul.Operand", b: "_matmul.Operand") -> Explanation:
+    """What `matmul` would do with two matrices, or with the first two of batches."""
+    from ._matmul import first_matrix
+
+    return _explanation(*gemm.explain_matmul(first_matrix("a", a), first_matrix("b", b)))
+
+
 def explain_shape(
     m: int,
     n: int,
@@ -64,11 +72,14 @@ def explain_shape(
     target: str = "",
     sm_count: int = 0,
     config: str = "",
+    matmul: bool = False,
 ) -> Explanation:
     for name, value in {"M": m, "N": n, "K": k, "the SM count": sm_count}.items():
         if not 0 <= value < 2**31:
             raise ValueError(f"{name} is {value}, but must be from 0 to {2**31 - 1}")
     wanted = -1 if activations is None else find_activations(activations).id
     return _explanation(
-        *gemm.explain_shape(m, n, k, find_format(format).id, wanted, target, sm_count, config)
+        *gemm.explain_shape(
+            m, n, k, find_format(format).id, wanted, target, sm_count, config, matmul
+        )
     )

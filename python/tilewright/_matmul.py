@@ -175,6 +175,13 @@ def _raw(operand: torch.Tensor | Quantized) -> object:
     return (_PLAIN_FORMATS[operand.dtype], _first(operand), _NO_MATRIX, _NO_MATRIX)
 
 
+def first_matrix(name: str, operand: Operand) -> object:
+    if isinstance(operand, Quantized) and operand._is_stack:
+        operand = [*operand._matrices()]
+    _describe(name, operand)
+    return _raw(operand[0] if isinstance(operand, Sequence) else operand)
+
+
 def _product(
     a: torch.Tensor | Quantized,
     b: torch.Tensor | Quantized,

@@ -1,5 +1,6 @@
 add_library(tilewright_matmul OBJECT
-    absent.cpp arguments.cpp blackwell.cpp cpu.cpp hopper.cpp matmul.cpp operands.cpp warps.cpp)
+    absent.cpp arguments.cpp blackwell.cpp cpu.cpp explain.cpp hopper.cpp matmul.cpp operands.cpp
+    warps.cpp)
 tilewright_configure_part(tilewright_matmul)
 if(NOT TILEWRIGHT_CUDA)
     return()

@@ -63,29 +63,29 @@ native::Output native_output(const MatmulOutput& output) {
             .y_stride = output.out_stride};
 }
 
-bool matmul_natively(const Product& product, TiledScales tiled, Scratch& scratch,
-                     const Queue& queue, gpu::Facts facts) {
+std::optional<MatmulPath> matmul_natively(const Product& product, TiledScales tiled,
+                                          Scratch& scratch, const Queue& queue, gpu::Facts facts) {
     const ConstQuantizedView &a = product.a.first, &b = product.b.first;
-    if (info(a.format).scaling == Scaling::none) return false;
+    if (info(a.format).scaling == Scaling::none) return {};
     const int pairing = find_pairing(a.format, b.format, facts.code);
     if (pairing < 0) {
-        return find_pairing(b.format, a.format, facts.code) >= 0 &&
-               matmul_natively(swapped(product), {tiled.b, tiled.a}, scratch, queue, facts);
+        if (find_pairing(b.format, a.format, facts.code) < 0) return {};
+        return matmul_natively(swapped(product), {tiled.b, tiled.a}, scratch, queue, facts);
     }
     const Plan plan = plan_for(product, pairing, facts);
     const auto x = prepare_scaled(a, tiled.a, false, plan.tiling->tokens, scratch, queue);
     const auto w =
         prepare_scaled(b, tiled.b, pairings[pairing].pads_w(), scale_block_rows, scratch, queue);
     launch(plan, x, w, product.output, scratch, queue);
-    return true;
+    return MatmulPath{plan};
 }
 
-bool matmul_widened(const Product& product, Scratch& scratch, const Queue& queue,
-                    gpu::Facts facts) {
+std::optional<MatmulPath> matmul_widened(const Product& product, Scratch& scratch,
+                                         const Queue& queue, gpu::Facts facts) {
     const OperandKind kind = choose_kind(product, false);
     const Format format = kind.type == DType::f16 ? Format::fp16 : Format::bf16;
     const int pairing = kind.promotes ? -1 : find_pairing(format, format, facts.code);
-    if (pairing < 0) return false;
+    if (pairing < 0) return {};
     const auto prepare_wide = [&](const BatchedOperand& operand) {
         const KMajor wide = as_k_major(operand, product.batches, kind.type, scratch, queue);
         return native::Operand{.format = format,
@@ -96,8 +96,10 @@ bool matmul_widened(const Product& product, Scratch& scratch, const Queue& queue
                                .global_scales = global_scales(operand.first)};
     };
     const auto a = prepare_wide(product.a), b = prepare_wide(product.b);
-    launch(plan_for(product, pairing, facts), a, b, product.output, scratch, queue);
-    return true;
+    const Plan plan = plan_for(product, pairing, facts);
+    launch(plan, a, b, product.output, scratch, queue);
+    return MatmulPath{plan, kind.type, !is_k_major(product.a, kind.type),
+                      !is_k_major(product.b, kind.type)};
 }
 
 }  // namespace tilewright::detail

@@ -91,13 +91,13 @@ std::optional<Stack> out_stack(const Product& product) {
 
 }  // namespace
 
-void matmul_on_hopper(const Product& product, Scratch& scratch, const Queue& queue, int sm_count) {
+MatmulPath matmul_on_hopper(const Product& product, Scratch& scratch, const Queue& queue,
+                            int sm_count) {
     const int index = choose_tile(product, choose_kind(product, true), sm_count);
     const Tile& tile = tiles[index];
     Params params{};
     params.a = prepare(product.a, product.batches, tile, scratch, queue);
     params.b = prepare(product.b, product.batches, tile, scratch, queue);
-    if (scratch.is_counting()) return;
 
     params.output = product.output;
     if (const auto stack = out_stack(product)) {
@@ -115,7 +115,10 @@ void matmul_on_hopper(const Product& product, Scratch& scratch, const Queue& que
     // The tiles in flight then cover a near square, which reads the least.
     constexpr int band_rows = 2048;
     schedule.band = std::min(schedule.token_tiles, band_rows / (tile.rows * params.team));
-    gpu::launch_matmul(index, params, queue);
+    if (!scratch.is_counting()) gpu::launch_matmul(index, params, queue);
+    return {MatmulPath::HopperPlan{tile, schedule, params.team}, tile.type,
+            !in_place(product.a, product.batches, tile),
+            !in_place(product.b, product.batches, tile)};
 }
 
 }  // namespace tilewright::detail

@@ -11,33 +11,42 @@ namespace tilewright {
 
 using namespace detail;
 
-namespace {
-
-void multiply(Product product, const MatmulOptions& options, Scratch& scratch, Stream stream) {
-    const Queue queue{product.a.first.codes.device, stream};
-    if (product.batches == 0 || product.m() == 0 || product.n() == 0) return;
-    if (product.k() == 0) return run_job(PlainMatmul{product}, scratch, queue);
-    const gpu::Facts facts = queue.device.is_gpu() ? gpu::facts(queue.device) : gpu::Facts{};
+MatmulPath detail::multiply(Product product, const MatmulOptions& options, Scratch& scratch,
+                            const Queue& queue, gpu::Facts facts) {
+    if (product.batches == 0 || product.m() == 0 || product.n() == 0) return {};
+    if (product.k() == 0) {
+        run_job(PlainMatmul{product}, scratch, queue);
+        return {};
+    }
     const TiledScales tiled{options.a_scales != ScaleLayout::strided,
                             options.b_scales != ScaleLayout::strided};
-    if (matmul_natively(product, tiled, scratch, queue, facts)) return;
+    if (const auto path = matmul_natively(product, tiled, scratch, queue, facts)) return *path;
 
     if (tiled.a) untile_scales(product.a.first, scratch, queue);
     if (tiled.b) untile_scales(product.b.first, scratch, queue);
-    if (!queue.device.is_gpu()) {
-        matmul_on_cpu(product, scratch, options.threads);
-    } else if (facts.code.has(Feature::wgmma)) {
-        matmul_on_hopper(product, scratch, queue, facts.sm_count);
-    } else if (!facts.code.has(Feature::cp_async)) {
-        run_job(PlainMatmul{product}, scratch, queue);
-    } else if (!matmul_widened(product, scratch, queue, facts)) {
-        matmul_on_warps(product, scratch, queue, facts);
+    if (facts.code.has(Feature::wgmma))
+        return matmul_on_hopper(product, scratch, queue, facts.sm_count);
+    if (facts.code.has(Feature::cp_async)) {
+        const auto path = matmul_widened(product, scratch, queue, facts);
+        return path ? *path : matmul_on_warps(product, scratch, queue, facts);
     }
+    queue.device.is_gpu() ? run_job(PlainMatmul{product}, scratch, queue)
+                          : matmul_on_cpu(product, scratch, options.threads);
+    return {};
+}
+
+namespace {
+
+void multiply_here(const Product& product, const MatmulOptions& options, Scratch& scratch,
+                   Stream stream) {
+    const Device device = product.a.first.codes.device;
+    multiply(product, options, scratch, {device, stream},
+             device.is_gpu() ? gpu::facts(device) : gpu::Facts{});
 }
 
 std::size_t scratch_bytes(const Product& product, const MatmulOptions& options) {
     Scratch counter;
-    multiply(product, options, counter, nullptr);
+    multiply_here(product, options, counter, nullptr);
     return counter.used();
 }
 
@@ -55,7 +64,7 @@ void matmul_into(const MatmulOperand& a, const MatmulOperand& b, const MatrixVie
     check_bytes("workspace", options.workspace, scratch_bytes(product, options));
     product.output.out = out;
     Scratch scratch(options.workspace);
-    multiply(product, options, scratch, stream);
+    multiply_here(product, options, scratch, stream);
 }
 
 Matrix matmul(const MatmulOperand& a, const MatmulOperand& b, DType out_type,

@@ -35,8 +35,8 @@ std::vector<native::Tiling> sm80_matmul::tilings(int kind) {
     return all;
 }
 
-void matmul_on_warps(const Product& product, Scratch& scratch, const Queue& queue,
-                     gpu::Facts facts) {
+MatmulPath matmul_on_warps(const Product& product, Scratch& scratch, const Queue& queue,
+                           gpu::Facts facts) {
     using namespace sm80_matmul;
     const OperandKind kind = choose_kind(product, multiplies_fp8(facts.code));
     const auto first = std::find_if(std::begin(tiles), std::end(tiles),
@@ -61,6 +61,7 @@ void matmul_on_warps(const Product& product, Scratch& scratch, const Queue& queu
     const Sources sources{prepare(product.a, params.x), prepare(product.b, params.w),
                           int(product.k()) * bytes};
     if (!scratch.is_counting()) gpu::launch_warp_matmul(plan, params, sources, queue);
+    return {plan, kind.type, !is_k_major(product.a, kind.type), !is_k_major(product.b, kind.type)};
 }
 
 }  // namespace tilewright::detail

@@ -1,6 +1,8 @@
 """What each GPU runs, and the mma.sync kernels on whichever GPU is here."""
 
+import itertools
 import json
+import re
 
 import pytest
 import torch
@@ -53,6 +55,52 @@ def test_explain_names_the_instruction(cli, target, format, activations, instruc
     plan = json.loads(cli("explain", 16, 4096, 4096, *options)[1])
     assert plan["instruction"] == instruction
     assert words in plan["reason"]
+
+
+@pytest.mark.parametrize("sm", SHARED_KIB)
+def test_every_matmul_has_tensor_cores_within_the_shared_memory(sm):
+    for a, b, m in itertools.product(FORMATS, FORMATS, (1, 4096)):
+        plan = explain_shape(m, 2880, 2880, b, activations=a, target=str(sm), matmul=True)
+        assert "mma" in plan.instruction, (a, b)
+        assert 0 < plan.shared_bytes <= SHARED_KIB[sm] * 1024
+
+
+@pytest.mark.parametrize(
+    ("target", "a", "b", "instruction", "words"),
+    [
+        ("sm_80", "bf16", "bf16", BF16, "their own formats"),
+        ("sm_80", "fp8", "fp8", BF16, "a and b are first written to the workspace as bf16"),
+        ("sm_86", "fp16", "nvfp4", FP16, "b is first written to the workspace as f16"),
+        ("sm_89", "fp8_row", "fp8_block", FP8, "their own formats"),
+        ("sm_90a", "fp8", "fp8", "wgmma.*e4m3.e4m3", "their own formats"),
+        ("sm_90a", "nvfp4", "bf16", "wgmma.*bf16.bf16", "a is first written"),
+        ("sm_90a", "bf16", "fp16", "wgmma.*tf32.tf32", "slower exact path"),
+        ("sm_100f", "nvfp4", "nvfp4", "tcgen05.mma.*mxf4nvf4", "their own formats"),
+        ("sm_110a", "nvfp4", "mxfp4", "tcgen05.mma.*kind::f16", "slower exact path"),
+        ("sm_121a", "mxfp4", "mxfp8", "mma.sync.*block_scale", "their own formats"),
+        ("sm_75", "bf16", "bf16", "fma", "start at sm_80"),
+    ],
+)
+def test_explain_names_the_path_of_matmul(cli, target, a, b, instruction, words):
+    options = "--activations", a, "--format", b, "--target", target, "--matmul", "--json"
+    plan = json.loads(cli("explain", 512, 4096, 4096, *options)[1])
+    assert re.match(instruction, plan["instruction"])
+    assert words in plan["reason"]
+    if "own formats" not in words and instruction != "fma":
+        assert plan["workspace_bytes"] >= 512 * 4096 * 2
+
+
+def test_explain_matmul_follows_real_operands(device):
+    a, b = randn(64, 64, device=device), random_weights("mxfp4", 32, 64, device)
+    target = "cpu" if device == "cpu" else ""
+    by_shape = explain_shape(64, 32, 64, "mxfp4", target=target, matmul=True)
+    assert tw.explain_matmul(a, b) == tw.explain_matmul(a[None], [b]) == by_shape
+    with pytest.raises(ValueError, match="pass b as"):
+        tw.explain_matmul(a[:, :32], b)
+    with pytest.raises(TypeError, match="packed weights"):
+        tw.explain_matmul(a, tw.pack(b))
+    with pytest.raises(ValueError, match="matmul takes none"):
+        explain_shape(64, 32, 64, "mxfp4", config="mma_sync", matmul=True)
 
 
 @pytest.mark.parametrize("target", ["sm_80", "sm_89", "sm_120"])

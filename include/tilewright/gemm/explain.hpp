@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "tilewright/gemm/linear.hpp"
+#include "tilewright/gemm/matmul.hpp"
 
 namespace tilewright {
 
@@ -38,5 +39,12 @@ struct ExplainOptions {
 /// For any target, whether or not this build or this machine has it.
 Explanation explain(int64_t m, int64_t n, int64_t k, Format format,
                     const ExplainOptions& options = {});
+
+/// The same two for `matmul`, which has no choice of config, and so one candidate. Here
+/// `options.activations` is a's format, `format` is b's, and both are dense and row-major.
+Explanation explain_matmul(int64_t m, int64_t n, int64_t k, Format format,
+                           const ExplainOptions& options = {});
+Explanation explain_matmul(const MatmulOperand& a, const MatmulOperand& b,
+                           const MatmulOptions& options = {});
 
 }  // namespace tilewright

@@ -32,6 +32,7 @@ struct Tile {
     int rows, cols;
     bool promotes;  ///< as in OperandKind
 
+    TILEWRIGHT_CONSTEXPR MmaAtom atom() const { return wgmma_atom(cols, type, Storage::shared); }
     TILEWRIGHT_CONSTEXPR int bits() const { return info(type).bits; }
     TILEWRIGHT_CONSTEXPR int depth() const { return 8 * int(swizzle) / bits(); }
     TILEWRIGHT_CONSTEXPR int groups() const { return rows / box_rows; }
@@ -45,6 +46,7 @@ struct Tile {
     TILEWRIGHT_CONSTEXPR int stages() const { return 192 * 1024 / stage_bytes(); }
     TILEWRIGHT_CONSTEXPR int staging_offset() const { return stages() * stage_bytes(); }
     TILEWRIGHT_CONSTEXPR int barrier_offset() const { return staging_offset() + staging_bytes(); }
+    TILEWRIGHT_CONSTEXPR int shared_bytes() const { return barrier_offset() + stages() * 16; }
 };
 
 inline constexpr Tile tiles[] = {

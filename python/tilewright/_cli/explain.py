@@ -25,12 +25,23 @@ def explain(
     ] = "",
     sms: Annotated[int, typer.Option(help="SMs. Default: the GPU's here, else 132.")] = 0,
     config: Annotated[str, typer.Option(help="Force this candidate.")] = "",
+    matmul: Annotated[
+        bool, typer.Option("--matmul", help="For matmul, whose a has the activations' format.")
+    ] = False,
     show_all: Annotated[bool, typer.Option("--all", help="List every candidate.")] = False,
     as_json: JsonOption = False,
 ) -> None:
     """Show the kernel that a call would use, and why. Needs no GPU."""
     found = explain_shape(
-        m, n, k, format, activations=activations, target=target, sm_count=sms, config=config
+        m,
+        n,
+        k,
+        format,
+        activations=activations,
+        target=target,
+        sm_count=sms,
+        config=config,
+        matmul=matmul,
     )
     if as_json:
         print(json.dumps(asdict(found), indent=2))

@@ -14,9 +14,10 @@ namespace tilewright::detail::sm90_matmul {
 template <int tile_index>
 struct Kernel {
     static constexpr Tile tile = tiles[tile_index];
-    static constexpr MmaAtom atom = wgmma_atom(tile.cols, tile.type, Storage::shared);
-    static constexpr int shared_bytes =
-        tile.barrier_offset() + tile.stages() * StageRing::bytes_per_stage;
+    static constexpr MmaAtom atom = tile.atom();
+    static constexpr int shared_bytes = tile.shared_bytes();
+    static_assert(shared_bytes ==
+                  tile.barrier_offset() + tile.stages() * StageRing::bytes_per_stage);
 };
 
 extern __shared__ __align__(1024) uint8_t shared[];
