@@ -7,9 +7,11 @@ namespace tilewright::detail::gpu {
 void launch(const void* kernel, LaunchShape shape, std::initializer_list<const void*> arguments,
             const Queue& queue) {
     const Target target = facts(queue.device).target;
+    constexpr int default_shared_bytes = 48 * 1024;  // a kernel with more has no static ones
     // Each thread remembers the kernels that it has prepared, so there is no lock.
     thread_local std::unordered_set<const void*> prepared[max_devices];
-    if (auto& ready = prepared[queue.device.gpu]; shape.shared_bytes && !ready.contains(kernel)) {
+    if (auto& ready = prepared[queue.device.gpu];
+        shape.shared_bytes > default_shared_bytes && !ready.contains(kernel)) {
         check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
                                    target.chip().shared_bytes_per_block()),
               "loading a kernel");

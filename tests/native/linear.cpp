@@ -276,8 +276,9 @@ int main(int argc, char** argv) {
     for (const Tiling& t : tilings(pairs[0])) {
         run_many_tiles(t);
         run_experts(pairs[0], t);
-        run_experts(pairs[t.tokens % 64 ? 0 : 2], t, true);
     }
+    for (const Tiling& t : tilings(pairs[2])) run_experts(pairs[2], t, true);
+    run_experts(pairs[0], tilings(pairs[0])[0], true);
     run_dense({fp8, fp8}, "", 5, 20, 77, DType::f32);
     compare_codes("unpack fp8", [](Device device) {
         return unpack(pack(copy_to(gaussian(fp8, 9, 77, 0), device), {fp8}));
