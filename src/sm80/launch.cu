@@ -1,6 +1,7 @@
 // Turns a plan into a launch.
 #include "gpu/launch.cuh"
 #include "sm80/kernels.cuh"
+#include "sm80/seats.hpp"
 
 namespace tilewright::detail::gpu {
 
@@ -36,8 +37,10 @@ void launch_sm80(const Plan& plan, const Launch& call, const Queue& queue) {
     const Params params{product_of(by_token, plan.tile.pairing, plan.schedule),
                         static_cast<const uint8_t*>(x.data), x.rows == 1 ? 0 : x.row_stride * bytes,
                         int(x.cols) * bytes, by_tile ? call.x.scales.data : nullptr};
+    const Facts gpu = facts(queue.device);
     launch(find_kernel(plan.pairing, plan.config.shape, indices<part_count>()),
-           {plan.schedule.blocks, plan.tile.threads(), plan.shared_bytes},
+           {plan.schedule.blocks, plan.tile.threads(),
+            claimed_shared_bytes(plan, gpu.target, gpu.sm_count)},
            {&params, &call.epilogue}, queue);
 }
 
