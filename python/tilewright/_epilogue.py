@@ -3,6 +3,8 @@
 import math
 from dataclasses import dataclass
 
+from ._words import spelling
+
 RawActivation = tuple[int, bool, float, float, float]
 
 # As in epilogue.hpp.
@@ -46,7 +48,7 @@ def raw_activation(activation: str | SwiGLU) -> RawActivation:
         )
     if not isinstance(activation, str):
         raise TypeError(f"activation is {activation!r}, but must be a name or a SwiGLU")
-    name = "".join(filter(str.isalnum, activation.lower()))
+    name = spelling(activation)
     plain = raw_activation(SwiGLU())
     if name == "swiglu":
         return plain

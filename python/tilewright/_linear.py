@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
 
@@ -14,7 +14,6 @@ from ._packed import Packed, check_packed
 from ._quantized import Quantized, empty_quantized
 
 Operand = torch.Tensor | Quantized
-_OUTPUT_TYPES = (*_views.ACTIVATION_TYPES, torch.float32)
 
 
 def linear(
@@ -136,9 +135,9 @@ def run(
             like.new_empty(*shape) if like is x else like.new_empty(shape, dtype=torch.bfloat16)
         )
     else:
-        y = _chosen_output(out, out_dtype, out_format, shape, like)
+        y = chosen_output(out, out_dtype, out_format, shape, like)
 
-    bias = None if bias is None else _checked_bias(bias, w)
+    bias = None if bias is None else checked_bias("bias", bias, w)
     options = (
         None if bias is None else _views.vector(bias) if bias.dim() == 1 else _views.matrix(bias),
         kind,
@@ -151,9 +150,9 @@ def run(
         bool(batch_invariant),
     )
     call = (
-        _raw_rows("x", x),
+        raw_rows("x", x),
         w._raw(),
-        _raw_rows("out", y),
+        raw_rows("out", y),
         options,
         _views.stream(like),
     )
@@ -189,22 +188,22 @@ def raw_operand(operand: Operand) -> object:
     return operand._raw() if isinstance(operand, Quantized) else _views.matrix(operand)
 
 
-def _checked_bias(bias: torch.Tensor, w: Packed) -> torch.Tensor:
-    _views.check_tensor("bias", bias, _OUTPUT_TYPES)
+def checked_bias(name: str, bias: torch.Tensor, w: Packed) -> torch.Tensor:
+    _views.check_tensor(name, bias, _views.RESULT_TYPES)
     if bias.shape not in (w.shape[-2:-1], w.shape[:-1]):
-        raise ValueError(f"bias has shape {list(bias.shape)}, but must have {list(w.shape[:-1])}")
+        raise ValueError(f"{name} has shape {list(bias.shape)}, but must have {list(w.shape[:-1])}")
     return _views.aligned(bias)
 
 
 def _check_like_y(name: str, tensor: torch.Tensor, shape: tuple[int, ...]) -> None:
-    _views.check_tensor(name, tensor, _OUTPUT_TYPES)
+    _views.check_tensor(name, tensor, _views.RESULT_TYPES)
     if tensor.shape != shape:
         raise ValueError(f"{name} has shape {list(tensor.shape)}, but must have {list(shape)}")
 
 
 def _raw_residual(residual: torch.Tensor, shape: tuple[int, ...]) -> object:
     _check_like_y("residual", residual, shape)
-    return _raw_rows("residual", residual)
+    return raw_rows("residual", residual)
 
 
 def check_one_output(out: Operand | None, dtype: torch.dtype | None, format: str | None) -> None:
@@ -214,7 +213,7 @@ def check_one_output(out: Operand | None, dtype: torch.dtype | None, format: str
         raise ValueError(f"{' and '.join(given)} are given, but only one may be")
 
 
-def _chosen_output(
+def chosen_output(
     out: Operand | None,
     dtype: torch.dtype | None,
     format: str | None,
@@ -227,17 +226,14 @@ def _chosen_output(
             find_format(format), torch.Size((math.prod(shape[:-1]), shape[-1])), like.device
         )
     if out is None:
-        if dtype not in _OUTPUT_TYPES:
-            raise TypeError(
-                f"out_dtype is {dtype}, but must be {' or '.join(map(str, _OUTPUT_TYPES))}"
-            )
+        _views.check_out_dtype(dtype)
         return like.new_empty(shape, dtype=dtype)
     if not isinstance(out, Quantized):
         _check_like_y("out", out, shape)
     return out
 
 
-def _raw_rows(name: str, y: Operand) -> object:
+def raw_rows(name: str, y: Operand) -> object:
     """As one matrix, whatever its leading dimensions."""
     if isinstance(y, Quantized) or y.dim() == 2:
         return raw_operand(y)
@@ -250,16 +246,3 @@ def _raw_rows(name: str, y: Operand) -> object:
             f"{name} has strides {list(y.stride())}, but its rows must be evenly spaced: "
             "pass a contiguous tensor"
         ) from None
-
-
-class _NoGradient(torch.autograd.Function):
-    """Makes a backward pass fail, where it would otherwise skip this layer in silence."""
-
-    @staticmethod
-    def forward(context: Any, y: torch.Tensor, *inputs: torch.Tensor) -> torch.Tensor:
-        context.mark_dirty(y)
-        return y
-
-    @staticmethod
-    def backward(context: Any, *gradients: torch.Tensor) -> NoReturn:
-        raise NotImplementedError("this call has no gradient: detach the inputs")

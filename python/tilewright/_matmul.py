@@ -3,17 +3,16 @@
 import math
 from collections.abc import Sequence
 from numbers import Real
+from typing import Any, NoReturn
 
 import torch
 
 from . import _core, _views
 from ._formats import find_format
-from ._linear import _NoGradient
 from ._quantized import Quantized, check_quantized
 
 Operand = torch.Tensor | Quantized | Sequence[Quantized]
 
-_RESULT_TYPES = (*_views.ACTIVATION_TYPES, torch.float32)
 _PLAIN_FORMATS = {torch.bfloat16: find_format("bf16").id, torch.float16: find_format("fp16").id}
 _NO_MATRIX = _views.matrix(torch.empty(0, 0, device="cpu"))
 
@@ -118,17 +117,16 @@ def _describe(name: str, operand: Operand) -> tuple[tuple[int, ...], int, torch.
 def result_type(
     a: Operand, b: Operand, out: torch.Tensor | None, wanted: torch.dtype | None
 ) -> torch.dtype:
-    if wanted is not None and wanted not in _RESULT_TYPES:
-        names = " or ".join(map(str, _RESULT_TYPES))
-        raise TypeError(f"out_dtype is {wanted!r}, but must be {names}")
+    if wanted is not None:
+        _views.check_out_dtype(wanted)
     if out is not None:
-        _views.check_tensor("out", out, _RESULT_TYPES if wanted is None else (wanted,))
+        _views.check_tensor("out", out, _views.RESULT_TYPES if wanted is None else (wanted,))
     tensors = (t.dtype for t in (out, a, b) if isinstance(t, torch.Tensor))
     return wanted or next(tensors, torch.bfloat16)
 
 
 def _broadcast_c(c: torch.Tensor, shape: tuple[int, ...]) -> torch.Tensor:
-    _views.check_tensor("c", c, _RESULT_TYPES)
+    _views.check_tensor("c", c, _views.RESULT_TYPES)
     try:
         return _views.aligned(c).expand(shape)
     except RuntimeError:
@@ -193,3 +191,16 @@ def _product(
     )
     batch = (len(y) if y.dim() == 3 else 1, *strides)
     return (_raw(a), _raw(b), _first(y), None if c is None else _first(c), batch)
+
+
+class _NoGradient(torch.autograd.Function):
+    """Makes a backward pass fail, where it would otherwise skip this layer in silence."""
+
+    @staticmethod
+    def forward(context: Any, y: torch.Tensor, *inputs: torch.Tensor) -> torch.Tensor:
+        context.mark_dirty(y)
+        return y
+
+    @staticmethod
+    def backward(context: Any, *gradients: torch.Tensor) -> NoReturn:
+        raise NotImplementedError("this call has no gradient: detach the inputs")

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import torch
 
-from ._linear import _checked_bias
+from ._linear import checked_bias
 from ._packed import Packed, pack
 from ._quantized import Quantized
 
@@ -33,7 +33,7 @@ class PackedModule(torch.nn.Module):
 
     def _add_bias(self, name: str, bias: torch.Tensor | None, w: Packed) -> None:
         if bias is not None:
-            _checked_bias(bias, w)
+            checked_bias(name, bias, w)
             if not isinstance(bias, torch.nn.Parameter) or bias.device != w.device:
                 bias = torch.nn.Parameter(bias.detach().to(w.device), bias.requires_grad)
         self.register_parameter(name, bias)

@@ -6,8 +6,8 @@ from typing import cast
 import torch
 
 from . import _core, _views
-from ._epilogue import RawActivation, SwiGLU, raw_activation
-from ._linear import _OUTPUT_TYPES, _chosen_output, _raw_rows, needs_op
+from ._epilogue import SwiGLU, raw_activation
+from ._linear import checked_bias, chosen_output, needs_op, raw_rows
 from ._packed import Packed, check_packed
 
 
@@ -32,30 +32,18 @@ def moe(
     [..., top_k]. They stay on the device, so they may change between replays of a CUDA graph. An id
     outside 0 to E - 1, such as -1, is skipped. Biases are [E, N] or [N]; `out` may be x.
     """
+    runner = run
     if needs_op(out is None, x, expert_weights, gate_up_bias, down_bias):
         from ._ops import moe_op
 
-        return moe_op.run(
-            x,
-            gate_up,
-            down,
-            expert_ids,
-            expert_weights,
-            activation,
-            gate_up_bias,
-            down_bias,
-            out_dtype,
-            out,
-            fast_accumulation,
-            batch_invariant,
-        )
-    return _run(
+        runner = moe_op.run
+    return runner(
         x,
         gate_up,
         down,
         expert_ids,
         expert_weights,
-        None if activation is None else raw_activation(activation),
+        activation,
         gate_up_bias,
         down_bias,
         out_dtype,
@@ -65,13 +53,13 @@ def moe(
     )
 
 
-def _run(
+def run(
     x: torch.Tensor,
     gate_up: Packed,
     down: Packed,
     ids: torch.Tensor,
     weights: torch.Tensor,
-    activation: RawActivation | None,
+    activation: str | SwiGLU | None,
     gate_up_bias: torch.Tensor | None,
     down_bias: torch.Tensor | None,
     out_dtype: torch.dtype | None,
@@ -79,12 +67,13 @@ def _run(
     fast_accumulation: bool,
     batch_invariant: bool,
 ) -> torch.Tensor:
+    kind = None if activation is None else raw_activation(activation)
     _check_routing(x, ids, weights)
     first, second = _product("gate_up", gate_up, gate_up_bias), _product("down", down, down_bias)
     if out is not None:
-        _views.check_tensor("out", out, _OUTPUT_TYPES)
+        _views.check_tensor("out", out, _views.RESULT_TYPES)
     dtype = x.dtype if out is None and out_dtype is None else out_dtype
-    y = _chosen_output(out, dtype, None, (*x.shape[:-1], down.shape[-2]), x)
+    y = chosen_output(out, dtype, None, (*x.shape[:-1], down.shape[-2]), x)
     tokens = math.prod(x.shape[:-1])
     # These names keep any copies alive until the call is queued.
     x, ids, weights = (_views.aligned(t).reshape(tokens, t.shape[-1]) for t in (x, ids, weights))
@@ -95,8 +84,8 @@ def _run(
         _raw_product(*second),
         _views.matrix(ids),
         _views.matrix(weights),
-        _raw_rows("out", y),
-        (activation, bool(fast_accumulation), bool(batch_invariant), threads),
+        raw_rows("out", y),
+        (kind, bool(fast_accumulation), bool(batch_invariant), threads),
         _views.stream(x),
     )
     workspace = x.new_empty(_core.moe(*call, 0, 0), dtype=torch.uint8)
@@ -107,7 +96,7 @@ def _run(
 def _check_routing(x: torch.Tensor, ids: torch.Tensor, weights: torch.Tensor) -> None:
     _views.check_tensor("x", x, _views.ACTIVATION_TYPES)
     _views.check_tensor("expert_ids", ids, (torch.int32, torch.int64))
-    _views.check_tensor("expert_weights", weights, _OUTPUT_TYPES)
+    _views.check_tensor("expert_weights", weights, _views.RESULT_TYPES)
     if x.dim() == 0:
         raise ValueError("x has shape [], but must have [..., H]")
     # Routers often flatten the tokens.
@@ -122,14 +111,7 @@ def _check_routing(x: torch.Tensor, ids: torch.Tensor, weights: torch.Tensor) ->
 
 def _product(name: str, w: Packed, bias: torch.Tensor | None) -> tuple[Packed, torch.Tensor | None]:
     check_packed(name, w)
-    if bias is None:
-        return w, None
-    _views.check_tensor(f"{name}_bias", bias, _OUTPUT_TYPES)
-    if bias.shape not in (w.shape[-2:-1], w.shape[:-1]):
-        raise ValueError(
-            f"{name}_bias has shape {list(bias.shape)}, but must have {list(w.shape[:-1])}"
-        )
-    return w, _views.aligned(torch.atleast_2d(bias))
+    return w, None if bias is None else torch.atleast_2d(checked_bias(f"{name}_bias", bias, w))
 
 
 def _raw_product(w: Packed, bias: torch.Tensor | None) -> tuple[object, object, object]:

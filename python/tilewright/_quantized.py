@@ -10,6 +10,7 @@ from ._core import gemm
 from ._cut import Cut
 from ._formats import Format, find_format
 from ._stored import Scale
+from ._words import naming
 
 # What `_tensors` calls each attribute.
 _TENSORS = {
@@ -118,7 +119,7 @@ class Quantized:
             if not -experts <= index < experts:
                 raise IndexError(f"the expert is {index}, but the stack has {experts}")
         parts = {name: t[index] if t.dim() else t for name, t in self._tensors().items()}
-        return _assemble(self._format, parts)
+        return assemble(self._format, parts)
 
     def __repr__(self) -> str:
         return f"Quantized({self.format}, {list(self.shape)}, {self.device})"
@@ -186,7 +187,7 @@ def check_quantized(name: str, value: object) -> None:
         )
 
 
-def _assemble(format: Format, tensors: Mapping[str, torch.Tensor]) -> Quantized:
+def assemble(format: Format, tensors: Mapping[str, torch.Tensor]) -> Quantized:
     """Of tensors that are known to be canonical."""
     q = Quantized.__new__(Quantized)
     q._format = format
@@ -197,10 +198,8 @@ def _assemble(format: Format, tensors: Mapping[str, torch.Tensor]) -> Quantized:
 
 def _for_each_expert(count: int, act: Callable[[int], object]) -> None:
     for expert in range(count):
-        try:
+        with naming(f"expert {expert}"):
             act(expert)
-        except ValueError as error:
-            raise ValueError(f"expert {expert}: {error}") from None
 
 
 def empty_quantized(
@@ -304,7 +303,7 @@ def stack(experts: Sequence[Quantized]) -> Quantized:
         tensors["input_scale"] = [
             largest if q.input_scale is None else q.input_scale for q in experts
         ]
-    return _assemble(
+    return assemble(
         first._format,
         {name: torch.stack(torch.broadcast_tensors(*ts)) for name, ts in tensors.items() if ts},
     )

@@ -9,11 +9,12 @@ import torch
 from . import _views
 from ._core import gemm
 from ._formats import Format, Scaling
+from ._words import spelling
 
 Scale = float | torch.Tensor
 
 # The dtypes that each element or scale type may arrive in. The first is the canonical one.
-_DTYPES = {
+DTYPES = {
     "e2m1": (torch.uint8, torch.int8, torch.float4_e2m1fn_x2),
     "e2m3": (torch.uint8,),
     "e3m2": (torch.uint8,),
@@ -47,8 +48,8 @@ def empty(
     if format.scaling == Scaling.TENSOR:
         scale_shape = ()
     return (
-        torch.empty((*experts, *code_shape), dtype=_DTYPES[format.element][0], device=device),
-        torch.empty((*experts, *scale_shape), dtype=_DTYPES[format.scale_type][0], device=device),
+        torch.empty((*experts, *code_shape), dtype=DTYPES[format.element][0], device=device),
+        torch.empty((*experts, *scale_shape), dtype=DTYPES[format.scale_type][0], device=device),
     )
 
 
@@ -58,7 +59,7 @@ def as_float32(name: str, scale: object, device: torch.device) -> torch.Tensor:
         if not math.isfinite(tensor):
             raise ValueError(f"{name} is {scale}, but must be finite in float32")
         return tensor.to(device)
-    _views.check_tensor(name, scale, _DTYPES["f32"])
+    _views.check_tensor(name, scale, DTYPES["f32"])
     assert isinstance(scale, torch.Tensor)
     return scale.detach().to(device, torch.float32)
 
@@ -82,13 +83,13 @@ def outer_scale(name: str, scale: Scale, codes: torch.Tensor) -> torch.Tensor:
 def canonical(
     format: Format, codes: torch.Tensor, scales: Scale | None, layout: str
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    check_matrices("codes", codes, _DTYPES[format.element])
-    codes = codes.detach().view(_DTYPES[format.element][0])
+    check_matrices("codes", codes, DTYPES[format.element])
+    codes = codes.detach().view(DTYPES[format.element][0])
     swizzled = _is_swizzled(format, layout)
     if format.scaling != Scaling.BLOCK:
         return codes, _float_scales(format, codes, scales)
 
-    _views.check_tensor("scales", scales, _DTYPES[format.scale_type])
+    _views.check_tensor("scales", scales, DTYPES[format.scale_type])
     assert isinstance(scales, torch.Tensor)
     _views.check_same_device("scales", scales, "codes", codes)
     scales = scales.detach().view(torch.uint8)
@@ -98,7 +99,7 @@ def canonical(
     if swizzled:
         scales = _from_128x4(scales, shape)
     _check_scale_shape(scales, [shape])
-    return codes, scales.view(_DTYPES[format.scale_type][0])
+    return codes, scales.view(DTYPES[format.scale_type][0])
 
 
 def _scale_shape(format: Format, codes: torch.Tensor) -> tuple[int, ...]:
@@ -131,7 +132,7 @@ def _float_scales(format: Format, codes: torch.Tensor, scales: Scale | None) -> 
                 f"{' for each expert' if experts else ''}: see fp8_row and fp8_block"
             )
         return wide.reshape(experts)
-    _views.check_tensor("scales", scales, _DTYPES[format.scale_type])
+    _views.check_tensor("scales", scales, DTYPES[format.scale_type])
     assert isinstance(scales, torch.Tensor)
     _views.check_same_device("scales", scales, "codes", codes)
     if format.scaling == Scaling.TILE and not experts and scales.shape == (len(codes), cols):
@@ -143,7 +144,7 @@ def _float_scales(format: Format, codes: torch.Tensor, scales: Scale | None) -> 
 
 
 def _is_swizzled(format: Format, layout: str) -> bool:
-    name = "".join(filter(str.isalnum, str(layout).lower()))
+    name = spelling(layout)
     if name not in ("rowmajor", "128x4"):
         raise ValueError(f"scale_layout is {layout!r}, but must be 'row_major' or '128x4'")
     if name == "128x4" and format.scaling != Scaling.BLOCK:

@@ -20,7 +20,8 @@ _TYPES: dict[torch.dtype, int] = {
     torch.float8_e4m3fn: gemm.dtypes["e4m3"],
 }
 ACTIVATION_TYPES = (torch.bfloat16, torch.float16)
-FLOAT_TYPES = (*ACTIVATION_TYPES, torch.float32, torch.float64)
+RESULT_TYPES = (*ACTIVATION_TYPES, torch.float32)
+FLOAT_TYPES = (*RESULT_TYPES, torch.float64)
 
 
 def check_tensor(
@@ -37,6 +38,12 @@ def check_tensor(
         raise TypeError(f"{name} is sparse, nested or lazily negated, but must be a dense tensor")
     if dims is not None and value.dim() != dims:
         raise ValueError(f"{name} has shape {list(value.shape)}, but must have {dims} dimensions")
+
+
+def check_out_dtype(dtype: object) -> None:
+    if dtype not in RESULT_TYPES:
+        names = " or ".join(map(str, RESULT_TYPES))
+        raise TypeError(f"out_dtype is {dtype!r}, but must be {names}")
 
 
 def check_same_device(name: str, value: torch.Tensor, other_name: str, other: torch.Tensor) -> None:

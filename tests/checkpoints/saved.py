@@ -17,7 +17,6 @@ class Sample(NamedTuple):
     tensors: dict
     expected: torch.Tensor
     format: str
-    activations: str | None = None
     input_scale: float | None = None
     key: str = "fc.weight"
 
@@ -59,10 +58,7 @@ def _samples():
 
     q = weights("nvfp4", 0.0123)
     tensors = fc(weight=q.codes, weight_scale=q.scales, weight_scale_2=0.0123, input_scale=0.25)
-    yield (
-        "modelopt",
-        Sample(modelopt("NVFP4"), tensors, oracle.dequantized(q), "nvfp4", "nvfp4", 0.25),
-    )
+    yield "modelopt", Sample(modelopt("NVFP4"), tensors, oracle.dequantized(q), "nvfp4", 0.25)
 
     q = weights("nvfp4", 1 / 64)
     tensors = fc(
@@ -72,14 +68,14 @@ def _samples():
         input_global_scale=[4.0],
     )
     config = compressed("nvfp4-pack-quantized", NVFP4, **NVFP4)
-    yield "compressed", Sample(config, tensors, oracle.dequantized(q), "nvfp4", "nvfp4", 0.25)
+    yield "compressed", Sample(config, tensors, oracle.dequantized(q), "nvfp4", 0.25)
 
     wide = q.scales[:, ::2]
     tensors = fc(weight=q.codes, weight_scale=wide, weight_scale_2=0.5)
     twice = oracle.spread("mxfp4", wide.float(), N, K) * 0.5
     expected = oracle.CODES[oracle.code_numbers(q)].float() * twice
     config = modelopt("W4A8_NVFP4_FP8", group_size=32)
-    yield "modelopt_32", Sample(config, tensors, expected, "nvfp4", "fp8")
+    yield "modelopt_32", Sample(config, tensors, expected, "nvfp4")
 
     codes, scales, values = stacked(weights("nvfp4", 0.3 + e, e) for e in range(3))
     tensors = {"e.proj": codes.mT, "e.proj_weight_scale": scales.mT}
@@ -92,13 +88,13 @@ def _samples():
         yield name, Sample({"quant_method": "mxfp4"}, tensors, values, "mxfp4", key=key)
 
     tensors = fc(weight=codes[0].view(torch.int8), scale=scales[0].view(torch.float8_e8m0fnu))
-    yield "deepseek_fp4", Sample(DEEPSEEK, tensors, values[0], "mxfp4", "fp8")
+    yield "deepseek_fp4", Sample(DEEPSEEK, tensors, values[0], "mxfp4")
     tensors = fc(weight=codes[0].view(torch.float4_e2m1fn_x2), weight_scale=scales[0])
     yield "typed_fp4", Sample(modelopt("W4A16_MXFP4"), tensors, values[0], "mxfp4")
 
     q = weights("fp8_block")
     tensors = fc(weight=q.codes, weight_scale_inv=q.scales)
-    yield "deepseek", Sample(DEEPSEEK, tensors, oracle.dequantized(q), "fp8_block", "fp8")
+    yield "deepseek", Sample(DEEPSEEK, tensors, oracle.dequantized(q), "fp8_block")
 
     q = weights("fp8_row")
     tensors = fc(weight=q.codes, weight_scale=q.scales, weight_zero_point=torch.zeros(N, 1))
@@ -108,7 +104,7 @@ def _samples():
     q = weights("fp8")
     tensors = fc(weight=q.codes, weight_scale=q.scales, input_scale=0.5)
     config = modelopt("MIXED_PRECISION", quantized_layers={"fc": {"quant_algo": "FP8"}})
-    yield "mixed", Sample(config, tensors, oracle.dequantized(q), "fp8", "fp8", 0.5)
+    yield "mixed", Sample(config, tensors, oracle.dequantized(q), "fp8", 0.5)
 
 
 SAMPLES = dict(_samples())

@@ -77,7 +77,7 @@ def test_modelopts_own_config_is_read(sharded):
     (sharded / "config.json").write_text("{}")
     own = sharded / "hf_quant_config.json"
     own.write_text(json.dumps({"quantization": {"quant_algo": "nvfp4", "group_size": 16}}))
-    assert tw.load(sharded)._entries["fc.weight"].activations == "nvfp4"
+    assert tw.load(sharded)["fc.weight"].format == "nvfp4"
     own.write_text(json.dumps({"quantization": {"quant_algo": "NVFP4_SVD"}}))
     with pytest.raises(ValueError, match=r"hf_quant_config\.json.*NVFP4_SVD"):
         tw.load(sharded)

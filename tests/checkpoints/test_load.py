@@ -24,7 +24,6 @@ def test_each_convention_gives_its_values(tmp_path, device, sample):
     assert (q.format, q.device.type) == (sample.format, device)
     assert torch.equal(q.dequantize().cpu(), sample.expected)
     assert (q.input_scale and q.input_scale.item()) == sample.input_scale
-    assert checkpoint._entries[sample.key].activations == sample.activations
     for name, tensor in plain.items():
         assert torch.equal(checkpoint[name].cpu(), tensor)
 
@@ -156,6 +155,7 @@ def transformed(location):
         (nvfp4(type="int"), "type.*'int'"),
         (nvfp4(group_size=64), "group_size.*64"),
         (nvfp4(actorder="group"), "actorder"),
+        (compressed("nvfp4-pack-quantized", {"type": "int"}), "input_activations is 'int'"),
         (nvfp4() | {"sparsity_config": {"format": "sparse-24-bitmask"}}, "sparse-24-bitmask"),
         (nvfp4() | {"config_groups": ["NVFP4"]}, "config_groups.*object"),
         (transformed("input"), "transform_config's R1 is 'input'"),

@@ -82,20 +82,20 @@ def assert_compressed_tensors_agrees(folder, format):
 
 
 @pytest.mark.parametrize(
-    ("preset", "format", "activations", "input_scale"),
+    ("preset", "format", "input_scale"),
     [
-        ("NVFP4", "nvfp4", "nvfp4", 0.125),
-        ("NVFP4A16", "nvfp4", None, None),
-        ("MXFP4", "mxfp4", "mxfp4", None),
-        ("MXFP6A8", "mxfp6_e2m3", "mxfp8", None),
-        ("MXFP8", "mxfp8", "mxfp8", None),
-        ("FP8", "fp8", "fp8", 0.125),
-        ("FP8_DYNAMIC", "fp8_row", "fp8", None),
-        ("FP8_BLOCK", "fp8_block", "fp8", None),
-        ("W4A16", None, None, None),
+        ("NVFP4", "nvfp4", 0.125),
+        ("NVFP4A16", "nvfp4", None),
+        ("MXFP4", "mxfp4", None),
+        ("MXFP6A8", "mxfp6_e2m3", None),
+        ("MXFP8", "mxfp8", None),
+        ("FP8", "fp8", 0.125),
+        ("FP8_DYNAMIC", "fp8_row", None),
+        ("FP8_BLOCK", "fp8_block", None),
+        ("W4A16", None, None),
     ],
 )
-def test_what_compressed_tensors_writes(tmp_path, preset, format, activations, input_scale):
+def test_what_compressed_tensors_writes(tmp_path, preset, format, input_scale):
     ct = pytest.importorskip("compressed_tensors")
     model = small_model()
     config = ct.quantization.QuantizationConfig(
@@ -115,9 +115,7 @@ def test_what_compressed_tensors_writes(tmp_path, preset, format, activations, i
             tw.load(tmp_path)
         return
     assert_compressed_tensors_agrees(tmp_path, format)
-    checkpoint = tw.load(tmp_path)
-    for name, q in quantized(checkpoint).items():
-        assert checkpoint._entries[name].activations == activations
+    for q in quantized(tw.load(tmp_path)).values():
         assert (q.input_scale and q.input_scale.item()) == input_scale
 
 

@@ -64,7 +64,6 @@ class Entry:
     shape: Shape
     parts: dict[str, Part]  # by role; a plain tensor has only "codes"
     format: str | None = None
-    activations: str | None = None
 
     @property
     def dtype(self) -> torch.dtype:
@@ -166,7 +165,7 @@ def _entry(codes: Stored, roles: dict[str, Stored], stem: str, scheme: Scheme) -
         code_shape = _swapped(code_shape)
 
     has_global = "global_scale" in roles or "global_divisor" in roles
-    for format in scheme.activations if len(code_shape) in (2, 3) else ():
+    for format in scheme.formats if len(code_shape) in (2, 3) else ():
         if (format == "nvfp4") != (has_global or scales.dtype == E4M3):
             continue
         if scale_part := _scale_part(format, codes, code_shape, scales, transposed, scheme):
@@ -175,7 +174,7 @@ def _entry(codes: Stored, roles: dict[str, Stored], stem: str, scheme: Scheme) -
         raise ValueError(
             f"{codes} with {' and '.join(map(str, roles.values()))} fits no format that "
             f"{'the config names' if scheme.producer else 'tilewright reads'}: "
-            f"{', '.join(scheme.activations) or 'none'}"
+            f"{', '.join(scheme.formats) or 'none'}"
         )
     if format == "nvfp4" and not has_global:
         name = "weight_global_scale" if codes.name.endswith("packed") else "weight_scale_2"
@@ -188,7 +187,7 @@ def _entry(codes: Stored, roles: dict[str, Stored], stem: str, scheme: Scheme) -
             parts[role] = _outer_part(stored, shape)
         elif role != "scales":
             parts[role] = Part(stored, stored.shape)
-    return Entry(shape, parts, format, scheme.activations[format])
+    return Entry(shape, parts, format)
 
 
 def _swapped(shape: Shape) -> Shape:

@@ -1,6 +1,7 @@
 """Tells a checkpoint's linear layers from its other tensors, by their names."""
 
 import re
+from fnmatch import fnmatchcase
 
 import torch
 
@@ -12,6 +13,19 @@ from .reading import Checkpoint
 _NOT_LINEAR = re.compile(r"embed(?!.*(proj|dense))|(^|\.)(wte|wpe|shared)\.|bias|scale")
 # These store a layer as [K, N].
 _TRANSPOSED_MODELS = ("gpt2", "openai-gpt")
+# Outputs that are the model's answer, or that decide which experts run, lose the most to
+# quantization, and engines expect those layers plain. Mamba reads dt_proj's weight itself.
+_HEADS = ("lm_head", "embed_out", "score", "classifier")
+_KEPT_PLAIN = (*_HEADS, "gate", "router", "shared_expert_gate", "dt_proj")
+
+
+def matches(name: str, pattern: str) -> bool:
+    """Whether the pattern, with shell wildcards, is a run of the name's parts."""
+    return fnmatchcase(f".{name}.", f"*.{pattern.removesuffix('.weight')}.*")
+
+
+def is_kept_plain(name: str) -> bool:
+    return any(part in _KEPT_PLAIN for part in name.split("."))
 
 
 def is_transposed(checkpoint: Checkpoint, name: str) -> bool:

@@ -1,24 +1,21 @@
 """Quantizes a checkpoint into a compressed-tensors one, a tensor at a time."""
 
 import math
-import re
 import shutil
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
 from pathlib import Path
 
 import torch
 
 from .._formats import Format, Scaling
 from .._quantized import Quantized, quantize
+from .._words import naming
 from . import layers, writing
 from .folder import SIDE_FILES
 from .reading import Checkpoint
 from .schemes import COMPRESSED, Json
 
-# Output layers and routers lose the most to quantization, and engines expect them plain.
-_KEPT = re.compile(r"(^|\.)(lm_head|embed_out|gate|router|shared_expert_gate)(\.|$)")
 # Engines fuse each of these sets into one layer with one global scale.
 _FUSED = (
     ("q_proj", "k_proj", "v_proj"),
@@ -90,8 +87,7 @@ class Conversion:
         shapes, chosen = layers.linear_shapes(source), set()
         ignored = set()
         for pattern in ignore:
-            ends = (pattern, f"*.{pattern}", f"{pattern}.*", f"*.{pattern}.*")
-            found = {name for name in source if any(fnmatchcase(name, end) for end in ends)}
+            found = {name for name in source if layers.matches(name, pattern)}
             if not found:
                 raise ValueError(f"--ignore is {pattern!r}, which matches no tensor's name")
             ignored |= found
@@ -104,7 +100,7 @@ class Conversion:
                 skipped[layer] = "--ignore"
             elif layer == name:
                 skipped[layer] = "its name does not end in .weight"
-            elif _KEPT.search(layer):
+            elif layers.is_kept_plain(layer):
                 skipped[layer] = "an output layer or a router"
             elif shapes[name][1] % multiple:
                 skipped[layer] = f"K = {shapes[name][1]} is not a multiple of {multiple}"
@@ -133,10 +129,8 @@ class Conversion:
         layer = name.removesuffix(".weight")
         scale = self._shared_global_scale(name) if self._format.name == "nvfp4" else None
         w = _plain(layers.read_linear(self._source, name)).to(device)
-        try:
+        with naming(name):
             q = quantize(w, self._format.name, rounding=self._rounding, global_scale=scale)
-        except ValueError as error:
-            raise ValueError(f"{name}: {error}") from None
 
         codes = "weight_packed" if self._format.element_bits < 8 else "weight"
         tensors = {codes: q.codes, "weight_scale": torch.atleast_1d(q.scales)}

@@ -9,6 +9,7 @@ import torch
 from .._cut import Cut
 from .._formats import find_format
 from .._quantized import Quantized
+from .._words import naming
 from .entries import Entry, Part, find_entries
 from .folder import find_tensors, locate, read_json
 from .schemes import find_scheme
@@ -50,10 +51,8 @@ class Checkpoint(Mapping[str, Quantized | torch.Tensor]):
         """Only that range of experts, rows or columns."""
         entry = self._entries[name]
         format = None if entry.format is None else find_format(entry.format)
-        try:
+        with naming(name):
             cut = Cut.of(format, entry.shape, dim, start, stop)
-        except ValueError as error:
-            raise ValueError(f"{name}: {error}") from None
         return self._read_entry(name, cut)
 
     def _read_part(self, role: str, part: Part, cut: Cut | None = None) -> torch.Tensor:
@@ -73,7 +72,7 @@ class Checkpoint(Mapping[str, Quantized | torch.Tensor]):
                 _check_outer_scale(parts[role].stored.name, tensor, role.endswith("divisor"))
         if "input_divisor" in tensors:
             tensors["input_scale"] = tensors.pop("input_divisor").float().reciprocal()
-        try:
+        with naming(f"{name}, whose scales are {parts['scales'].stored.name}"):
             q = Quantized(
                 entry.format,
                 tensors["codes"].to(self._device),
@@ -83,9 +82,6 @@ class Checkpoint(Mapping[str, Quantized | torch.Tensor]):
                 input_scale=tensors.get("input_scale"),
             )
             q._check_values()
-        except ValueError as error:
-            scales = parts["scales"].stored.name
-            raise ValueError(f"{name}, whose scales are {scales}: {error}") from None
         return q
 
     def _check_redundant(self, entry: Entry) -> None:

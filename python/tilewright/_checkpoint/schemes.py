@@ -1,11 +1,12 @@
 """What a checkpoint's config says of its quantization."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
+from .._words import naming, spelling
 from .folder import read_json
 
 Json = dict[str, Any]
@@ -31,65 +32,55 @@ COMPRESSED = {
     "fp8_row": Compressed("float-quantized", 8, "channel"),
     "fp8_block": Compressed("float-quantized", 8, "block", None, [128, 128]),
 }
-# ModelOpt's quant_algo: the weights' format, the activations', and the group sizes we can hold.
-_ALGORITHMS: dict[str, tuple[str, str | None, tuple[int, ...]]] = {
-    "NVFP4": ("nvfp4", "nvfp4", (16,)),
-    "W4A16_NVFP4": ("nvfp4", None, (16,)),
-    "W4A8_NVFP4_FP8": ("nvfp4", "fp8", (16, 32)),
-    "MXFP4": ("mxfp4", "mxfp4", (32,)),
-    "W4A16_MXFP4": ("mxfp4", None, (32,)),
-    "W4A8_MXFP4_FP8": ("mxfp4", "fp8", (32,)),
-    "MXFP8": ("mxfp8", "mxfp8", (32,)),
-    "FP8": ("fp8", "fp8", ()),
-    "FP8_PER_CHANNEL_PER_TOKEN": ("fp8_row", "fp8", ()),
-    "FP8_PB_WO": ("fp8_block", None, (128,)),
+# ModelOpt's quant_algo: the weights' format, and the group sizes that we can hold.
+_ALGORITHMS: dict[str, tuple[str, tuple[int, ...]]] = {
+    "NVFP4": ("nvfp4", (16,)),
+    "W4A16_NVFP4": ("nvfp4", (16,)),
+    "W4A8_NVFP4_FP8": ("nvfp4", (16, 32)),
+    "MXFP4": ("mxfp4", (32,)),
+    "W4A16_MXFP4": ("mxfp4", (32,)),
+    "W4A8_MXFP4_FP8": ("mxfp4", (32,)),
+    "MXFP8": ("mxfp8", (32,)),
+    "FP8": ("fp8", ()),
+    "FP8_PER_CHANNEL_PER_TOKEN": ("fp8_row", ()),
+    "FP8_PB_WO": ("fp8_block", (128,)),
 }
 
 
 @dataclass(frozen=True)
 class Scheme:
     producer: str | None  # None if there is no config, and the tensors' names alone tell
-    activations: dict[str, str | None]  # for each format that weights may have
+    formats: Sequence[str]  # that weights may have
     nvfp4_blocks: tuple[int, ...] = (16,)
 
 
 def find_scheme(folder: Path, config: Json) -> Scheme:
-    file = folder / "config.json"
-    try:
+    file, own_file = folder / "config.json", folder / "hf_quant_config.json"
+    with naming(file):
         inner = _object(config, "text_config")
         section = (
             _object(config, "quantization_config")
             or _object(inner, "quantization_config")
             or _object(config, "compression_config")
         )
-        method = _word(section.get("quant_method") or "")
+        method = spelling(section.get("quant_method") or "")
         if method in _METHODS:
             return _METHODS[method](section)
         if method and not method.startswith("modelopt"):
             known = "modelopt, compressed-tensors, mxfp4, fp8"
             _refuse("quant_method", section["quant_method"], known)
         scheme = _modelopt(section)
-    except ValueError as error:
-        raise ValueError(f"{file}: {error}") from None
 
-    own_file = folder / "hf_quant_config.json"
     own = read_json(own_file)
-    try:
+    with naming(own_file):
         own_scheme = _modelopt(own)
-    except ValueError as error:
-        raise ValueError(f"{own_file}: {error}") from None
     if found := scheme or own_scheme:
         return found
     if section and not method:
         raise ValueError(f"{file}: quantization_config has no quant_method to name its producer")
     # Two types of FP6 have codes of one shape, so only a config can tell which.
-    formats = dict.fromkeys(name for name in COMPRESSED if name != "mxfp6_e2m3")
+    formats = [name for name in COMPRESSED if name != "mxfp6_e2m3"]
     return Scheme(MODELOPT if method else None, formats)
-
-
-def _word(value: object) -> str:
-    """Without letter case or separators."""
-    return "".join(filter(str.isalnum, str(value).lower()))
 
 
 def _numbers(value: object) -> Any:
@@ -120,64 +111,58 @@ def _refuse(key: str, value: object, known: str) -> NoReturn:
     raise ValueError(f"{key} is {value!r:.300}, which tilewright does not apply: it reads {known}")
 
 
-def _by_format(pairs: Iterable[tuple[str, str | None]]) -> dict[str, str | None]:
-    """Where groups of one format disagree, activations stay as they are, which loses nothing."""
-    found: dict[str, str | None] = {}
-    for format, activations in pairs:
-        found[format] = activations if found.get(format, activations) == activations else None
-    return found
-
-
 def _modelopt(section: Json) -> Scheme | None:
     section = _object(section, "quantization") or section
     if section.get("quant_algo") is None:
         return None
     layers = [section]
-    if _word(section["quant_algo"]) == "mixedprecision":
+    if spelling(section["quant_algo"]) == "mixedprecision":
         layers = list(_objects(section, "quantized_layers").values())
         if not layers:
             return None
-    pairs = []
+    formats: list[str] = []
     blocks: set[int] = set()
     for layer in layers:
         algorithm, size = layer.get("quant_algo"), _numbers(layer.get("group_size"))
-        rows = [row for name, row in _ALGORITHMS.items() if _word(name) == _word(algorithm)]
+        rows = [row for name, row in _ALGORITHMS.items() if spelling(name) == spelling(algorithm)]
         if not rows:
             _refuse("quant_algo", algorithm, ", ".join(_ALGORITHMS))
-        format, activations, sizes = rows[0]
+        format, sizes = rows[0]
         if sizes and size is not None and size not in sizes:
             _refuse(f"{algorithm}'s group_size", size, " or ".join(map(str, sizes)))
-        pairs.append((format, activations))
+        formats.append(format)
         if format == "fp8_row":  # its stacks have a scale for each expert
-            pairs.append(("fp8", activations))
+            formats.append("fp8")
         if format == "nvfp4":
             blocks.update(sizes)
-    return Scheme(MODELOPT, _by_format(pairs), tuple(sorted(blocks)))
+    return Scheme(MODELOPT, [*dict.fromkeys(formats)], tuple(sorted(blocks)))
 
 
 def _gpt_oss(section: Json) -> Scheme:
-    return Scheme(GPT_OSS, {"mxfp4": None})
+    return Scheme(GPT_OSS, ["mxfp4"])
 
 
 def _deepseek(section: Json) -> Scheme:
-    if _word(section.get("fmt") or "e4m3") not in ("e4m3", "e4m3fn"):
+    if spelling(section.get("fmt") or "e4m3") not in ("e4m3", "e4m3fn"):
         _refuse("fmt", section["fmt"], "e4m3")
     block = _numbers(section.get("weight_block_size"))
     if block is None:
-        return Scheme(DEEPSEEK, dict.fromkeys(("fp8_block", "fp8", "fp8_row"), "fp8"))
+        return Scheme(DEEPSEEK, ["fp8_block", "fp8", "fp8_row"])
     if block == [1, 32]:
-        return Scheme(DEEPSEEK, {"mxfp8": "mxfp8"})
+        return Scheme(DEEPSEEK, ["mxfp8"])
     if block != [128, 128]:
         _refuse("weight_block_size", block, "[128, 128] or [1, 32]")
-    return Scheme(DEEPSEEK, {"fp8_block": "fp8", "mxfp4": "fp8"})  # DeepSeek-V4's experts are MXFP4
+    return Scheme(DEEPSEEK, ["fp8_block", "mxfp4"])  # DeepSeek-V4's experts are MXFP4
 
 
 def _compressed_tensors(section: Json) -> Scheme:
     _check_weights_stand_alone(section)
-    pairs = []
+    formats: list[str] = []
     # With no groups, the format's name is all that there is to go by.
     lone: dict[str, Json] = (
-        {} if _word(section.get("format", "dense")) == "dense" else {"the config": {"weights": {}}}
+        {}
+        if spelling(section.get("format", "dense")) == "dense"
+        else {"the config": {"weights": {}}}
     )
     for name, group in (_objects(section, "config_groups") or lone).items():
         is_cache = all(re.search("[kv]_proj", str(target)) for target in _list(group, "targets"))
@@ -185,22 +170,20 @@ def _compressed_tensors(section: Json) -> Scheme:
             _refuse(f"{name}'s output_activations", group["output_activations"], "null")
         if group.get("weights") is not None:
             stored = group.get("format") or section.get("format")
-            formats = _matching(f"{name}'s weights", _object(group, "weights"), stored)
-            activations = _activations(name, _object(group, "input_activations"))
-            pairs += [(format, activations) for format in formats]
-    found = _by_format(pairs)
+            formats += _matching(f"{name}'s weights", _object(group, "weights"), stored)
+            _check_activations(name, _object(group, "input_activations"))
     version = re.match(r"0\.(\d{1,9})\.", str(section.get("version")))
-    if "mxfp4" in found and version and int(version[1]) < 14:
+    if "mxfp4" in formats and version and int(version[1]) < 14:
         raise ValueError(
             f"version is {section['version']}, and before 0.14 compressed-tensors wrote MXFP4 "
             "scales with a bias of 125 or 127: save the model again with a later release"
         )
-    return Scheme(COMPRESSED_TENSORS, found)
+    return Scheme(COMPRESSED_TENSORS, [*dict.fromkeys(formats)])
 
 
 def _check_weights_stand_alone(section: Json) -> None:
     sparsity = _object(section, "sparsity_config").get("format")
-    if sparsity is not None and _word(sparsity) != "dense":
+    if sparsity is not None and spelling(sparsity) != "dense":
         _refuse("sparsity_config's format", sparsity, "dense")
     if section.get("moe_sparsity_config"):
         _refuse("moe_sparsity_config", section["moe_sparsity_config"], "null")
@@ -210,27 +193,29 @@ def _check_weights_stand_alone(section: Json) -> None:
     for name, transform in _objects(transforms, "config_groups").items():
         for use in _list(transform, "apply") or [None]:
             location = use.get("location") if isinstance(use, dict) else use
-            if _word(location) not in ("weightinput", "weightoutput"):
+            if spelling(location) not in ("weightinput", "weightoutput"):
                 where = f"the location of transform_config's {name}"
                 _refuse(where, location, "transforms that are already in the weights")
 
 
 def _matching(what: str, given: Json, stored: object) -> list[str]:
     """The formats that agree with every field that is given."""
-    says_all = stored is None or _word(stored) in ("mixedprecision", "naivequantized", "dense")
+    says_all = stored is None or spelling(stored) in ("mixedprecision", "naivequantized", "dense")
     rows = {
-        n: row for n, row in COMPRESSED.items() if says_all or _word(row.format) == _word(stored)
+        n: row
+        for n, row in COMPRESSED.items()
+        if says_all or spelling(row.format) == spelling(stored)
     }
     if not rows:
         _refuse("format", stored, ", ".join(dict.fromkeys(r.format for r in COMPRESSED.values())))
     for key, wanted in (("type", "float"), ("symmetric", "true")):
-        if _word(given.get(key, wanted)) != wanted:
+        if spelling(given.get(key, wanted)) != wanted:
             _refuse(f"{key} of {what}", given[key], wanted)
-    if _word(given.get("actorder")) in ("group", "dynamic", "true"):
+    if spelling(given.get("actorder")) in ("group", "dynamic", "true"):
         _refuse(f"actorder of {what}", given["actorder"], "columns in their own order")
 
     def plain(value: object) -> object:
-        return _word(value).replace("tensorgroup", "group") if isinstance(value, str) else value
+        return spelling(value).replace("tensorgroup", "group") if isinstance(value, str) else value
 
     given = {key: _numbers(value) for key, value in given.items()}
     for key in Compressed._fields[1:]:
@@ -243,12 +228,11 @@ def _matching(what: str, given: Json, stored: object) -> list[str]:
     return list(rows)
 
 
-def _activations(name: str, given: Json) -> str | None:
-    if not given:
-        return None
+def _check_activations(name: str, given: Json) -> None:
+    """The caller chooses the activations, but the checkpoint's must be among the choices."""
     if _numbers(given.get("num_bits")) == 8 and _numbers(given.get("group_size")) != 32:
         given = {**given, "strategy": "tensor", "group_size": None, "block_structure": None}
-    return _matching(f"{name}'s input_activations", given, None)[0]
+    _matching(f"{name}'s input_activations", given, None)
 
 
 _METHODS = {"compressedtensors": _compressed_tensors, "mxfp4": _gpt_oss, "fp8": _deepseek}

@@ -9,6 +9,7 @@ import typer
 from rich.table import Column, Table
 
 from .._formats import find_format
+from .._words import naming
 from .options import ActivationsOption, DeviceOption, JsonOption
 from .report import exit_if_wrong, print_table, progress
 
@@ -51,10 +52,8 @@ def run(
         weights = layer.load().to(where)
         if isinstance(weights, Quantized) and not stored and weights.format != found.name:
             weights = weights.dequantize()
-        try:
+        with naming(layer.name):
             bench = Workbench(weights, found.name, activations)
-        except ValueError as error:
-            raise ValueError(f"{layer.name}: {error}") from None
         results.append((layer.name, bench.measure(tokens)))
 
     against, _ = timing.baseline(where, dtype)

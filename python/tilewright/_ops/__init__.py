@@ -7,16 +7,7 @@ call, which does the checking. Whoever uses one of these functions gets the ops 
 from .._linear import grouped_linear, linear
 from .._matmul import matmul
 from .._moe import moe
-from . import linear_op, matmul_op, moe_op
+from . import linear_op, matmul_op, moe_op  # noqa: F401 (importing registers them)
 from .quantize_op import quantize
 
-__all__ = [
-    "grouped_linear",
-    "linear",
-    "linear_op",
-    "matmul",
-    "matmul_op",
-    "moe",
-    "moe_op",
-    "quantize",
-]
+__all__ = ["grouped_linear", "linear", "matmul", "moe", "quantize"]

@@ -9,7 +9,7 @@ from .. import _stored
 from .._epilogue import SwiGLU
 from .._formats import FORMATS, Format, Scaling, find_format
 from .._packed import Packed, check_packed
-from .._quantized import Quantized
+from .._quantized import Quantized, assemble
 
 Triple = tuple[torch.Tensor, torch.Tensor, torch.Tensor]
 
@@ -67,16 +67,14 @@ def as_input(q: Quantized) -> list[torch.Tensor]:
 
 def from_input(name: str, tensors: Sequence[Any]) -> Quantized:
     format, (codes, scales, global_scale) = find_format(name), tensors
-    code_type, scale_type = (_stored._DTYPES[t][0] for t in (format.element, format.scale_type))
+    code_type, scale_type = (_stored.DTYPES[t][0] for t in (format.element, format.scale_type))
     return _join_quantized(format, (codes.view(code_type), scales.view(scale_type), global_scale))
 
 
 def _join_quantized(format: Format, tensors: Sequence[Any]) -> Quantized:
     """Without the constructor, whose checks a compiler cannot trace."""
-    q = Quantized.__new__(Quantized)
-    q._format = format
-    q.codes, q.scales, q.global_scale = tensors
-    return q
+    codes, scales, global_scale = tensors
+    return assemble(format, {"codes": codes, "scales": scales, "global_scale": global_scale})
 
 
 def traced_quantized(format: str, tensors: Triple) -> Quantized:

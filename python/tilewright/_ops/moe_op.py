@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from .. import _moe
-from .._epilogue import SwiGLU, raw_activation
+from .._epilogue import SwiGLU
 from .._linear import check_one_output, flattened
 from .._packed import Packed
 from . import arguments, gradients, linear_op
@@ -39,14 +39,13 @@ class Call(NamedTuple):
 )
 def layer(*values: Any) -> Tensor:
     call = Call(*values)
-    activation = arguments.join_activation(call.activation, call.gate)
-    return _moe._run(
+    return _moe.run(
         call.x,
         arguments.join_packed(call.gate_up, call.gate_up_facts, call.gate_up_input_scale),
         arguments.join_packed(call.down, call.down_facts, call.down_input_scale),
         call.ids,
         call.weights,
-        None if activation is None else raw_activation(activation),
+        arguments.join_activation(call.activation, call.gate),
         call.gate_up_bias,
         call.down_bias,
         call.out_dtype,
@@ -128,7 +127,7 @@ def run(
     fast_accumulation: bool,
     batch_invariant: bool,
 ) -> Tensor:
-    """`_moe._run` in a form that can be traced."""
+    """`_moe.run` in a form that can be traced."""
     arguments.check_optional_tensors(
         x=x, expert_ids=ids, expert_weights=weights, gate_up_bias=gate_up_bias, down_bias=down_bias
     )

@@ -17,6 +17,7 @@ from ._quantizer import Quantizer
 __all__ = ["Config", "load", "quantize"]
 
 _Model = TypeVar("_Model", bound=transformers.PreTrainedModel)
+_LOCATION = ("cache_dir", "local_files_only", "revision", "subfolder", "token")
 
 
 def quantize(
@@ -81,6 +82,3 @@ def load(
     return model_class.from_pretrained(
         name, config=config, quantization_config=ours, **{**options, **where}
     )
-
-
-_LOCATION = ("cache_dir", "local_files_only", "revision", "subfolder", "token")

@@ -1,7 +1,6 @@
 """The options, in the form that Transformers takes."""
 
 from collections.abc import Sequence
-from fnmatch import fnmatchcase
 
 from transformers.quantizers.auto import register_quantization_config
 from transformers.utils.quantization_config import QuantizationConfigMixin
@@ -39,7 +38,3 @@ class Config(QuantizationConfigMixin):
         if not all(isinstance(pattern, str) for pattern in self.skip):
             raise TypeError(f"skip is {skip!r}, but must be a list of modules' names")
         self.fuse, self.batch_invariant = bool(fuse), bool(batch_invariant)
-
-
-def matches(name: str, pattern: str) -> bool:
-    return fnmatchcase(f".{name}.", f"*.{pattern.removesuffix('.weight')}.*")

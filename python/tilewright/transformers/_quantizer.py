@@ -5,23 +5,20 @@ import math
 import re
 import warnings
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import torch
 from transformers.quantizers.auto import register_quantizer
 from transformers.quantizers.base import HfQuantizer
 
+from .._checkpoint.layers import is_kept_plain, matches
 from .._formats import find_activations, find_format
 from .._quantized import Quantized
-from ._config import METHOD, Config, matches
+from .._words import naming
+from ._config import METHOD, Config
 from ._fuse import fuse
 from ._layers import Layer, holds_experts, recognize
 from ._stored import Stored
-
-# Their outputs decide which experts run, or are the model's answer. Mamba reads dt_proj's weight.
-_SENSITIVE = ("gate", "router", "shared_expert_gate", "lm_head", "score", "classifier", "dt_proj")
 
 
 @register_quantizer(METHOD)
@@ -81,9 +78,8 @@ class Quantizer(HfQuantizer):
         self._withheld.add(name)
 
     def _process_model_after_weight_loading(self, model: Any, **_: Any) -> Any:
-        if {"disk", "cpu"} & set(places := list(getattr(model, "hf_device_map", {}).values())) and (
-            len(set(places)) > 1 or "disk" in places
-        ):
+        places = set(getattr(model, "hf_device_map", {}).values())
+        if "disk" in places or ("cpu" in places and len(places) > 1):
             raise ValueError(
                 "device_map offloads layers to the CPU or to disk, but packed weights must stay "
                 "where they run: use more GPUs, or the CPU alone"
@@ -91,7 +87,7 @@ class Quantizer(HfQuantizer):
         for name in list(self._layers):
             # Popping it frees its weights before the next layer is made.
             layer = self._layers.pop(name)
-            with _naming(name):
+            with naming(name):
                 replacement = layer.replacement(
                     self._weights(name, layer), self.quantization_config
                 )
@@ -131,8 +127,8 @@ class Quantizer(HfQuantizer):
             if self._stored
             else set()
         )
-        sensitive = [*_SENSITIVE, *(model._keep_in_fp32_modules_strict or ())]
-        head, chosen, unfit = model.get_output_embeddings(), {}, []
+        head, in_fp32 = model.get_output_embeddings(), model._keep_in_fp32_modules_strict or ()
+        chosen, unfit = {}, []
         for name, module in modules.items():
             if any(matches(name, pattern) for pattern in config.skip):
                 continue
@@ -145,11 +141,9 @@ class Quantizer(HfQuantizer):
                 continue
             elif name in stored:
                 chosen[name] = layer
-            elif (
-                config.format
-                and module is not head
-                and not any(matches(name, s) for s in sensitive)
-            ):
+            elif module is head or is_kept_plain(name) or any(matches(name, p) for p in in_fp32):
+                continue
+            elif config.format:
                 if self._fits(layer):
                     chosen[name] = layer
                 else:
@@ -197,11 +191,3 @@ class Quantizer(HfQuantizer):
     @property
     def is_compileable(self) -> bool:
         return True
-
-
-@contextmanager
-def _naming(name: str) -> Iterator[None]:
-    try:
-        yield
-    except ValueError as error:
-        raise ValueError(f"{name}: {error}") from None

@@ -1,0 +1,79 @@
+"""The Python names, signatures and commands that releases promise, against python_surface.txt.
+
+After an addition, run this file to list them again. A line may only gain optional arguments.
+"""
+
+import dataclasses
+import inspect
+from pathlib import Path
+
+import typer
+
+import tilewright as tw
+from tilewright._checkpoint import Checkpoint
+from tilewright._cli import app
+from tilewright._explain import Candidate, Explanation
+
+LISTED = Path(__file__).with_name("python_surface.txt")
+# Users meet these as results.
+RETURNED = {"load()": Checkpoint, "explain()": Explanation, "explain().candidates[]": Candidate}
+OPERATORS = ("__call__", "__contains__", "__getitem__", "__iter__", "__len__")
+
+
+def signature(function):
+    """Without annotations, which may be spelled in many ways, or a model class's long name."""
+    kept = [
+        p.replace(annotation=p.empty, default=getattr(p.default, "__name__", p.default))
+        if p.default is not p.empty
+        else p.replace(annotation=p.empty)
+        for p in inspect.signature(function).parameters.values()
+        if p.name != "self"
+    ]
+    return inspect.Signature(kept)
+
+
+def members(name, kind):
+    own = [base for base in reversed(kind.__mro__) if base.__module__.startswith("tilewright")]
+    found = {key: value for base in own for key, value in vars(base).items()}
+    if dataclasses.is_dataclass(kind):
+        found |= dict.fromkeys(field.name for field in dataclasses.fields(kind))
+    for key, value in sorted(found.items()):
+        if not key.startswith("_") or key in OPERATORS:
+            yield f"{name}.{key}{signature(getattr(kind, key)) if callable(value) else ''}"
+
+
+def names(prefix, module):
+    for name in sorted(module.__all__):
+        value = getattr(module, name)
+        if callable(value):
+            yield f"{prefix}.{name}{signature(value)}"
+        if inspect.isclass(value):
+            yield from members(f"{prefix}.{name}", value)
+
+
+def commands():
+    for name, command in sorted(typer.main.get_command(app).commands.items()):
+        arguments = [p for p in command.params if p.param_type_name == "argument"]
+        words = [p.name.upper() if p.required else f"[{p.name.upper()}]" for p in arguments]
+        yield " ".join(["tilewright", name, *words])
+        for p in command.params:
+            if p not in arguments:
+                default = "required" if p.required else getattr(p.default, "value", p.default)
+                yield f"tilewright {name} {'/'.join([*p.opts, *p.secondary_opts])} ({default})"
+
+
+def surface():
+    yield from names("tw", tw)
+    for name, kind in RETURNED.items():
+        yield from members(f"tw.{name}", kind)
+    for name in tw._MODULES:
+        yield from names(f"tw.{name}", getattr(tw, name))
+    yield from commands()
+
+
+def test_the_surface_is_as_listed():
+    assert list(surface()) == LISTED.read_text().splitlines()
+
+
+if __name__ == "__main__":
+    LISTED.write_text("".join(f"{line}\n" for line in surface()))
