@@ -5,6 +5,7 @@ After an addition, run this file to list them again. A line may only gain option
 
 import dataclasses
 import inspect
+import re
 from pathlib import Path
 
 import typer
@@ -21,15 +22,10 @@ OPERATORS = ("__call__", "__contains__", "__getitem__", "__iter__", "__len__")
 
 
 def signature(function):
-    """Without annotations, which may be spelled in many ways, or a model class's long name."""
-    kept = [
-        p.replace(annotation=p.empty, default=getattr(p.default, "__name__", p.default))
-        if p.default is not p.empty
-        else p.replace(annotation=p.empty)
-        for p in inspect.signature(function).parameters.values()
-        if p.name != "self"
-    ]
-    return inspect.Signature(kept)
+    """Without annotations, which may be spelled in many ways, or the modules of classes."""
+    parameters = inspect.signature(function).parameters.values()
+    kept = [p.replace(annotation=p.empty) for p in parameters if p.name != "self"]
+    return re.sub(r"<class '.*\.(\w+)'>", r"\1", str(inspect.Signature(kept)))
 
 
 def members(name, kind):
@@ -45,14 +41,16 @@ def members(name, kind):
 def names(prefix, module):
     for name in sorted(module.__all__):
         value = getattr(module, name)
-        if callable(value):
+        if callable(value) and value not in (tw.Packed, tw.layout.Explanation):  # only we make them
             yield f"{prefix}.{name}{signature(value)}"
         if inspect.isclass(value):
             yield from members(f"{prefix}.{name}", value)
 
 
 def commands():
-    for name, command in sorted(typer.main.get_command(app).commands.items()):
+    group = typer.main.get_command(app)
+    yield from (f"tilewright {p.opts[0]}" for p in group.params)
+    for name, command in sorted(group.commands.items()):
         arguments = [p for p in command.params if p.param_type_name == "argument"]
         words = [p.name.upper() if p.required else f"[{p.name.upper()}]" for p in arguments]
         yield " ".join(["tilewright", name, *words])

@@ -39,13 +39,11 @@ class SwiGLU:
 def raw_activation(activation: str | SwiGLU) -> RawActivation:
     if isinstance(activation, SwiGLU):
         gate = activation
-        return (
-            _SWIGLU,
-            bool(gate.interleaved),
-            float(gate.alpha),
-            float(gate.offset),
-            float(gate.limit),
-        )
+        try:
+            constants = float(gate.alpha), float(gate.offset), float(gate.limit)
+        except (TypeError, ValueError):
+            raise TypeError(f"activation is {gate}, but its constants must be numbers") from None
+        return (_SWIGLU, bool(gate.interleaved), *constants)
     if not isinstance(activation, str):
         raise TypeError(f"activation is {activation!r}, but must be a name or a SwiGLU")
     name = spelling(activation)
@@ -55,6 +53,7 @@ def raw_activation(activation: str | SwiGLU) -> RawActivation:
     if name not in _KINDS:
         raise ValueError(
             f"activation is {activation!r}, but must be one of: gelu, gelu_tanh, silu, swiglu"
+            + ("; it is `activations` that quantizes x" if "fp" in name else "")
         )
     return (_KINDS[name], *plain[1:])
 

@@ -35,18 +35,20 @@ class Format(NamedTuple):
 FORMATS = [Format(index, *row) for index, row in enumerate(gemm.formats)]
 
 
-def find_format(name: str) -> Format:
+def find_format(name: str, argument: str = "format") -> Format:
     if not isinstance(name, str):
-        raise TypeError(f"format is {name!r}, but must be a name such as 'nvfp4'")
-    return FORMATS[int(gemm.parse_format(name))]
+        raise TypeError(f"{argument} is {name!r}, but must be a name such as 'nvfp4'")
+    try:
+        return FORMATS[int(gemm.parse_format(name))]
+    except ValueError as error:
+        raise ValueError(str(error).replace("format", argument, 1)) from None
 
 
 def find_activations(name: str) -> Format:
     """A format to quantize x to, or bf16 or fp16 for x as it is."""
-    try:
-        return find_format(name.removeprefix("torch.") if isinstance(name, str) else name)
-    except (TypeError, ValueError) as error:
-        raise type(error)(str(error).replace("format", "activations", 1)) from None
+    return find_format(
+        name.removeprefix("torch.") if isinstance(name, str) else name, "activations"
+    )
 
 
 def config_name(config: str | None) -> str:

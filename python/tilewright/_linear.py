@@ -126,6 +126,11 @@ def run(
     x = _checked_x(x, w)
     if offsets is not None:
         _views.check_tensor("offsets", offsets, (torch.int32,), dims=1)
+        if (experts := w._facts[4]) and offsets.shape[0] != experts + 1:
+            raise ValueError(
+                f"offsets has shape {list(offsets.shape)}, but {experts} experts need "
+                f"[{experts + 1}]: where each starts, and where the last one ends"
+            )
     kind = None if activation is None else raw_activation(activation)
     n = w._facts[1]
     shape = (*x.shape[:-1], n // 2 if halves_columns(kind) else n)
@@ -222,9 +227,8 @@ def chosen_output(
 ) -> Operand:
     check_one_output(out, dtype, format)
     if format is not None:
-        return empty_quantized(
-            find_format(format), torch.Size((math.prod(shape[:-1]), shape[-1])), like.device
-        )
+        matrix = torch.Size((math.prod(shape[:-1]), shape[-1]))
+        return empty_quantized(find_format(format, "out_format"), matrix, like.device)
     if out is None:
         _views.check_out_dtype(dtype)
         return like.new_empty(shape, dtype=dtype)

@@ -226,6 +226,11 @@ def quantize(
     w's largest magnitude gives; weights beyond its range clip. Experts may each have their own.
     """
     found = find_format(format)
+    if isinstance(w, torch.nn.Module):
+        raise TypeError(
+            f"w is a {type(w).__name__}, but must be a torch.Tensor: pass a layer's weight, or "
+            "a model to tilewright.transformers.quantize"
+        )
     _stored.check_matrices("w", w, _views.FLOAT_TYPES)
     if rounding is not None and not isinstance(rounding, str):
         raise TypeError(f"rounding is {rounding!r}, but must be None or a name such as 'rceil'")

@@ -2,7 +2,9 @@
 
 import getpass
 import json
+import runpy
 import socket
+from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
@@ -11,6 +13,7 @@ import torch
 from tilewright._cli import measure, plot, suite
 
 GRID = ["--shapes", "64x128", "--tokens", "3"]
+SCRIPTS = Path(__file__).parents[2] / "bench"
 
 
 @pytest.mark.parametrize("mode", ["burst", "NORM", "sustained"])
@@ -36,6 +39,13 @@ def test_humming_is_timed_beside_us(cli, activations, format):
     assert 0 < means["16"] < report["limit"]["16"]
 
 
+@pytest.mark.parametrize("script", sorted(SCRIPTS.glob("*.py")), ids=lambda path: path.name)
+def test_the_scripts_find_what_they_import(script):
+    if "scipy" in script.read_text():
+        pytest.importorskip("scipy")
+    assert callable(runpy.run_path(script)["main"])
+
+
 def test_the_plot_keeps_names_as_text():
     name = "<b>$x$ & y"
     means = {"1": 3.0, "16": 2.0}
@@ -56,6 +66,8 @@ def test_the_plot_keeps_names_as_text():
         ("check --format int4", "nvfp4"),
         ("check --report .", "must name a file"),
         ("check --tokens 0", "--tokens"),
+        ("check --format fp8 --shapes 64x70", "64x70, but K must be a multiple of 16"),
+        ("bench --format mxfp4 --shapes 64x64,64x48", "64x48, but K must be a multiple of 32"),
     ],
 )
 def test_bad_input_exits_with_2(cli, arguments, words, tmp_path, monkeypatch):

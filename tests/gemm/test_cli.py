@@ -100,6 +100,12 @@ def test_explain_needs_no_gpu(cli, target):
     assert out.startswith(f"{other} on sm_90a: forced")
 
 
+def test_help_and_version(cli):
+    assert "--tokens" in cli("run", "-h")[1]
+    code, out, _ = cli("--version")
+    assert (code, out.startswith("tilewright ")) == (0, True)
+
+
 def test_explain_knows_other_targets(cli):
     assert "slower exact kernel" in cli("explain", 1, 64, 64, "--target", "75")[1]
     assert " on cpu" in cli("explain", 1, 64, 64, "--target", "CPU")[1]

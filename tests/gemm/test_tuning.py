@@ -26,7 +26,9 @@ class Tuned:
         self.planned, *others = (c.config for c in tw.explain(self.x[:16], self.p).candidates)
         if not others:
             pytest.skip("this device has one kernel")
-        self.config, kind = others[-1], tuning.device_kind(self.x.get_device())
+        # A candidate may name a family of kernels, and then stands for its best.
+        self.config = self.chosen(config=others[-1]).config
+        kind = tuning.device_kind(self.x.get_device())
         self.text = f"tilewright-tuning 1\ndevice {kind}\nmxfp4 bf16 16 96 256 {self.config}\nend\n"
 
     def load(self, text=None, encoding="utf-8"):
@@ -137,4 +139,5 @@ def test_bench_writes_the_fastest_candidates(cli, tmp_path, device, activations)
         assert tw.load_tuning(path) == 2
         plan = tw.explain(x, p)
         assert "tuned" in plan.reason
-        assert plan.config == min(point["candidates"], key=point["candidates"].get)
+        fastest = min(point["candidates"], key=point["candidates"].get)
+        assert plan.config == tw.explain(x, p, config=fastest).config

@@ -130,6 +130,8 @@ def test_a_reload_that_needs_another_kernel_takes_assign():
         (lambda: tw.nn.Linear(weights(2, 8, 32)), "one matrix.*MoE"),
         (lambda: tw.nn.Linear(weights(8, 32), randn(9)), r"bias.*\[9\].*\[8\]"),
         (lambda: tw.nn.Linear(weights(8, 32), activation="relu"), "activation.*relu.*gelu"),
+        (lambda: tw.nn.Linear(weights(8, 32), activation="fp8"), "`activations` that quantizes"),
+        (lambda: tw.nn.Linear(weights(8, 32), activation=tw.SwiGLU(limit=None)), "limit=None"),
         (lambda: tw.nn.MoE(weights(8, 32), weights(2, 8, 32)), "gate_up.*stack"),
         (lambda: tw.nn.MoE(weights(2, 32, 32), weights(2, 8, 32)), r"down.*\[2, any, 16\]"),
     ],

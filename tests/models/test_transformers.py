@@ -246,6 +246,16 @@ def test_refusals(tmp_path):
         tw.transformers.quantize(model, "nvfp4", skip=["dwn_proj"])
     with pytest.raises(TypeError, match=r"model is a str.*load"):
         tw.transformers.quantize("gpt2", "nvfp4")
+    with pytest.raises(TypeError, match=r"w is a LlamaForCausalLM.*transformers.quantize"):
+        tw.quantize(model, "nvfp4")
+    for name, options, words in [
+        (model, {}, "name is a model"),
+        (tmp_path / "model.safetensors", {}, "is a file.*folder"),
+        (tmp_path / "absent", {}, "does not exist"),
+        (tmp_path, {"device": "cpu"}, "use device_map='cpu'"),
+    ]:
+        with pytest.raises((TypeError, ValueError), match=words):
+            tw.transformers.load(name, "nvfp4", **options)
     model.model.layers[1].mlp.up_proj.weight.data[3, 4] = torch.nan
     with pytest.raises(ValueError, match=r"layers.1.mlp.up_proj.weight must be finite"):
         tw.transformers.quantize(model, "nvfp4")

@@ -18,19 +18,26 @@ SIDE_FILES = (
 _LARGEST_JSON = 2**28
 
 
-def locate(source: str | os.PathLike[str], revision: str | None) -> Path:
+def local_path(source: str | os.PathLike[str]) -> Path | None:
+    """None for what can only be a name on the hub."""
     if not isinstance(source, str | os.PathLike):
         raise TypeError(f"path is a {type(source).__name__}, but must be a path or a hub name")
     if source == "":
         raise ValueError("path is empty: give a file, a folder or a hub name")
     path = Path(os.path.expanduser(source))
     if path.exists():
-        if revision is not None:
-            raise ValueError(f"revision is given, but {source} is here and not on the hub")
         return path
     is_name = isinstance(source, str) and re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", source)
     if not is_name or path.suffix.lower() in (".safetensors", ".json"):
         raise ValueError(f"{source} does not exist: give a file, a folder or a hub name")
+    return None
+
+
+def locate(source: str | os.PathLike[str], revision: str | None) -> Path:
+    if path := local_path(source):
+        if revision is not None:
+            raise ValueError(f"revision is given, but {source} is here and not on the hub")
+        return path
 
     from huggingface_hub import snapshot_download
 

@@ -121,8 +121,8 @@ def load(
     """
     try:
         where = torch.device(device)
-    except RuntimeError as error:
-        raise ValueError(f"device is {device!r}: {error}") from None
+    except RuntimeError:
+        where = torch.device("meta")
     if where.type != "cpu" and not (
         where.type == "cuda" and (where.index or 0) < torch.cuda.device_count()
     ):

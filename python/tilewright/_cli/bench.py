@@ -77,7 +77,8 @@ def bench(
     from .grid import measure_grid
 
     where = timing.choose_device(device)
-    sizes, batches = parse_grid(shapes or SHAPES[where.type], tokens or TOKENS[where.type])
+    shapes, tokens = shapes or SHAPES[where.type], tokens or TOKENS[where.type]
+    sizes, batches = parse_grid(shapes, tokens, found.depth_multiple)
     report = measure_grid(
         found.name,
         activations,

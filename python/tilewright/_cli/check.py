@@ -5,7 +5,6 @@ import platform
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from importlib import metadata
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -17,6 +16,7 @@ from .options import DeviceOption, ShapesOption, TokensOption, parse_grid
 from .report import (
     Report,
     check_destination,
+    installed_version,
     print_speed_ups,
     progress,
     write_whole,
@@ -54,7 +54,8 @@ def check(
     from .grid import measure_grid
 
     where = timing.choose_device(device)
-    grid = parse_grid(shapes or _SHAPES[where.type], tokens or _TOKENS[where.type])
+    block = max(find_format(name or formats[0]).depth_multiple for name in _TIMED_ACTIVATIONS)
+    grid = parse_grid(shapes or _SHAPES[where.type], tokens or _TOKENS[where.type], block)
     log = _Log(report_path, where)
     for name in progress(formats, "Checking"):
         log.run_all(name, suite.cases(name, where))
@@ -127,12 +128,11 @@ def _machine(device: "torch.device") -> dict[str, Any]:
     from . import timing
 
     on_gpu = device.type == "cuda"
-    installed = metadata.distributions(name="tilewright")
     return {
         "device": timing.device_name(device),
         "kind": tuning.device_kind(device.index or 0 if on_gpu else -1),
         "gib": round(torch.cuda.mem_get_info(device)[1] / 2**30) if on_gpu else None,
-        "tilewright": next((package.version for package in installed), None),
+        "tilewright": installed_version(),
         "torch": torch.__version__,
         "cuda": torch.version.cuda,
         "python": platform.python_version(),

@@ -31,8 +31,11 @@ class Mode(StrEnum):
     SUSTAINED = "sustained"
 
 
-def parse_grid(shapes: str, tokens: str) -> tuple[list[tuple[int, ...]], list[int]]:
+def parse_grid(shapes: str, tokens: str, block: int = 1) -> tuple[list[tuple[int, ...]], list[int]]:
     sizes = parse_sizes("--shapes", shapes, "4096x4096")
+    for n, k in sizes:
+        if k % block:
+            raise ValueError(f"--shapes has {n}x{k}, but K must be a multiple of {block}")
     return sizes, [m for (m,) in parse_sizes("--tokens", tokens, "16")]
 
 

@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Iterable, Sequence
+from importlib import metadata
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -18,6 +19,11 @@ Point = dict[str, Any]
 
 # Times that differ by less are taken as equal.
 _TIE = 1.05
+
+
+def installed_version() -> str | None:
+    """None in a build tree."""
+    return next((package.version for package in metadata.distributions(name="tilewright")), None)
 
 
 def progress(items: Sequence[Item], doing: str) -> Iterable[Item]:

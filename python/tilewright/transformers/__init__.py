@@ -10,7 +10,8 @@ try:
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError(f"{error}: pip install 'tilewright[transformers]'") from None
 
-
+from .._checkpoint.folder import local_path
+from .._formats import find_format
 from ._config import Config
 from ._quantizer import Quantizer
 
@@ -38,6 +39,7 @@ def quantize(
         )
     if getattr(model, "is_quantized", False):
         raise ValueError("model is already quantized: start from its 16-bit weights")
+    format = find_format(format).name
     config = Config(
         format, activations=activations, skip=skip, fuse=fuse, batch_invariant=batch_invariant
     )
@@ -62,6 +64,16 @@ def load(
     The next options are those of `Config`. The rest, such as `device_map` and `dtype`, go to
     `model_class.from_pretrained`.
     """
+    if isinstance(name, transformers.PreTrainedModel):
+        raise TypeError("name is a model: tilewright.transformers.quantize takes a loaded one")
+    if "device" in options:
+        raise TypeError(
+            f"device is no option of Transformers: use device_map={options['device']!r}"
+        )
+    if path := local_path(name):
+        if not path.is_dir():
+            raise ValueError(f"{name} is a file, but a model needs the folder with its config.json")
+        name = path
     ours = Config(
         format, activations=activations, skip=skip, fuse=fuse, batch_invariant=batch_invariant
     )

@@ -34,7 +34,7 @@ class Config(QuantizationConfigMixin):
         self.quant_method = METHOD  # type: ignore[assignment]
         self.format = None if format is None else find_format(format).name
         self.activations = None if activations is None else find_activations(activations).name
-        self.skip = skip.replace(",", " ").split() if isinstance(skip, str) else [*skip]
+        self.skip = skip.replace(",", " ").split() if isinstance(skip, str) else [*(skip or ())]
         if not all(isinstance(pattern, str) for pattern in self.skip):
             raise TypeError(f"skip is {skip!r}, but must be a list of modules' names")
         self.fuse, self.batch_invariant = bool(fuse), bool(batch_invariant)
