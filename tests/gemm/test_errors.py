@@ -81,7 +81,7 @@ def test_wrong_types(call, words):
         (lambda: tw.Quantized("bf16", X, 0.5), "scales.*bf16 has none.*global_scale"),
         (lambda: tw.Quantized("fp8", BYTES, torch.ones(4)), r"scales.*\[4\].*one value.*fp8_row"),
         (lambda: tw.Quantized("fp8_row", BYTES, torch.ones(96)), r"scales.*\[96\].*\[4, 1\]"),
-        (lambda: tw.Quantized("fp8_block", BYTES, torch.ones(4, 1)), r"\[4, 1\].*\[1, 1\]"),
+        (lambda: tw.Quantized("fp8_block", BYTES, torch.ones(3, 1)), r"\[3, 1\].*\[1, 1\]"),
         (lambda: tw.Quantized("fp8", BYTES, 1, scale_layout="128x4"), "scale_layout.*fp8"),
         (lambda: tw.Quantized("mxfp6_e2m3", BYTES, BYTES[:, :5]), r"scales.*\[4, 5\].*24.*32"),
         (lambda: tw.Quantized("mxfp6_e2m3", BYTES + 64, BYTES[:, :3]), r"codes\[0, 0\] is 64"),
