@@ -43,7 +43,7 @@ def test_humming_is_timed_beside_us(cli, activations, format):
 def test_the_scripts_find_what_they_import(script):
     if "scipy" in script.read_text():
         pytest.importorskip("scipy")
-    assert callable(runpy.run_path(script)["main"])
+    assert callable(runpy.run_path(str(script))["main"])
 
 
 def test_the_plot_keeps_names_as_text():
