@@ -26,10 +26,14 @@ int stages_that_fit(const Tile& tile, const Config& config, int experts) {
 }
 
 /// The stages of weights that each block asks for at a time. This much for each SM keeps memory
-/// busy, and more would only lengthen the queue in which x and the sums then wait.
-int stages_in_flight(const Tile& tile, int blocks, int sm_count) {
+/// busy, and more would only lengthen the queue in which x and the sums then wait. Blocks with
+/// other tokens ask for the same weights, which come from memory once.
+int stages_in_flight(const Problem& problem, const Tile& tile, int blocks) {
     const int sm_bytes = (code_bits(tile.pairing.format) < 8 ? 28 : 44) * 1024;
-    const int64_t bytes = int64_t(sm_bytes) * sm_count / std::min(blocks, 2 * sm_count);
+    const int64_t readers =
+        ceil_div(ceil_div(problem.m, std::max(problem.experts, 1)), tile.tokens);
+    const int64_t bytes =
+        readers * sm_bytes * problem.sm_count / std::min(blocks, 2 * problem.sm_count);
     return int(std::clamp<int64_t>((bytes + tile.weight_bytes() / 2) / tile.weight_bytes(), 2,
                                    max_weight_stages));
 }
@@ -83,7 +87,7 @@ std::optional<Plan> make_plan(const Problem& problem, const Config& config) {
               *schedule,
               std::max(busy, filled),
               stages,
-              std::min(stages, stages_in_flight(tile, busy, problem.sm_count)),
+              std::min(stages, stages_in_flight(problem, tile, busy)),
               SharedMap(tile, stages, schedule->cluster, problem.experts),
               config.members() * schedule->workspace_bytes(tile.consumers(), tile.partial_bytes()),
               0};

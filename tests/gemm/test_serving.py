@@ -18,7 +18,7 @@ def best_of_each_kind(x, p):
     """The planner's choice, and its best config for each way to split tiles."""
     kinds = {}
     for candidate in tw.explain(x, p).candidates:
-        kinds.setdefault(candidate.config.split("-", 2)[2].rstrip("12345678"), candidate.config)
+        kinds.setdefault(candidate.config.split("-")[-1].rstrip("12345678"), candidate.config)
     return [None, *kinds.values()]
 
 

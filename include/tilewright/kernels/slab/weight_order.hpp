@@ -103,10 +103,11 @@ struct Order {
     TILEWRIGHT_CONSTEXPR int pair_words() const {
         return has_byte_scales(format) ? chunk_depth() / info(format).block / 2 : 0;
     }
-    /// A tile's fp32 scale is padded to 128 bytes: chunks that start within a line load 5% slower.
+    /// A tile's fp32 scale is padded by 1/64 of the codes: chunks that start within a sector or
+    /// line load slower.
     TILEWRIGHT_CONSTEXPR int chunk_words() const {
         const bool tiled = info(format).scaling == Scaling::tile;
-        return code_words() + (tiled ? 32 : slab_rows / 2 * pair_words());
+        return code_words() + (tiled ? code_words() / 64 : slab_rows / 2 * pair_words());
     }
     TILEWRIGHT_CONSTEXPR int chunk_bytes() const { return 4 * chunk_words(); }
 
