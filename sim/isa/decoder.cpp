@@ -100,9 +100,8 @@ const Linker::Symbol& Decoder::symbol(const Operand& operand) {
     const std::string name(operand.text);
     if (const Linker::Symbol* symbol = linker.find(operand.text)) return *symbol;
     if (linker.module.syntax.functions.contains(name)) refuse("the address of a function");
-    for (const Variable& variable : linker.module.syntax.variables) {
-        if (variable.name == name) refuse("'" + name + "', which is in another module");
-    }
+    if (linker.module.variables.contains(name))
+        refuse("'" + name + "', which is in another module");
     malformed("'" + name + "' is not declared");
 }
 

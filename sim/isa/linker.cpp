@@ -12,6 +12,7 @@ namespace {
 
 constexpr const char* inlines = "\n      inlining ";
 constexpr size_t max_instructions = 1 << 21;
+constexpr const char* too_long = "a kernel of over 2^21 instructions, once its calls are inlined";
 constexpr int max_rows = 1 << 20;
 constexpr uint64_t max_local_bytes = 512 << 10, max_parameter_bytes = 32764;
 
@@ -43,10 +44,10 @@ LoadedModule::LoadedModule(std::string ptx, GlobalMemory& memory)
     if (!parsed) throw MalformedPtx(syntax.target_line, "unknown target");
     target = *parsed;
     for (const Variable& variable : syntax.variables) {
+        variables.emplace(variable.name, &variable);
         if (variable.space != Space::global || variable.external) continue;
-        void* data = memory.allocate(variable.bytes, GlobalMemory::device);
+        void* data = memory.allocate_zeros(variable.bytes, GlobalMemory::device);
         if (!data) throw MalformedPtx(variable.line, "the variable does not fit in device memory");
-        std::memset(data, 0, std::min(variable.bytes, GlobalMemory::max_garbage));
         globals[variable.name] = {uint64_t(data), variable.bytes};
     }
     for (const Variable& variable : syntax.variables) {
@@ -89,6 +90,8 @@ void Linker::lay_out_parameters(const Function& kernel) {
 void Linker::translate_body() {
     Frame& frame = frames_.back();
     for (const Statement& statement : frame.function->body) {
+        // Calls can multiply without end even where they come to no instructions.
+        if (++statements_ > 2 * max_instructions) throw Unsupported(too_long);
         switch (statement.kind) {
             case Statement::open:
                 frame.scopes.emplace_back();
@@ -107,6 +110,7 @@ void Linker::translate_body() {
                 }
                 break;
             case Statement::branch_targets:
+                frame.branch_targets[statement.name] = &statement.operands;
                 break;
             case Statement::instruction:
                 decode(*this, statement);
@@ -135,7 +139,7 @@ void Linker::close_scope() {
 void Linker::declare(const Variable& variable) {
     Scope& scope = frames_.back().scopes.back();
     if (variable.range) {
-        scope.ranges.push_back(&variable);
+        scope.ranges.emplace(variable.name, &variable);
     } else if (variable.space == Space::reg) {
         scope.symbols[variable.name] = make_register(variable);
     } else if (variable.space == Space::shared) {
@@ -183,13 +187,13 @@ const Linker::Symbol* Linker::find(std::string_view name) {
         if (const auto known = scope->symbols.find(name); known != scope->symbols.end()) {
             return &known->second;
         }
-        for (const Variable* range : scope->ranges) {
-            if (!name.starts_with(range->name)) continue;
+        // %r12 may be of the range %r1 or of %r.
+        for (size_t digits = 1; digits < std::min<size_t>(name.size(), 20); ++digits) {
             uint64_t number = 0;
-            const auto parsed =
-                std::from_chars(name.begin() + range->name.size(), name.end(), number);
-            if (parsed.ec == std::errc{} && parsed.ptr == name.end() && number < range->range) {
-                return &(scope->symbols[name] = make_register(*range));
+            if (std::from_chars(name.end() - digits, name.end(), number).ptr != name.end()) break;
+            const auto range = scope->ranges.find(name.substr(0, name.size() - digits));
+            if (range != scope->ranges.end() && number < range->second->range) {
+                return &(scope->symbols[name] = make_register(*range->second));
             }
         }
     }
@@ -197,11 +201,10 @@ const Linker::Symbol* Linker::find(std::string_view name) {
     if (const auto global = module.globals.find(name); global != module.globals.end()) {
         return &(module_symbols_[name] = {Space::global, constant(global->second.address)});
     }
-    for (const Variable& variable : module.syntax.variables) {
-        if (variable.name != name || variable.space != Space::shared) continue;
-        return &(module_symbols_[name] = shared_variable(variable));
-    }
-    return nullptr;
+    const auto variable = module.variables.find(name);
+    if (variable == module.variables.end() || variable->second->space != Space::shared)
+        return nullptr;
+    return &(module_symbols_[name] = shared_variable(*variable->second));
 }
 
 Reg Linker::constant(uint64_t value) {
@@ -233,9 +236,7 @@ std::string Linker::place_of(const Statement& statement) const {
 }
 
 Instruction& Linker::emit(const Statement& statement) {
-    if (program.code.size() == max_instructions) {
-        throw Unsupported("a kernel of over 2^21 instructions, once its calls are inlined");
-    }
+    if (program.code.size() == max_instructions) throw Unsupported(too_long);
     std::string name(statement.name);
     for (const std::string_view modifier : statement.modifiers) (name += '.') += modifier;
     const int where = statement.source < 0 ? -statement.line : statement.source;
@@ -259,12 +260,8 @@ void Linker::branch_to_return() {
 }
 
 const std::vector<Operand>* Linker::branch_targets(std::string_view name) const {
-    for (const Statement& statement : frames_.back().function->body) {
-        if (statement.kind == Statement::branch_targets && statement.name == name) {
-            return &statement.operands;
-        }
-    }
-    return nullptr;
+    const auto& lists = frames_.back().branch_targets;
+    return lists.contains(name) ? lists.at(name) : nullptr;
 }
 
 void Linker::inline_call(const Statement& call, const Function& callee,

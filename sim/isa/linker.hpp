@@ -14,6 +14,7 @@ struct LoadedModule {
     Module syntax;
     Target target;
     std::map<std::string_view, GlobalMemory::Allocation> globals;
+    std::unordered_map<std::string_view, const Variable*> variables;
 
     LoadedModule(std::string ptx, GlobalMemory& memory);
     LoadedModule(const LoadedModule&) = delete;
@@ -45,6 +46,7 @@ public:
     void branch_to(std::string_view label, int line);
     /// The same, to the end of the current function.
     void branch_to_return();
+    /// Null unless an earlier statement of this function gave the list.
     const std::vector<Operand>* branch_targets(std::string_view name) const;
     /// Continues in `callee`, whose results and parameters are the given symbols.
     void inline_call(const Statement& call, const Function& callee,
@@ -63,7 +65,7 @@ private:
     };
     struct Scope {
         std::unordered_map<std::string_view, Symbol> symbols;
-        std::vector<const Variable*> ranges;
+        std::unordered_map<std::string_view, const Variable*> ranges;
         std::unordered_map<std::string_view, int> labels;
         std::vector<Branch> branches;
     };
@@ -73,6 +75,7 @@ private:
         std::deque<Scope> scopes;
         std::vector<int> returns;
         std::map<std::pair<int, std::string>, int> sites;
+        std::unordered_map<std::string_view, const std::vector<Operand>*> branch_targets = {};
     };
 
     void lay_out_parameters(const Function& kernel);
@@ -85,6 +88,7 @@ private:
     void watch_wgmma_rows();
 
     std::deque<Frame> frames_;
+    size_t statements_ = 0;
     std::unordered_map<std::string_view, Symbol> module_symbols_;
     std::unordered_map<const Variable*, Symbol> shared_variables_;
     std::unordered_map<uint64_t, Reg> constants_;

@@ -1,5 +1,6 @@
 #include "isa/system_calls.hpp"
 
+#include <algorithm>
 #include <cstdio>
 #include <cstring>
 
@@ -25,6 +26,13 @@ std::string load_string(Warp& warp, int lane, uint64_t address) {
     return text;
 }
 
+bool has_long_number(const std::string& text) {
+    int digits = 0;
+    return std::any_of(text.begin(), text.end(), [&](char c) {
+        return (digits = c >= '0' && c <= '9' ? digits + 1 : 0) > 5;
+    });
+}
+
 /// Returns the number of arguments that it used.
 int print(Warp& warp, int lane, const std::string& pattern, uint64_t arguments) {
     int count = 0;
@@ -44,6 +52,7 @@ int print(Warp& warp, int lane, const std::string& pattern, uint64_t arguments) 
         for (const char c : pattern.substr(i, end + 1 - i)) {
             specification += c == '*' ? std::to_string(int32_t(next(4))) : std::string(1, c);
         }
+        if (has_long_number(specification)) warp.refuse("a printf field of over 99999 characters");
         const char conversion = pattern[end], *spec = specification.c_str();
         const bool is_long = specification.find_first_of("lzp") != specification.npos;
         if (std::strchr("aAeEfFgG", conversion)) {

@@ -13,12 +13,20 @@ constexpr uint64_t gap = 1 << 20;
 
 }  // namespace
 
+GlobalMemory::~GlobalMemory() {
+    while (!allocations_.empty()) release(reinterpret_cast<void*>(allocations_.begin()->first));
+}
+
 void* GlobalMemory::allocate(uint64_t size, Kind kind) {
+    void* pointer = allocate_zeros(size, kind);
+    return pointer ? std::memset(pointer, garbage_byte, std::min(size, max_garbage)) : nullptr;
+}
+
+void* GlobalMemory::allocate_zeros(uint64_t size, Kind kind) {
     if (size > capacity - used_) return nullptr;
     void* pointer = mmap(nullptr, size + gap, PROT_READ | PROT_WRITE,
                          MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (pointer == MAP_FAILED) return nullptr;
-    std::memset(pointer, garbage_byte, std::min(size, max_garbage));
     allocations_[uint64_t(pointer)] = {uint64_t(pointer), size, kind};
     used_ += size;
     return pointer;

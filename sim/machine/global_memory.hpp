@@ -25,8 +25,14 @@ public:
     /// Beyond this an allocation starts as zeros, so that huge and sparsely used ones stay cheap.
     static constexpr uint64_t max_garbage = 64 << 20;
 
+    GlobalMemory() = default;
+    GlobalMemory(const GlobalMemory&) = delete;
+    ~GlobalMemory();
+
     /// Null when there is no room.
     void* allocate(uint64_t size, Kind kind);
+    /// The same, but it holds zeros, and costs nothing until it is used.
+    void* allocate_zeros(uint64_t size, Kind kind);
     void adopt(void* pointer, uint64_t size);
     /// False unless an allocation starts at `pointer`.
     bool release(void* pointer);

@@ -89,9 +89,13 @@ private:
     }
 
     int intern(const std::array<int, 3>& position, int caller) {
+        // A finding names the outermost calls and the line itself, however deep that is.
+        std::vector<SourceLine>& lines = module_.source_lines;
+        if (caller >= 0 && lines[caller].depth == max_nesting) caller = lines[caller].caller;
+        const int depth = caller < 0 ? 0 : lines[caller].depth + 1;
         const auto [entry, fresh] =
-            sources_.try_emplace({position[0], position[1], caller}, module_.source_lines.size());
-        if (fresh) module_.source_lines.push_back({position[0], position[1], caller});
+            sources_.try_emplace({position[0], position[1], caller}, lines.size());
+        if (fresh) lines.push_back({position[0], position[1], caller, depth});
         return entry->second;
     }
 

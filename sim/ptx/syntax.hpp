@@ -76,7 +76,7 @@ struct Variable {
 /// A line of the program's source, and the call that it was inlined at.
 struct SourceLine {
     int file = 0, line = 0;
-    int caller = -1;
+    int caller = -1, depth = 0;
 };
 
 struct Statement {

@@ -95,6 +95,24 @@ def test_a_bad_tensor_map_names_its_rule(arguments, rule):
     assert "CudaError: cuTensorMapEncodeTiled: 1" in errors
 
 
+def test_calls_that_double_at_each_level_are_refused():
+    calls = "".join(f".func f{i + 1} {{ call f{i}; call f{i}; }}\n" for i in range(40))
+    ptx = f"{HEAD}call f40; }} .func f0 {{ }} {calls}"
+    run = simulate(f"cuda.kernel({ptx!r}, 'k')")
+    assert run.returncode == 2
+    assert "a kernel of over 2^21 instructions" in run.stderr
+
+
+def test_a_printf_field_of_gigabytes_is_refused():
+    ptx = f"""{HEAD}.param .b64 count, pattern, values; .reg .b64 x;
+        mov.u64 x, text; st.param.b64 [pattern], x; st.param.b64 [values], x;
+        call (count), vprintf, (pattern, values); }}
+        .global .align 8 .b8 text[] = {{{", ".join(map(str, b"%2000000000d"))}, 0}};"""
+    run = simulate(f"cuda.launch(cuda.kernel({ptx!r}, 'k'), [1], 1, [])")
+    assert run.returncode == 2
+    assert "a printf field of over 99999 characters" in run.stderr
+
+
 def test_damaged_kernels_never_crash_it():
     ptx = program("ldmatrix.sync.aligned.m8n8.x2.shared.b16 {d0, d1}, [mine];", "sm_90a")
     run = simulate(f"from sim.damage import survey; survey(cuda, {ptx!r}, 400)")
