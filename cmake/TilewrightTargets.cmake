@@ -73,7 +73,7 @@ function(_tilewright_parse_targets out text)
         elseif(word MATCHES "^(native|all|all-major)$")
             message(FATAL_ERROR "'${word}' makes nvcc drop the suffix, and with it wgmma, tcgen05 "
                 "and FP4: name the targets, or name none to get those of this machine's GPUs")
-        elseif(word MATCHES "^((sm|compute|lto)[-_]?)?([1-9][0-9]?\\.[0-9]|[2-9][0-9]|[1-9][0-9][0-9])([af]?)(\\+ptx|-real|-virtual)?$")
+        elseif(word MATCHES "^((sm|compute|lto)[-_]?)?([2-9]\\.[0-9]|[1-9][0-9]\\.[0-9]|[2-9][0-9]|[1-9][0-9][0-9])([af]?)(\\+ptx|-real|-virtual)?$")
             set(suffix "${CMAKE_MATCH_4}")
             string(REPLACE "." "" sm "${CMAKE_MATCH_3}")
             if((suffix STREQUAL "a" AND sm LESS 90) OR (suffix STREQUAL "f" AND sm LESS 100))

@@ -40,6 +40,7 @@ REFUSALS = {
     "sm_120b": "not a GPU target",
     "12.00": "not a GPU target",
     "12.": "not a GPU target",
+    "1.2": "not a GPU target",
     "090": "not a GPU target",
     "1200": "not a GPU target",
     "9" * 40: "not a GPU target",

@@ -59,7 +59,8 @@ inline int take_capability(Span& text) {
     if (!text.take(".")) return first >= 20 ? int(first) : 0;  // "12" may mean 12.0
     const char* minor_begins = text.begin;
     const int64_t minor = text.take_number();
-    return text.begin - minor_begins == 1 && first < 100 ? int(10 * first + minor) : 0;
+    const bool is_one_digit = text.begin - minor_begins == 1;
+    return is_one_digit && first >= 2 && first < 100 ? int(10 * first + minor) : 0;
 }
 
 inline std::vector<TargetRequest> parse_target_word(std::string_view word) {
