@@ -5,6 +5,7 @@ option(TILEWRIGHT_PYTHON "Build the Python extension" OFF)
 option(TILEWRIGHT_SIM "Build the PTX simulator" OFF)
 option(TILEWRIGHT_EXAMPLES "Build the examples" OFF)
 option(TILEWRIGHT_TESTS "Build the tests, with warnings as errors" OFF)
+option(TILEWRIGHT_FUZZ "Add the fuzzers to the tests; they need clang++" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
     set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)

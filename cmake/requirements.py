@@ -1,4 +1,4 @@
-"""Prints what the package and one of its extras need, for `pip install -r`."""
+"""Prints, for `pip install -r`, what the build needs, or else the package and one of its extras."""
 
 import sys
 import tomllib
@@ -6,5 +6,8 @@ from pathlib import Path
 
 file = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())
 project = file["project"]
-needed = file["build-system"]["requires"] + project["dependencies"]
-print("\n".join(needed + project["optional-dependencies"][sys.argv[1]]))
+if sys.argv[1] == "build":
+    needed = file["build-system"]["requires"]
+else:
+    needed = project["dependencies"] + project["optional-dependencies"][sys.argv[1]]
+print("\n".join(needed))

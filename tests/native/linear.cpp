@@ -149,6 +149,7 @@ void run_experts(Pair pair, const Tiling& t, bool quantizes = false) {
             bias = make_values(5, n, DType::f32, device);
         cudaMemcpy(offsets.view().data, starts, sizeof starts, cudaMemcpyDefault);
         std::vector<Quantized> owners;
+        owners.reserve(5);
         for (int e = 0; e < 5; ++e) owners.push_back(copy_to(gaussian(pair.w, n, k, e), device));
         const std::vector<ConstQuantizedView> experts(owners.begin(), owners.end());
         const Quantized x = copy_to(gaussian(quantizes ? bf16 : pair.x, m, k, 9), device);

@@ -56,26 +56,33 @@ foreach(example 3_one_warp:80 4_shared_tiles:80 5_pipeline:90a 7_block_pairs:100
     tilewright_sim_test(example_${step} sim_example_${step})
 endforeach()
 
-# The library's own object files, linked once to the simulator and once to NVIDIA's runtime.
-add_library(sim_shipped OBJECT
-    shipped/cases.cpp shipped/intercept.cpp shipped/linear.cpp shipped/main.cpp)
-target_include_directories(sim_shipped PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
-target_link_libraries(sim_shipped PUBLIC tilewright_gemm_core)
-tilewright_warnings(sim_shipped)
+# The library's own object files run in the simulator, behind shipped/intercept.cpp.
+add_library(sim_support STATIC shipped/cases.cpp shipped/intercept.cpp)
+target_include_directories(sim_support PUBLIC . ${CUDAToolkit_INCLUDE_DIRS})
+target_link_libraries(sim_support PUBLIC tilewright_gemm_core)
+tilewright_warnings(sim_support)
 foreach(function __cudaRegisterFatBinary __cudaRegisterFunction __cudaGetKernel __cudaLaunchKernel
         cudaLaunchKernelExC cudaDeviceGetAttribute)
-    target_link_options(sim_shipped INTERFACE LINKER:--wrap=${function})
+    target_link_options(sim_support INTERFACE LINKER:--wrap=${function} LINKER:-u,__wrap_${function})
 endforeach()
-add_executable(sim_shipped_kernels)
-target_link_libraries(sim_shipped_kernels PRIVATE sim_shipped tilewright_gemm_core tilewright::sim)
+
+function(tilewright_sim_library_program name)
+    cmake_parse_arguments(PARSE_ARGV 1 arg "" "" LIBRARIES)
+    add_executable(${name} ${arg_UNPARSED_ARGUMENTS})
+    target_link_libraries(${name} PRIVATE ${arg_LIBRARIES} tilewright_gemm_core tilewright::sim)
+    set_target_properties(${name} PROPERTIES CUDA_RUNTIME_LIBRARY None)
+    tilewright_warnings(${name})
+endfunction()
+
+# These are linked once to the simulator and once to NVIDIA's runtime.
+add_library(sim_shipped OBJECT shipped/linear.cpp shipped/main.cpp)
+target_link_libraries(sim_shipped PUBLIC sim_support)
+tilewright_warnings(sim_shipped)
+tilewright_sim_library_program(sim_shipped_kernels LIBRARIES sim_shipped)
 add_executable(sim_shipped_kernels_on_gpu)
 target_link_libraries(sim_shipped_kernels_on_gpu PRIVATE sim_shipped tilewright::gemm)
-set_target_properties(sim_shipped_kernels PROPERTIES CUDA_RUNTIME_LIBRARY None)
 
-add_executable(sim_moe ../gemm/moe_test.cpp)
-target_link_libraries(sim_moe PRIVATE tilewright_gemm_core tilewright::sim GTest::gtest_main)
-set_target_properties(sim_moe PROPERTIES CUDA_RUNTIME_LIBRARY None)
-tilewright_warnings(sim_moe)
+tilewright_sim_library_program(sim_moe LIBRARIES moe_tests GTest::gtest_main)
 
 function(tilewright_sim_test_on gpu name)
     tilewright_sim_test(${name} ${ARGN})
@@ -134,12 +141,7 @@ set_tests_properties(sim_matches_gpu PROPERTIES SKIP_REGULAR_EXPRESSION "skipped
 set_tests_properties(sim_shipped_kernels sim_speed sim_matches_gpu
     PROPERTIES ENVIRONMENT TILEWRIGHT_SIM_GPU=sm_90a)
 
-add_executable(sim_matmul ../gemm/matmul_test.cpp matmul_coverage.cpp shipped/intercept.cpp)
-target_include_directories(sim_matmul PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
-target_link_libraries(sim_matmul PRIVATE tilewright_gemm_core tilewright::sim GTest::gtest)
-target_link_options(sim_matmul PRIVATE $<TARGET_PROPERTY:sim_shipped,INTERFACE_LINK_OPTIONS>)
-set_target_properties(sim_matmul PROPERTIES CUDA_RUNTIME_LIBRARY None)
-tilewright_warnings(sim_matmul)
+tilewright_sim_library_program(sim_matmul matmul_coverage.cpp LIBRARIES matmul_tests sim_support)
 tilewright_sim_test(matmul sim_matmul --gtest_filter=*/gpu)
 set_tests_properties(sim_matmul PROPERTIES ENVIRONMENT TILEWRIGHT_SIM_GPU=sm_90a)
 

@@ -1,0 +1,13 @@
+// Lists of GPU targets.
+#include "explain/targets.hpp"
+#include "support.hpp"
+
+using namespace tilewright;
+
+void fuzz(const std::string& text) {
+    const std::vector<Target> targets = parse_targets(text);
+    for (const Target target : targets)
+        require([&] { return parse_target(to_string(target)) == target; });
+    accepts([&] { gencode_flags(text, 1209); });
+    explaining::describe_targets(targets).text(false);
+}
