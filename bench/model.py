@@ -22,7 +22,6 @@ LLAMA_3_8B = {
     "vocab_size": 128256,
     "hidden_size": 4096,
     "intermediate_size": 14336,
-    "num_hidden_layers": 32,
     "num_attention_heads": 32,
     "num_key_value_heads": 8,
     "max_position_embeddings": 8192,
@@ -109,11 +108,12 @@ def print_kernels(graph: torch.cuda.CUDAGraph, layers: int) -> None:
         print(f"{end - start:10.1f} us {next_start - end:+6.1f}  {name:.110}")
 
 
-def build(options: dict[str, Any] | None) -> tuple[Any, int]:
+def build(layers: int, options: dict[str, Any] | None) -> tuple[Any, int]:
     """The model, and the memory that its decoder layers' linear weights take."""
     torch.manual_seed(0)
+    config = LlamaConfig(**LLAMA_3_8B, num_hidden_layers=layers)
     with torch.device("cuda"):
-        model = AutoModelForCausalLM.from_config(LlamaConfig(**LLAMA_3_8B), dtype=torch.bfloat16)
+        model = AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
     for layer in model.model.layers:
         layer.self_attn.layer_idx = 0  # the caches are separate, so layers can share one graph
     size = sum(p.nbytes for p in model.model.layers.parameters() if p.dim() == 2)
@@ -129,6 +129,7 @@ def build(options: dict[str, Any] | None) -> tuple[Any, int]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--modes", nargs="+", choices=MODES, default=list(MODES))
+    parser.add_argument("--layers", type=int, default=32)
     parser.add_argument("--batch", type=int, default=1, help="sequences that decode together")
     parser.add_argument("--context", type=int, default=1024, help="their length")
     parser.add_argument("--prefill", type=int, default=4096, help="tokens of the one prompt")
@@ -144,7 +145,7 @@ def main() -> None:
     )
     first: dict[str, float] = {}
     for mode in arguments.modes:
-        model, size = build(MODES[mode])
+        model, size = build(arguments.layers, MODES[mode])
         share = size / first.setdefault("size", size)
         print(f"{mode:14} weights {size / 2**30:8.3f} GiB {share:.1%}", flush=True)
         for name in arguments.steps:
@@ -156,7 +157,7 @@ def main() -> None:
                 flush=True,
             )
             if arguments.kernels:
-                print_kernels(graph, len(model.model.layers))
+                print_kernels(graph, arguments.layers)
         del model, step, graph
         torch.compiler.reset()
 

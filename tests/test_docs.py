@@ -10,6 +10,13 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+# What torchrun would tell a single process.
+ONE_RANK = {
+    **dict.fromkeys(("RANK", "LOCAL_RANK", "MASTER_PORT"), "0"),
+    **dict.fromkeys(("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"), "lo"),
+    "WORLD_SIZE": "1",
+    "MASTER_ADDR": "127.0.0.1",
+}
 
 
 def blocks(page, language):
@@ -35,7 +42,9 @@ def scratch(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
-def test_python_blocks(page, scratch):
+def test_python_blocks(page, scratch, monkeypatch):
+    for name, value in ONE_RANK.items():
+        monkeypatch.setenv(name, value)
     names = {}
     for block in blocks(page, "python"):
         try:

@@ -5,7 +5,8 @@ import json
 
 import pytest
 import torch
-from checkpoints.saved import SAMPLES, save
+from checkpoints.saved import DEEPSEEK, SAMPLES, save
+from models.support import assert_near
 from safetensors.torch import load_file
 
 import tilewright as tw
@@ -27,6 +28,18 @@ def small_model(kind="llama", **more):
 
 def quantized(checkpoint):
     return {name: q for name, q in checkpoint.items() if isinstance(q, tw.Quantized)}
+
+
+@torch.no_grad()
+def assert_runs_as_a_model(folder, kind="llama", **more):
+    """`tw.transformers.load` against the plain model, with the dequantized weights in fp32."""
+    reference = small_model(kind, **more).float()
+    for name, q in quantized(tw.load(folder)).items():
+        values = q.dequantize()
+        reference.get_parameter(name).copy_(values.mT if values.dim() == 3 else values)
+    model, report = tw.transformers.load(folder, output_loading_info=True)
+    assert not any(report.values()), report
+    assert_near(model(TOKENS).logits, reference(TOKENS).logits, 3)
 
 
 def calibrate(module):
@@ -117,6 +130,7 @@ def test_what_compressed_tensors_writes(tmp_path, preset, format, input_scale):
     assert_compressed_tensors_agrees(tmp_path, format)
     for q in quantized(tw.load(tmp_path)).values():
         assert (q.input_scale and q.input_scale.item()) == input_scale
+    assert_runs_as_a_model(tmp_path)
 
 
 @pytest.mark.parametrize("format", COMPRESSED)
@@ -200,7 +214,8 @@ def modelopt_values(format, shape, codes, scales, global_scale):
     ],
 )
 def test_what_modelopt_writes(modelopt, tmp_path, kind, recipe, format):
-    model = small_model(kind, num_local_experts=2, num_experts_per_tok=2)
+    experts = {"num_local_experts": 2, "num_experts_per_tok": 2}
+    model = small_model(kind, **experts)
     originals = copy.deepcopy(model.state_dict())
     tensors = modelopt(model, recipe, tmp_path)
     ours = quantized(tw.load(tmp_path))
@@ -219,6 +234,19 @@ def test_what_modelopt_writes(modelopt, tmp_path, kind, recipe, format):
         assert (theirs - w).norm() < 0.13 * w.float().norm()
         if (calibrated := tensors.get(stem + "input_scale")) is not None:
             assert (q.input_scale == calibrated).all()
+    assert_runs_as_a_model(tmp_path, kind, **experts)
+
+
+def test_a_deepseek_style_model(tmp_path):
+    model = small_model("qwen3")
+    tensors = model.state_dict()
+    for name in [name for name in tensors if name.endswith("proj.weight")]:
+        q = tw.quantize(tensors[name], "fp8_block")
+        tensors |= {name: q.codes, f"{name}_scale_inv": q.scales}
+    tensors["model.layers.0.self_attn.k_proj.k_scale"] = torch.tensor(0.5)
+    model.config.quantization_config = DEEPSEEK
+    model.config.save_pretrained(save(tmp_path, tensors))
+    assert_runs_as_a_model(tmp_path, "qwen3")
 
 
 def test_gpt_oss_experts_equal_transformers(tmp_path):
