@@ -1,18 +1,16 @@
 #include "sm90/plan.hpp"
 
 #include <algorithm>
-#include <map>
 #include <optional>
 
+#include "planning.hpp"
 #include "sm90/cost.hpp"
-#include "text.hpp"
 #include "tilewright/kernels/sm90/params.hpp"
 
 namespace tilewright::detail::sm90 {
 namespace {
 
 constexpr int min_stages = 3;
-constexpr int reserved_shared_bytes = 1024;  // the system's, in each block
 // Left on each SM for two blocks of the kernel that quantizes x.
 constexpr int feed_shared_bytes = 2560;
 
@@ -32,8 +30,8 @@ int stages_in_flight(const Problem& problem, const Tile& tile, int blocks) {
     const int sm_bytes = (code_bits(tile.pairing.format) < 8 ? 28 : 44) * 1024;
     const int64_t readers =
         ceil_div(ceil_div(problem.m, std::max(problem.experts, 1)), tile.tokens);
-    const int64_t bytes =
-        readers * sm_bytes * problem.sm_count / std::min(blocks, 2 * problem.sm_count);
+    const int64_t bytes = std::max<int64_t>(readers / 2, 1) * sm_bytes * problem.sm_count /
+                          std::min(blocks, 2 * problem.sm_count);
     return int(std::clamp<int64_t>((bytes + tile.weight_bytes() / 2) / tile.weight_bytes(), 2,
                                    max_weight_stages));
 }
@@ -107,8 +105,7 @@ bool worth_ranking(const Problem& problem, const Plan& plan) {
     if (config.seating == Seating::half && (s.cluster > 2 || problem.experts > 0)) return false;
     if (config.split == Split::cluster) return s.cluster == config.cluster && s.blocks <= slots;
     if (config.resident() > 1 && s.blocks <= slots - problem.sm_count) return false;
-    if (config.split == Split::whole) return true;
-    return s.sharers > 0 && (config.split == Split::even || s.sharers % s.shared_tiles != 0);
+    return !repeats_another(config.split, s);
 }
 
 bool suits_tokens(const TileShape& shape, const Problem& problem) {
@@ -121,22 +118,22 @@ bool suits_tokens(const TileShape& shape, const Problem& problem) {
 
 std::string Config::name() const {
     const TileShape& t = tile_shapes[shape];
-    const char* const splits[] = {"whole", "even", "stream", "cluster"};
     const char* const seatings[] = {"b1", "b2", "half", "pair"};
     return join(t.tokens, "x", t.slabs * slab_rows, "w", t.slabs * t.depth_groups, "-",
-                seatings[int(seating)], "-", splits[int(split)], cluster ? join(cluster) : "");
+                seatings[int(seating)], "-", split_name(split), cluster ? join(cluster) : "");
 }
 
 std::string Plan::summary() const {
     const Tile& t = tile;
     const Schedule& s = schedule;
-    const std::string division = s.cluster > 1 ? join("K split over clusters of ", s.cluster)
-                                 : s.cluster == 0 && s.sharers > 0
-                                     ? join(s.shared_tiles, " of them split among ", s.sharers)
-                                     : "none split";
-    return join(t.tokens, " tokens x ", t.rows(), " rows on ", t.groups(), " warpgroups, ", stages,
-                " stages of K = ", t.depth(), "; ", s.tiles(), " tiles on ", s.blocks,
-                config.members() > 1 ? " pairs of blocks, " : " blocks, ", division);
+    const std::string division =
+        s.cluster > 1    ? join(s.tiles(), " tiles on ", s.blocks,
+                                " blocks, K split over clusters of ", s.cluster)
+        : s.cluster == 1 ? join(s.tiles(), " tiles on ", s.blocks, " blocks, none split")
+                         : division_text(s, config.members());
+    return join(t.tokens, " tokens x ", t.rows() * config.members(), " rows on ",
+                t.groups() * config.members(), " warpgroups, ", stages,
+                " stages of K = ", t.depth(), "; ", division);
 }
 
 std::vector<Plan> ranked_plans(const Problem& problem) {
@@ -146,34 +143,18 @@ std::vector<Plan> ranked_plans(const Problem& problem) {
         const auto plan = make_plan(problem, named.config);
         if (plan && worth_ranking(problem, *plan)) plans.push_back(*plan);
     }
-    if (plans.empty()) {
-        fail("y has shape ", shape_text(problem.m, problem.n),
-             ", which is over 2^30 tiles: split M");
-    }
-    std::stable_sort(plans.begin(), plans.end(),
-                     [](const Plan& a, const Plan& b) { return a.estimated_us < b.estimated_us; });
-    return plans;
+    return fastest_first(std::move(plans), problem.m, problem.n);
 }
 
 Plan choose_plan(const Problem& problem, std::string_view config) {
-    if (config.empty()) {
-        // A model repeats a few shapes. Each thread remembers its own, so there is no lock.
-        constexpr std::size_t most_remembered = 4096;
-        thread_local std::map<Problem, Plan> known;
-        if (const auto found = known.find(problem); found != known.end()) return found->second;
-        if (known.size() == most_remembered) known.clear();
-        return known.emplace(problem, ranked_plans(problem).front()).first->second;
-    }
+    if (config.empty()) return remembered(problem, [&] { return ranked_plans(problem).front(); });
     const std::string wanted = plain_name(config);
     for (const NamedConfig& named : all_configs()) {
         if (named.plain_name != wanted) continue;
         if (const auto plan = make_plan(problem, named.config)) return *plan;
-        fail("config ", detail::quoted(config), " does not fit these formats with y of shape ",
-             shape_text(problem.m, problem.n), ": choose one that `explain` lists");
+        fail_on_misfit(config, problem.m, problem.n);
     }
-    fail("config is ", detail::quoted(config),
-         ", but must be a candidate that `explain` lists, such as ",
-         ranked_plans(problem).front().config.name());
+    fail_on_config(config, ranked_plans(problem).front().config.name());
 }
 
 }  // namespace tilewright::detail::sm90

@@ -108,6 +108,7 @@ public:
     TILEWRIGHT_DEVICE uint64_t x(uint64_t first) const {
         return first + uint32_t(x_stage() * (K::x_bytes / 16));
     }
+    TILEWRIGHT_DEVICE const uint8_t* x() const { return shared + K::x_at + x_stage() * K::x_bytes; }
     TILEWRIGHT_DEVICE const uint8_t* weights() const {
         return shared + K::weights_at + weights_.stage * K::weight_bytes;
     }

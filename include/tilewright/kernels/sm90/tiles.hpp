@@ -32,17 +32,17 @@ inline constexpr TileShape tile_shapes[] = {
     {Grid::persistent,  96, 2, 1, false},
     {Grid::persistent, 128, 2, 1, true},
     {Grid::persistent, 128, 3, 1, false},
+    {Grid::persistent, 128, 4, 1, false},
     {Grid::persistent, 160, 2, 1, false},
     {Grid::persistent, 256, 2, 1, true},
     {Grid::clustered,    8, 1, 2, false},
     {Grid::clustered,    8, 1, 4, false},
     {Grid::clustered,   16, 1, 2, true},
     {Grid::clustered,   32, 1, 2, false},
+    {Grid::clustered,   64, 1, 2, false},
     {Grid::clustered,   64, 2, 1, true},
     {Grid::clustered,  128, 2, 1, false},
     {Grid::clustered,  128, 3, 1, false},
-    {Grid::persistent, 128, 4, 1, false},
-    {Grid::clustered,   64, 1, 2, false},
 };
 // clang-format on
 inline constexpr int tile_count = sizeof(tile_shapes) / sizeof(TileShape);
@@ -76,15 +76,12 @@ struct Tile : TileShape {
 
     /// A thread's sums, and those of one wgmma.
     TILEWRIGHT_CONSTEXPR int sums() const { return tokens * rows() * depth_groups / consumers(); }
-    TILEWRIGHT_CONSTEXPR int wgmma_sums() const {
-        return sums() / (upright() && slabs > 3 ? 2 : 1);
-    }
+    TILEWRIGHT_CONSTEXPR int wgmma_sums() const { return sums() / (upright() ? slabs : 1); }
     TILEWRIGHT_CONSTEXPR MmaAtom atom() const {
-        return wgmma_atom(2 * wgmma_sums(), pairing.operand,
-                          upright() ? Storage::shared : Storage::registers);
+        return wgmma_atom(2 * wgmma_sums(), pairing.operand, Storage::registers);
     }
     TILEWRIGHT_CONSTEXPR int accumulators() const {
-        return sums() + (pairing.promotes ? wgmma_sums() : 0);
+        return sums() + (upright() ? 2 : pairing.promotes) * wgmma_sums();
     }
     TILEWRIGHT_CONSTEXPR int sm_blocks() const {
         return groups() == 2 &&
@@ -119,7 +116,7 @@ struct Tile : TileShape {
     /// A consumer needs some registers besides its accumulators.
     TILEWRIGHT_CONSTEXPR bool exists() const {
         return (common || pairing.tuned) &&
-               (!moves_registers() || accumulators() + (upright()            ? 32
+               (!moves_registers() || accumulators() + (upright()            ? 40
                                                         : pairing.scales_x() ? 48 + tokens / 4
                                                                              : 56) <=
                                           consumer_registers());

@@ -3,6 +3,7 @@
 // operand as they lie, and a thread then holds two tokens and reads two of x's scales, not 32.
 #pragma once
 
+#include "tilewright/atom/copy.cuh"
 #include "tilewright/atom/scalar.cuh"
 #include "tilewright/atom/wgmma.cuh"
 #include "tilewright/kernels/epilogue.hpp"
@@ -152,55 +153,51 @@ private:
 
 template <class K>
 class Upright {
-    static constexpr int size = K::tile.sums(), part_size = K::tile.wgmma_sums();
     static constexpr MmaAtom atom = K::tile.atom();
     using Output = UprightOutput<K>;
 
 public:
-    using Sums = float[size];
+    using Sums = float[K::tile.sums()];
 
-    TILEWRIGHT_DEVICE Upright(const Params& p, int group) : p_(p), reader_(p), group_(group) {}
+    TILEWRIGHT_DEVICE Upright(const Params& p, int group) : p_(p), reader_(p) {
+        const int thread = threadIdx.x % group_threads, first = group * slab_rows;
+        token_ = kept(first + at<Output::tokens>(thread, 0));
+        // A lane names one row of a register's matrix.
+        const int row = first + thread / 32 * 16 + thread % 16, k = thread / 16 % 2 * 16;
+#pragma unroll
+        for (int i = 0; i < chunk_steps; ++i)
+            x_offsets_[i] = kept(byte_at<K::x_boxes>(row, k + i * step_depth, 0));
+    }
 
-    /// While one warpgroup scales and adds, the other has the tensor cores. Barriers make them take
-    /// turns, or they would fall into step and both leave the tensor cores idle at once.
+    /// One slab is scaled and added while the tensor cores have the next.
     TILEWRIGHT_DEVICE void multiply(const Place& place, int steps, Sums& sums) {
-        Output::prefetch(p_, place, place.tokens.first + token());
-        const uint64_t first_x = advance_descriptor<K::x_boxes>(
-            matrix_descriptor<K::x_boxes>(shared_address(shared) + K::x_at), group_ * atom.m, 0, 0);
-        CRegisters<atom> part = {};
+        Output::prefetch(p_, place, place.tokens.first + token_);
+        CRegisters<atom> parts[2] = {};
 #pragma unroll 1
         for (int step = 0; step < steps; ++step) {
-            const uint64_t x = reader_.x(first_x);
-            const uint64_t w = matrix_descriptor<weights>(shared_address(reader_.weights()));
             reader_.wait();
+            Fragments x;
+            float scales[K::slabs][2];
+            load_x(x);
+            load_scales(scales);
+            // Or ptxas puts those loads between the wgmmas, which then wait for them.
+            if constexpr (K::scales_x) __syncwarp();
+            issue(parts[0], x, 0);
 #pragma unroll
-            for (int first = 0; first < size; first += part_size) {
-                float scales[part_slabs][2];
-                load_scales(first / slab_sums, scales);
-                const bool is_last = first + part_size == size;
-                pin_registers(part);
-                if (group_ == 1 || step + first > 0) sync_threads(turn + group_, 2 * group_threads);
-                wgmma_fence();
-#pragma unroll
-                for (int k = 0; k < depth; k += atom_depth) {
-                    wgmma<atom>(part, x + advance_descriptor<K::x_boxes>(0, 0, k, 0),
-                                w + advance_descriptor<weights>(0, 2 * first, k), k > 0);
-                }
-                wgmma_commit();
-                if (group_ == 0 || !is_last || step + 1 < steps)
-                    arrive_threads(turn + 1 - group_, 2 * group_threads);
-                wgmma_wait<0>();
-                pin_registers(part);
-                if constexpr (K::scales_x) pin_registers(scales);
-                __syncwarp();
+            for (int slab = 0; slab < K::slabs; ++slab) {
+                const bool is_last = slab + 1 == K::slabs;
+                if (!is_last) issue(parts[(slab + 1) % 2], x, slab + 1);
+                if (is_last) __syncwarp();  // or ptxas puts the sums before this one after the wait
+                is_last ? wgmma_wait<0>() : wgmma_wait<1>();
+                pin_registers(parts[slab % 2]);
                 if (is_last) {
                     reader_.advance();
                     reader_.release_previous();
                 }
 #pragma unroll
-                for (int i = 0; i < part_size; ++i) {
-                    sums[first + i] =
-                        fmaf(part[i], scales[i / slab_sums][i / 2 % 2], sums[first + i]);
+                for (int i = 0; i < slab_sums; ++i) {
+                    float& sum = sums[slab * slab_sums + i];
+                    sum = fmaf(parts[slab % 2][i], scales[slab][i / 2 % 2], sum);
                 }
                 pin_registers(sums);
             }
@@ -208,33 +205,55 @@ public:
     }
 
     TILEWRIGHT_DEVICE Output output(const Place& place, QuadRange quads) const {
-        return Output(p_, place, place.tokens.first + token(), quads);
+        return Output(p_, place, place.tokens.first + token_, quads);
     }
 
 private:
-    static constexpr int turn = 2;  ///< the first warpgroup's barrier
-    static constexpr int depth = K::order.chunk_depth(), atom_depth = atom.k;
-    static constexpr int slab_sums = size / K::slabs, part_slabs = part_size / slab_sums;
+    static constexpr int slab_sums = K::tile.wgmma_sums(), step_depth = K::order.step_depth();
     static constexpr SharedLayout weights = operand_tile(K::tile.rows());
 
-    /// The thread's first in the tile.
-    TILEWRIGHT_DEVICE int token() const {
-        return group_ * slab_rows + at<Output::tokens>(threadIdx.x % group_threads, 0);
+    using Fragments = uint32_t[chunk_steps][4];
+
+    /// The shuffle keeps ptxas from working it out again in every step.
+    static TILEWRIGHT_DEVICE int kept(int value) { return __shfl_xor_sync(0xFFFFFFFF, value, 0); }
+
+    /// All slabs use this one copy of the warpgroup's tokens.
+    TILEWRIGHT_DEVICE void load_x(Fragments& x) const {
+#pragma unroll
+        for (int i = 0; i < chunk_steps; ++i)
+            copy<"ldmatrix_x4"_copy>(x[i], shared_address(reader_.x()) + x_offsets_[i]);
+        pin_registers(x);
     }
 
-    TILEWRIGHT_DEVICE void load_scales(int first_slab, float (&scales)[part_slabs][2]) const {
+    /// For each slab, of the thread's two tokens.
+    TILEWRIGHT_DEVICE void load_scales(float (&scales)[K::slabs][2]) const {
 #pragma unroll
-        for (int i = 0; i < 2 * part_slabs; ++i) {
+        for (int i = 0; i < 2 * K::slabs; ++i) {
             scales[i / 2][i % 2] =
                 !K::scales_x ? 1
-                             : reader_.x_scales()[token() + at<Output::tokens>(0, i % 2 * 2)] *
-                                   reader_.weight_scales()[4 * (first_slab + i / 2)];
+                             : reader_.x_scales()[token_ + at<Output::tokens>(0, i % 2 * 2)] *
+                                   reader_.weight_scales()[i / 2 * 4];
         }
+        if constexpr (K::scales_x) pin_registers(scales);
+    }
+
+    TILEWRIGHT_DEVICE void issue(CRegisters<atom>& part, Fragments& x, int slab) const {
+        const uint64_t w = matrix_descriptor<weights>(shared_address(reader_.weights()));
+        pin_registers(part);
+        wgmma_fence();
+#pragma unroll
+        for (int i = 0; i < chunk_steps; ++i) {
+            wgmma<atom>(part, x[i],
+                        w + advance_descriptor<weights>(0, slab * slab_rows, i * step_depth),
+                        i > 0);
+        }
+        wgmma_commit();
     }
 
     const Params& p_;
     Reader<K> reader_;
-    int group_;
+    int token_;  ///< the thread's first in the tile
+    int x_offsets_[chunk_steps];
 };
 
 }  // namespace tilewright::detail::sm90
