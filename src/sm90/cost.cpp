@@ -6,11 +6,11 @@
 namespace tilewright::detail::sm90 {
 namespace {
 
-constexpr double bytes_per_us = 3.25e6;
+constexpr double bytes_per_us = 3.5e6;  // above the real rate, for soft_max's rounding
 
 /// The largest of three limits, rounded off, since they never overlap perfectly.
 double soft_max(double a, double b, double c) {
-    return std::sqrt(std::sqrt(a * a * a * a + b * b * b * b + c * c * c * c));
+    return std::cbrt(a * a * a + b * b * b + c * c * c);
 }
 
 /// Blocks that run at once. A cluster must lie within one group of 16 or 18 SMs, and some SMs are
@@ -23,6 +23,7 @@ int capacity(const Problem& problem, const Plan& plan) {
 }
 
 double decode_cycles(const Tile& tile, const Costs& costs) {
+    if (tile.upright()) return costs.upright_cycles;
     const Order order = tile.order();
     const int bits = code_bits(order.format);
     const double promotion = tile.pairing.promotes ? costs.promote_cycles * tile.tokens : 0;
@@ -31,6 +32,74 @@ double decode_cycles(const Tile& tile, const Costs& costs) {
     return promotion + (order.folds() ? costs.fold_cycles
                         : is_quickest ? costs.decode_cycles
                                       : costs.widen_cycles);
+}
+
+/// Of all tiles, where the weights of so many layers are read.
+double mainloop_us(const Problem& problem, const Plan& plan, const Schedule& s, double layers,
+                   const Costs& costs) {
+    const Tile& tile = plan.tile;
+    const Order order = tile.order();
+    const int resident = plan.config.resident(), members = plan.config.members();
+    const double wgmmas = tile.slabs * tile.chunks() * chunk_steps;
+    const double tensor_cycles = tile.tokens / 2.0;
+    const double cycles =
+        std::max(tensor_cycles, decode_cycles(tile, costs) + tensor_cycles / 2 +
+                                    costs.latency_cycles / (tile.groups() * resident));
+    // An SM with room for two blocks gets two even while others are idle, because those still hold
+    // the kernel before.
+    const double step_us = resident * wgmmas * cycles / costs.clock_ghz / 1e3 + costs.step;
+
+    const bool decodes = code_bits(order.format) != order.operand_bits;
+    const double kilobytes =
+        (tile.weight_bytes() + tile.x_bytes() * (members > 1 ? costs.paired_x : 1)) / 1e3;
+    const double step_power =
+        wgmmas * (tensor_cycles + decodes * costs.decode_power) + costs.kilobyte_power * kilobytes;
+    const double power_us = s.steps * step_power * members / problem.sm_count / 1e3 /
+                            (order.operand_bits == 8 ? costs.fp8_power_ghz : costs.power_ghz);
+    const double weight_us = layers * double(ceil_div(problem.n, slab_rows)) *
+                             ceil_div(problem.k, order.chunk_depth()) * order.chunk_bytes() /
+                             bytes_per_us / s.tiles();
+
+    // Some of the tiles, with each block taking that many steps.
+    const auto phase_us = [&](double tiles, double block_steps) {
+        return soft_max(block_steps * step_us, tiles * power_us, tiles * weight_us);
+    };
+    const int whole = s.tiles() - s.shared_tiles, rest = whole % s.blocks;
+    const int full_waves = whole / s.blocks;
+    double us = phase_us(whole - rest, double(full_waves) * s.steps);
+    if (rest > 0) us += phase_us(rest, s.steps);
+    if (s.sharers == 0) return us;
+    const int waves = ceil_div(s.blocks, capacity(problem, plan));
+    return us + phase_us(s.shared_tiles, waves * ceil_div(s.shared_steps(), s.sharers));
+}
+
+/// What the seating and the division of work add to the mainloop.
+double lost_share(const Plan& plan, const Costs& costs) {
+    const bool is_wide = code_bits(plan.tile.pairing.format) >= 8;
+    const int cluster = plan.schedule.cluster;
+    double share =
+        cluster == 0 ? costs.persistent_share : costs.cluster_share * std::max(cluster - 3, 0);
+    if (plan.config.seating == Seating::half)
+        share += is_wide ? costs.wide_half_share : costs.half_share;
+    if (plan.config.seating == Seating::twos) {
+        share += is_wide * costs.wide_twos_share + plan.tile.order().folds() * costs.fed_twos_share;
+    }
+    return share;
+}
+
+/// Until the first stage is multiplied.
+double start_us(const Problem& problem, const Plan& plan, const Costs& costs) {
+    const Seating seating = plan.config.seating;
+    const int room = capacity(problem, plan), blocks = plan.schedule.blocks;
+    const double cold =
+        seating == Seating::half ? 0 : 1 - std::clamp(double(room - blocks) / blocks, 0.0, 1.0);
+    const double us = costs.start + (seating == Seating::twos) * costs.twos_start +
+                      (seating == Seating::paired) * costs.paired_start +
+                      costs.stage_per_mb * (plan.tile.x_bytes() + plan.tile.weight_bytes()) / 1e6 +
+                      costs.extra_wave * (ceil_div(blocks, room) - 1);
+    if (!plan.tile.order().folds()) return us + cold * costs.cold_start;
+    const double taken_seats = seating != Seating::half ? 0 : problem.m > 4 ? 1 : 0.4;
+    return us + costs.feed + cold * costs.fed_cold_start + taken_seats * costs.half_feed;
 }
 
 }  // namespace
@@ -46,50 +115,19 @@ double estimate_us(const Problem& problem, const Plan& plan, const Costs& costs)
         const double tiles_each = std::max(1.0, double(problem.m) / layers / tile.tokens + 0.6);
         s.token_tiles = int(std::ceil(layers * tiles_each));
     }
-    const int resident = plan.config.resident(), room = capacity(problem, plan);
-    const bool fed = tile.order().folds() || tile.pairing.scales_x();
-    const int waves = ceil_div(s.blocks, room);
-    const double stage_bytes = tile.x_bytes() + tile.weight_bytes();
-    const double wgmmas = tile.slabs * tile.chunks() * chunk_steps;
-    const double tensor_cycles = tile.tokens / 2.0;
-    const double cycles =
-        std::max(tensor_cycles, decode_cycles(tile, costs) + tensor_cycles / 2 +
-                                    costs.latency_cycles / (tile.groups() * resident));
-    const double weight_us = layers * double(ceil_div(problem.n, slab_rows)) *
-                             ceil_div(problem.k, tile.order().chunk_depth()) *
-                             tile.order().chunk_bytes() / bytes_per_us;
-
-    // Some of the tiles, with each block taking that many steps. An SM with room for two blocks
-    // gets two even while others are idle, because those still hold the kernel before.
-    const auto phase_us = [&](double tile_count, double block_steps) {
-        const double compute =
-            block_steps * (resident * wgmmas * cycles / costs.clock_ghz / 1e3 + costs.step);
-        const double power = tile_count * s.steps *
-                             (wgmmas * tensor_cycles + costs.kilobyte_cycles * stage_bytes / 1e3) *
-                             plan.config.members() / problem.sm_count / costs.power_ghz / 1e3;
-        return soft_max(compute, power, weight_us * tile_count / s.tiles());
-    };
-    const int whole = s.tiles() - s.shared_tiles;
-    const int full_waves = whole / s.blocks, rest = whole % s.blocks;
-    double us = phase_us(whole - rest, double(full_waves) * s.steps);
-    if (rest > 0) us += phase_us(rest, s.steps);
-    if (s.sharers > 0)
-        us += phase_us(s.shared_tiles, waves * ceil_div(s.shared_steps(), s.sharers));
+    double us = mainloop_us(problem, plan, s, layers, costs) * (1 + lost_share(plan, costs));
 
     const double sums_mb = tile.partial_bytes() / 1e6;
-    if (s.cluster * tile.depth_groups > 1) {
+    if (s.cluster > 1) {
         us += costs.cluster_block * s.cluster + costs.cluster_per_mb * sums_mb;
     } else if (s.cluster == 0 && s.sharers > 0) {
         if (s.sharers % s.shared_tiles != 0) us += costs.uneven + costs.uneven_share * us;
         const double parts = double(s.sharers) / s.shared_tiles;
         us += costs.workspace + parts * (costs.workspace_part + costs.workspace_per_mb * sums_mb);
     }
-    const int segments = full_waves + (rest > 0) + (s.sharers > 0);
+    const int segments = ceil_div(s.tiles() - s.shared_tiles, s.blocks) + (s.sharers > 0);
     us += segments * (costs.tile + costs.tile_per_mb * sums_mb / tile.depth_groups);
-    const double early_share = std::clamp(double(room - s.blocks) / s.blocks, 0.0, 1.0);
-    return us + costs.stage_per_mb * stage_bytes / 1e6 +
-           (fed ? costs.feed : costs.cold_start * (1 - early_share)) +
-           costs.extra_wave * (waves - 1);
+    return us + start_us(problem, plan, costs);
 }
 
 }  // namespace tilewright::detail::sm90
