@@ -36,15 +36,18 @@ def main() -> None:
     def estimates(change: Floats) -> Floats:
         return np.log(points.estimates((start * np.exp(change)).tolist()))[index]
 
-    def loss(change: Floats) -> float:
+    def loss(change: Floats, noise: float, accuracy: float) -> float:
         """The time lost by a slightly noisy choice, plus the error on close candidates."""
         guess = estimates(change)
-        chosen = real * np.exp((guess.min(axis=1, keepdims=True) - guess) / 0.012)
+        chosen = real * np.exp((guess.min(axis=1, keepdims=True) - guess) / noise)
         lost = np.average(regret, weights=chosen, axis=1).mean()
         error = np.average((guess - times) ** 2, weights=real * np.exp(-3 * regret))
-        return float(lost + error + 3e-4 * change @ change)
+        return float(lost + accuracy * error + 1e-4 * change @ change)
 
-    fitted = minimize(loss, np.zeros_like(start), options={"maxiter": 60}).x
+    # The times first, and then the choices.
+    fitted = np.zeros_like(start)
+    for weights in ((0.03, 5), (0.008, 0.7)):
+        fitted = minimize(loss, fitted, weights, "L-BFGS-B", options={"maxiter": 60}).x
     for name, change in (("now", np.zeros_like(start)), ("fitted", fitted)):
         lost = np.take_along_axis(regret, estimates(change).argmin(axis=1)[:, None], axis=1)
         print(f"{name}: {np.exp(lost.mean()):.3f}x the best, at worst {np.exp(lost.max()):.2f}x")

@@ -35,6 +35,8 @@ def main() -> None:
             out = x.new_empty(m, n)
             timing.rest(device)
             for candidate in plan.candidates:
+                if candidate.config == "mma_sync":  # another family, with its own model
+                    continue
                 if candidate.estimated_us <= arguments.within * plan.estimated_us:
                     forced = partial(tw.linear, config=candidate.config, out=out)
                     (us,) = timing.time_us([timing.calls(forced, x, copies)], device, replays=3)
