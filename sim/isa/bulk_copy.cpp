@@ -183,8 +183,7 @@ void decode_issue(Decoder& decoder, bool reduces) {
     if (reduces)
         copy.reduction = {Reduction::take_operation(decoder),
                           copy.rank ? b32 : decoder.take_type()};
-    if (reduces && (copy.reduction->type.bits < 16 || copy.reduction->type.bits > 64))
-        decoder.refuse();
+    if (reduces && copy.reduction->type.bits < 16) decoder.refuse();
     const bool multicasts = decoder.take("multicast::cluster"),
                has_policy = decoder.take_cache_hints();
     if (decoder.has_modifiers_left()) decoder.refuse();

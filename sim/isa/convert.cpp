@@ -145,6 +145,7 @@ bool decode_convert(Decoder& decoder) {
         decode_narrowing(decoder, *to_packing, *from_packing);
         return true;
     }
+    if (to->bits > 64 || from->bits > 64) decoder.refuse();
     const bool flushes = decoder.take("ftz");
     const Real result{*to, decoder.take_rounding().value_or(Rounding::nearest_even),
                       flushes && to->bits == 32, decoder.take("sat")};

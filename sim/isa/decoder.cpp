@@ -43,15 +43,15 @@ std::optional<Type> Decoder::take_optional_type() {
         take_if([](std::string_view word) { return Type::named(word).has_value(); }));
 }
 
-Type Decoder::take_type() {
+Type Decoder::take_type(int most_bits) {
     const std::optional<Type> type = take_optional_type();
-    if (!type) refuse();
+    if (!type || type->bits > most_bits) refuse();
     return *type;
 }
 
 Type Decoder::take_integer_type() {
     const Type type = take_type();
-    if (type.is_float() || type.count != 1 || type.bits > 64) refuse();
+    if (type.is_float() || type.count != 1) refuse();
     return type;
 }
 

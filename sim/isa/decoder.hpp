@@ -33,8 +33,9 @@ public:
     /// The first remaining modifier that `matches`, or an empty one.
     std::string_view take_if(bool (*matches)(std::string_view));
     std::optional<Type> take_optional_type();
-    Type take_type();
-    /// An integer or bit type of one element and at most 64 bits.
+    /// Only moves, loads and stores have types of over 64 bits.
+    Type take_type(int most_bits = 64);
+    /// An integer or bit type of one element.
     Type take_integer_type();
     /// Whether some modifier is a floating-point type.
     bool is_floating() const;

@@ -42,6 +42,7 @@ void decode_add(Decoder& decoder) {
         const Reg d = decoder.destination(), a = decoder.source();
         emit_with_carry(decoder, type, d, a, decoder.source(), subtracts);
     } else if (decoder.take("sat")) {
+        if (type.bits > 32) decoder.refuse();
         decoder.binary(type, [=](uint64_t a, uint64_t b) {
             return saturate_s32(int64_t(type.extend(a)) +
                                 (subtracts ? -1 : 1) * int64_t(type.extend(b)));

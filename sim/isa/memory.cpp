@@ -77,7 +77,7 @@ struct Transfer {
     int count, row_bytes, size;
 
     explicit Transfer(Decoder& decoder)
-        : type(decoder.take_type()),
+        : type(decoder.take_type(128)),
           count(decoder.take_vector_length()),
           row_bytes(std::min(type.bytes(), 8)),
           size(count * type.bytes()) {

@@ -71,7 +71,7 @@ void decode_pack(Decoder& decoder, Type type) {
 }
 
 void decode_mov(Decoder& decoder) {
-    const Type type = decoder.take_type();
+    const Type type = decoder.take_type(128);
     for (const Operand& operand : decoder.statement.operands) {
         if (operand.kind == Operand::vector && operand.items.size() > 1) {
             if (decoder.operand_count() != 2) decoder.malformed("expected two operands");

@@ -48,7 +48,36 @@ void run(const Gpu& gpu, GlobalMemory& memory, Program& program) {
     Grid(launch).run();
 }
 
+/// Another word that could stand in this one's place.
+std::string like(const std::string& word, Random& random) {
+    const auto pick = [&](std::initializer_list<const char*> words) {
+        return std::string(words.begin()[random.below(words.size())]);
+    };
+    if (Type::named(word)) {
+        return pick({"pred", "b8", "s8", "u16", "s16x2", "f16", "f16x2", "bf16", "bf16x2", "b32",
+                     "s32", "f32", "s64", "u64", "f64", "b128"});
+    }
+    if (std::isdigit(uint8_t(word[0])) && random.below(2))
+        return std::to_string(std::strtoull(word.c_str(), nullptr, 0) ^ 1ULL << random.below(64));
+    return pick({"0", "1", "-1", "8", "33", "256", "0x7fffffff", "0x80000000", "0x8000000000000000",
+                 "0f7FC00000", "_", "p", "q", "r0", "r1", "x0", "x1", "tile", "bar"});
+}
+
 }  // namespace
+
+extern "C" size_t LLVMFuzzerMutate(char* data, size_t size, size_t capacity);
+
+/// Changed bytes seldom get past the parser, so most changes are to a whole word.
+extern "C" size_t LLVMFuzzerCustomMutator(char* data, size_t size, size_t capacity, unsigned seed) {
+    Random random(seed);
+    std::string text(data, size);
+    constexpr const char* gaps = " .,;:{}[]()|@!\n";
+    const size_t begin = text.find_first_not_of(gaps, text.find_first_of(gaps, random.below(size)));
+    if (begin == text.npos || random.below(4) == 0) return LLVMFuzzerMutate(data, size, capacity);
+    const std::string word = text.substr(begin, text.find_first_of(gaps, begin) - begin);
+    if (text[begin - 1] == '.' && !Type::named(word)) return LLVMFuzzerMutate(data, size, capacity);
+    return text.replace(begin, word.size(), like(word, random)).copy(data, capacity);
+}
 
 extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
     GlobalMemory memory;

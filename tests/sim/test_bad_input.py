@@ -52,6 +52,9 @@ def test_malformed_ptx_is_refused_with_its_line(text, message):
     [
         "vadd4.u32.u32.u32 r0, r1, r2, r3",
         "add.unheard.u32 r0, r1, r2",
+        "add.cc.b128 r0, r1, r2",
+        "add.sat.s64 r0, r1, r2",
+        "cvt.rni.b128.f32 r0, r1",
         "cvt.rs.bf16x2.f32 r0, r1, r2, r3",
         "mma.sp.sync.aligned.m16n8k16.row.col.f16.f16.f16.f16 {r0, r1}, {r0, r1}, {r0, r1}",
     ],
