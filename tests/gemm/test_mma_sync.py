@@ -129,6 +129,8 @@ def configs(x, p, **options):
     try:
         plan = tw.explain(x, p, config="mma_sync", **options)
     except ValueError as error:
+        if "has no mma.sync kernels" not in str(error):
+            raise
         pytest.skip(str(error))
     return [candidate.config for candidate in plan.candidates]
 
@@ -142,6 +144,9 @@ def test_every_mma_sync_kernel(format, activations):
     p = tw.pack(q, activations=activations if activations == "fp8" else None)
     x = randn(141, k, device="cuda", dtype=torch.bfloat16 if activations == "fp8" else activations)
     bias = randn(n, device="cuda")
+    if (format, x.dtype) in [("bf16", torch.float16), ("fp16", torch.bfloat16)]:
+        assert tw.explain(x, p).config == "plain"  # no operand type holds both
+        return
     for config in configs(x, p):
         plan, y = tw.explain(x, p, config=config), tw.linear(x, p, bias, config=config)
         assert plan.instruction in (BF16, FP16, FP8)
