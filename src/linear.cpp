@@ -133,7 +133,7 @@ private:
     ConstMatrixView aligned(const ConstMatrixView& x, int whole_runs = 1) {
         if (slab::suits_tma(x) && x.cols % whole_runs == 0) return x;
         const MatrixView copy = take(x.type, x.rows, x.cols, true);
-        enqueue(CopyCodes{x, copy});
+        enqueue(Convert{x, copy});  // CopyCodes does not coalesce, which a GPU pays for
         return copy;
     }
 

@@ -20,15 +20,17 @@ Rates rates_of(Target target) {
         case 80:                     return {1400, 16000,  8};
         case 86: case 88:            return {1700, 10000, 32};
         case 87: case 110:           return {1300, 11000,  8};
-        case 90: case 100: case 103: return {1750, 23000,  6.5};
+        case 90: case 100: case 103: return {1750, 25000,  6.5};
         default:                     return {2500,  8000, 32};
     }  // clang-format on
 }
 
-// Instructions that a warp issues in a step, besides those that multiply.
-constexpr double step_instructions = 80, decode_instructions = 70;
+// The cycles that a warp's instructions take to issue: in a step, for a slab, and for an MMA.
+constexpr double step_cycles = 50, decode_cycles = 77, load_cycles = 10, mma_issue_cycles = 3.4;
+// A scheduler also stalls for as long as this many warps more would issue, so few warps do badly.
+constexpr double stalled_warps = 1.2;
 // In µs.
-constexpr double start = 2.5, each_tile = 1, workspace = 1, each_part = 0.2, parts_per_mb = 15;
+constexpr double start = 1.5, each_tile = 1.2, workspace = 0.4, each_part = 0.2, parts_per_mb = 13;
 
 double soft_max(double a, double b) { return std::cbrt(a * a * a + b * b * b); }
 
@@ -48,11 +50,13 @@ double estimate_us(const Problem& problem, Target target, const Plan& plan) {
     }
     const double mmas = tile.group_slabs * chunk_steps * tile.tokens / 8.0;
     const bool decodes = code_bits(order.format) < order.operand_bits;
-    const double issued =
-        step_instructions + tile.group_slabs * (decodes ? decode_instructions : 8);
-    const double step_us = plan.config.resident * tile.threads() / double(group_threads) *
-                           soft_max(mmas * rates.mma_cycles, 1.3 * issued + 2 * mmas) /
-                           rates.clock_mhz;
+    const double issue_cycles = step_cycles +
+                                tile.group_slabs * (decodes ? decode_cycles : load_cycles) +
+                                mmas * mma_issue_cycles;
+    const double warps = plan.config.resident * tile.threads() / double(group_threads);
+    const double step_us =
+        soft_max(warps * mmas * rates.mma_cycles, (warps + stalled_warps) * issue_cycles) /
+        rates.clock_mhz;
     const double weight_us = layers * double(ceil_div(problem.n, slab_rows)) *
                              double(ceil_div(problem.k, order.chunk_depth())) *
                              order.chunk_bytes() / (rates.bytes_per_us * problem.sm_count);

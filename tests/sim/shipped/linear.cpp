@@ -115,10 +115,12 @@ void run_options() {
     constexpr int m = 37, n = 96, k = 256;
     const auto x = [](Device device) { return make_values(m, k, DType::bf16, device); };
     const auto w = [](Device device) { return make_weights(Format::nvfp4, n, k, device); };
-    for (const Activation activation : {Activation::gelu, Activation::swiglu}) {
+    for (LinearOptions options : {LinearOptions{.activation = Activation::gelu},
+                                  {.activation = Activation::swiglu},
+                                  {.activation = Activation::swiglu, .gate = Gate::gpt_oss()}}) {
         const auto call = [&](Device device) {
-            return linear(x(device), pack(w(device)),
-                          {.activation = activation, .config = family_on(device)});
+            options.config = family_on(device);
+            return linear(x(device), pack(w(device)), options);
         };
         // The simulator rounds approximate functions correctly, and a GPU does not.
         if (!prints_digests) compare("an activation function", call, inexact);
@@ -135,6 +137,14 @@ void run_options() {
                       {.config = family_on(device)});
     };
     compare("x in FP8", quantized_x, inexact);
+    const auto x_by_tile = [&](Device device) {
+        const Quantized codes = make_weights(Format::fp8, m, k, device);
+        const Matrix scales = make_values(m, k / 128, DType::f32, device);
+        return linear(ConstQuantizedView{Format::fp8_block, codes.view().codes, scales},
+                      pack(make_weights(Format::fp8_block, n, k, device), {Format::fp8}),
+                      {.config = family_on(device)});
+    };
+    compare("x in FP8 with a scale for every 128", x_by_tile, inexact);
     Setup{Format::nvfp4, DType::bf16, Format::mxfp8}.run(family.config, m, n, k);
     Setup{Format::nvfp4, DType::f16, Format::fp8}.run(family.config, m, n, k);
     Setup{Format::fp8_block, DType::f16, Format::fp8}.run(family.config, m, n + 1, k + 37);
