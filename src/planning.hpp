@@ -30,12 +30,14 @@ inline std::string division_text(const Schedule& s, int team = 1) {
                               : "none split");
 }
 
+[[noreturn]] inline void fail_on_size(int64_t m, int64_t n) {
+    fail("the result has shape ", shape_text(m, n), ", which is over 2^30 tiles: split M");
+}
+
 /// For a result of m x n, which has no plan only if it is too large for every tile.
 template <class Plan>
 std::vector<Plan> fastest_first(std::vector<Plan> plans, int64_t m, int64_t n) {
-    if (plans.empty()) {
-        fail("the result has shape ", shape_text(m, n), ", which is over 2^30 tiles: split M");
-    }
+    if (plans.empty()) fail_on_size(m, n);
     std::stable_sort(plans.begin(), plans.end(),
                      [](const Plan& a, const Plan& b) { return a.estimated_us < b.estimated_us; });
     return plans;

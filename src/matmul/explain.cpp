@@ -5,7 +5,6 @@
 #include "cpu/linear.hpp"
 #include "matmul/arguments.hpp"
 #include "matmul/backends.hpp"
-#include "planning.hpp"
 
 namespace tilewright {
 
@@ -17,7 +16,8 @@ Candidate hopper_candidate(const MatmulPath::HopperPlan& plan) {
     const sm90_matmul::Tile& t = plan.tile;
     return {join(t.rows, "x", t.cols, "x", t.depth()),
             join(t.rows, " x ", t.cols, " on ", t.groups(), " warpgroups, ", t.stages(),
-                 " stages of K = ", t.depth(), "; ", division_text(plan.schedule, plan.team)),
+                 " stages of K = ", t.depth(), "; ", plan.schedule.tiles() * plan.team,
+                 " tiles on ", plan.schedule.blocks * plan.team, " blocks"),
             t.atom().ptx().c_str(), t.shared_bytes()};
 }
 

@@ -6,6 +6,7 @@
 #include "checks.hpp"
 #include "matmul/backends.hpp"
 #include "matmul/operands.hpp"
+#include "planning.hpp"
 
 namespace tilewright::detail {
 namespace {
@@ -107,6 +108,8 @@ MatmulPath matmul_on_hopper(const Product& product, Scratch& scratch, const Queu
     const int row_tiles = int(ceil_div(product.m(), tile.rows));
     params.team = tile.groups() > 1 && row_tiles % 2 == 0 && sm_count > 1 ? 2 : 1;
     params.col_tiles = int(ceil_div(product.n(), tile.cols));
+    if (product.batches * row_tiles * params.col_tiles > 1 << 30)
+        fail_on_size(product.batches * product.m(), product.n());
     Schedule& schedule = params.schedule;
     schedule.token_tiles = row_tiles / params.team;
     schedule.row_tiles = int(product.batches) * params.col_tiles;

@@ -63,6 +63,8 @@ def test_every_matmul_has_tensor_cores_within_the_shared_memory(sm):
         plan = explain_shape(m, 2880, 2880, b, activations=a, target=str(sm), matmul=True)
         assert "mma" in plan.instruction, (a, b)
         assert 0 < plan.shared_bytes <= SHARED_KIB[sm] * 1024
+    with pytest.raises(ValueError, match="split M"):
+        explain_shape(2**30, 2**30, 64, "bf16", target=str(sm), matmul=True)
 
 
 @pytest.mark.parametrize(
