@@ -13,6 +13,7 @@ struct Kernel {
     static constexpr Tile tile = make_tile(pairing, shape);
     static constexpr Order order = tile.order();
     static constexpr MmaAtom atom = tile.atom();
+    static_assert(tile.shared_bytes(0) <= Target{89}.chip().shared_bytes_per_block());
 
     static constexpr bool scales_x = tile.scales_x(), promotes = tile.pairing.promotes;
     static constexpr int tokens = tile.tokens, slabs = tile.slabs(), teams = tile.teams;

@@ -19,7 +19,7 @@ struct TileShape {
     int team_groups;
     int teams;
     int sm_blocks;  ///< that its registers must leave room for
-    int ring_kib;   ///< the most for its stages. Every target gets the same, so it is below 99
+    int ring_kib;   ///< the most for its stages and fold table. Every target gets the same
     Serves serves;
 };
 
@@ -35,7 +35,7 @@ inline constexpr TileShape tile_shapes[] = {
     { 64, 2, 1, 1, 2, 48, Serves::bits16},
     {128, 2, 2, 1, 1, 88, Serves::bits16},
     { 64, 1, 2, 1, 1, 88, Serves::bits8},
-    {128, 1, 2, 1, 1, 98, Serves::bits8},
+    {128, 1, 2, 1, 1, 99, Serves::bits8},
 };
 // clang-format on
 inline constexpr int tile_count = sizeof(tile_shapes) / sizeof(TileShape);
@@ -91,8 +91,10 @@ struct Tile : TileShape {
         return round_up(x_scales_at() + (scales_x() ? tokens * 4 : 0), row_bytes);
     }
     TILEWRIGHT_CONSTEXPR int stage_bytes() const { return teams * team_bytes(); }
+    TILEWRIGHT_CONSTEXPR int fold_table_bytes() const { return order().folds() ? 256 * 8 : 0; }
     TILEWRIGHT_CONSTEXPR int stages() const {
-        return greater(min_stages, lesser(max_stages, 1024 * ring_kib / stage_bytes()));
+        const int room = 1024 * ring_kib - fold_table_bytes();
+        return greater(min_stages, lesser(max_stages, room / stage_bytes()));
     }
     TILEWRIGHT_CONSTEXPR int partial_bytes() const { return team_threads() * accumulators() * 4; }
 
@@ -101,7 +103,7 @@ struct Tile : TileShape {
         return greater(stages() * stage_bytes(), (teams - 1) * partial_bytes());
     }
     TILEWRIGHT_CONSTEXPR int expert_table_at() const {
-        return fold_table_at() + (order().folds() ? 256 * 8 : 0);
+        return fold_table_at() + fold_table_bytes();
     }
     TILEWRIGHT_CONSTEXPR int shared_bytes(int experts) const {
         return expert_table_at() + (experts > 0 ? (experts + 1) * 8 : 0);
