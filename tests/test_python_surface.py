@@ -3,7 +3,6 @@
 After an addition, run this file to list them again. A line may only gain optional arguments.
 """
 
-import dataclasses
 import inspect
 import re
 from pathlib import Path
@@ -30,9 +29,8 @@ def signature(function):
 
 def members(name, kind):
     own = [base for base in reversed(kind.__mro__) if base.__module__.startswith("tilewright")]
-    found = {key: value for base in own for key, value in vars(base).items()}
-    if dataclasses.is_dataclass(kind):
-        found |= dict.fromkeys(field.name for field in dataclasses.fields(kind))
+    found = {key: None for base in own for key in inspect.get_annotations(base)}
+    found |= {key: value for base in own for key, value in vars(base).items()}
     for key, value in sorted(found.items()):
         if not key.startswith("_") or key in OPERATORS:
             yield f"{name}.{key}{signature(getattr(kind, key)) if callable(value) else ''}"

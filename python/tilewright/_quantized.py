@@ -43,6 +43,9 @@ class Quantized:
     Tensors in canonical form are shared, not copied. `dequantize` and `pack` check their values.
     """
 
+    codes: torch.Tensor
+    scales: torch.Tensor
+    global_scale: torch.Tensor
     input_scale: torch.Tensor | None = None
     # Dividing rounds otherwise than multiplying by the reciprocal, so `dequantize` divides wherever
     # `global_scale` is still the reciprocal of this.

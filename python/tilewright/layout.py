@@ -121,6 +121,8 @@ def scale_layout(rows: int, k: int, *, block: int, batches: int = 1) -> Layout:
 class Explanation:
     """What a command says: `str()` is its text, `.data` its JSON and `.svg()` its picture."""
 
+    data: dict[str, Any]
+
     def __init__(self, data: dict[str, Any], report: Any) -> None:
         self.data = data
         self._report = report

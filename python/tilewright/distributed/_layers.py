@@ -25,6 +25,8 @@ class ColumnParallelLinear(nn.Linear):
     may be lists beside it. Cuts fall on multiples of `multiple`, by default the format's block.
     """
 
+    shards: list[range]
+
     def __init__(
         self,
         weight: Weight | Sequence[Weight],
@@ -68,6 +70,8 @@ class RowParallelLinear(nn.Linear):
     `input_is_parallel`, the whole.
     """
 
+    shard: range
+
     def __init__(
         self,
         weight: Weight,
@@ -105,6 +109,8 @@ class ExpertParallelMoE(nn.MoE):
     Weights are a stack or a list of experts, each of which may be a pair such as (gate, up).
     Biases are [E, N].
     """
+
+    shard: range
 
     def __init__(
         self,
