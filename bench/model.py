@@ -73,14 +73,11 @@ def make_step(model: Any, batch: int, tokens: int, context: int) -> Callable[[],
     return step
 
 
-def capture(step: Callable[[], torch.Tensor]) -> torch.cuda.CUDAGraph:
-    expected, graph = step(), torch.cuda.CUDAGraph()
+def capture(step: Callable[[], torch.Tensor]) -> tuple[torch.cuda.CUDAGraph, torch.Tensor]:
+    graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         logits = step()
-    graph.replay()
-    assert logits.isfinite().all()
-    torch.testing.assert_close(logits, expected)
-    return graph
+    return graph, logits
 
 
 def milliseconds(graph: torch.cuda.CUDAGraph, replays: int) -> float:
@@ -144,22 +141,29 @@ def main() -> None:
         f"{torch.cuda.get_device_name()}, torch {torch.__version__}; ratios are to the first mode"
     )
     first: dict[str, float] = {}
+    faults = []
     for mode in arguments.modes:
         model, size = build(arguments.layers, MODES[mode])
         share = size / first.setdefault("size", size)
         print(f"{mode:14} weights {size / 2**30:8.3f} GiB {share:.1%}", flush=True)
         for name in arguments.steps:
             step = make_step(model, *shapes[name])  # owns the caches that the graph uses
-            graph = capture(step)
+            expected = step()
+            graph, logits = capture(step)
             ms = milliseconds(graph, STEPS[name])
             print(
                 f"{mode:14} {name:7} {ms:8.3f} ms  {first.setdefault(name, ms) / ms:.2f}x",
                 flush=True,
             )
+            if not torch.allclose(logits, expected, rtol=0.016, atol=1e-5):
+                difference = (logits - expected).float().norm() / expected.float().norm()
+                faults.append(f"{mode} {name}: the graph's logits are off by {difference:.2%}")
             if arguments.kernels:
                 print_kernels(graph, arguments.layers)
-        del model, step, graph
+        del model, step, graph, logits
         torch.compiler.reset()
+    if faults:
+        raise SystemExit("\n".join(faults))
 
 
 if __name__ == "__main__":

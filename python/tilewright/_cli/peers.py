@@ -60,7 +60,7 @@ class Humming:
         tensors = {"weight": q.codes.view(torch.int32), "weight_scale": q.scales.view(scale_dtype)}
         if format == "nvfp4":
             described["scale_2_type"] = "tensor"
-            tensors["weight_scale_2"] = q.global_scale.reshape(*weights.shape[:-2], 1)
+            tensors["weight_scale_2"] = q.global_scale.flatten()
         with weights.device:
             layer = import_module("humming.layer").HummingLayer(
                 *weights.shape[-2:],
