@@ -31,7 +31,7 @@ def targets(scale, folder):
 
 
 def tuning(scale, folder):
-    config = tw.explain(1, 64, 64, "nvfp4", target="cpu").config
+    config = tw.explain(randn(1, 64), tw.pack(tw.quantize(randn(64, 64), "nvfp4"))).config
     lines = "".join(f"nvfp4 bf16 {m + 1} 64 64 {config}\n" for m in range(2000 * scale))
     (folder / "tuning.txt").write_text(f"tilewright-tuning 1\ndevice cpu\n{lines}end\n")
     return lambda: (tw.load_tuning(folder / "tuning.txt"), tw.load_tuning(None))
