@@ -61,7 +61,7 @@ struct Problem {
 
 struct Plan {
     Problem problem;
-    const Tiling* tiling;     ///< lives for ever
+    const Tiling* tiling;  ///< lives for ever
     slab::Split split;
     Schedule schedule;        ///< its blocks are teams
     int64_t x_scale_bytes;    ///< x's block scales, tile by tile
