@@ -5,14 +5,15 @@
 
 #include "gpu/quantize.hpp"
 #include "tilewright/atom/scalar.cuh"
+#include "tilewright/kernels/sixteen.cuh"
 
 namespace tilewright::detail::gpu {
 
 inline constexpr uint32_t all_lanes = 0xFFFFFFFF;
 
 template <DType input>
-struct Piece {
-    uint32_t pairs[piece_size / 2] = {};
+struct Piece : Sixteen<input> {
+    using Sixteen<input>::pairs;
 
     TILEWRIGHT_DEVICE void load(const ConstMatrixView& w, int64_t offset) {
         const auto* from =
@@ -23,24 +24,6 @@ struct Piece {
             pairs[4 * i] = part.x, pairs[4 * i + 1] = part.y;
             pairs[4 * i + 2] = part.z, pairs[4 * i + 3] = part.w;
         }
-    }
-
-    TILEWRIGHT_DEVICE static float widen(uint32_t pair, int half) {
-        if constexpr (input == DType::bf16) {
-            return bit_cast<float>(half ? pair & 0xFFFF0000 : pair << 16);
-        } else {
-            return __half2float(__ushort_as_half(pair >> (16 * half)));
-        }
-    }
-
-    TILEWRIGHT_DEVICE float operator[](int i) const { return widen(pairs[i / 2], i % 2); }
-
-    /// As fp32 bits. With the sign shifted out, integers order as magnitudes do, NaN included.
-    TILEWRIGHT_DEVICE uint32_t largest() const {
-        uint32_t top = 0;
-#pragma unroll
-        for (const uint32_t pair : pairs) top = max(top, max(pair << 1, pair << 17));
-        return magnitude_bits(widen(top >> 17, 0));
     }
 };
 

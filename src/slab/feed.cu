@@ -11,13 +11,15 @@ void feed(const Feed& feed, const Queue& queue) {
     const auto kernel = feed.x.type == DType::bf16  ? feed_kernel<DType::bf16>
                         : feed.x.type == DType::f16 ? feed_kernel<DType::f16>
                                                     : feed_kernel<DType::e4m3>;
-    // A larger block would not fit beside the two products around it.
-    constexpr int most_threads = max_feed_threads / 2;
     // While SMs are to spare, more threads shorten the wait.
-    const int pieces = feed.x.rows <= facts(queue.device).sm_count ? 1 : kept_pieces;
-    const int threads =
-        int(lesser<int64_t>(round_up(ceil_div(feed.codes.cols, 16 * pieces), 32), most_threads));
-    launch(reinterpret_cast<const void*>(kernel), {int(feed.x.rows), threads}, {&feed}, queue);
+    const int tokens = int(feed.x.rows), sm_count = facts(queue.device).sm_count;
+    const int pieces = tokens <= sm_count ? 1 : kept_pieces;
+    const int threads = int(
+        lesser<int64_t>(round_up(ceil_div(feed.codes.cols, 16 * pieces), 32), max_feed_threads));
+    // A GPU starts blocks too slowly for each of many short rows to have its own.
+    const int teams = tokens > 8 * sm_count ? greater(1, 128 / threads) : 1;
+    launch(reinterpret_cast<const void*>(kernel), {ceil_div(tokens, teams), teams * threads},
+           {&feed, &threads}, queue);
 }
 
 }  // namespace tilewright::detail::gpu

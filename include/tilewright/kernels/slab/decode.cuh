@@ -204,10 +204,16 @@ public:
 
     TILEWRIGHT_DEVICE float adjust(float row_factor) const { return row_factor; }
 
-    TILEWRIGHT_DEVICE void start(const uint32_t* chunk, int thread) {
+    /// The first of two loads in a row. It leaves the chunk that is being decoded alone.
+    static TILEWRIGHT_DEVICE uint32_t peek(const uint32_t* chunk, int thread) {
         const int element = at<folded_chunk>(thread, 0);
-        const uint32_t scales =
-            chunk[scales_at + element % slab_rows / 2 * pair_words + element / slab_rows / block];
+        return chunk[scales_at + element % slab_rows / 2 * pair_words +
+                     element / slab_rows / block];
+    }
+    TILEWRIGHT_DEVICE void start(const uint32_t* chunk, int thread) {
+        start(chunk, thread, peek(chunk, thread));
+    }
+    TILEWRIGHT_DEVICE void start(const uint32_t* chunk, int thread, uint32_t scales) {
         load_words<order>(chunk, thread, 0, codes_);
 #pragma unroll
         for (int i = 0; i < 4; ++i) entries_[i] = table_[pick_bytes(scales, 0, 0x4440 + i)];

@@ -82,9 +82,19 @@ class Reader {
 public:
     TILEWRIGHT_DEVICE explicit Reader(const Params& p) : p_(p), rings_(p) {}
 
-    TILEWRIGHT_DEVICE void wait() const {
-        rings_.weights.wait(weights_);
+    TILEWRIGHT_DEVICE void wait_for_weights() const { rings_.weights.wait(weights_); }
+    TILEWRIGHT_DEVICE void wait_for_x() const {
         rings_.x.wait({x_stage(), count_ / K::x_stages % 2});
+    }
+    TILEWRIGHT_DEVICE void wait() const {
+        wait_for_weights();
+        wait_for_x();
+    }
+    /// At the next stage if there is one, and else at this one again, which spares a branch.
+    TILEWRIGHT_DEVICE Reader ahead(bool exists) const {
+        Reader next = *this;
+        if (exists) next.advance();
+        return next;
     }
     TILEWRIGHT_DEVICE void advance() {
         previous_ = weights_.stage;

@@ -20,7 +20,7 @@ struct TileShape {
     int tokens;
     int slabs;         ///< side by side along N, a warpgroup each unless the tile is upright
     int depth_groups;  ///< warpgroups along K; more than one only if clustered
-    bool common;
+    bool common;       ///< compiled for every pairing, and not only the tuned ones
 };
 
 // clang-format off
@@ -68,8 +68,8 @@ struct Tile : TileShape {
     TILEWRIGHT_CONSTEXPR int group_chunks() const {
         if (pairing.promotes) return 128 / order().chunk_depth();
         if (order().folds()) return tokens <= 32 ? 2 : 1;
-        return order().thread_words() < 8 && tokens * depth_groups <= 128 - (depth_groups > 1) ? 2
-                                                                                               : 1;
+        const bool is_small = tokens * depth_groups <= 128 - (depth_groups > 1);
+        return order().thread_words() < 8 && is_small ? 2 : 1;
     }
     TILEWRIGHT_CONSTEXPR int chunks() const { return group_chunks() * depth_groups; }
     TILEWRIGHT_CONSTEXPR int depth() const { return chunks() * order().chunk_depth(); }
@@ -84,10 +84,8 @@ struct Tile : TileShape {
         return sums() + (upright() ? 2 : pairing.promotes) * wgmma_sums();
     }
     TILEWRIGHT_CONSTEXPR int sm_blocks() const {
-        return groups() == 2 &&
-                       accumulators() <= (order().folds() && grid == Grid::persistent ? 16 : 32)
-                   ? 2
-                   : 1;
+        const int most = order().folds() && grid == Grid::persistent ? 16 : 32;
+        return groups() == 2 && accumulators() <= most ? 2 : 1;
     }
 
     /// Whether consumers need more registers than an even share. They then take them from a whole
@@ -115,11 +113,9 @@ struct Tile : TileShape {
 
     /// A consumer needs some registers besides its accumulators.
     TILEWRIGHT_CONSTEXPR bool exists() const {
+        const int besides = upright() ? 40 : pairing.scales_x() ? 48 + tokens / 4 : 56;
         return (common || pairing.tuned) &&
-               (!moves_registers() || accumulators() + (upright()            ? 40
-                                                        : pairing.scales_x() ? 48 + tokens / 4
-                                                                             : 56) <=
-                                          consumer_registers());
+               (!moves_registers() || accumulators() + besides <= consumer_registers());
     }
 
     /// A stage of x: (token, k, chunk). Its scales, (token, chunk), lie apart.
@@ -129,14 +125,19 @@ struct Tile : TileShape {
     }
     TILEWRIGHT_CONSTEXPR int box_bytes() const { return tokens * row_bytes; }
     TILEWRIGHT_CONSTEXPR int x_bytes() const { return chunks() * box_bytes(); }
-    /// Enough for the time that L2 takes.
-    TILEWRIGHT_CONSTEXPR int x_stages() const { return x_bytes() <= 4096 ? 8 : 4; }
+    /// Enough for the time that L2 takes, or memory if x is large and the weights leave room.
+    TILEWRIGHT_CONSTEXPR int x_stages() const {
+        if (x_bytes() <= 4096) return 8;
+        const bool is_deep =
+            grid == Grid::persistent && tokens >= 128 && code_bits(pairing.format) == 4;
+        return is_deep ? lesser(7, 160 * 1024 / x_bytes()) : 4;
+    }
     TILEWRIGHT_CONSTEXPR int x_scale_bytes() const {
         return pairing.scales_x() ? chunks() * tokens * 4 : 0;
     }
 
-    /// A stage of weights: (slab, chunk) to the byte. An upright tile's slabs are one wgmma
-    /// operand, so their scales lie apart, 16 bytes each.
+    /// A stage of weights: (slab, chunk) to the byte. An upright tile's slabs are wgmma
+    /// operands, which must be aligned, so their scales lie apart, 16 bytes each.
     TILEWRIGHT_CONSTEXPR int chunk_bytes() const {
         return upright() ? 4 * order().code_words() : order().chunk_bytes();
     }

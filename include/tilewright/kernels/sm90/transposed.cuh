@@ -48,36 +48,54 @@ public:
 private:
     static constexpr int consumers = K::tile.consumers(), depth_groups = K::tile.depth_groups;
     static constexpr int chunks = K::tile.group_chunks(), step_depth = K::order.step_depth();
-    /// Unless it is fenced in, ptxas decodes further ahead, which takes more registers.
-    static constexpr bool decodes_ahead = K::tokens != 64 || K::clustered;
     using Decoder = decltype(make_decoder<K::order, atom.a>(Weights{}, nullptr, 0));
 
-    /// The tensor cores keep the sums, and never drain between stages. Each chunk starts to load
-    /// while the one before it is multiplied.
+    /// The tensor cores keep the sums, and never drain between stages. A warp is held up while its
+    /// wgmmas start, so each wait and load stands a step ahead of what needs it.
     TILEWRIGHT_DEVICE void multiply_in_place(int steps, Sums& sums) {
         pin_registers(sums);
-        reader_.wait();
-        decoder_.start(own_chunk(0), thread_);
+        reader_.wait_for_weights();
+        decoder_.start(own_chunk(reader_, 0), thread_);
 #pragma unroll 1
-        for (int step = 0;;) {
+        for (int step = 0; step < steps; ++step) {
+            // Both waits are here, as a branch among the halves makes ptxas serialize the wgmmas.
+            const Reader<K> next = reader_.ahead(step + 1 < steps);
+            reader_.wait_for_x();
+            next.wait_for_weights();
 #pragma unroll
-            for (int half = 0; half < 2 * chunks; ++half) {
-                if (half > 0 && half % 2 == 0) decoder_.start(own_chunk(half / 2), thread_);
-                // Frees the registers of the half before last.
-                if (half > 0 || decodes_ahead) wgmma_wait<1>();
-                if (half == 2 && !decodes_ahead) __syncwarp();
-                if (half == 1) reader_.release_previous(step > 0);
-                issue<1>(sums, half, true);
+            for (int c = 0; c < chunks; ++c) {
+                HalfChunk first[1], second[1];
+                wgmma_wait<1>();  // frees the registers of the half before last
+                decoder_.decode(own_chunk(reader_, c), thread_, 0, first[0]);
+                issue(sums, first, 2 * c, true);
+
+                decode_second_half(c, own_chunk(c + 1 < chunks ? reader_ : next, (c + 1) % chunks),
+                                   second[0], step);
+                issue(sums, second, 2 * c + 1, true);
             }
             reader_.advance();
-            if (++step == steps) break;
-            reader_.wait();
-            decoder_.start(own_chunk(0), thread_);
-            if (!decodes_ahead) wgmma_wait<1>();
         }
         wgmma_wait<0>();
         pin_registers(sums);
+        __syncwarp();
         reader_.release_previous();
+    }
+
+    /// And starts to load the next chunk.
+    TILEWRIGHT_DEVICE void decode_second_half(int c, const uint32_t* next, HalfChunk& a, int step) {
+        const auto decode = [&] {
+            wgmma_wait<1>();
+            if (c == 0) reader_.release_previous(step > 0);
+            decoder_.decode(own_chunk(reader_, c), thread_, 1, a);
+        };
+        if constexpr (K::order.folds()) {
+            const uint32_t scales = decoder_.peek(next, thread_);
+            decode();
+            decoder_.start(next, thread_, scales);
+        } else {
+            decode();
+            decoder_.start(next, thread_);
+        }
     }
 
     /// Each stage is summed alone, and then scaled and added in fp32. Meanwhile the other
@@ -92,12 +110,15 @@ private:
             reader_.wait();
 #pragma unroll
             for (int c = 0; c < chunks; ++c) {
-                decoder_.start(own_chunk(c), thread_);
-                issue<2>(part, 2 * c, c > 0);
+                HalfChunk a[2];
+                decoder_.start(own_chunk(reader_, c), thread_);
+                decoder_.decode(own_chunk(reader_, c), thread_, 0, a[0]);
+                decoder_.decode(own_chunk(reader_, c), thread_, 1, a[1]);
+                issue(part, a, 2 * c, c > 0);
             }
             // Or ptxas puts the loads below between the wgmmas, which then wait for them.
             __syncwarp();
-            const float w_scale = scales_w ? __uint_as_float(own_chunk(0)[w_scale_at]) : 1;
+            const float w_scale = scales_w ? __uint_as_float(own_chunk(reader_, 0)[w_scale_at]) : 1;
             const float* x_scales =
                 reader_.x_scales() + depth_group_ * K::tokens + at<Output::tokens>(thread_, 0);
             float scales[Output::quads][2];
@@ -122,15 +143,11 @@ private:
         }
     }
 
-    /// Decodes and multiplies so many halves of a chunk, from the stage's half `first` on.
+    /// Multiplies so many halves of a chunk, from the stage's half `first` on.
     template <int halves>
-    TILEWRIGHT_DEVICE void issue(Sums& sums, int first, bool accumulate) {
+    TILEWRIGHT_DEVICE void issue(Sums& sums, HalfChunk (&a)[halves], int first, bool accumulate) {
         const uint64_t x = reader_.x(matrix_descriptor<K::x_boxes>(
             shared_address(shared) + K::x_at + depth_group_ * chunks * K::box_bytes));
-        HalfChunk a[halves];
-#pragma unroll
-        for (int i = 0; i < halves; ++i)
-            decoder_.decode(own_chunk(first / 2), thread_, first % 2 + i, a[i]);
         pin_registers(a);
         wgmma_fence();
 #pragma unroll
@@ -143,9 +160,9 @@ private:
         wgmma_commit();
     }
 
-    TILEWRIGHT_DEVICE const uint32_t* own_chunk(int c) const {
+    TILEWRIGHT_DEVICE const uint32_t* own_chunk(const Reader<K>& stage, int c) const {
         return reinterpret_cast<const uint32_t*>(
-            reader_.weights() + at<K::stage_weights>(slab_, depth_group_ * chunks) +
+            stage.weights() + at<K::stage_weights>(slab_, depth_group_ * chunks) +
             at<K::stage_weights>(0, c));
     }
 

@@ -173,12 +173,12 @@ public:
     TILEWRIGHT_DEVICE void multiply(const Place& place, int steps, Sums& sums) {
         Output::prefetch(p_, place, place.tokens.first + token_);
         CRegisters<atom> parts[2] = {};
+        Fragments x;
+        reader_.wait();
+        load_x(reader_, x);
 #pragma unroll 1
         for (int step = 0; step < steps; ++step) {
-            reader_.wait();
-            Fragments x;
             float scales[K::slabs][2];
-            load_x(x);
             load_scales(scales);
             // Or ptxas puts those loads between the wgmmas, which then wait for them.
             if constexpr (K::scales_x) __syncwarp();
@@ -186,14 +186,16 @@ public:
 #pragma unroll
             for (int slab = 0; slab < K::slabs; ++slab) {
                 const bool is_last = slab + 1 == K::slabs;
-                if (!is_last) issue(parts[(slab + 1) % 2], x, slab + 1);
-                if (is_last) __syncwarp();  // or ptxas puts the sums before this one after the wait
-                is_last ? wgmma_wait<0>() : wgmma_wait<1>();
-                pin_registers(parts[slab % 2]);
-                if (is_last) {
-                    reader_.advance();
-                    reader_.release_previous();
+                if (!is_last) {
+                    issue(parts[(slab + 1) % 2], x, slab + 1);
+                    wgmma_wait<1>();
+                } else {
+                    const Reader<K> next = reader_.ahead(step + 1 < steps);
+                    next.wait();
+                    wgmma_wait<0>();
+                    load_x(next, x);
                 }
+                pin_registers(parts[slab % 2]);
 #pragma unroll
                 for (int i = 0; i < slab_sums; ++i) {
                     float& sum = sums[slab * slab_sums + i];
@@ -201,6 +203,9 @@ public:
                 }
                 pin_registers(sums);
             }
+            __syncwarp();
+            reader_.advance();
+            reader_.release_previous();
         }
     }
 
@@ -218,10 +223,10 @@ private:
     static TILEWRIGHT_DEVICE int kept(int value) { return __shfl_xor_sync(0xFFFFFFFF, value, 0); }
 
     /// All slabs use this one copy of the warpgroup's tokens.
-    TILEWRIGHT_DEVICE void load_x(Fragments& x) const {
+    TILEWRIGHT_DEVICE void load_x(const Reader<K>& stage, Fragments& x) const {
 #pragma unroll
         for (int i = 0; i < chunk_steps; ++i)
-            copy<"ldmatrix_x4"_copy>(x[i], shared_address(reader_.x()) + x_offsets_[i]);
+            copy<"ldmatrix_x4"_copy>(x[i], shared_address(stage.x()) + x_offsets_[i]);
         pin_registers(x);
     }
 

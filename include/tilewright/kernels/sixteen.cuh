@@ -1,0 +1,33 @@
+// A thread's share of a quantizer's input: sixteen 16-bit values.
+#pragma once
+
+#include <cuda_fp16.h>
+
+#include "tilewright/format/codec.hpp"
+
+namespace tilewright::detail {
+
+template <DType type>
+struct Sixteen {
+    uint32_t pairs[8] = {};
+
+    TILEWRIGHT_DEVICE float operator[](int i) const { return widen(pairs[i / 2], i % 2); }
+
+    /// As fp32 bits. With the sign shifted out, integers order as magnitudes do, NaN included.
+    TILEWRIGHT_DEVICE uint32_t largest() const {
+        uint32_t top = 0;
+#pragma unroll
+        for (const uint32_t pair : pairs) top = max(top, max(pair << 1, pair << 17));
+        return magnitude_bits(widen(top >> 17, 0));
+    }
+
+    TILEWRIGHT_DEVICE static float widen(uint32_t pair, int half) {
+        if constexpr (type == DType::bf16) {
+            return bit_cast<float>(half ? pair & 0xFFFF0000 : pair << 16);
+        } else {
+            return __half2float(__ushort_as_half(pair >> (16 * half)));
+        }
+    }
+};
+
+}  // namespace tilewright::detail
