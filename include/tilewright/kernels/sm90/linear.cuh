@@ -83,6 +83,13 @@ __global__ __launch_bounds__(K::tile.budgeted_threads(), K::tile.sm_blocks()) vo
         wait_for_prior_kernels();
         K::expert_tiles(p).fill(p.experts, p.m);
     }
+    if constexpr (K::scales_x) {
+        // No copy fills those of tokens past the last.
+        constexpr int count = K::x_stages * K::x_scale_bytes / 16;
+        static_assert(count <= K::tile.threads());
+        if (threadIdx.x < count)
+            reinterpret_cast<float4*>(shared + K::x_scales_at)[threadIdx.x] = {};
+    }
     K::is_paired(p) ? cluster_sync_shared() : __syncthreads();
 
     if (warp >= consumer_warps) {
