@@ -9,6 +9,7 @@ import gc
 import statistics
 import time
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from itertools import pairwise
 from typing import Any
 
@@ -81,16 +82,9 @@ def capture(step: Callable[[], torch.Tensor]) -> tuple[torch.cuda.CUDAGraph, tor
     return graph, logits
 
 
-def repeats_exactly(step: Callable[[], torch.Tensor]) -> bool:
-    """Not on the timed graph: cuDNN's attention, the fastest, varies in its last bit."""
-    with torch.compiler.set_stance("force_eager"), sdpa_kernel(SDPBackend.FLASH_ATTENTION):
-        expected = step()
-        graph, logits = capture(step)
-    for _ in range(5):
-        graph.replay()
-        if not torch.equal(logits, expected):
-            return False
-    return True
+def attention_for(step: str) -> AbstractContextManager[None]:
+    """cuDNN's varies in its last bit when it decodes, and no replay could then be checked."""
+    return sdpa_kernel(SDPBackend.FLASH_ATTENTION) if step == "decode" else nullcontext()
 
 
 def milliseconds(graph: torch.cuda.CUDAGraph, replays: int) -> float:
@@ -161,28 +155,20 @@ def main() -> None:
         print(f"{mode:14} weights {size / 2**30:8.3f} GiB {share:.1%}", flush=True)
         for name in arguments.steps:
             step = make_step(model, *shapes[name])  # owns the caches that the graph uses
-            expected = step()
-            graph, logits = capture(step)
+            with attention_for(name):
+                expected = step()
+                graph, logits = capture(step)
             ms = milliseconds(graph, STEPS[name])
             print(
                 f"{mode:14} {name:7} {ms:8.3f} ms  {first.setdefault(name, ms) / ms:.2f}x",
                 flush=True,
             )
-            # One flipped bit grows to rounding's size over the layers. Unrelated logits give 141%.
-            difference = (logits - expected).float().norm() / expected.float().norm()
-            if not difference < 0.5:
-                faults.append(f"{mode} {name}: the graph's logits are off by {difference:.0%}")
+            if not (logits.isfinite().all() and torch.equal(logits, expected)):
+                faults.append(f"{mode} {name}: a replay does not give an eager step's bits")
             if arguments.kernels:
                 print_kernels(graph, arguments.layers)
         del model, step, graph, logits
         torch.compiler.reset()
-    for mode in arguments.modes:
-        if MODES[mode] is not None:
-            model, _ = build(arguments.layers, MODES[mode])
-            for name in arguments.steps:
-                if not repeats_exactly(make_step(model, *shapes[name])):
-                    faults.append(f"{mode} {name}: replays do not give an eager step's bits")
-            del model
     if faults:
         raise SystemExit("\n".join(faults))
     print("every check passed")
