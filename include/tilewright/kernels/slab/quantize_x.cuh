@@ -71,8 +71,9 @@ TILEWRIGHT_DEVICE float fp8_scale(uint32_t largest) {
 
 /// A team of `threads` takes each token.
 template <DType type>
-__global__ __launch_bounds__(max_feed_threads) void feed_kernel(const __grid_constant__ Feed feed,
-                                                                const int threads) {
+__global__ __launch_bounds__(max_feed_threads,
+                             2) void feed_kernel(const __grid_constant__ Feed feed,
+                                                 const int threads) {
     constexpr unsigned all = 0xFFFFFFFF;
     __shared__ uint32_t warp_largest[max_feed_threads / 32];
     const int team = threadIdx.x / threads, thread = threadIdx.x % threads;
