@@ -6,6 +6,7 @@ import torch
 import tilewright as tw
 from gemm import oracle
 from gemm.oracle import BLOCK, each_dtype, each_format, randn, random_weights
+from tilewright._explain import explain_shape
 
 GUARD = 0x5A5A
 
@@ -58,6 +59,17 @@ def test_every_config(device, format, dtype, m, n, k):
     p, weights, x = tw.pack(q), oracle.values(q), randn(m, k, device=device, dtype=dtype)
     for config in oracle.all_configs(device):
         checked_linear(x, p, weights, randn(n, device=device, dtype=dtype), config=config)
+
+
+@pytest.mark.parametrize("format", ["nvfp4", "mxfp4"])
+@pytest.mark.parametrize("activations", ["bf16", "fp16", "fp8"])
+def test_fp4_has_every_hopper_tile(format, activations):
+    def tiles(format, activations):
+        options = {"activations": activations, "target": "sm_90a"}
+        plans = (explain_shape(2**i, 5120, 8192, format, **options) for i in range(3, 11))
+        return {c.config.split("-")[0] for plan in plans for c in plan.candidates}
+
+    assert tiles(format, activations) == tiles("nvfp4", "bf16") > tiles("mxfp8", "bf16")
 
 
 @pytest.mark.gpu

@@ -26,7 +26,7 @@ inline constexpr Pairing pairings[] = {
     {Format::nvfp4,      DType::f16,  false, true},
     {Format::nvfp4,      DType::e4m3, false, true},
     {Format::mxfp4,      DType::bf16, false, true},
-    {Format::mxfp4,      DType::f16,  false, false},
+    {Format::mxfp4,      DType::f16,  false, true},
     {Format::mxfp4,      DType::e4m3, false, true},
     {Format::mxfp6_e2m3, DType::bf16, false, false},
     {Format::mxfp6_e2m3, DType::f16,  false, false},
