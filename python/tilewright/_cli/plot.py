@@ -51,4 +51,4 @@ def _panel(axes: Axes, report: Report) -> None:
     axes.set_xticks(tokens, map(str, tokens), fontsize="small")
     axes.minorticks_off()
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(fontsize="small", frameon=False, loc="lower left", labelspacing=0.2)
+    axes.legend(fontsize="x-small", frameon=False, loc="lower left", labelspacing=0.2)
