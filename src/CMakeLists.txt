@@ -47,8 +47,8 @@ function(tilewright_add_gpu_part target architectures)
         list(TRANSFORM architectures REPLACE "-real$" "")
         target_compile_options(${target} PRIVATE -lineinfo --no-compress
             -Xptxas=--warn-on-spills,--warn-on-local-memory-usage)
-        set_target_properties(${target} PROPERTIES CUDA_COMPILER_LAUNCHER
-            "${PROJECT_SOURCE_DIR}/cmake/refuse-slow-kernels;${CMAKE_CUDA_COMPILER_LAUNCHER}")
+        set_property(TARGET ${target} PROPERTY CUDA_COMPILER_LAUNCHER
+            ${PROJECT_SOURCE_DIR}/cmake/refuse-slow-kernels ${CMAKE_CUDA_COMPILER_LAUNCHER})
     endif()
     set_target_properties(${target} PROPERTIES CUDA_ARCHITECTURES "${architectures}")
 endfunction()
