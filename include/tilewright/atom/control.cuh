@@ -27,11 +27,6 @@ TILEWRIGHT_DEVICE void sync_threads(int id, int threads) {
     asm volatile("bar.sync %0, %1;" ::"r"(id), "r"(threads) : "memory");
 }
 
-/// Counts this warp in at that barrier, without waiting for the others.
-TILEWRIGHT_DEVICE void arrive_threads(int id, int threads) {
-    asm volatile("bar.arrive %0, %1;" ::"r"(id), "r"(threads) : "memory");
-}
-
 /// A warpgroup gives up registers, down to `count` a thread, for another to take.
 template <int count, Feature feature = Feature::setmaxnreg>
 TILEWRIGHT_DEVICE void shrink_registers() {
