@@ -1,7 +1,7 @@
 // Single-thread instructions that C++ cannot spell: pairs of 16-bit floats, and ordered atomics.
 #pragma once
 
-#include "tilewright/format/dtype.hpp"
+#include "tilewright/format/codec.hpp"
 #include "tilewright/target/feature.hpp"
 
 namespace tilewright::detail {
@@ -39,7 +39,9 @@ TILEWRIGHT_DEVICE uint32_t min_f16_pair(uint32_t a, uint32_t b) {
 template <DType type>
 TILEWRIGHT_DEVICE uint32_t round_pair(float low, float high) {
     uint32_t pair;
-    if constexpr (type == DType::bf16) {
+    if constexpr (compiled_target.sm < 80) {
+        pair = encode<type>(low) | uint32_t(encode<type>(high)) << 16;
+    } else if constexpr (type == DType::bf16) {
         asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
     } else {
         asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));

@@ -30,4 +30,13 @@ struct Sixteen {
     }
 };
 
+TILEWRIGHT_DEVICE uint32_t largest_in_warp(uint32_t own) {
+#if __CUDA_ARCH__ >= 800
+    return __reduce_max_sync(0xFFFFFFFF, own);
+#else
+    for (int lanes = 16; lanes; lanes /= 2) own = max(own, __shfl_xor_sync(0xFFFFFFFF, own, lanes));
+    return own;
+#endif
+}
+
 }  // namespace tilewright::detail

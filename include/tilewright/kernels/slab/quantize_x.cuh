@@ -122,11 +122,11 @@ __global__ __launch_bounds__(max_feed_threads,
         });
 
         const int lane = thread % 32, warps = threads / 32;
-        largest = __reduce_max_sync(all, largest);
+        largest = largest_in_warp(largest);
         if (lane == 0) warp_largest[threadIdx.x / 32] = largest;
         __syncthreads();
         const float scale =
-            fp8_scale(__reduce_max_sync(all, lane < warps ? warp_largest[team * warps + lane] : 0));
+            fp8_scale(largest_in_warp(lane < warps ? warp_largest[team * warps + lane] : 0));
 #pragma unroll
         for (int i = 0; i < kept_pieces; ++i)
             kept[i].store(feed, token, i * threads + thread, scale);
