@@ -185,6 +185,7 @@ def test_spellings(typed, meant):
         ("Sw<3,99,3>", "31 bits"),
         ("<4,8>", "expected a layout"),
         ("9" * 30 + ":1", "overflow"),
+        (f"{2**62 + 1}:1", "overflow"),
         ("(4294967296,4294967296):(1,1)", "overflow"),
         ("4294967296:4294967296", "overflow"),
         ("composition(2:4294967296, 2:4294967296)", "overflow"),
@@ -232,3 +233,10 @@ def test_layout_object():
         Layout((4, 2.5))
     with pytest.raises(TypeError, match="must be a string"):
         evaluate(None)
+
+
+@pytest.mark.parametrize("size", [10**18, 2**62])
+def test_the_largest_sizes_are_read_as_they_are_printed(size):
+    layout = Layout(size, 1)
+    assert str(layout) == f"{size}:1"
+    assert Layout(str(layout)) == layout

@@ -40,7 +40,7 @@ struct NotationReader {
         const bool number = !rest.empty() && is_digit(*rest.begin);
         expect(number || underscore, "expected a number or '('");
         const int64_t value = number && !mistake ? rest.take_number() : wildcard;
-        expect(!number || value >= 0, "overflow: a number has at most 18 digits");
+        expect(!number || value >= 0, "overflow: a number is at most 2^62");
         return Tree().push(Leaf{value});
     }
 

@@ -1,7 +1,7 @@
 // The storage that layouts, tuples and tilers share: a tree, kept as the list of its leaves.
 #pragma once
 
-#include "tilewright/target/check.hpp"
+#include "tilewright/target/text.hpp"
 
 namespace tilewright {
 
@@ -9,8 +9,6 @@ inline constexpr int max_leaves = 32;
 inline constexpr int max_depth = 8;
 
 namespace detail {
-
-inline constexpr int64_t largest_index = int64_t(1) << 62;
 
 TILEWRIGHT_CONSTEXPR int64_t checked_product(int64_t a, int64_t b) {
     TILEWRIGHT_CHECK(b == 0 || a <= largest_index / b, "overflow: keep sizes and offsets to 2^62");

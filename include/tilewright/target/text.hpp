@@ -36,6 +36,8 @@ private:
 
 namespace detail {
 
+inline constexpr int64_t largest_index = int64_t(1) << 62;
+
 TILEWRIGHT_CONSTEXPR bool is_digit(char c) { return c >= '0' && c <= '9'; }
 TILEWRIGHT_CONSTEXPR bool is_space(char c) { return c == ' ' || (c >= '\t' && c <= '\r'); }
 TILEWRIGHT_CONSTEXPR char lower(char c) { return c >= 'A' && c <= 'Z' ? char(c - 'A' + 'a') : c; }
@@ -75,15 +77,16 @@ struct Span {
         return head;
     }
 
-    /// Removes a leading decimal number. Gives -1 if there is none, or it has over 18 digits.
+    /// Removes a leading decimal number. Gives -1 if there is none, or it is over 2^62.
     TILEWRIGHT_CONSTEXPR int64_t take_number() {
+        const char* const first = begin;
         int64_t number = 0;
-        int digits = 0;
         for (; !empty() && is_digit(*begin); ++begin) {
-            if (++digits > 18) return -1;
-            number = number * 10 + (*begin - '0');
+            const int digit = *begin - '0';
+            if (number > (largest_index - digit) / 10) return -1;
+            number = number * 10 + digit;
         }
-        return digits ? number : -1;
+        return begin != first ? number : -1;
     }
 };
 
