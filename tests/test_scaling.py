@@ -3,6 +3,7 @@
 Each job prepares its input for a scale, and returns the work to measure.
 """
 
+import ctypes
 import re
 import time
 from pathlib import Path
@@ -97,6 +98,7 @@ def cost(work):
     """The least processor time of three turns, and the most new memory."""
     seconds, memory = [], []
     for _ in range(3):
+        ctypes.CDLL(None).malloc_trim(0)  # or only the larger job would pay for new pages
         Path("/proc/self/clear_refs").write_text("5")  # forgets the peak so far
         before, start = resident_bytes("VmRSS"), time.process_time()
         work()
@@ -109,7 +111,6 @@ def cost(work):
 def test_ten_times_the_size(job, tmp_path):
     (seconds, memory), (more_seconds, more_memory) = (cost(job(s, tmp_path)) for s in (1, 10))
     print(f"{seconds:.4f} s, {memory // MIB} MiB; then {more_seconds:.4f}, {more_memory // MIB}")
-    # The larger job leaves the caches, and the smaller may fit in memory that was freed before.
-    # Quadratic growth would be 100 times.
+    # The larger job leaves the caches. Quadratic growth would be 100 times.
     assert more_seconds <= 25 * seconds
     assert more_memory <= 12 * max(memory, 16 * MIB)
