@@ -5,7 +5,7 @@ Each job prepares its input for a scale, and returns the work to measure.
 
 import ctypes
 import re
-import time
+import resource
 from pathlib import Path
 
 import pytest
@@ -94,22 +94,30 @@ def resident_bytes(field):
     return 1024 * int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1])
 
 
-def cost(work):
-    """The least processor time of three turns, and the most new memory."""
+def user_seconds():
+    """Not the system's: what a new page costs there varies tenfold on a virtual machine."""
+    return resource.getrusage(resource.RUSAGE_SELF).ru_utime
+
+
+def cost(work, repeats):
+    """The least time of three turns, and the most new memory. Repeats outlast the clock's tick."""
     seconds, memory = [], []
     for _ in range(3):
         ctypes.CDLL(None).malloc_trim(0)  # or only the larger job would pay for new pages
         Path("/proc/self/clear_refs").write_text("5")  # forgets the peak so far
-        before, start = resident_bytes("VmRSS"), time.process_time()
+        before, start = resident_bytes("VmRSS"), user_seconds()
         work()
-        seconds.append(time.process_time() - start)
         memory.append(resident_bytes("VmHWM") - before)
+        for _ in range(repeats - 1):
+            work()
+        seconds.append((user_seconds() - start) / repeats)
     return min(seconds), max(memory)
 
 
 @pytest.mark.parametrize("job", JOBS.values(), ids=JOBS)
 def test_ten_times_the_size(job, tmp_path):
-    (seconds, memory), (more_seconds, more_memory) = (cost(job(s, tmp_path)) for s in (1, 10))
+    seconds, memory = cost(job(1, tmp_path), repeats=10)
+    more_seconds, more_memory = cost(job(10, tmp_path), repeats=1)
     print(f"{seconds:.4f} s, {memory // MIB} MiB; then {more_seconds:.4f}, {more_memory // MIB}")
     # The larger job leaves the caches. Quadratic growth would be 100 times.
     assert more_seconds <= 25 * seconds
