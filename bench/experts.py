@@ -101,12 +101,14 @@ def show(title: str, times: dict[str, float]) -> None:
 
 def main(
     tokens: Annotated[list[int], typer.Option()] = [16, 256, 4096],  # noqa: B006 (typer copies it)
+    format: Annotated[str, typer.Option(help="For all models, in place of each one's own.")] = "",
     peers: bool = True,
     compiled: Annotated[bool, typer.Option(help="Try torch.compile for the baseline.")] = True,
 ) -> None:
     """Prints speed-ups, with µs in brackets."""
     baselines = [torch_layer, *[torch.compile(torch_layer, dynamic=False)] * compiled]
-    for model, (experts, top, format, width, inner) in MODELS.items():
+    for model, (experts, top, own_format, width, inner) in MODELS.items():
+        used = format or own_format
         torch.manual_seed(0)
         routings = [uneven_ids(count, experts, top) for count in tokens]
         stacks = [
@@ -115,12 +117,12 @@ def main(
         ]
         packs = [
             {name: tw.pack(q, activations=own) for name, own in ACTIVATIONS.items()}
-            for q in (tw.quantize(w, format) for w in stacks)
+            for q in (tw.quantize(w, used) for w in stacks)
         ]
         pairs = zip(stacks, packs, strict=True)
-        gemms = [time_gemm(w, p, format, routings, peers) for w, p in pairs]
+        gemms = [time_gemm(w, p, used, routings, peers) for w, p in pairs]
         for ids, first, second in zip(routings, *gemms, strict=True):
-            title = f"{model} {format}, {len(ids)} tokens"
+            title = f"{model} {used}, {len(ids)} tokens"
             show(f"{title}, GEMMs", {k: us + second[k] for k, us in first.items() if k in second})
             show(f"{title}, layer", time_layer(stacks, packs, ids, baselines))
 
