@@ -72,8 +72,11 @@ private:
             w_.order == WeightOrder::panels ? slab::Weights{} : map.slab_weights(w_.data, w_.order);
 
         if (call_.route == Route::sm80 || call_.route == Route::sm90) {
+            const auto* on_hopper = std::get_if<sm90::Plan>(plan);
             const slab::Operand operand =
-                w_.order == WeightOrder::slabs_fp8 ? as_fp8(x, slabs.order) : as_16_bits(x);
+                w_.order == WeightOrder::slabs_fp8
+                    ? as_fp8(x, slabs.order, on_hopper && on_hopper->tile.leaves_room())
+                    : as_16_bits(x);
             if (!queue_) return;
             const slab::Launch launch{operand, slabs, experts, bias, epilogue, scratch_.rest()};
             call_.route == Route::sm90
@@ -165,7 +168,7 @@ private:
         return {Format::bf16, wide.values, {}, {wide.scales.data, DType::f32, 1, x.rows()}};
     }
 
-    slab::Operand as_fp8(const Input& x, slab::Order order) {
+    slab::Operand as_fp8(const Input& x, slab::Order order, bool product_leaves_room = false) {
         const bool by_chunk = w_.format == Format::fp8_block;
         if (const auto& q = x.quantized; q && !order.folds() && slab::reads_scales(*q, by_chunk)) {
             return {aligned(q->codes),
@@ -175,7 +178,8 @@ private:
         }
         const int64_t m = x.rows(), chunks = ceil_div(x.cols(), order.chunk_depth());
         const int64_t pitch = by_chunk ? round_up(m, slab::x_scale_alignment) : 0;
-        const ConstMatrixView source = aligned(x.quantized ? x.quantized->codes : x.plain, 4);
+        const ConstMatrixView source =
+            aligned(x.quantized ? x.quantized->codes : x.plain, slab::Feed::piece);
         const MatrixView codes = take(DType::e4m3, m, chunks * order.chunk_depth());
         const MatrixView scales = take(DType::f32, 1, by_chunk ? chunks * pitch : m);
         const slab::Feed feed{source,
@@ -184,9 +188,10 @@ private:
                               static_cast<float*>(scales.data),
                               pitch,
                               order.folds(),
-                              w_.activations == Format::fp8_block};
-        if (queue_) gpu::feed(feed, *queue_);
-        return {codes, {feed.scales, uint32_t(m - 1), pitch}};
+                              w_.activations == Format::fp8_block,
+                              w_.experts > 0 && call_.route == Route::sm90};
+        if (queue_) gpu::feed(feed, product_leaves_room, *queue_);
+        return {codes, {feed.scales, uint32_t(m - 1), pitch}, feed.settles};
     }
 
     const Call& call_;

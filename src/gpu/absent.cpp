@@ -24,7 +24,7 @@ void run(const Job&, const Queue& queue) { no_gpu_code(queue.device); }
 void clear(void*, std::size_t, const Queue& queue) { no_gpu_code(queue.device); }
 void copy(void*, const void*, std::size_t, const Queue& queue) { no_gpu_code(queue.device); }
 void finish(const Queue& queue) { no_gpu_code(queue.device); }
-void feed(const slab::Feed&, const Queue& queue) { no_gpu_code(queue.device); }
+void feed(const slab::Feed&, bool, const Queue& queue) { no_gpu_code(queue.device); }
 void quantize_dense(const Quantize&, const Queue& queue) { no_gpu_code(queue.device); }
 void find_largest_dense(const ConstMatrixView&, uint32_t*, const Queue& queue) {
     no_gpu_code(queue.device);

@@ -24,9 +24,12 @@ void launch(const void* kernel, LaunchShape shape, std::initializer_list<const v
     attributes[1].id = cudaLaunchAttributeClusterDimension;
     attributes[1].val.clusterDim = {unsigned(shape.cluster), 1, 1};
     const unsigned count = shape.cluster > 1 ? 2 : target.has(Feature::griddepcontrol) ? 1 : 0;
-    const cudaLaunchConfig_t config{
-        dim3(shape.blocks), dim3(shape.threads), std::size_t(shape.shared_bytes),
-        queue.stream,       attributes,          count};
+    const cudaLaunchConfig_t config{dim3(shape.blocks),
+                                    dim3(shape.threads, shape.rows),
+                                    std::size_t(shape.shared_bytes),
+                                    queue.stream,
+                                    attributes,
+                                    count};
     check(cudaLaunchKernelExC(&config, kernel, const_cast<void**>(arguments.begin())),
           "launching a kernel");
 }

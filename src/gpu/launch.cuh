@@ -9,6 +9,7 @@ struct LaunchShape {
     int blocks, threads;
     int shared_bytes = 0;
     int cluster = 0;
+    int rows = 1;  ///< of `threads` threads in a block
 };
 
 /// On the current device, which must be the queue's. Where the GPU can, the kernel starts while the

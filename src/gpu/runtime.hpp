@@ -35,6 +35,6 @@ void finish(const Queue& queue);
 
 void launch_sm80(const sm80::Plan& plan, const slab::Launch& call, const Queue& queue);
 void launch_sm90(const sm90::Plan& plan, const slab::Launch& call, const Queue& queue);
-void feed(const slab::Feed& feed, const Queue& queue);
+void feed(const slab::Feed& feed, bool product_leaves_room, const Queue& queue);
 
 }  // namespace tilewright::detail::gpu

@@ -27,6 +27,7 @@ inline bool reads_scales(const ConstQuantizedView& x, bool by_chunk) {
 struct Operand {
     ConstMatrixView values;
     TokenScales scales = {};
+    bool settled = false;  ///< by the kernel that makes it; see Feed::settles
 };
 
 struct Launch {

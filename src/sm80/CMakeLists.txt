@@ -33,11 +33,7 @@ function(tilewright_sm80_flags out first)
 endfunction()
 
 set(parts 6)
-math(EXPR last "${parts} - 1")
-foreach(part RANGE ${last})
-    configure_file(kernels.cu.in part_${part}.cu @ONLY)
-    list(APPEND part_sources ${CMAKE_CURRENT_BINARY_DIR}/part_${part}.cu)
-endforeach()
+tilewright_split_kernels(part_sources sm80 ${parts})
 list(POP_FRONT part_sources fp8_source)
 
 function(tilewright_add_sm80_part target flags)

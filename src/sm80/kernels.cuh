@@ -4,8 +4,7 @@
 
 namespace tilewright::detail::sm80 {
 
-/// kernels.cu.in is compiled once for each part, so that a build runs them side by side. Part 0 has
-/// the FP8 operands, which fewer targets have.
+/// Copies of slab/kernels.cu.in. Part 0 has the FP8 operands, which fewer targets have.
 inline constexpr int part_count = TILEWRIGHT_SM80_PARTS;
 
 constexpr int part_of(int pairing) {

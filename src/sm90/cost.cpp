@@ -74,16 +74,18 @@ double mainloop_us(const Problem& problem, const Plan& plan, const Schedule& s, 
 }
 
 /// What the seating and the division of work add to the mainloop.
-double lost_share(const Plan& plan, const Costs& costs) {
+double lost_share(const Problem& problem, const Plan& plan, const Costs& costs) {
     const bool is_wide = code_bits(plan.tile.pairing.format) >= 8;
     const int cluster = plan.schedule.cluster;
     double share =
         cluster == 0 ? costs.persistent_share : costs.cluster_share * std::max(cluster - 3, 0);
     if (plan.config.seating == Seating::half)
         share += is_wide ? costs.wide_half_share : costs.half_share;
-    if (plan.config.seating == Seating::twos) {
-        share += is_wide * costs.wide_twos_share + plan.tile.order().folds() * costs.fed_twos_share;
-    }
+    if (plan.config.seating == Seating::twos) share += is_wide * costs.wide_twos_share;
+    // With experts, the kernel that quantizes x waits for the one before in any case.
+    const bool is_crowded = plan.tile.groups() * plan.config.resident() >= 4;
+    if (is_crowded && plan.tile.order().folds() && problem.experts == 0)
+        share += costs.crowded_share;
     return share;
 }
 
@@ -114,8 +116,11 @@ double estimate_us(const Problem& problem, const Plan& plan, const Costs& costs)
         layers = problem.experts * -std::expm1(-double(problem.m) / problem.experts);
         const double tiles_each = std::max(1.0, double(problem.m) / layers / tile.tokens + 0.6);
         s.token_tiles = int(std::ceil(layers * tiles_each));
+        // An expert's second tile does not find all the weights in L2.
+        layers *= 1 + 0.25 * std::min(tiles_each - 1, 1.0);
     }
-    double us = mainloop_us(problem, plan, s, layers, costs) * (1 + lost_share(plan, costs));
+    double us =
+        mainloop_us(problem, plan, s, layers, costs) * (1 + lost_share(problem, plan, costs));
 
     const double sums_mb = tile.partial_bytes() / 1e6;
     if (s.cluster > 1) {

@@ -28,10 +28,10 @@ TensorMap x_map(const Config& config, const ConstMatrixView& x) {
                                 : x_map<bits, 1>(config.shape, x, indices<tile_count>());
 }
 
-template <int... pairing>
-const void* find_kernel(int chosen, int shape, Indices<pairing...>) {
-    constexpr const void* (*finders[])(int) = {kernel_of<pairing>...};
-    return finders[chosen](shape);
+template <int... part>
+const void* find_kernel(int pairing, int shape, Indices<part...>) {
+    constexpr const void* (*finders[])(int, int) = {kernel_of<part>...};
+    return finders[part_of(pairing)](pairing, shape);
 }
 
 }  // namespace
@@ -48,9 +48,10 @@ void launch_sm90(const Plan& plan, const Launch& call, const Queue& queue) {
         plan.in_flight,
         config.members() > 1,
         int(plan.workspace_bytes / config.members()),
+        call.x.settled,
         tile.pairing.operand == DType::e4m3 ? x_map<8>(config, x) : x_map<16>(config, x)};
     launch(call.custom_kernel ? call.custom_kernel
-                              : find_kernel(plan.pairing, config.shape, indices<pairing_count>()),
+                              : find_kernel(plan.pairing, config.shape, indices<part_count>()),
            {plan.blocks, tile.threads(), plan.shared.bytes,
             std::max(plan.schedule.cluster, config.members())},
            {&params, call.custom_kernel ? call.custom_epilogue : &call.epilogue}, queue);

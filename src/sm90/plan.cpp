@@ -27,13 +27,19 @@ int stages_that_fit(const Tile& tile, const Config& config, int experts) {
 /// busy, and more would only lengthen the queue in which x and the sums then wait. Blocks with
 /// other tokens ask for the same weights, which come from memory once.
 int stages_in_flight(const Problem& problem, const Tile& tile, int blocks) {
-    const int sm_bytes = (code_bits(tile.pairing.format) < 8 ? 28 : 44) * 1024;
+    const bool is_narrow = code_bits(tile.pairing.format) < 8;
+    const int sm_bytes = (is_narrow ? 28 : 44) * 1024;
     const int64_t readers =
         ceil_div(ceil_div(problem.m, std::max(problem.experts, 1)), tile.tokens);
+    // Two blocks on an SM share it, unless they are slow to decode and so to ask again.
+    const int sharers = is_narrow && !tile.order().folds() ? 1 : 2;
     const int64_t bytes = std::max<int64_t>(readers / 2, 1) * sm_bytes * problem.sm_count /
-                          std::min(blocks, 2 * problem.sm_count);
-    return int(std::clamp<int64_t>((bytes + tile.weight_bytes() / 2) / tile.weight_bytes(), 2,
-                                   max_weight_stages));
+                          std::min(blocks, sharers * problem.sm_count);
+    const int64_t stages = (bytes + tile.weight_bytes() / 2) / tile.weight_bytes();
+    // In a long run, one more gains in the middle what it loses at the ends.
+    const bool is_long = is_narrow && problem.experts == 0 &&
+                         double(problem.n) * double(problem.k) > 8e5 * problem.sm_count;
+    return int(std::clamp<int64_t>(stages, 2, max_weight_stages)) + is_long;
 }
 
 struct NamedConfig {
@@ -78,7 +84,10 @@ std::optional<Plan> make_plan(const Problem& problem, const Config& config) {
     if (!schedule || stages < min_stages) return {};
     const int busy = schedule->blocks * config.members(), cluster = std::max(schedule->cluster, 1);
     // Blocks without work hold the other SMs' halves, or the next call would put two on one SM.
-    const int filled = config.seating == Seating::half ? problem.sm_count / cluster * cluster : 0;
+    // Or they keep the blocks that quantize its x from all crowding onto the few idle SMs.
+    const bool fills = config.seating == Seating::half ||
+                       (tile.order().folds() && config.split == Split::cluster && cluster <= 2);
+    const int filled = fills ? problem.sm_count / cluster * cluster : 0;
     Plan plan{config,
               problem.pairing,
               tile,

@@ -128,7 +128,16 @@ def test_mxfp4_is_folded_only_where_that_is_exact(device, spread, words):
 @oracle.each_dtype
 @pytest.mark.parametrize("format", ["nvfp4", "fp8_row", "fp8_block"])
 @pytest.mark.parametrize(
-    ("m", "n", "k"), [(1, 1, 16), (3, 129, 2880), (200, 64, 576), (2, 8, 40000), (1101, 8, 1056)]
+    ("m", "n", "k"),
+    [
+        (1, 1, 16),
+        (3, 129, 2880),
+        (200, 64, 576),
+        (1101, 8, 1056),
+        (300, 8, 8208),
+        (2, 8, 40000),
+        (2, 8, 70000),
+    ],
 )
 def test_fp8_activations_of_any_shape(device, dtype, format, m, n, k):
     q = random_weights(format, n, k, device)

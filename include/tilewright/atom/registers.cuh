@@ -53,6 +53,10 @@ using CRegisters = typename detail::Registers<atom>::C;
 TILEWRIGHT_DEVICE void pin_registers(float& value) { asm volatile("" : "+f"(value)::"memory"); }
 TILEWRIGHT_DEVICE void pin_registers(uint32_t& value) { asm volatile("" : "+r"(value)::"memory"); }
 TILEWRIGHT_DEVICE void pin_registers(int32_t& value) { asm volatile("" : "+r"(value)::"memory"); }
+template <class T>
+TILEWRIGHT_DEVICE void pin_registers(T*& pointer) {
+    asm volatile("" : "+l"(pointer)::"memory");
+}
 
 template <class T, int count>
 TILEWRIGHT_DEVICE void pin_registers(T (&values)[count]) {

@@ -36,6 +36,17 @@ TILEWRIGHT_DEVICE uint32_t min_f16_pair(uint32_t a, uint32_t b) {
     return result;
 }
 
+/// In each half the larger magnitude, or NaN if there is one. The signs mean nothing.
+template <DType type>
+TILEWRIGHT_DEVICE uint32_t larger_pair(uint32_t a, uint32_t b) {
+    if constexpr (type == DType::bf16) {
+        asm("max.NaN.xorsign.abs.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+    } else {
+        asm("max.NaN.xorsign.abs.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+    }
+    return a;
+}
+
 template <DType type>
 TILEWRIGHT_DEVICE uint32_t round_pair(float low, float high) {
     uint32_t pair;
@@ -121,6 +132,32 @@ TILEWRIGHT_DEVICE float load_if(bool wanted, const float* address, float otherwi
                  : "+f"(otherwise)
                  : "r"(int(wanted)), "l"(address));
     return otherwise;
+}
+
+/// Words that L1 need not keep, or zeros.
+template <int count>
+TILEWRIGHT_DEVICE void load_once_if(bool wanted, const void* address, uint32_t (&words)[count]) {
+    for (uint32_t& word : words) word = 0;
+    if constexpr (count == 2) {
+        asm volatile(
+            "{\n.reg .pred p;\nsetp.ne.b32 p, %2, 0;\n"
+            "@p ld.global.L1::no_allocate.v2.b32 {%0, %1}, [%3];\n}"
+            : "+r"(words[0]), "+r"(words[1])
+            : "r"(int(wanted)), "l"(address));
+    } else {
+        static_assert(count == 4);
+        asm volatile(
+            "{\n.reg .pred p;\nsetp.ne.b32 p, %4, 0;\n"
+            "@p ld.global.L1::no_allocate.v4.b32 {%0, %1, %2, %3}, [%5];\n}"
+            : "+r"(words[0]), "+r"(words[1]), "+r"(words[2]), "+r"(words[3])
+            : "r"(int(wanted)), "l"(address));
+    }
+}
+
+/// The inverse of `shared_address`.
+template <class T>
+TILEWRIGHT_DEVICE const T* shared_pointer(uint32_t address) {
+    return static_cast<const T*>(__cvta_shared_to_generic(address));
 }
 
 TILEWRIGHT_DEVICE void prefetch_global(const void* address) {

@@ -1,6 +1,7 @@
 // Numbers the token tiles of a grouped product, in a table that each block makes for itself.
 #pragma once
 
+#include "tilewright/kernels/elementwise.hpp"
 #include "tilewright/kernels/experts.hpp"
 
 namespace tilewright::detail {
@@ -21,23 +22,45 @@ public:
     /// One warp calls it. Each entry is an expert's first token and first tile.
     TILEWRIGHT_DEVICE void fill(const Experts& experts, int m) const {
         const int lane = threadIdx.x % 32;
-        int2 before = {experts.clamped(0, m), 0};
-        if (lane == 0) table_[0] = before;
+        constexpr int run = 5;  // entries for each lane: 128 experts take one trip to memory
+        int2 before = {};
 #pragma unroll 1
-        for (int first = 1; first <= experts_; first += 32) {
-            const int offset = first + lane <= experts_ ? experts.clamped(first + lane, m) : 0;
-            const int end = scan(max(offset, before.x), [](int a, int b) { return max(a, b); });
-            const int previous = __shfl_up_sync(all, end, 1), begin = lane ? previous : before.x;
-            const int own = end > begin ? ceil_div(end - aligned(begin), tokens) : 0;
-            const int tiles = before.y + scan(own, [](int a, int b) { return a + b; });
-            if (first + lane <= experts_) table_[first + lane] = {end, tiles};
-            before = {__shfl_sync(all, end, 31), __shfl_sync(all, tiles, 31)};
+        for (int first = lane * run; first - lane * run <= experts_; first += 32 * run) {
+            int ends[run], tiles[run];
+#pragma unroll
+            for (int i = 0; i < run; ++i) {
+                const int offset = experts.clamped(min(first + i, experts_), m);
+                ends[i] = max(offset, i ? ends[i - 1] : before.x);
+            }
+            const int most = scan(ends[run - 1], [](int a, int b) { return max(a, b); });
+            const int previous = __shfl_up_sync(all, most, 1);
+            int begin = lane ? previous : first ? before.x : ends[0], own = 0;
+#pragma unroll
+            for (int i = 0; i < run; ++i) {
+                if (ends[i] > begin) own += ceil_div(uint32_t(ends[i] - aligned(begin)), tokens);
+                begin = ends[i] = max(ends[i], begin);
+                tiles[i] = own;
+            }
+            const int total = before.y + scan(own, [](int a, int b) { return a + b; });
+#pragma unroll
+            for (int i = 0; i < run; ++i) {
+                if (first + i <= experts_) table_[first + i] = {ends[i], total - own + tiles[i]};
+            }
+            before = {__shfl_sync(all, most, 31), __shfl_sync(all, total, 31)};
         }
     }
 
     TILEWRIGHT_DEVICE int count() const { return table_[experts_].y; }
-    TILEWRIGHT_DEVICE int first_token() const { return table_[0].x; }
-    TILEWRIGHT_DEVICE int end_token() const { return table_[experts_].x; }
+
+    /// Zeros the rows of y that no expert has. Every block calls it with its warps 0 to `warps`.
+    TILEWRIGHT_DEVICE void clear_other_rows(const MatrixView& y, int m, int warp, int warps) const {
+        const uint32_t begin = table_[0].x, taken = table_[experts_].x - begin;
+        for (uint32_t i = blockIdx.x * warps + warp; i < m - taken; i += gridDim.x * warps) {
+#pragma unroll 1
+            for (uint32_t col = threadIdx.x % 32; col < y.cols; col += 32)
+                store_float(y, i < begin ? i : i + taken, col, 0);
+        }
+    }
 
     TILEWRIGHT_DEVICE TokenRange find(int tile) const {
         int low = 0;

@@ -16,8 +16,10 @@ struct Experts {
     int count = 0;      ///< 0 for a dense layer
     int64_t bytes = 0;  ///< from one expert's packed weights to the next
 
+    /// Read past L1, which may have what an earlier call saw if this one has not waited for it.
     TILEWRIGHT_HOST_DEVICE int clamped(int index, int tokens) const {
-        return lesser(greater(offsets[index * offset_stride], 0), tokens);
+        const int offset = static_cast<const volatile int32_t*>(offsets)[index * offset_stride];
+        return lesser(greater(offset, 0), tokens);
     }
 
     /// -1 if the token has none.

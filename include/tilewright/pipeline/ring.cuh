@@ -31,6 +31,16 @@ public:
         fence_mbarrier_init<feature>();
     }
 
+    /// The same by many threads at once, which is quicker. Stages past the last are left out.
+    template <Feature feature = Feature::clusters>
+    TILEWRIGHT_DEVICE void init_stage(int stage, int consumers) const {
+        if (stage < stages_) {
+            full(stage).init(1);
+            empty(stage).init(consumers);
+        }
+        fence_mbarrier_init<feature>();
+    }
+
     TILEWRIGHT_DEVICE void advance(RingCursor& cursor) const {
         if (++cursor.stage == stages_) cursor = {0, cursor.lap ^ 1};
     }

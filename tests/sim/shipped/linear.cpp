@@ -214,4 +214,9 @@ void run_linear_kernels(int operand_bits) {
     // `explain` cannot be asked about these without weights, but they have the same tiles.
     run_each({Format::fp8_row, DType::bf16, Format::fp8, true},
              list_configs(Format::fp8_row, Format::bf16));
+    // The more of x an SM quantizes, the more each thread keeps.
+    for (const DType type : {DType::bf16, DType::f16}) {
+        for (const auto& [m, k] : {std::pair{130, 1056}, {2, 16416}})
+            Setup{Format::nvfp4, type, Format::fp8}.run("", m, 8, k);
+    }
 }

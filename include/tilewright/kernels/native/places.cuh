@@ -41,17 +41,8 @@ public:
                 member, scale_row};
     }
 
-    /// Zeros the rows of y that no expert has. Every block calls it with its warps 0 to `warps`.
     TILEWRIGHT_DEVICE void clear_other_rows(int warp, int warps) const {
-        if (!is_grouped()) return;
-        const MatrixView& y = p_.output.epilogue.y;
-        const int begin = table_.first_token(), taken = table_.end_token() - begin;
-        for (int64_t i = blockIdx.x * warps + warp; i < p_.m - taken; i += gridDim.x * warps) {
-#pragma unroll 1
-            for (int col = threadIdx.x % 32; col < y.cols; col += 32) {
-                store_float(y, i < begin ? i : i + taken, col, 0);
-            }
-        }
+        if (is_grouped()) table_.clear_other_rows(p_.output.epilogue.y, p_.m, warp, warps);
     }
 
 private:

@@ -195,28 +195,33 @@ class Folder {
 public:
     /// Each of `threads` consumers fills its part of the table, and all wait for it.
     TILEWRIGHT_DEVICE Folder(const Weights&, void* table, int threads)
-        : table_(static_cast<uint2*>(table)) {
+        : table_(warp_uniform(shared_address(table))) {
         for (int index = threadIdx.x; index < 256; index += threads) {
-            table_[index] = {entry_word(index, 0), entry_word(index, 4)};
+            static_cast<uint2*>(table)[index] = {entry_word(index, 0), entry_word(index, 4)};
         }
+        // Lane 0's constants, which ptxas would otherwise set again in every step.
+        for (int i = 0; i < 4; ++i)
+            byte_pitches_[i] = warp_uniform((sizeof(uint2) << 8 * i) + threadIdx.x % 32);
         sync_threads(1, threads);
     }
 
     TILEWRIGHT_DEVICE float adjust(float row_factor) const { return row_factor; }
 
-    /// The first of two loads in a row. It leaves the chunk that is being decoded alone.
-    static TILEWRIGHT_DEVICE uint32_t peek(const uint32_t* chunk, int thread) {
+    /// Where a chunk has the thread's scales. They choose what `start` loads, so a kernel may fetch
+    /// them ahead.
+    static TILEWRIGHT_DEVICE int scale_word(int thread) {
         const int element = at<folded_chunk>(thread, 0);
-        return chunk[scales_at + element % slab_rows / 2 * pair_words +
-                     element / slab_rows / block];
+        return scales_at + element % slab_rows / 2 * pair_words + element / slab_rows / block;
     }
     TILEWRIGHT_DEVICE void start(const uint32_t* chunk, int thread) {
-        start(chunk, thread, peek(chunk, thread));
+        start(chunk, thread, chunk[scale_word(thread)]);
     }
     TILEWRIGHT_DEVICE void start(const uint32_t* chunk, int thread, uint32_t scales) {
         load_words<order>(chunk, thread, 0, codes_);
+        // One dot product picks a byte and makes it an address.
 #pragma unroll
-        for (int i = 0; i < 4; ++i) entries_[i] = table_[pick_bytes(scales, 0, 0x4440 + i)];
+        for (int i = 0; i < 4; ++i)
+            entries_[i] = *shared_pointer<uint2>(__dp4a(scales, byte_pitches_[i], table_));
     }
 
     TILEWRIGHT_DEVICE void decode(const uint32_t*, int, int half, HalfChunk& a) const {
@@ -251,7 +256,7 @@ private:
         return round_to_e4m3(values);
     }
 
-    uint2* table_;
+    uint32_t table_, byte_pitches_[4];
     uint32_t codes_[order.thread_words()];
     uint2 entries_[4];
 };

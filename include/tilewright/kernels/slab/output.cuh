@@ -33,24 +33,45 @@ public:
                             : &p.bias.at<const uint16_t>(expert, row));
     }
 
+    /// A thread's two row factors, and its lane's share of the tile's token scales. With registers
+    /// to spare, a kernel loads them before it multiplies, and then never waits for them.
+    struct Scales {
+        float rows[2], tokens[ceil_div(atom.n, 32)];
+    };
+
+    static TILEWRIGHT_DEVICE Scales load_scales(const Product& p, const TokenRange& range, int slab,
+                                                int thread) {
+        Scales scales = {};
+        const float* factors = p.experts.of(range.expert, p.w.row_factors);
+        const int row = slab * slab_rows + at<rows>(thread, 0);
+#pragma unroll
+        for (int i = 0; i < 2; ++i)
+            scales.rows[i] = load_if(row + i < int(p.w.rows), factors + row + i, 0);
+#pragma unroll
+        for (int i = 0; has_token_scales && i < atom.n; i += 32)
+            scales.tokens[i / 32] = load_if(true, &scale_of(p, range.first + i + thread % 32), 0);
+        return scales;
+    }
+
     template <class Decoder>
     TILEWRIGHT_DEVICE SlabOutput(const Product& p, const Decoder& decoder, const TokenRange& range,
-                                 int slab, int thread)
+                                 int slab, int thread, const Scales& scales)
         : row_(slab * slab_rows + at<rows>(thread, 0)),
-          token_(range.first + at<tokens>(thread, 0)),
-          begin_(range.begin),
-          end_(row_ < uint32_t(p.w.rows) ? min(range.end, range.first + atom.n) : 0) {
+          first_(range.first),
+          token_(at<tokens>(thread, 0)),
+          begin_(range.begin - range.first),
+          end_(min(range.end - range.first, atom.n)),
+          scales_(scales) {
 #pragma unroll
         for (int i = 0; i < 2; ++i) {
-            factor_[i] = bias_[i] = 0;
-            if (row_ + i >= uint32_t(p.w.rows)) continue;
-            factor_[i] = decoder.adjust(p.experts.of(range.expert, p.w.row_factors)[row_ + i]);
-            if (atom.a == DType::e4m3 && p.x_scales.global) factor_[i] *= *p.x_scales.global;
-            if (has_token_scales && p.x_scales.last == 0) factor_[i] *= *p.x_scales.data;
-            if (p.bias.data) bias_[i] = load_float(p.bias, range.expert, row_ + i);
+            float& factor = scales_.rows[i] = decoder.adjust(scales.rows[i]);
+            if (atom.a == DType::e4m3 && p.x_scales.global) factor *= *p.x_scales.global;
+            const bool has_bias = p.bias.data && row_ + i < uint32_t(p.w.rows);
+            bias_[i] = has_bias ? load_float(p.bias, range.expert, row_ + i) : 0;
         }
     }
 
+    /// Whole warps call it.
     template <int size, class Epilogue>
     TILEWRIGHT_DEVICE void store(const Product& p, const Epilogue& epilogue,
                                  float (&sums)[size]) const {
@@ -70,8 +91,12 @@ private:
     /// The token of a thread's ith pair of sums, counted from that of its first.
     static constexpr TILEWRIGHT_DEVICE int ahead(int i) { return i / 2 * quad_tokens + i % 2; }
 
-    TILEWRIGHT_DEVICE bool owns(int token) const {
-        return token < end_ && (!skips_tokens || token >= begin_);
+    /// How far ahead of its first token the thread's own ones end.
+    TILEWRIGHT_DEVICE int own_end(const Product& p) const {
+        return row_ < uint32_t(p.w.rows) ? end_ - token_ : 0;
+    }
+    TILEWRIGHT_DEVICE bool owns(int ahead, int own_end) const {
+        return ahead < own_end && (!skips_tokens || ahead >= begin_ - token_);
     }
 
     static TILEWRIGHT_DEVICE const float& scale_of(const Product& p, int token) {
@@ -80,30 +105,38 @@ private:
 
     TILEWRIGHT_DEVICE float2 finish(const float* sums, int i, float token_scale) const {
         const float* pair = sums + i / 2 * 4 + i % 2;
-        return {fmaf(pair[0], factor_[0] * token_scale, bias_[0]),
-                fmaf(pair[2], factor_[1] * token_scale, bias_[1])};
+        return {fmaf(pair[0], scales_.rows[0] * token_scale, bias_[0]),
+                fmaf(pair[2], scales_.rows[1] * token_scale, bias_[1])};
     }
 
-    /// All the loads and arithmetic come before the first store, which would hold them up.
+    /// In a batch, all the arithmetic comes before the first store, which would hold it up. A block
+    /// of a cluster owns only some of the batches.
     template <int size, class Make, class Store>
     TILEWRIGHT_DEVICE void store_words(const Product& p, const float (&sums)[size], int col,
                                        Make make, Store store) const {
-        const float* scales = p.x_scales.data + token_;
-        const int scaled_tokens = p.x_scales.last > 0 ? end_ - token_ : 0;
-        uint32_t words[size / 2];
+        constexpr int pairs = size / 2, batch = skips_tokens && pairs >= 32 ? pairs / 4 : pairs;
+        const int end = own_end(p);
 #pragma unroll
-        for (int i = 0; i < size / 2; ++i) {
-            const float2 pair = make(finish(
-                sums, i,
-                has_token_scales ? load_if(ahead(i) < scaled_tokens, scales + ahead(i), 1) : 1));
-            words[i] = round_pair_to(atom.a == DType::e4m3 ? p.y.type : atom.a, pair.x, pair.y);
-        }
-        pin_registers(words);
-        uint16_t* to = &p.y.at<uint16_t>(token_, col);
+        for (int first = 0; first < pairs; first += batch) {
+            if (batch < pairs && (ahead(first + batch) <= begin_ || ahead(first) >= end_)) continue;
+            uint32_t words[batch];
 #pragma unroll
-        for (int i = 0; i < size / 2; ++i) {
-            store(owns(token_ + ahead(i)), to, words[i]);
-            to += (ahead(i + 1) - ahead(i)) * p.y.row_stride;
+            for (int i = first; i < first + batch; ++i) {
+                const float scale = has_token_scales
+                                        ? __shfl_sync(0xFFFFFFFF, scales_.tokens[ahead(i) / 32],
+                                                      token_ + ahead(i) % 32)
+                                        : 1;
+                const float2 pair = make(finish(sums, i, scale));
+                words[i - first] =
+                    round_pair_to(atom.a == DType::e4m3 ? p.y.type : atom.a, pair.x, pair.y);
+            }
+            pin_registers(words);
+            uint16_t* to = &p.y.at<uint16_t>(first_ + token_ + ahead(first), col);
+#pragma unroll
+            for (int i = first; i < first + batch; ++i) {
+                store(owns(ahead(i), end), to, words[i - first]);
+                to += (ahead(i + 1) - ahead(i)) * p.y.row_stride;
+            }
         }
     }
 
@@ -131,44 +164,32 @@ private:
     TILEWRIGHT_DEVICE void store_through(const Product& p, const Epilogue& epilogue,
                                          float (&sums)[size]) const {
         constexpr int batch = size % 16 == 0 ? 16 : 4;
+        const int token = first_ + token_, end = own_end(p);
 #pragma unroll 1
-        for (int first = token_, done = 0; done < size && first < end_; done += batch) {
+        for (int first = 0; first < end; first += ahead(batch / 2)) {
             float2 pairs[batch / 2];
 #pragma unroll
             for (int i = 0; i < batch / 2; ++i) {
-                const bool scaled =
-                    has_token_scales ? p.x_scales.last > 0 : !scales_x && p.x_scales.data;
-                pairs[i] = finish(sums, i, scaled ? scale_of(p, first + ahead(i)) : 1);
+                const bool scaled = has_token_scales || (!scales_x && p.x_scales.data);
+                pairs[i] = finish(sums, i, scaled ? scale_of(p, token + first + ahead(i)) : 1);
             }
 #pragma unroll 1
             for (int i = 0; i < batch / 2; ++i) {
-                if (owns(first + ahead(i)))
-                    epilogue(first + ahead(i), int(row_), pairs[0].x, pairs[0].y);
+                if (owns(first + ahead(i), end))
+                    epilogue(token + first + ahead(i), int(row_), pairs[0].x, pairs[0].y);
 #pragma unroll
                 for (int j = 0; j + 1 < batch / 2; ++j) pairs[j] = pairs[j + 1];
             }
 #pragma unroll
             for (int j = 0; j < size - batch; ++j) sums[j] = sums[j + batch];
-            first += ahead(batch / 2);
         }
     }
 
     uint32_t row_;
-    int token_, begin_, end_;
-    float factor_[2], bias_[2];
+    int first_;
+    int token_, begin_, end_;  ///< counted from `first_`: the thread's first, and the tile's own
+    Scales scales_;
+    float bias_[2];
 };
-
-/// Zeros the rows of y outside [begin, end), which no expert has. Warps of `threads` threads in
-/// every block take turns.
-TILEWRIGHT_DEVICE void clear_other_rows(const Product& p, int begin, int end, int threads) {
-    const int warps = threads / 32;
-    for (uint32_t i = blockIdx.x * warps + threadIdx.x / 32; i < p.m - (end - begin);
-         i += gridDim.x * warps) {
-        const int token = int(i) < begin ? i : i + (end - begin);
-#pragma unroll 1
-        for (uint32_t col = threadIdx.x % 32; col < p.y.cols; col += 32)
-            store_float(p.y, token, col, 0);
-    }
-}
 
 }  // namespace tilewright::detail::slab

@@ -19,7 +19,7 @@ struct Pairing {
     }
 };
 
-// fp8 runs as fp8_row. src/CMakeLists.txt counts these rows.
+// fp8 runs as fp8_row.
 // clang-format off
 inline constexpr Pairing pairings[] = {
     {Format::nvfp4,      DType::bf16, false, true},

@@ -39,6 +39,8 @@ struct Product {
 
 /// The arguments of the kernel that makes x an FP8 operand.
 struct Feed {
+    static constexpr int piece = 8;  ///< rows of x can be read in whole pieces of so many values
+
     ConstMatrixView x;             ///< 16-bit values, or the codes of `quantized`
     ConstQuantizedView quantized;  ///< for its scales
     MatrixView codes;              ///< padded to whole chunks
@@ -46,6 +48,7 @@ struct Feed {
     int64_t scale_pitch;  ///< between chunks, or 0 for one scale per token
     bool folded;          ///< K is reordered, as for folded weights
     bool by_tile;         ///< each chunk of a token chooses its own scale
+    bool settles;         ///< the next kernel may only start when all earlier ones have finished
 };
 
 }  // namespace tilewright::detail::slab

@@ -1,138 +1,208 @@
 // Makes x into the FP8 operand of the kernel that follows, which meanwhile loads its weights.
-// Some warps take a token, and a thread takes pieces of 16 codes.
+// Each row of a block's threads takes a token, and a thread takes pieces of eight values.
 #pragma once
 
 #include "tilewright/atom/control.cuh"
+#include "tilewright/atom/registers.cuh"
 #include "tilewright/atom/scalar.cuh"
 #include "tilewright/kernels/recipes.hpp"
 #include "tilewright/kernels/sixteen.cuh"
 #include "tilewright/kernels/slab/product.hpp"
+#include "tilewright/layout/inverse.hpp"
 
 namespace tilewright::detail::slab {
 
-/// A larger block would not fit beside the two products around it.
-inline constexpr int max_feed_threads = 512;
-/// Pieces that a thread keeps in registers while the block finds the token's scale.
-inline constexpr int kept_pieces = 2;
+inline constexpr int max_feed_threads = 1024;
+/// The values of a token that share a scale, if it has several.
+inline constexpr uint32_t feed_chunk = 128;
 
-/// Four runs of four neighbours in x, which folding takes from four places. A run of codes fills
-/// the first of its two words.
-template <DType type>
-struct Runs : Sixteen<type> {
-    using Sixteen<type>::pairs;
-    static constexpr int bytes = info(type).bits / 8;
-
-    /// Past the end of the row they are zeros.
-    TILEWRIGHT_DEVICE void load(const Feed& feed, int token, int piece) {
-        const auto* row = static_cast<const char*>(feed.x.data) + token * feed.x.row_stride * bytes;
-#pragma unroll
-        for (int run = 0; run < 4; ++run) {
-            const int place = 16 * piece + 4 * run;
-            const int k =
-                feed.folded ? place / 64 * 64 + at<folded_depth_of_place()>(place % 64) : place;
-            const int inside = min(int(feed.x.cols) - k, 4) * bytes;
-            uint64_t bits = 0;
-            if (inside > 0) {
-                bits = bytes == 2 ? *reinterpret_cast<const uint64_t*>(row + 2 * k)
-                                  : *reinterpret_cast<const uint32_t*>(row + k);
-                bits &= ~0ull >> (64 - 8 * inside);
-            }
-            pairs[2 * run] = uint32_t(bits), pairs[2 * run + 1] = uint32_t(bits >> 32);
-        }
-    }
-
-    TILEWRIGHT_DEVICE void store(const Feed& feed, int token, int piece, float scale) const {
-        uint32_t codes[4];
-        const float reciprocal = __frcp_rn(scale);
-#pragma unroll
-        for (int run = 0; run < 4; ++run) {
-            codes[run] = pairs[2 * run];
-            if constexpr (bytes == 2) {
-                float values[4];
-#pragma unroll
-                for (int i = 0; i < 4; ++i)
-                    values[i] = divide((*this)[4 * run + i], scale, reciprocal);
-                codes[run] = round_to_e4m3(values);
-            }
-        }
-        if (16 * piece >= feed.codes.cols) return;
-        *reinterpret_cast<uint4*>(&feed.codes.at<uint8_t>(token, 16 * piece)) = {
-            codes[0], codes[1], codes[2], codes[3]};
-        // Without a pitch the token has one scale, and otherwise one for every eight pieces.
-        if (feed.scale_pitch > 0 ? piece % 8 == 0 : piece == 0) {
-            feed.scales[piece / 8 * feed.scale_pitch + token] = scale;
-        }
-    }
+struct FeedScale {
+    float value, reciprocal;
 };
 
-TILEWRIGHT_DEVICE float fp8_scale(uint32_t largest) {
-    return choose_float_scale(largest, largest_value<DType::e4m3>());
+TILEWRIGHT_DEVICE FeedScale fp8_scale(uint32_t largest) {
+    const float scale = choose_float_scale(largest, largest_value<DType::e4m3>());
+    return {scale, __frcp_rn(scale)};
 }
 
-/// A team of `threads` takes each token.
+/// A thread's pieces of one token. Each is named by how far it lies past the thread's first.
 template <DType type>
-__global__ __launch_bounds__(max_feed_threads,
-                             2) void feed_kernel(const __grid_constant__ Feed feed,
-                                                 const int threads) {
-    constexpr unsigned all = 0xFFFFFFFF;
+class TokenPieces {
+public:
+    static constexpr uint32_t size = Feed::piece, bytes = info(type).bits / 8;
+    static constexpr int words = size * bytes / 4;
+    using Piece = uint32_t[words];
+
+    /// Backwards: L2 has the end of what the kernel before wrote, and the next one reads the start.
+    /// Negative in rows of threads that are left over.
+    int token;
+
+    /// Does its arithmetic, and then waits until x is there.
+    TILEWRIGHT_DEVICE explicit TokenPieces(const Feed& feed)
+        : token(int(feed.x.rows) - 1 - int(blockIdx.x * blockDim.y + threadIdx.y)),
+          partner_(feed.folded ? apart / size : 0) {
+        static constexpr Layout place_of_depth = right_inverse(folded_depth_of_place());
+        static_assert(place_of_depth(apart) == run, "see `store`");
+        if constexpr (enabled<Feature::griddepcontrol>) {
+            if (!feed.settles) launch_dependents();
+        }
+        const uint32_t k = size * threadIdx.x, first = k % 64 ^ (is_second() ? apart + run : 0);
+        const uint32_t place = feed.folded ? k / 64 * 64 + at<place_of_depth>(first) : k;
+        from_ = static_cast<const char*>(feed.x.data) + (token * feed.x.row_stride + k) * bytes;
+        to_ = static_cast<char*>(feed.codes.data) + token * feed.codes.row_stride + place;
+        values_ = int(feed.x.cols - k);
+        places_ = int(feed.codes.cols - place);
+        pin_registers(from_);
+        pin_registers(to_);
+        if constexpr (enabled<Feature::griddepcontrol>) {
+            wait_for_prior_kernels();
+            launch_dependents();
+        }
+    }
+
+    /// Zeros, if it starts past the end of the row.
+    TILEWRIGHT_DEVICE void load(uint32_t k, Piece& piece) const {
+        load_once_if(int(k) < values_, from_ + k * bytes, piece);
+    }
+
+    TILEWRIGHT_DEVICE void clear_past_end(uint32_t k, Piece& piece) const {
+#pragma unroll
+        for (int word = 0; word < words; ++word) {
+            const int inside = int(bytes) * (values_ - int(k)) - 4 * word;
+            if (inside < 4) piece[word] &= ~(~0u << 8 * max(inside, 0));
+        }
+    }
+
+    /// Folding parts the two runs of a piece, and puts each beside a run of the partner's piece.
+    /// So the two threads swap one, and each has eight neighbours again.
+    TILEWRIGHT_DEVICE void store(uint32_t k, uint32_t low, uint32_t high) const {
+        const uint32_t other = __shfl_xor_sync(0xFFFFFFFF, is_second() ? low : high, partner_);
+        store_if(int(k) < places_, to_ + k, is_second() ? other : low, is_second() ? high : other);
+    }
+
+    TILEWRIGHT_DEVICE void store(uint32_t k, const Piece& piece, FeedScale scale) const {
+        float runs[2][run];
+#pragma unroll
+        for (int i = 0; i < int(size); ++i) {
+            runs[i / run][i % run] =
+                divide(Sixteen<type>::widen(piece[i / 2], i % 2), scale.value, scale.reciprocal);
+        }
+        store(k, round_to_e4m3(runs[0]), round_to_e4m3(runs[1]));
+    }
+
+    /// The largest magnitude, as fp32 bits.
+    template <int count>
+    TILEWRIGHT_DEVICE static uint32_t largest(const Piece* pieces) {
+        uint32_t pair = 0;
+#pragma unroll
+        for (int i = 0; i < count; ++i) {
+            const Piece& p = pieces[i];
+            const uint32_t own =
+                larger_pair<type>(larger_pair<type>(p[0], p[1]), larger_pair<type>(p[2], p[3]));
+            pair = i ? larger_pair<type>(pair, own) : own;
+        }
+        return magnitude_bits(Sixteen<type>::widen(larger_pair<type>(pair, pair >> 16), 0));
+    }
+
+private:
+    static constexpr int run = 4, apart = 16;
+
+    TILEWRIGHT_DEVICE bool is_second() const { return threadIdx.x & partner_; }
+
+    int partner_, values_, places_;
+    const char* from_;
+    char* to_;
+};
+
+TILEWRIGHT_DEVICE uint32_t largest_in_token(uint32_t own) {
     __shared__ uint32_t warp_largest[max_feed_threads / 32];
-    const int team = threadIdx.x / threads, thread = threadIdx.x % threads;
-    // Backwards: L2 has the end of what the kernel before wrote, and the next one reads the start.
-    const int token = int(feed.x.rows) - 1 - int(blockIdx.x * (blockDim.x / threads) + team);
-    // Whole warps take part in the shuffles.
-    const int pieces = round_up(int(feed.codes.cols) / 16, 32);
-    const auto for_each_piece = [&](int first, auto use) {
-        for (int piece = first * threads + thread; piece < pieces; piece += threads) {
-            Runs<type> runs;
-            runs.load(feed, token, piece);
-            use(piece, runs);
+    const uint32_t lane = threadIdx.x % 32, warps = blockDim.x / 32, first = threadIdx.y * warps;
+    own = largest_in_warp(own);
+    if (lane == 0) warp_largest[first + threadIdx.x / 32] = own;
+    __syncthreads();
+    return largest_in_warp(lane < warps ? warp_largest[first + lane] : 0);
+}
+
+/// One scale for the token, or one for each chunk if there is a pitch.
+template <class ScaleAt>
+TILEWRIGHT_DEVICE void store_scales(const Feed& feed, int token, ScaleAt scale_at) {
+    const uint32_t count = feed.scale_pitch > 0 ? uint32_t(feed.codes.cols) / feed_chunk : 1;
+#pragma unroll 1
+    for (uint32_t chunk = threadIdx.x; chunk < count; chunk += blockDim.x)
+        feed.scales[chunk * feed.scale_pitch + token] = scale_at(chunk * feed_chunk);
+}
+
+/// The usual case: one scale for a token of whole pieces, which fits `kept` pieces in each thread.
+/// The fewer its registers, the sooner a block has room beside the product before it.
+template <DType type, int kept>
+__global__ __maxnreg__(kept > 4 ? 64 : 24 + 4 * kept) void feed_from_registers(
+    const __grid_constant__ Feed feed) {
+    using Row = TokenPieces<type>;
+    const uint32_t stride = Row::size * blockDim.x;
+    const Row row(feed);
+    if (row.token < 0) return;
+    if constexpr (enabled<Feature::cvt_e4m3x2>) {
+        typename Row::Piece pieces[kept];
+#pragma unroll
+        for (int i = 0; i < kept; ++i) row.load(i * stride, pieces[i]);
+        const FeedScale scale = fp8_scale(largest_in_token(Row::template largest<kept>(pieces)));
+#pragma unroll
+        for (int i = 0; i < kept; ++i) row.store(i * stride, pieces[i], scale);
+        store_scales(feed, row.token, [&](int) { return scale.value; });
+    } else {
+        __trap();  // weights are not packed for FP8 operands on such a GPU
+    }
+}
+
+/// Any other case. A token with one scale is read twice.
+template <DType type>
+__global__ __launch_bounds__(max_feed_threads) void feed_in_passes(
+    const __grid_constant__ Feed feed) {
+    using Row = TokenPieces<type>;
+    const uint32_t stride = Row::size * blockDim.x, depth = feed.codes.cols;
+    const Row row(feed);
+    if (row.token < 0) return;
+    const auto for_each_piece = [&](auto use) {
+#pragma unroll 1
+        for (uint32_t first = 0; first < depth; first += 2 * stride) {
+            typename Row::Piece pieces[2];
+#pragma unroll
+            for (int i = 0; i < 2; ++i) row.load(first + i * stride, pieces[i]);
+#pragma unroll
+            for (int i = 0; i < 2; ++i) {
+                if (feed.x.cols % Row::size) row.clear_past_end(first + i * stride, pieces[i]);
+                use(first + i * stride, pieces[i]);
+            }
         }
     };
-    if constexpr (enabled<Feature::griddepcontrol>) {
-        launch_dependents();
-        wait_for_prior_kernels();
-    }
-    if (token < 0) return;
 
     if constexpr (!enabled<Feature::cvt_e4m3x2>) {
-        __trap();  // weights are not packed for FP8 operands on such a GPU
+        __trap();
     } else if constexpr (type == DType::e4m3) {
         const ConstQuantizedView& q = feed.quantized;
-        const float global = load_global_scale(q, token);
-        for_each_piece(0, [&](int piece, const Runs<type>& runs) {
-            const int k = min(16 * piece, int(feed.x.cols) - 1);
-            runs.store(feed, token, piece, load_scale(q, token, k) * global);
+        store_scales(feed, row.token, [&](int k) {
+            return load_scale(q, row.token, k) * load_global_scale(q, row.token);
         });
+        for_each_piece([&](uint32_t k, auto& codes) { row.store(k, codes[0], codes[1]); });
     } else if (feed.by_tile) {
-        for_each_piece(0, [&](int piece, const Runs<type>& runs) {
-            uint32_t largest = runs.largest();
-            for (int lane = 1; lane < 8; lane *= 2)
-                largest = max(largest, __shfl_xor_sync(all, largest, lane));
-            runs.store(feed, token, piece, fp8_scale(largest));
+        for_each_piece([&](uint32_t k, auto& piece) {
+            uint32_t largest = Row::template largest<1>(&piece);
+            for (uint32_t lane = 1; lane < feed_chunk / Row::size; lane *= 2)
+                largest = max(largest, __shfl_xor_sync(0xFFFFFFFF, largest, lane));
+            const FeedScale scale = fp8_scale(largest);
+            row.store(k, piece, scale);
+            k += Row::size * threadIdx.x;
+            if (k % feed_chunk == 0 && k < depth)
+                feed.scales[k / feed_chunk * feed.scale_pitch + row.token] = scale.value;
         });
     } else {
-        Runs<type> kept[kept_pieces];
         uint32_t largest = 0;
-#pragma unroll
-        for (int i = 0; i < kept_pieces; ++i) kept[i].load(feed, token, i * threads + thread);
-#pragma unroll
-        for (const Runs<type>& runs : kept) largest = max(largest, runs.largest());
-        for_each_piece(kept_pieces, [&](int, const Runs<type>& runs) {
-            largest = max(largest, runs.largest());
+        for_each_piece([&](uint32_t, auto& piece) {
+            largest = max(largest, Row::template largest<1>(&piece));
         });
-
-        const int lane = thread % 32, warps = threads / 32;
-        largest = largest_in_warp(largest);
-        if (lane == 0) warp_largest[threadIdx.x / 32] = largest;
-        __syncthreads();
-        const float scale =
-            fp8_scale(largest_in_warp(lane < warps ? warp_largest[team * warps + lane] : 0));
-#pragma unroll
-        for (int i = 0; i < kept_pieces; ++i)
-            kept[i].store(feed, token, i * threads + thread, scale);
-        for_each_piece(kept_pieces, [&](int piece, const Runs<type>& runs) {
-            runs.store(feed, token, piece, scale);
-        });
+        const FeedScale scale = fp8_scale(largest_in_token(largest));
+        for_each_piece([&](uint32_t k, auto& piece) { row.store(k, piece, scale); });
+        store_scales(feed, row.token, [&](int) { return scale.value; });
     }
 }
 

@@ -33,7 +33,7 @@ public:
             await_inputs();
             if (threadIdx.x < 32) expert_tiles_.fill(p_.experts, p_.m);
             __syncthreads();
-            clear_other_rows(p_, expert_tiles_.first_token(), expert_tiles_.end_token(), threads);
+            expert_tiles_.clear_other_rows(p_.y, p_.m, threadIdx.x / 32, threads / 32);
         }
         Segments segments(schedule, blockIdx.x);
         for (Work work; next(segments, work);) {
@@ -227,7 +227,8 @@ private:
 #pragma unroll 1
         for (int s = 0; s < slabs; ++s) {
             const int slab = work.first_slab + K::own_slab() + s;
-            Output(p_, decoder_, work.tokens, slab, K::group_thread())
+            Output(p_, decoder_, work.tokens, slab, K::group_thread(),
+                   Output::load_scales(p_, work.tokens, slab, K::group_thread()))
                 .store(p_, epilogue, reinterpret_cast<float(&)[quads * 4]>(sums));
 #pragma unroll
             for (int i = quads * 4; i < slabs * quads * 4; ++i) sums[i - quads * 4] = sums[i];

@@ -58,9 +58,8 @@ TILEWRIGHT_DEVICE void consume_tiles(const Params& p, int group, const Epilogue&
         // Or ptxas takes the mainloop to be divergent, and keeps it out of the uniform registers.
         __syncwarp();
     }
-    if (!K::is_grouped(p)) return;
-    const auto tiles = K::expert_tiles(p);
-    clear_other_rows(p, tiles.first_token(), tiles.end_token(), consumers);
+    if (K::is_grouped(p))
+        K::expert_tiles(p).clear_other_rows(p.y, p.m, threadIdx.x / 32, consumers / 32);
 }
 
 /// `epilogue(token, col, first, second)` gets each pair of columns, unless p.finish has a shorter
@@ -74,13 +73,15 @@ __global__ __launch_bounds__(K::tile.budgeted_threads(), K::tile.sm_blocks()) vo
     const Rings<K> rings(p);
     const int warp = warp_index();
     launch_dependents();
-    if (warp == 0 && elect_one()) rings.weights.init(consumer_warps);
+    static_assert(max_weight_stages <= 32);
+    if (warp == 0) rings.weights.init_stage(threadIdx.x, consumer_warps);
+    if (warp == consumer_warps + 1 && elect_one()) prefetch(p.x_map);
     if (warp == 1 && elect_one()) {
         if constexpr (K::clustered) rings.inbox.init(K::tile.depth_groups);
         rings.x.init(consumer_warps << K::is_paired(p));
     }
     if (warp == 2 && K::is_grouped(p)) {
-        wait_for_prior_kernels();
+        if (!p.offsets_ready) wait_for_prior_kernels();
         K::expert_tiles(p).fill(p.experts, p.m);
     }
     if constexpr (K::scales_x) {

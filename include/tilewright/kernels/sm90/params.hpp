@@ -15,6 +15,7 @@ struct Params : Product {
     /// pairs, and the second member's workspace starts at `member_workspace`.
     bool paired;
     int member_workspace;
+    bool offsets_ready;  ///< no kernel that still runs can write them
     TensorMap x_map;
 };
 

@@ -34,7 +34,6 @@ public:
 
     TILEWRIGHT_DEVICE void load_x() const {
         const StageRing ring = Rings<K>(p_).x;
-        prefetch(p_.x_map);
         RingCursor cursor;
         bool waited = false;
         for_each_step([&](const Place& place, int step) {

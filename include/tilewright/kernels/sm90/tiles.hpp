@@ -29,6 +29,7 @@ inline constexpr TileShape tile_shapes[] = {
     {Grid::persistent,  16, 2, 1, true},
     {Grid::persistent,  32, 2, 1, false},
     {Grid::persistent,  64, 2, 1, true},
+    {Grid::persistent,  64, 3, 1, false},
     {Grid::persistent,  96, 2, 1, false},
     {Grid::persistent, 128, 2, 1, true},
     {Grid::persistent, 128, 3, 1, false},
@@ -41,8 +42,10 @@ inline constexpr TileShape tile_shapes[] = {
     {Grid::clustered,   32, 1, 2, false},
     {Grid::clustered,   64, 1, 2, false},
     {Grid::clustered,   64, 2, 1, true},
+    {Grid::clustered,   64, 3, 1, false},
     {Grid::clustered,  128, 2, 1, false},
     {Grid::clustered,  128, 3, 1, false},
+    {Grid::clustered,  256, 2, 1, false},
 };
 // clang-format on
 inline constexpr int tile_count = sizeof(tile_shapes) / sizeof(TileShape);
@@ -67,7 +70,7 @@ struct Tile : TileShape {
     /// Chunks that each warpgroup takes from a stage. Small ones go in twos, to spread its cost.
     TILEWRIGHT_CONSTEXPR int group_chunks() const {
         if (pairing.promotes) return 128 / order().chunk_depth();
-        if (order().folds()) return tokens <= 32 ? 2 : 1;
+        if (order().folds()) return tokens <= 64 ? 2 : 1;
         const bool is_small = tokens * depth_groups <= 128 - (depth_groups > 1);
         return order().thread_words() < 8 && is_small ? 2 : 1;
     }
@@ -94,11 +97,14 @@ struct Tile : TileShape {
     TILEWRIGHT_CONSTEXPR int threads() const {
         return consumers() + (moves_registers() ? group_threads : 64);
     }
-    /// The threads that an SM's registers are divided among. Where it can, a block leaves a
-    /// warpgroup's share for the kernel that quantizes x.
+    /// Where it can, a block leaves a warpgroup's registers for the kernel that quantizes x.
+    TILEWRIGHT_CONSTEXPR bool leaves_room() const {
+        return moves_registers() && groups() == 2 && accumulators() <= 80 &&
+               order().operand_bits == 8;
+    }
+    /// The threads that an SM's registers are divided among.
     TILEWRIGHT_CONSTEXPR int budgeted_threads() const {
-        const bool can_spare = moves_registers() && groups() == 2 && accumulators() <= 80;
-        return threads() + (can_spare && order().operand_bits == 8 ? group_threads : 0);
+        return threads() + leaves_room() * group_threads;
     }
     TILEWRIGHT_CONSTEXPR int producer_registers() const { return groups() > 2 ? 56 : 40; }
     TILEWRIGHT_CONSTEXPR int consumer_registers() const {
@@ -114,6 +120,10 @@ struct Tile : TileShape {
     /// A consumer needs some registers besides its accumulators.
     TILEWRIGHT_CONSTEXPR bool exists() const {
         const int besides = upright() ? 40 : pairing.scales_x() ? 48 + tokens / 4 : 56;
+        // The largest clustered tile is short of registers to decode into 16 bits.
+        if (grid == Grid::clustered && tokens > 128 && !order().folds()) return false;
+        // With wider weights this one gains little for its time to compile.
+        if (tokens == 64 && slabs == 3 && code_bits(pairing.format) > 4) return false;
         return (common || pairing.tuned) &&
                (!moves_registers() || accumulators() + besides <= consumer_registers());
     }

@@ -6,7 +6,7 @@
 #include "tilewright/atom/wgmma.cuh"
 #include "tilewright/kernels/slab/decode.cuh"
 #include "tilewright/kernels/slab/output.cuh"
-#include "tilewright/kernels/sm90/block.cuh"
+#include "tilewright/kernels/sm90/reader.cuh"
 
 namespace tilewright::detail::sm90 {
 
@@ -20,14 +20,16 @@ public:
 
     TILEWRIGHT_DEVICE Transposed(const Params& p, int group)
         : p_(p),
-          reader_(p),
           decoder_(make_decoder<K::order, atom.a>(p.w, shared + K::fold_table_at, consumers)),
           thread_(threadIdx.x % group_threads),
           slab_(group % K::slabs),
-          depth_group_(depth_groups == 1 ? 0 : group / K::slabs) {}
+          depth_group_(depth_groups == 1 ? 0 : group / K::slabs),
+          reader_(p, at<K::stage_weights>(slab_, depth_group_ * chunks),
+                  depth_group_ * chunks * K::box_bytes) {}
 
     TILEWRIGHT_DEVICE void multiply(const Place& place, int steps, Sums& sums) {
         Output::prefetch(p_, place.tokens, place.first_slab + slab_, thread_);
+        if constexpr (loads_early) scales_ = load_scales(place);
         if constexpr (K::tile.pairing.promotes) {
             multiply_promoting(steps, sums);
         } else {
@@ -42,7 +44,8 @@ public:
             own.begin = own.first + quads.begin * Output::quad_tokens;
             own.end = min(own.end, own.first + quads.end * Output::quad_tokens);
         }
-        return Output(p_, decoder_, own, place.first_slab + slab_, thread_);
+        return Output(p_, decoder_, own, place.first_slab + slab_, thread_,
+                      loads_early ? scales_ : load_scales(place));
     }
 
 private:
@@ -50,9 +53,18 @@ private:
     static constexpr int chunks = K::tile.group_chunks(), step_depth = K::order.step_depth();
     using Decoder = decltype(make_decoder<K::order, atom.a>(Weights{}, nullptr, 0));
 
+    static constexpr bool loads_early = !K::tile.leaves_room() || K::tile.sums() <= 64;
+
+    TILEWRIGHT_DEVICE auto load_scales(const Place& place) const {
+        return Output::load_scales(p_, place.tokens, place.first_slab + slab_, thread_);
+    }
+
     /// The tensor cores keep the sums, and never drain between stages. A warp is held up while its
     /// wgmmas start, so each wait and load stands a step ahead of what needs it.
     TILEWRIGHT_DEVICE void multiply_in_place(int steps, Sums& sums) {
+        constexpr bool folds = K::order.folds();
+        int scale_word = 0;
+        if constexpr (folds) scale_word = kept(Decoder::scale_word(thread_));
         pin_registers(sums);
         reader_.wait_for_weights();
         decoder_.start(own_chunk(reader_, 0), thread_);
@@ -64,38 +76,31 @@ private:
             next.wait_for_weights();
 #pragma unroll
             for (int c = 0; c < chunks; ++c) {
+                const uint32_t* coming =
+                    own_chunk(c + 1 < chunks ? reader_ : next, (c + 1) % chunks);
+                const uint32_t coming_scales = folds ? coming[scale_word] : 0;
                 HalfChunk first[1], second[1];
                 wgmma_wait<1>();  // frees the registers of the half before last
                 decoder_.decode(own_chunk(reader_, c), thread_, 0, first[0]);
                 issue(sums, first, 2 * c, true);
 
-                decode_second_half(c, own_chunk(c + 1 < chunks ? reader_ : next, (c + 1) % chunks),
-                                   second[0], step);
+                wgmma_wait<1>();
+                if (c == 0) reader_.release_previous(step > 0);
+                decoder_.decode(own_chunk(reader_, c), thread_, 1, second[0]);
+                if constexpr (folds) {
+                    decoder_.start(coming, thread_, coming_scales);
+                } else {
+                    decoder_.start(coming, thread_);
+                }
                 issue(sums, second, 2 * c + 1, true);
             }
-            reader_.advance();
+            reader_ = next;
         }
         wgmma_wait<0>();
         pin_registers(sums);
         __syncwarp();
+        reader_.advance();
         reader_.release_previous();
-    }
-
-    /// And starts to load the next chunk.
-    TILEWRIGHT_DEVICE void decode_second_half(int c, const uint32_t* next, HalfChunk& a, int step) {
-        const auto decode = [&] {
-            wgmma_wait<1>();
-            if (c == 0) reader_.release_previous(step > 0);
-            decoder_.decode(own_chunk(reader_, c), thread_, 1, a);
-        };
-        if constexpr (K::order.folds()) {
-            const uint32_t scales = decoder_.peek(next, thread_);
-            decode();
-            decoder_.start(next, thread_, scales);
-        } else {
-            decode();
-            decoder_.start(next, thread_);
-        }
     }
 
     /// Each stage is summed alone, and then scaled and added in fp32. Meanwhile the other
@@ -146,8 +151,7 @@ private:
     /// Multiplies so many halves of a chunk, from the stage's half `first` on.
     template <int halves>
     TILEWRIGHT_DEVICE void issue(Sums& sums, HalfChunk (&a)[halves], int first, bool accumulate) {
-        const uint64_t x = reader_.x(matrix_descriptor<K::x_boxes>(
-            shared_address(shared) + K::x_at + depth_group_ * chunks * K::box_bytes));
+        const uint64_t x = reader_.x_descriptor();
         pin_registers(a);
         wgmma_fence();
 #pragma unroll
@@ -161,15 +165,14 @@ private:
     }
 
     TILEWRIGHT_DEVICE const uint32_t* own_chunk(const Reader<K>& stage, int c) const {
-        return reinterpret_cast<const uint32_t*>(
-            stage.weights() + at<K::stage_weights>(slab_, depth_group_ * chunks) +
-            at<K::stage_weights>(0, c));
+        return reinterpret_cast<const uint32_t*>(stage.weights() + at<K::stage_weights>(0, c));
     }
 
     const Params& p_;
-    Reader<K> reader_;
     Decoder decoder_;
     int thread_, slab_, depth_group_;
+    Reader<K> reader_;
+    typename Output::Scales scales_;
 };
 
 }  // namespace tilewright::detail::sm90

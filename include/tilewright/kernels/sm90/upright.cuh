@@ -7,7 +7,7 @@
 #include "tilewright/atom/scalar.cuh"
 #include "tilewright/atom/wgmma.cuh"
 #include "tilewright/kernels/epilogue.hpp"
-#include "tilewright/kernels/sm90/block.cuh"
+#include "tilewright/kernels/sm90/reader.cuh"
 
 namespace tilewright::detail::sm90 {
 
@@ -218,9 +218,6 @@ private:
     static constexpr SharedLayout weights = operand_tile(K::tile.rows());
 
     using Fragments = uint32_t[chunk_steps][4];
-
-    /// The shuffle keeps ptxas from working it out again in every step.
-    static TILEWRIGHT_DEVICE int kept(int value) { return __shfl_xor_sync(0xFFFFFFFF, value, 0); }
 
     /// All slabs use this one copy of the warpgroup's tokens.
     TILEWRIGHT_DEVICE void load_x(const Reader<K>& stage, Fragments& x) const {

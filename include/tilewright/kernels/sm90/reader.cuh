@@ -1,0 +1,117 @@
+// A consumer's way through the rings of Hopper's kernel. Each instruction of a mainloop lengthens
+// its step, even a uniform one. So places are held as addresses, and what never changes goes
+// through a shuffle, which keeps ptxas from working it out again in every step.
+#pragma once
+
+#include "tilewright/atom/scalar.cuh"
+#include "tilewright/kernels/sm90/block.cuh"
+
+namespace tilewright::detail::sm90 {
+
+/// Like `warp_uniform`, for a value that differs among the lanes.
+TILEWRIGHT_DEVICE int kept(int value) { return __shfl_xor_sync(0xFFFFFFFF, value, 0); }
+
+/// A place in a ring: the address of its stage's barriers, and the parity of its lap.
+class StagePlace {
+public:
+    TILEWRIGHT_DEVICE StagePlace(const StageRing& ring, int stages)
+        : first_(warp_uniform(ring.full(0).address)),
+          end_(warp_uniform(ring.full(stages).address)),
+          barriers_(first_) {}
+
+    TILEWRIGHT_DEVICE void wait() const { StageRing(barriers_, 1).wait({0, lap_}); }
+    TILEWRIGHT_DEVICE Mbarrier empty() const { return StageRing(barriers_, 1).empty(0); }
+
+    TILEWRIGHT_DEVICE void advance(bool wanted) {
+        barriers_ += wanted ? StageRing::bytes_per_stage : 0;
+        if (barriers_ == end_) barriers_ = first_, lap_ ^= 1;
+    }
+
+    /// A number that is `start` for the first stage and grows by `pitch` for each further one is
+    /// `at<pitch>(origin<pitch>(start))`. Of that, only one multiply-add depends on the place.
+    template <int pitch>
+    TILEWRIGHT_DEVICE uint32_t origin(uint32_t start) const {
+        static_assert(pitch % StageRing::bytes_per_stage == 0);
+        return start - first_ * (pitch / StageRing::bytes_per_stage);
+    }
+    template <int pitch>
+    TILEWRIGHT_DEVICE uint32_t at(uint32_t origin) const {
+        return origin + barriers_ * (pitch / StageRing::bytes_per_stage);
+    }
+    template <class T, int pitch>
+    TILEWRIGHT_DEVICE const T* data(uint32_t start) const {
+        return reinterpret_cast<const T*>(shared + at<pitch>(origin<pitch>(start)));
+    }
+
+private:
+    uint32_t first_, end_, barriers_, lap_ = 0;
+};
+
+/// A consumer's place in both rings.
+template <class K>
+class Reader {
+public:
+    /// `weights` and `x_descriptor` will point so many bytes into their stages.
+    TILEWRIGHT_DEVICE explicit Reader(const Params& p, int own_weights = 0, int own_x = 0)
+        : p_(&p), weights_(Rings<K>(p).weights, p.stages), x_(Rings<K>(p).x, K::x_stages) {
+        const uint32_t base = shared_address(shared);
+        const uint64_t x = matrix_descriptor<K::x_boxes>(base + K::x_at + own_x);
+        x_high_ = x >> 32;
+        x_origin_ = warp_uniform(x_.origin<x_pitch>(uint32_t(x)));
+        weights_origin_ =
+            warp_uniform(weights_.origin<K::weight_bytes>(base + K::weights_at + own_weights));
+        if constexpr (K::can_pair) partner_ = warp_uniform(K::member(p) ^ 1);
+    }
+
+    TILEWRIGHT_DEVICE void wait_for_weights() const { weights_.wait(); }
+    TILEWRIGHT_DEVICE void wait_for_x() const { x_.wait(); }
+    TILEWRIGHT_DEVICE void wait() const {
+        wait_for_weights();
+        wait_for_x();
+    }
+
+    /// At the next stage if there is one, and else at this one again, which spares a branch.
+    TILEWRIGHT_DEVICE Reader ahead(bool exists) const {
+        Reader next = *this;
+        next.previous_weights_ = weights_;
+        next.previous_x_ = x_;
+        next.weights_.advance(exists);
+        next.x_.advance(exists);
+        return next;
+    }
+    TILEWRIGHT_DEVICE void advance() { *this = ahead(true); }
+
+    /// Frees the stage before this one, if `wanted`. Both blocks of a pair write to this one's x.
+    TILEWRIGHT_DEVICE void release_previous(bool wanted = true) const {
+        // No && here: a branch among the wgmmas makes ptxas serialize them.
+        const bool arrives = wanted & (threadIdx.x % 32 == 0);
+        if (arrives) {
+            previous_weights_.empty().arrive();
+            previous_x_.empty().arrive();
+        }
+        if (arrives & K::is_paired(*p_)) arrive_at(previous_x_.empty(), partner_);
+    }
+
+    TILEWRIGHT_DEVICE uint64_t x_descriptor() const {
+        return uint64_t(x_high_) << 32 | x_.at<x_pitch>(x_origin_);
+    }
+    TILEWRIGHT_DEVICE const uint8_t* weights() const {
+        return shared_pointer<uint8_t>(weights_.at<K::weight_bytes>(weights_origin_));
+    }
+    TILEWRIGHT_DEVICE const uint8_t* x() const { return x_.data<uint8_t, K::x_bytes>(K::x_at); }
+    TILEWRIGHT_DEVICE const float* x_scales() const {
+        return x_.data<float, K::x_scale_bytes>(K::x_scales_at);
+    }
+    TILEWRIGHT_DEVICE const float* weight_scales() const {
+        return weights_.data<float, K::weight_scale_bytes>(p_->shared.weight_scales);
+    }
+
+private:
+    static constexpr int x_pitch = K::x_bytes / 16;  ///< as descriptors count
+
+    const Params* p_;
+    StagePlace weights_, x_, previous_weights_ = weights_, previous_x_ = x_;
+    uint32_t weights_origin_, x_origin_, x_high_, partner_ = 0;
+};
+
+}  // namespace tilewright::detail::sm90
