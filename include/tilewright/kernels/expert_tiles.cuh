@@ -24,8 +24,10 @@ public:
         const int lane = threadIdx.x % 32;
         constexpr int run = 5;  // entries for each lane: 128 experts take one trip to memory
         int2 before = {};
+        // With the lane in this bound, ptxas would take later loops to be divergent too.
 #pragma unroll 1
-        for (int first = lane * run; first - lane * run <= experts_; first += 32 * run) {
+        for (int done = 0; done <= experts_; done += 32 * run) {
+            const int first = done + lane * run;
             int ends[run], tiles[run];
 #pragma unroll
             for (int i = 0; i < run; ++i) {
