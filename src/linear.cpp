@@ -79,9 +79,8 @@ private:
                     : as_16_bits(x);
             if (!queue_) return;
             const slab::Launch launch{operand, slabs, experts, bias, epilogue, scratch_.rest()};
-            call_.route == Route::sm90
-                ? gpu::launch_sm90(std::get<sm90::Plan>(*plan), launch, *queue_)
-                : gpu::launch_sm80(std::get<sm80::Plan>(*plan), launch, *queue_);
+            on_hopper ? gpu::launch_sm90(*on_hopper, launch, *queue_)
+                      : gpu::launch_sm80(std::get<sm80::Plan>(*plan), launch, *queue_);
         } else if (call_.route == Route::plain) {
             enqueue(PlainLinear{as_values(x), map.panels(w_.data), slabs, experts, bias, epilogue});
         } else {

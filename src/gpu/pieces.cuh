@@ -107,15 +107,6 @@ TILEWRIGHT_DEVICE void store_quotients(const MatrixView& codes, int64_t index,
     }
 }
 
-TILEWRIGHT_DEVICE uint32_t largest_in_block(uint32_t own) {
-    __shared__ uint32_t of_warp[32];
-    const uint32_t lane = threadIdx.x % 32;
-    own = largest_in_warp(own);
-    if (lane == 0) of_warp[threadIdx.x / 32] = own;
-    __syncthreads();
-    return largest_in_warp(lane < blockDim.x / 32 ? of_warp[lane] : 0);
-}
-
 /// An MX scale covers the pieces of two neighbouring lanes, so the whole warp calls it.
 template <Format format, DType input>
 TILEWRIGHT_DEVICE uint32_t largest_under_scale(const Piece<input>& piece) {

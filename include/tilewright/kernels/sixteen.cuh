@@ -39,4 +39,14 @@ TILEWRIGHT_DEVICE uint32_t largest_in_warp(uint32_t own) {
 #endif
 }
 
+/// If the block has several rows of threads, each passes its number and gets its own result.
+TILEWRIGHT_DEVICE uint32_t largest_in_block(uint32_t own, uint32_t row = 0) {
+    __shared__ uint32_t of_warp[32];
+    const uint32_t lane = threadIdx.x % 32, warps = blockDim.x / 32, first = row * warps;
+    own = largest_in_warp(own);
+    if (lane == 0) of_warp[first + threadIdx.x / 32] = own;
+    __syncthreads();
+    return largest_in_warp(lane < warps ? of_warp[first + lane] : 0);
+}
+
 }  // namespace tilewright::detail

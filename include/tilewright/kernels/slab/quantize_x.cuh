@@ -14,7 +14,7 @@ namespace tilewright::detail::slab {
 
 inline constexpr int max_feed_threads = 1024;
 /// The values of a token that share a scale, if it has several.
-inline constexpr uint32_t feed_chunk = 128;
+inline constexpr uint32_t feed_chunk = info(Format::fp8_block).block;
 
 struct FeedScale {
     float value, reciprocal;
@@ -114,15 +114,6 @@ private:
     char* to_;
 };
 
-TILEWRIGHT_DEVICE uint32_t largest_in_token(uint32_t own) {
-    __shared__ uint32_t warp_largest[max_feed_threads / 32];
-    const uint32_t lane = threadIdx.x % 32, warps = blockDim.x / 32, first = threadIdx.y * warps;
-    own = largest_in_warp(own);
-    if (lane == 0) warp_largest[first + threadIdx.x / 32] = own;
-    __syncthreads();
-    return largest_in_warp(lane < warps ? warp_largest[first + lane] : 0);
-}
-
 /// One scale for the token, or one for each chunk if there is a pitch.
 template <class ScaleAt>
 TILEWRIGHT_DEVICE void store_scales(const Feed& feed, int token, ScaleAt scale_at) {
@@ -145,7 +136,8 @@ __global__ __maxnreg__(kept > 4 ? 64 : 24 + 4 * kept) void feed_from_registers(
         typename Row::Piece pieces[kept];
 #pragma unroll
         for (int i = 0; i < kept; ++i) row.load(i * stride, pieces[i]);
-        const FeedScale scale = fp8_scale(largest_in_token(Row::template largest<kept>(pieces)));
+        const FeedScale scale =
+            fp8_scale(largest_in_block(Row::template largest<kept>(pieces), threadIdx.y));
 #pragma unroll
         for (int i = 0; i < kept; ++i) row.store(i * stride, pieces[i], scale);
         store_scales(feed, row.token, [&](int) { return scale.value; });
@@ -200,7 +192,7 @@ __global__ __launch_bounds__(max_feed_threads) void feed_in_passes(
         for_each_piece([&](uint32_t, auto& piece) {
             largest = max(largest, Row::template largest<1>(&piece));
         });
-        const FeedScale scale = fp8_scale(largest_in_token(largest));
+        const FeedScale scale = fp8_scale(largest_in_block(largest, threadIdx.y));
         for_each_piece([&](uint32_t k, auto& piece) { row.store(k, piece, scale); });
         store_scales(feed, row.token, [&](int) { return scale.value; });
     }

@@ -115,8 +115,7 @@ private:
             cp_async_commit();
             stage = stage == last ? first : stage + K::stage_bytes;
             if (uint32_t(step) < uint32_t(chunks))
-                multiply_chunk(static_cast<const uint8_t*>(__cvta_shared_to_generic(stage)), tokens,
-                               sums);
+                multiply_chunk(shared_pointer<uint8_t>(stage), tokens, sums);
         }
     }
 
