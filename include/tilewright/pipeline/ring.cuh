@@ -19,22 +19,12 @@ public:
     TILEWRIGHT_DEVICE StageRing(uint32_t barriers, int stages)
         : barriers_(barriers), stages_(stages) {}
 
-    /// One thread calls it, before a barrier of the block. A stage is free after `consumers`
-    /// calls of `release`.
+    /// One thread calls it, before a barrier of the block, or `threads` share the work, which is
+    /// quicker. A stage is free after `consumers` calls of `release`.
     template <Feature feature = Feature::clusters>
-    TILEWRIGHT_DEVICE void init(int consumers) const {
+    TILEWRIGHT_DEVICE void init(int consumers, int thread = 0, int threads = 1) const {
 #pragma unroll 1
-        for (int stage = 0; stage < stages_; ++stage) {
-            full(stage).init(1);
-            empty(stage).init(consumers);
-        }
-        fence_mbarrier_init<feature>();
-    }
-
-    /// The same by many threads at once, which is quicker. Stages past the last are left out.
-    template <Feature feature = Feature::clusters>
-    TILEWRIGHT_DEVICE void init_stage(int stage, int consumers) const {
-        if (stage < stages_) {
+        for (int stage = thread; stage < stages_; stage += threads) {
             full(stage).init(1);
             empty(stage).init(consumers);
         }

@@ -73,8 +73,7 @@ __global__ __launch_bounds__(K::tile.budgeted_threads(), K::tile.sm_blocks()) vo
     const Rings<K> rings(p);
     const int warp = warp_index();
     launch_dependents();
-    static_assert(max_weight_stages <= 32);
-    if (warp == 0) rings.weights.init_stage(threadIdx.x, consumer_warps);
+    if (warp == 0) rings.weights.init(consumer_warps, threadIdx.x, 32);
     if (warp == consumer_warps + 1 && elect_one()) prefetch(p.x_map);
     if (warp == 1 && elect_one()) {
         if constexpr (K::clustered) rings.inbox.init(K::tile.depth_groups);
