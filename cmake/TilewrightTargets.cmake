@@ -3,7 +3,7 @@
 #   tilewright_set_targets(<target> [<GPU targets>...])
 #
 # The GPU targets may be spelled as for tilewright::parse_targets. Without any, they come from the
-# variable or environment variable TILEWRIGHT_ARCHS, or else from this machine's GPUs.
+# first variable that _tilewright_request finds set, or else from this machine's GPUs.
 include_guard(GLOBAL)
 
 # The rows of the table of chips, as "sm:first toolkit:generation".
@@ -116,6 +116,83 @@ function(_tilewright_detect_targets out)
     set(${out} "${targets}" PARENT_SCOPE)
 endfunction()
 
+# CMAKE_CUDA_ARCHITECTURES, unless it is the compiler's default, which CMake caches unasked.
+function(_tilewright_chosen_cmake_architectures out)
+    set(value "${CMAKE_CUDA_ARCHITECTURES}")
+    get_property(help CACHE CMAKE_CUDA_ARCHITECTURES PROPERTY HELPSTRING)
+    if(NOT value OR (help STREQUAL "CUDA architectures" AND value MATCHES "^(52|75)$"
+                     AND value STREQUAL "$CACHE{CMAKE_CUDA_ARCHITECTURES}"))
+        set(value "")
+    endif()
+    set(${out} "${value}" PARENT_SCOPE)
+endfunction()
+
+# Sets <out> to the text of the first variable that names targets, and <out>_SOURCE to that
+# variable's name. Without one they are this machine's GPUs, and the source is empty.
+function(_tilewright_request out)
+    _tilewright_chosen_cmake_architectures(CMAKE_CUDA_ARCHITECTURES)
+    foreach(source TILEWRIGHT_ARCHS ENV{TILEWRIGHT_ARCHS} CMAKE_CUDA_ARCHITECTURES ENV{CUDAARCHS}
+            ENV{TORCH_CUDA_ARCH_LIST} ENV{CUDA_COMPUTE_CAP})
+        if(source MATCHES "^ENV{(.*)}$")
+            set(name ${CMAKE_MATCH_1})
+            set(text "$ENV{${name}}")
+        else()
+            set(name ${source})
+            set(text "${${name}}")
+        endif()
+        string(STRIP "${text}" text)
+        string(TOLOWER "${text}" text)
+        if(NOT text STREQUAL "" AND NOT (name STREQUAL "CUDAARCHS" AND text STREQUAL "off"))
+            set(${out} "${text}" PARENT_SCOPE)
+            set(${out}_SOURCE ${name} PARENT_SCOPE)
+            return()
+        endif()
+    endforeach()
+    _tilewright_detect_targets(text)
+    set(${out} "${text}" PARENT_SCOPE)
+    set(${out}_SOURCE "" PARENT_SCOPE)
+endfunction()
+
+# Other tools' variables serve other projects too. So their words for several GPUs become targets,
+# and GPUs before Turing, which tilewright does not know, are left out.
+function(_tilewright_translate out text source toolkit)
+    if(source MATCHES "^(TILEWRIGHT_ARCHS)?$")
+        set(${out} "${text}" PARENT_SCOPE)
+        return()
+    endif()
+    _tilewright_chips(chips)
+    _tilewright_words(words "${text}")
+    set(kept "")
+    foreach(word IN LISTS words)
+        if(word MATCHES "^(native|auto)$")
+            _tilewright_detect_targets(found)
+            if(NOT found)
+                message(FATAL_ERROR "${source} is '${word}', but no GPU was found: name the "
+                    "targets, as in TILEWRIGHT_ARCHS=90a")
+            endif()
+            list(APPEND kept ${found})
+        elseif(word MATCHES "^(all|all-major|common)$")
+            foreach(chip IN LISTS chips)
+                string(REGEX MATCH "^([0-9]+):([0-9][0-9])0([0-9]):" row ${chip})
+                set(sm ${CMAKE_MATCH_1})
+                if(NOT toolkit VERSION_LESS "${CMAKE_MATCH_2}.${CMAKE_MATCH_3}"
+                   AND (NOT word STREQUAL "all-major" OR sm MATCHES "0$|^75$"))
+                    list(APPEND kept ${sm})
+                endif()
+            endforeach()
+        elseif(word MATCHES "^(kepler|maxwell|pascal|volta)|^([a-z]+[-_]?)?([2-6]\\.?[0-9]|7\\.?[0-4])($|[-+])")
+            message(STATUS "tilewright: leaves out ${word} of ${source}, which is older than sm_75")
+        else()
+            list(APPEND kept ${word})
+        endif()
+    endforeach()
+    if(NOT kept)
+        message(FATAL_ERROR "${source} is '${text}', which has no GPU from sm_75 on: name the "
+            "targets, as in TILEWRIGHT_ARCHS=90a")
+    endif()
+    set(${out} "${kept}" PARENT_SCOPE)
+endfunction()
+
 # The value of the CUDA_ARCHITECTURES property for a list of targets and a toolkit version.
 function(_tilewright_architectures out text toolkit)
     _tilewright_parse_targets(targets "${text}")
@@ -155,14 +232,10 @@ function(tilewright_set_targets target)
     if(NOT CMAKE_CUDA_COMPILER_VERSION)
         message(FATAL_ERROR "tilewright_set_targets needs CUDA among the project's languages")
     endif()
-    foreach(source IN ITEMS "${ARGN}" "${TILEWRIGHT_ARCHS}" "$ENV{TILEWRIGHT_ARCHS}" "")
-        set(text "${source}")
-        if(NOT text STREQUAL "")
-            break()
-        endif()
-    endforeach()
+    set(text "${ARGN}")
     if(text STREQUAL "")
-        _tilewright_detect_targets(text)
+        _tilewright_request(text)
+        _tilewright_translate(text "${text}" "${text_SOURCE}" ${CMAKE_CUDA_COMPILER_VERSION})
     endif()
     if(text STREQUAL "")
         message(FATAL_ERROR "No GPU found. Name the targets of ${target}: "
