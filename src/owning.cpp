@@ -45,7 +45,7 @@ Buffer::Buffer(std::size_t bytes, Device device) : data_(nullptr, Release{device
 }
 
 void Buffer::Release::operator()(std::byte* data) const {
-    device.is_gpu() ? gpu::release(data) : operator delete(data, host_alignment);
+    device.is_gpu() ? gpu::release(data, device) : operator delete(data, host_alignment);
 }
 
 Matrix::Matrix(DType type, int64_t rows, int64_t cols, Device device)

@@ -1,4 +1,4 @@
-// The few driver functions that programs need for tensor maps.
+// The few driver functions that programs need for tensor maps and for choosing a context.
 #include <cstring>
 
 #include "machine/tensor_map.hpp"
@@ -12,6 +12,22 @@ namespace {
     throw Failure{invalid_value, std::string("cuTensorMapEncodeTiled: ") + rule};
 }
 
+/// The driver's errors are not the runtime's last error.
+Status driver_api(const std::function<void(Runtime&)>& body) {
+    const Status before = last_error();
+    const Status status = api(body);
+    last_error() = before;
+    return status;
+}
+
+template <class T>
+Status give(T* result, T value, int device = 0) {
+    return driver_api([&](Runtime&) {
+        if (device != 0) throw Failure{invalid_device};
+        required(result) = value;
+    });
+}
+
 }  // namespace
 
 TILEWRIGHT_SIM_API Status cuTensorMapEncodeTiled(void* result, unsigned type, unsigned rank,
@@ -20,9 +36,7 @@ TILEWRIGHT_SIM_API Status cuTensorMapEncodeTiled(void* result, unsigned type, un
                                                  const uint32_t* element_strides,
                                                  unsigned interleave, unsigned swizzle_mode,
                                                  unsigned, unsigned fill) {
-    // The driver's errors are not the runtime's last error.
-    const Status before = last_error();
-    const Status status = api([&](Runtime& runtime) {
+    return driver_api([&](Runtime& runtime) {
         if (!result || reinterpret_cast<uint64_t>(result) % 64)
             refuse_map("the map must be aligned to 64 bytes");
         if (!extents || !box || !element_strides || (rank > 1 && !strides))
@@ -47,14 +61,18 @@ TILEWRIGHT_SIM_API Status cuTensorMapEncodeTiled(void* result, unsigned type, un
         if (runtime.gpu().capability < (needs_blackwell ? 100 : 90)) {
             refuse_map("the simulated GPU does not have this kind of tensor map");
         }
+        // As the faulty drivers do, so that a program can test that it clears the bit.
+        if (runtime.gpu().capability >= 100) map.patched_by_libraries = 1 << 21;
         std::memset(result, 0, 128);
         std::memcpy(result, &map, sizeof map);
     });
-    last_error() = before;
-    return status;
 }
 
 TILEWRIGHT_SIM_API Status cuInit(unsigned) { return success; }
+TILEWRIGHT_SIM_API Status cuDeviceGet(int* device, int ordinal) { return give(device, 0, ordinal); }
+// The one device has one context, which is always current.
+TILEWRIGHT_SIM_API Status cuCtxGetDevice(int* device) { return give(device, 0); }
+TILEWRIGHT_SIM_API Status cuCtxGetId(void*, unsigned long long* id) { return give(id, 1ULL); }
 
 TILEWRIGHT_SIM_API const char* cudaGetErrorName(Status status);
 TILEWRIGHT_SIM_API const char* cudaGetErrorString(Status status);
@@ -71,6 +89,9 @@ TILEWRIGHT_SIM_API Status cudaGetDriverEntryPoint(const char* name, void** funct
     return api([&](Runtime&) {
         const std::map<std::string_view, void*> functions = {
             {"cuTensorMapEncodeTiled", reinterpret_cast<void*>(cuTensorMapEncodeTiled)},
+            {"cuDeviceGet", reinterpret_cast<void*>(cuDeviceGet)},
+            {"cuCtxGetDevice", reinterpret_cast<void*>(cuCtxGetDevice)},
+            {"cuCtxGetId", reinterpret_cast<void*>(cuCtxGetId)},
             {"cuGetErrorString", reinterpret_cast<void*>(cuGetErrorString)},
             {"cuGetErrorName", reinterpret_cast<void*>(cuGetErrorName)}};
         const auto entry = functions.find(&required(name));

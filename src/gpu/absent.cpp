@@ -19,7 +19,7 @@ int device_count() { return 0; }
 Facts hardware(Device device) { no_gpu_code(device); }
 Facts facts(Device device) { no_gpu_code(device); }
 void* allocate(std::size_t, Device device) { no_gpu_code(device); }
-void release(void*) noexcept {}
+void release(void*, Device) noexcept {}
 void run(const Job&, const Queue& queue) { no_gpu_code(queue.device); }
 void clear(void*, std::size_t, const Queue& queue) { no_gpu_code(queue.device); }
 void copy(void*, const void*, std::size_t, const Queue& queue) { no_gpu_code(queue.device); }

@@ -1,3 +1,4 @@
+#include <unordered_map>
 #include <unordered_set>
 
 #include "gpu/launch.cuh"
@@ -8,14 +9,16 @@ void launch(const void* kernel, LaunchShape shape, std::initializer_list<const v
             const Queue& queue) {
     const Target target = facts(queue.device).target;
     constexpr int default_shared_bytes = 48 * 1024;  // a kernel with more has no static ones
-    // Each thread remembers the kernels that it has prepared, so there is no lock.
-    thread_local std::unordered_set<const void*> prepared[max_devices];
-    if (auto& ready = prepared[queue.device.gpu];
-        shape.shared_bytes > default_shared_bytes && !ready.contains(kernel)) {
-        check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                   target.chip().shared_bytes_per_block()),
-              "loading a kernel");
-        ready.insert(kernel);
+    if (shape.shared_bytes > default_shared_bytes) {
+        // Each thread remembers what it has prepared in each context, so there is no lock.
+        thread_local std::unordered_map<unsigned long long, std::unordered_set<const void*>>
+            prepared;
+        if (auto& ready = prepared[context_id()]; !ready.contains(kernel)) {
+            check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                       target.chip().shared_bytes_per_block()),
+                  "loading a kernel");
+            ready.insert(kernel);
+        }
     }
 
     cudaLaunchAttribute attributes[2] = {};

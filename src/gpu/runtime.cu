@@ -26,10 +26,16 @@ Target best_code(Target device) {
     return best;
 }
 
-const std::vector<Facts>& devices() {
+struct Machine {
+    std::vector<Facts> devices;
+    cudaError_t start_status;
+};
+
+const Machine& machine() {
     static const auto all = [] {
         int count = 0;
-        if (cudaGetDeviceCount(&count) != cudaSuccess) {
+        const cudaError_t status = cudaGetDeviceCount(&count);
+        if (status != cudaSuccess) {
             cudaGetLastError();
             count = 0;
         }
@@ -45,21 +51,28 @@ const std::vector<Facts>& devices() {
             found.push_back(
                 {own, ask(cudaDevAttrMultiProcessorCount), best_code(own), has_mma_sync});
         }
-        return found;
+        return Machine{found, status};
     }();
     return all;
 }
 
 }  // namespace
 
-int device_count() { return int(devices().size()); }
+int device_count() { return int(machine().devices.size()); }
 
 Facts hardware(Device device) {
+    if (const cudaError_t status = machine().start_status;
+        status != cudaSuccess && status != cudaErrorNoDevice) {
+        fail<Error::Kind::runtime>("an argument is on ", device_name(device),
+                                   ", but CUDA did not start: ", cudaGetErrorString(status),
+                                   ". This build of tilewright needs a working driver for CUDA ",
+                                   CUDART_VERSION / 1000);
+    }
     if (device.gpu >= device_count()) {
         fail("an argument is on ", device_name(device), ", but CUDA finds ", device_count(),
              " GPUs");
     }
-    return devices()[device.gpu];
+    return machine().devices[device.gpu];
 }
 
 Facts facts(Device device) {
@@ -81,7 +94,13 @@ void* allocate(std::size_t bytes, Device device) {
     return data;
 }
 
-void release(void* data) noexcept { cudaFree(data); }
+void release(void* data, Device device) noexcept {
+    try {
+        const DeviceScope scope(device);  // or cudaFree creates a context on GPU 0
+        cudaFree(data);
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): CUDA has shut down, and freed it
+    }
+}
 
 void run(const Job& job, const Queue& queue) { launch_job(job, queue); }
 

@@ -26,7 +26,7 @@ Facts hardware(Device device);
 Facts facts(Device device);
 
 void* allocate(std::size_t bytes, Device device);
-void release(void* data) noexcept;
+void release(void* data, Device device) noexcept;
 
 void run(const Job& job, const Queue& queue);
 void clear(void* data, std::size_t bytes, const Queue& queue);

@@ -1,11 +1,9 @@
-// Makes tensor maps on the host. The driver is reached through the runtime, so nothing links to it.
+// Makes tensor maps on the host.
 #pragma once
-
-#include <cuda.h>
-#include <cuda_runtime_api.h>
 
 #include "tilewright/atom/tensor_map.hpp"
 #include "tilewright/layout/swizzle.hpp"
+#include "tilewright/pipeline/driver.hpp"
 
 namespace tilewright {
 namespace detail {
@@ -21,22 +19,31 @@ constexpr bool is_tma_box(const SharedLayout& tile) {
            size(across) * tile.element_bits == 8 * int(tile.mode);
 }
 
-inline auto tensor_map_encoder() {
-    static const auto encoder = [] {
-        void* entry = nullptr;
-        cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &entry, 12000, cudaEnableDefault,
-                                         nullptr);
-        return reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(entry);
-    }();
-    if (!encoder) throw Error("tensor maps need a CUDA 12 driver or newer", Error::Kind::runtime);
-    return encoder;
-}
-
 constexpr CUtensorMapDataType unsigned_map_type(int bytes) {
     return bytes == 1   ? CU_TENSOR_MAP_DATA_TYPE_UINT8
            : bytes == 2 ? CU_TENSOR_MAP_DATA_TYPE_UINT16
            : bytes == 4 ? CU_TENSOR_MAP_DATA_TYPE_UINT32
                         : CU_TENSOR_MAP_DATA_TYPE_UINT64;
+}
+
+/// The bits that an element takes in global memory.
+constexpr int map_element_bits(CUtensorMapDataType type) {
+    switch (type) {  // clang-format off
+        case CU_TENSOR_MAP_DATA_TYPE_16U4_ALIGN8B: case CU_TENSOR_MAP_DATA_TYPE_16U4_ALIGN16B: return 4;
+        case CU_TENSOR_MAP_DATA_TYPE_16U6_ALIGN16B: return 6;
+        case CU_TENSOR_MAP_DATA_TYPE_UINT8: return 8;
+        case CU_TENSOR_MAP_DATA_TYPE_UINT16: case CU_TENSOR_MAP_DATA_TYPE_FLOAT16:
+        case CU_TENSOR_MAP_DATA_TYPE_BFLOAT16: return 16;
+        case CU_TENSOR_MAP_DATA_TYPE_UINT64: case CU_TENSOR_MAP_DATA_TYPE_INT64:
+        case CU_TENSOR_MAP_DATA_TYPE_FLOAT64: return 64;
+        default: return 32;
+    }  // clang-format on
+}
+
+/// Bit 85 tells a Blackwell GPU that the tensor spans 128 KiB or more. Some drivers set it for a
+/// smaller tensor with gaps, whose copies then fault now and then. Hopper ignores the bit.
+inline void mend_small_map(TensorMap& map, double spanned_bytes) {
+    if (spanned_bytes < 128 * 1024) map.opaque[85 / 8] &= ~(1 << 85 % 8);
 }
 
 /// The contiguous dimension comes first, and has no stride. Strides count bytes.
@@ -47,7 +54,7 @@ TensorMap encode_tensor_map(const void* data, CUtensorMapDataType type,
                             SwizzleMode swizzle) {
     const cuuint32_t steps[] = {1, 1, 1, 1, 1};
     CUtensorMap encoded;
-    const CUresult result = tensor_map_encoder()(
+    const CUresult result = TILEWRIGHT_DRIVER(cuTensorMapEncodeTiled)(
         &encoded, type, rank, const_cast<void*>(data), extents, strides, box, steps,
         CU_TENSOR_MAP_INTERLEAVE_NONE, CUtensorMapSwizzle(byte_swizzle(swizzle).bits),
         CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
@@ -56,6 +63,10 @@ TensorMap encode_tensor_map(const void* data, CUtensorMapDataType type,
                      "2^32 and a row stride below 2^40 bytes");
     TensorMap map;
     std::memcpy(&map, &encoded, sizeof map);
+    // Up to the last element's first byte, in a type that cannot wrap.
+    double spanned_bytes = 1 + double((extents[0] - 1) * map_element_bits(type) / 8);
+    for (int i = 1; i < rank; ++i) spanned_bytes += double(extents[i] - 1) * double(strides[i - 1]);
+    mend_small_map(map, spanned_bytes);
     return map;
 }
 
