@@ -1,14 +1,13 @@
 // Runs an example's C = A * B^T on the GPU and compares it with a scalar product.
 #pragma once
 
-#include <bit>
 #include <cstdio>
 #include <cstdlib>
 #include <vector>
 
 #include <tilewright/tile.cuh>
 
-using Bf16 = uint16_t;  // the high half of a float
+using Bf16 = tilewright::BFloat16;
 using Input = tilewright::TileView<const Bf16>;
 using Output = tilewright::TileView<float>;
 
@@ -45,8 +44,7 @@ int check_gemm(tilewright::Feature feature, Launch launch) {
     constexpr int m = 200, n = 141, k = 299, stride = 304;
     const auto entry = [](unsigned index) { return float(index * 2654435761u >> 29) - 3; };
     std::vector<Bf16> rows((m + n) * stride);  // A, then B
-    for (unsigned i = 0; i < rows.size(); ++i)
-        rows[i] = std::bit_cast<uint32_t>(entry(i * i)) >> 16;
+    for (unsigned i = 0; i < rows.size(); ++i) rows[i] = entry(i * i);
     std::vector<float> c(m * n, 0.5f);
     Bf16* inputs = upload(rows);
     float* output = upload(c);

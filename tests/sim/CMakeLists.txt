@@ -56,6 +56,19 @@ foreach(example 3_one_warp:80 4_shared_tiles:80 5_pipeline:90a 7_block_pairs:100
     tilewright_sim_test(example_${step} sim_example_${step})
 endforeach()
 
+tilewright_sim_program(refusals programs/refusals.cu 90a)
+target_link_libraries(sim_refusals PRIVATE tilewright::tile)
+tilewright_sim_test(right_descriptors sim_refusals right)
+foreach(mistake major step base)
+    tilewright_sim_test(refuses_${mistake} sim_refusals ${mistake})
+    set_tests_properties(sim_refuses_${mistake} PROPERTIES
+        PASS_REGULAR_EXPRESSION "trap.*descriptor.hpp")
+endforeach()
+
+tilewright_sim_program(small_maps programs/small_maps.cu 100a)
+target_link_libraries(sim_small_maps PRIVATE tilewright::tile)
+tilewright_sim_test(small_maps sim_small_maps)
+
 # The library's own object files run in the simulator, behind shipped/intercept.cpp.
 add_library(sim_support STATIC shipped/cases.cpp shipped/intercept.cpp)
 target_include_directories(sim_support PUBLIC . ${CUDAToolkit_INCLUDE_DIRS})
@@ -81,6 +94,16 @@ tilewright_warnings(sim_shipped)
 tilewright_sim_library_program(sim_shipped_kernels LIBRARIES sim_shipped)
 add_executable(sim_shipped_kernels_on_gpu)
 target_link_libraries(sim_shipped_kernels_on_gpu PRIVATE sim_shipped tilewright::gemm)
+
+tilewright_sim_library_program(sim_contexts contexts.cpp LIBRARIES GTest::gtest_main)
+target_include_directories(sim_contexts PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
+foreach(function cudaGetDeviceCount cudaDeviceGetAttribute cudaSetDevice cudaMalloc cudaFree
+        cudaGetErrorString cudaGetDriverEntryPointByVersion)
+    target_link_options(sim_contexts PRIVATE LINKER:--wrap=${function})
+endforeach()
+list(GET TILEWRIGHT_TARGETS 0 first_target)
+tilewright_sim_test(contexts sim_contexts)
+set_tests_properties(sim_contexts PROPERTIES ENVIRONMENT TILEWRIGHT_SIM_GPU=${first_target})
 
 tilewright_sim_library_program(sim_moe LIBRARIES moe_tests GTest::gtest_main)
 

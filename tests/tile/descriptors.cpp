@@ -24,6 +24,36 @@ TEST(MatrixDescriptor, Swizzled128ByteRows) {
     EXPECT_EQ(advance_descriptor<tile>(first, 8, 64, 2) - first, (1024 + 8192 + 2 * 16384) / 16);
 }
 
+TEST(MatrixDescriptor, RefusesWhatItWouldRound) {
+    constexpr SharedLayout k = shared_tile(SwizzleMode::bytes128, Major::k, 16, {64, 64});
+    constexpr SharedLayout mn = shared_tile(SwizzleMode::bytes128, Major::mn, 8, {128, 64});
+    EXPECT_THROW(advance_descriptor<k>(0, 0, 4), Error);
+    EXPECT_THROW(advance_descriptor<k>(0, 0, 8), Error);
+    EXPECT_THROW(advance_descriptor<k>(0, 4, 0), Error);
+    EXPECT_THROW(advance_descriptor<mn>(0, 8, 0), Error);
+    for (const uint32_t address : {1028, 1040, 1152, 1536}) {
+        EXPECT_THROW(matrix_descriptor<k>(address), Error) << address;
+    }
+    EXPECT_EQ(matrix_descriptor<k>(1024 + 64),
+              advance_descriptor<k>(matrix_descriptor<k>(1024), 0, 32));
+}
+
+TEST(MatrixDescriptor, KeepsItsMajorAsAnInteger) {
+    constexpr SharedLayout k = shared_tile(SwizzleMode::bytes128, Major::k, 16, {64, 64});
+    constexpr SharedLayout mn = shared_tile(SwizzleMode::bytes128, Major::mn, 16, {64, 16});
+    constexpr MmaAtom plain = "sm90_wgmma_ss_m64n32k16_bf16"_mma;
+    constexpr MmaAtom turned = "sm90_wgmma_ss_m64n32k16_bf16_bmn"_mma;
+    const uint64_t of_k = matrix_descriptor<k>(0x400), of_mn = matrix_descriptor<mn>(0x400);
+    EXPECT_THROW(detail::b_descriptor<plain>(of_mn), Error);
+    EXPECT_THROW(detail::b_descriptor<turned>(of_k), Error);
+    EXPECT_EQ(detail::b_descriptor<turned>(of_mn), 0x4000004000000040);
+
+    // 32 rows from row 32 end with the swizzled row. From row 40 they would wrap around in it.
+    EXPECT_EQ(detail::b_descriptor<turned>(advance_descriptor<mn>(of_mn, 32, 0)),
+              0x4000004000000044);
+    EXPECT_THROW(detail::b_descriptor<turned>(advance_descriptor<mn>(of_mn, 40, 0)), Error);
+}
+
 /// The byte that the hardware reads for (row, k) of 16-bit elements, before the swizzle.
 int64_t described_byte(uint64_t descriptor, Major major, int row, int k) {
     const int64_t leading = (descriptor >> 16 & 0x3FFF) * 16,

@@ -98,11 +98,18 @@ def issuing(atom):
     return f'issue<"{atom}"_mma>(p);'
 
 
+def storing(element, array):
+    return f"store_tile<T::c>(TileView<{element}>{{({element}*)p}}, 0, {array});"
+
+
 NVFP4 = "sm120_mxf4nvf4_m16n8k64_ue4m3_vs16"
 SM120 = "needs one of these targets: sm_120a sm_120f sm_121a sm_121f. "
 F16 = 'constexpr MmaAtom atom = "sm80_m16n8k16_f32_f16_f16"_mma; float d[4]; uint32_t a[4], b[2];'
 F16 += "memset(d, 0, 16), memset(a, 0, 16), memset(b, 0, 8);"
 TILE = "constexpr SharedLayout tile = shared_tile(SwizzleMode::bytes128, Major::k, 16, {64, 64});"
+MN_TILE = "const auto mn = matrix_descriptor<"
+MN_TILE += "shared_tile(SwizzleMode::bytes128, Major::mn, 16, {64, 64})>(0);"
+ONE_ATOM = "using T = BlockMma<TiledMma{atom}, 16, 8, 16>;"
 MISTAKES = {
     "wrong generation": ("90a", issuing(NVFP4), SM120),
     "missing suffix": ("120", issuing(NVFP4) + issuing(NVFP4), SM120),
@@ -179,6 +186,35 @@ MISTAKES = {
         "as<uint64_t>(p, 0) = matrix_descriptor<tile>(0);",
         "build this tile with shared_tile()",
     ),
+    "floats into bits": ("80", F16 + ONE_ATOM + storing("uint16_t", "d"), "an integer type"),
+    "floats into registers": (
+        "80",
+        F16 + ONE_ATOM + "load_tile<T::c>(TileView<float>{(float*)p}, 0, a); *p = a[0];",
+        "an integer type",
+    ),
+    "bits into floats": (
+        "80",
+        F16 + ONE_ATOM + "load_tile<T::c>(TileView<const uint16_t>{(uint16_t*)p}, 0, d);",
+        "the bits in an unsigned integer",
+    ),
+    "words into bytes": ("80", F16 + ONE_ATOM + storing("uint8_t", "a"), "an integer type"),
+    "MN-major tile": (
+        "90a",
+        MN_TILE + 'float d[4] = {}; wgmma<"sm90_wgmma_ss_m64n8k16_bf16_amn"_mma>(d, mn, mn);',
+        "the atom and the tile differ in Major",
+    ),
+    "K-major tile": (
+        "100a",
+        TILE + MN_TILE + 'tcgen05_mma<"sm100_f16_1cta_m64n8k16_bf16_amn"_mma>('
+        "0, advance_descriptor<tile>(as<uint64_t>(p, 0), 0, 16), matrix_descriptor<tile>(0));"
+        "*p = mn;",
+        "the atom and the tile differ in Major",
+    ),
+    "another tile's step": (
+        "90a",
+        TILE + MN_TILE + "*p = advance_descriptor<tile>(mn, 0, 16);",
+        "with the tile that it was made from",
+    ),
     "tensor memory size": (
         "100a",
         "TensorMemory<>::allocate<48>(0);",
@@ -249,6 +285,15 @@ def test_indexing_folds_to_shifts_and_masks(tmp_path):
         "bfi",
     }
     assert (opcodes.count("ld"), opcodes.count("st")) == (1, 1)
+
+
+@needs_nvcc
+@pytest.mark.parametrize(("step", "target"), [("5_pipeline", "90a"), ("7_block_pairs", "100a")])
+def test_the_checks_of_right_descriptors_cost_nothing(step, target, tmp_path):
+    source = f'#include "{ROOT}/examples/tile/{step}.cu"'
+    assert nvcc(source, target, tmp_path, "-ptx").returncode == 0
+    ptx = (tmp_path / "kernel.ptx").read_text()
+    assert ".mma" in ptx and "trap" not in ptx
 
 
 @needs_nvcc

@@ -40,6 +40,22 @@ TEST(TileView, TilesCoverARaggedMatrixOnce) {
     EXPECT_EQ(partition(3, 1), (RowColumn{1, 3}));
 }
 
+TEST(TileView, ConvertsBetweenFloatTypes) {
+    constexpr Partition one_thread = make_partition(row_major({1, 1}), row_major({1, 4}), 1, 4);
+    const float values[4] = {3.5f, -1.0f, 1.00390625f, 1.01171875f};  // the last two are ties
+    BFloat16 stored[4];
+    const TileView<BFloat16> view{stored, {1, 4}, {4, 1}};
+    store_tile<one_thread>(view, 0, values);
+    const uint16_t codes[4] = {0x4060, 0xBF80, 0x3F80, 0x3F82};
+    for (int i = 0; i < 4; ++i) EXPECT_EQ(stored[i].code, codes[i]);
+
+    Float16 halves[4];
+    load_tile<one_thread>(view, 0, halves);
+    EXPECT_EQ(halves[0].code, 0x4300);
+    EXPECT_EQ(halves[3], 1.015625f);
+    EXPECT_EQ(Float8E4M3(1000).code, 0x7E);
+}
+
 TEST(TileView, TilesOfTilesAndBatches) {
     std::vector<int> memory(10 * 7 * 3);
     std::iota(memory.begin(), memory.end(), 0);

@@ -29,32 +29,43 @@ struct Tcgen05Call {
     static_assert(!legal || tcgen05, "this is not a tcgen05 atom: call mma or wgmma");
     static_assert(ok || !legal || !tcgen05,
                   "pass TensorScales to a block-scaled atom, and to no other");
+
+    // With the version bit, a descriptor that was made for wgmma is right here too.
+    template <class Descriptor>
+    static TILEWRIGHT_DEVICE uint64_t a_bits(Descriptor a) {
+        return a_descriptor<atom>(a) | tcgen05_version;
+    }
+    template <class Descriptor>
+    static TILEWRIGHT_DEVICE uint64_t b_bits(Descriptor b) {
+        return b_descriptor<atom>(b) | tcgen05_version;
+    }
 };
 
 }  // namespace detail
 
 /// Starts D = A * B + (accumulate ? D : 0). `d` is an address in tensor memory, and `a` and `b`
 /// come from matrix_descriptor<tile, MmaInstruction::tcgen05>. To choose the shape or the types at
-/// run time, pass the instruction_descriptor of another atom of the same family and cta_group.
-template <MmaAtom atom>
+/// run time, pass the instruction_descriptor of another atom of the same family, cta_group and
+/// Majors.
+template <MmaAtom atom, class A, class B>
 TILEWRIGHT_DEVICE void tcgen05_mma(
-    uint32_t d, uint64_t a, uint64_t b, bool accumulate = true,
+    uint32_t d, A a, B b, bool accumulate = true,
     uint32_t description = detail::Tcgen05Call<atom, false>::description) {
     using Call = detail::Tcgen05Call<atom, false>;
     if constexpr (Call::ok) {
         detail::require_family<atom.family>();
         asm volatile("{\n.reg .pred p;\nsetp.ne.b32 p, %0, 0;\n%1 [%2], %3, %4, %5, p;\n}"
                      :
-                     : "r"(int(accumulate)), "C"(detail::Spelled<Call>::chars), "r"(d), "l"(a),
-                       "l"(b), "r"(description)
+                     : "r"(int(accumulate)), "C"(detail::Spelled<Call>::chars), "r"(d),
+                       "l"(Call::a_bits(a)), "l"(Call::b_bits(b)), "r"(description)
                      : "memory");
     }
 }
 
 /// The same with block scales.
-template <MmaAtom atom>
+template <MmaAtom atom, class A, class B>
 TILEWRIGHT_DEVICE void tcgen05_mma(
-    uint32_t d, uint64_t a, uint64_t b, TensorScales scales, bool accumulate = true,
+    uint32_t d, A a, B b, TensorScales scales, bool accumulate = true,
     uint32_t description = detail::Tcgen05Call<atom, true>::description) {
     using Call = detail::Tcgen05Call<atom, true>;
     if constexpr (Call::ok) {
@@ -62,8 +73,9 @@ TILEWRIGHT_DEVICE void tcgen05_mma(
         asm volatile(
             "{\n.reg .pred p;\nsetp.ne.b32 p, %0, 0;\n%1 [%2], %3, %4, %5, [%6], [%7], p;\n}"
             :
-            : "r"(int(accumulate)), "C"(detail::Spelled<Call>::chars), "r"(d), "l"(a), "l"(b),
-              "r"(description | scales.a_id << 29 | scales.b_id << 4), "r"(scales.a), "r"(scales.b)
+            : "r"(int(accumulate)), "C"(detail::Spelled<Call>::chars), "r"(d), "l"(Call::a_bits(a)),
+              "l"(Call::b_bits(b)), "r"(description | scales.a_id << 29 | scales.b_id << 4),
+              "r"(scales.a), "r"(scales.b)
             : "memory");
     }
 }

@@ -61,7 +61,8 @@ struct TensorMemory {
         check();
         asm volatile("tcgen05.cp.cta_group::%0.128x256b [%1], %2;"
                      :
-                     : "n"(cta_group), "r"(to), "l"(from)
+                     : "n"(cta_group), "r"(to),
+                       "l"((from & ~detail::descriptor_notes) | detail::tcgen05_version)
                      : "memory");
     }
 

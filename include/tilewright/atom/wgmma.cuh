@@ -68,8 +68,8 @@ TILEWRIGHT_COUNTS_WORDS_ONLY(TILEWRIGHT_WGMMA_WORDS)
 #undef TILEWRIGHT_WGMMA
 #endif
 
-template <MmaAtom atom, Storage a_storage, class D, class A>
-TILEWRIGHT_DEVICE void issue_wgmma(D& d, const A& a, uint64_t b, int accumulate) {
+template <MmaAtom atom, Storage a_storage, class D, class A, class B>
+TILEWRIGHT_DEVICE void issue_wgmma(D& d, const A& a, B b, int accumulate) {
     if constexpr (atom.instruction() != MmaInstruction::wgmma) {
         static_assert(sizeof(D) == 0, "this is not a wgmma atom: call mma or tcgen05_mma");
     } else if constexpr (LegalMma<atom>::value) {
@@ -79,8 +79,16 @@ TILEWRIGHT_DEVICE void issue_wgmma(D& d, const A& a, uint64_t b, int accumulate)
         static_assert(same_type<D, CRegisters<atom>>,
                       "declare the accumulator as CRegisters<atom>");
         if constexpr (same_type<D, CRegisters<atom>>) {
-            WgmmaIssue<Registers<atom>::c, atom.c == DType::f32>::template issue<
-                Spelled<Opcode<atom>>, Spelled<WgmmaImmediates<atom>>>(d, a, b, accumulate);
+            using Issue = WgmmaIssue<Registers<atom>::c, atom.c == DType::f32>;
+            using Head = Spelled<Opcode<atom>>;
+            using Tail = Spelled<WgmmaImmediates<atom>>;
+            const uint64_t b_bits = b_descriptor<atom>(b);
+            if constexpr (a_storage == Storage::shared) {
+                const uint64_t a_bits = a_descriptor<atom>(a);
+                Issue::template issue<Head, Tail>(d, a_bits, b_bits, accumulate);
+            } else {
+                Issue::template issue<Head, Tail>(d, a, b_bits, accumulate);
+            }
         }
     }
 }
@@ -89,14 +97,15 @@ TILEWRIGHT_DEVICE void issue_wgmma(D& d, const A& a, uint64_t b, int accumulate)
 
 /// Starts d = A * B + (accumulate ? d : 0), with A in registers and B behind a matrix_descriptor.
 /// Leave d, a and B's memory alone until wgmma_wait.
-template <MmaAtom atom, class D>
-TILEWRIGHT_DEVICE void wgmma(D& d, const uint32_t (&a)[4], uint64_t b, bool accumulate = true) {
+template <MmaAtom atom, class D, class B>
+TILEWRIGHT_DEVICE void wgmma(D& d, const uint32_t (&a)[4], B b, bool accumulate = true) {
     detail::issue_wgmma<atom, Storage::registers>(d, a, b, accumulate);
 }
 
 /// The same with A in shared memory.
-template <MmaAtom atom, class D>
-TILEWRIGHT_DEVICE void wgmma(D& d, uint64_t a, uint64_t b, bool accumulate = true) {
+template <MmaAtom atom, class D, class A, class B>
+requires requires(A a, uint64_t bits) { bits = a; }
+TILEWRIGHT_DEVICE void wgmma(D& d, A a, B b, bool accumulate = true) {
     detail::issue_wgmma<atom, Storage::shared>(d, a, b, accumulate);
 }
 

@@ -103,6 +103,27 @@ TILEWRIGHT_FOLDED auto& flat_element(T (&values)[count], int index) {
     return flat_element(values[index / each], index % each);
 }
 
+template <class T>
+inline constexpr bool is_integer = !__is_class(T) && requires(T value) {
+    value % 2;
+};
+
+/// `to = from`, unless that would change what the value means. Unsigned integers hold the bits of
+/// narrow floats, and nothing says which floats.
+template <class To, class From>
+TILEWRIGHT_FOLDED void assign_element(To& to, const From& from) {
+    if constexpr (is_integer<To>) {
+        static_assert(is_integer<From> && sizeof(From) <= sizeof(To),
+                      "this would cut values down to an integer type: give the view and the array "
+                      "one type, or use a float type such as BFloat16 for both");
+    } else if constexpr (is_integer<From>) {
+        static_assert(From(-1) < From(1),
+                      "this would read the bits in an unsigned integer as a number: give the view "
+                      "and the array one type, or use a float type such as BFloat16 for both");
+    }
+    to = from;
+}
+
 template <Partition partition, class Values>
 TILEWRIGHT_FOLDED int value_count() {
     constexpr int count = element_count<Values>;
@@ -121,17 +142,20 @@ TILEWRIGHT_FOLDED void load_tile(const View& tile, int thread, Values& values) {
         const auto [row, column] = row_column_at<partition>(thread, i);
         auto& value = detail::flat_element(values, i);
         value = {};
-        if (tile.contains(row, column)) value = tile(row, column);
+        if (tile.contains(row, column)) detail::assign_element(value, tile(row, column));
     }
 }
 
-/// Writes a thread's elements of a tile, skipping those past the edges.
+/// Writes a thread's elements of a tile, skipping those past the edges. Both functions convert
+/// between float types, and refuse at compile time to mix floats with the integers that hold bits.
 template <Partition partition, class View, class Values>
 TILEWRIGHT_FOLDED void store_tile(const View& tile, int thread, const Values& values) {
     TILEWRIGHT_UNROLL
     for (int i = 0; i < detail::value_count<partition, Values>(); ++i) {
         const auto [row, column] = row_column_at<partition>(thread, i);
-        if (tile.contains(row, column)) tile(row, column) = detail::flat_element(values, i);
+        if (tile.contains(row, column)) {
+            detail::assign_element(tile(row, column), detail::flat_element(values, i));
+        }
     }
 }
 

@@ -240,7 +240,7 @@ private:
     }
 
     TILEWRIGHT_DEVICE void issue(CRegisters<atom>& part, Fragments& x, int slab) const {
-        const uint64_t w = matrix_descriptor<weights>(shared_address(reader_.weights()));
+        const uint64_t w = aligned_descriptor<weights>(shared_address(reader_.weights()));
         pin_registers(part);
         wgmma_fence();
 #pragma unroll
