@@ -1,112 +1,18 @@
-"""The main job."""
+"""`linear` and `grouped_linear`, from tensors to the extension."""
 
 import math
-from collections.abc import Callable
-from typing import Any
 
 import torch
 
-from . import _views
+from . import _unfused, _views
 from ._core import gemm
-from ._epilogue import SwiGLU, halves_columns, raw_activation
+from ._epilogue import RawActivation, SwiGLU, halves_columns, raw_activation
 from ._formats import config_name, find_format
 from ._packed import Packed, check_packed
 from ._quantized import Quantized, empty_quantized
+from ._unfused import flattened
 
 Operand = torch.Tensor | Quantized
-
-
-def linear(
-    x: Operand,
-    w: Packed,
-    bias: torch.Tensor | None = None,
-    *,
-    activation: str | SwiGLU | None = None,
-    residual: torch.Tensor | None = None,
-    out_dtype: torch.dtype | None = None,
-    out_format: str | None = None,
-    out: Operand | None = None,
-    fast_accumulation: bool = False,
-    batch_invariant: bool = False,
-    config: str | None = None,
-) -> Any:
-    """activation(x @ w.T + bias) + residual, with fp32 sums.
-
-    x is [..., K] in bf16 or fp16, or a Quantized [M, K]. The result has x's dtype (bf16 for a
-    Quantized), or `out_dtype`; with `out_format` it is a Quantized [M, N]. With `batch_invariant`,
-    a row's bits depend on no other row. `config` forces one of the candidates that `explain` lists.
-    """
-    return _runner(out is None and out_format is None, x, bias, residual)(
-        x,
-        w,
-        None,
-        bias,
-        activation,
-        residual,
-        out_dtype,
-        out_format,
-        out,
-        fast_accumulation,
-        batch_invariant,
-        config,
-    )
-
-
-def grouped_linear(
-    x: Operand,
-    w: Packed,
-    offsets: torch.Tensor,
-    bias: torch.Tensor | None = None,
-    *,
-    activation: str | SwiGLU | None = None,
-    out_dtype: torch.dtype | None = None,
-    out_format: str | None = None,
-    out: Operand | None = None,
-    fast_accumulation: bool = False,
-    batch_invariant: bool = False,
-    config: str | None = None,
-) -> Any:
-    """`linear` for a mixture of experts: rows offsets[e]:offsets[e + 1] of x use expert e.
-
-    offsets is int32 [E + 1] and stays on the device, so it may change between replays of a CUDA
-    graph. Each is clamped to M and raised to those before it; rows of no expert become zeros.
-    bias is [E, N] or [N].
-    """
-    if not isinstance(offsets, torch.Tensor):
-        raise TypeError(f"offsets is a {type(offsets).__name__}, but must be a torch.Tensor")
-    return _runner(out is None and out_format is None, x, bias)(
-        x,
-        w,
-        offsets,
-        bias,
-        activation,
-        None,
-        out_dtype,
-        out_format,
-        out,
-        fast_accumulation,
-        batch_invariant,
-        config,
-    )
-
-
-def needs_op(differentiable: bool, *inputs: object) -> bool:
-    """Whether a compiler or autograd must see this call. An op takes longer than a small layer."""
-    if torch.compiler.is_compiling():
-        return True
-    if differentiable and torch.is_grad_enabled():
-        for value in inputs:
-            if value is not None and getattr(value, "requires_grad", False):
-                return True
-    return False
-
-
-def _runner(differentiable: bool, *inputs: object) -> Callable[..., Any]:
-    if not needs_op(differentiable, *inputs):
-        return run
-    from ._ops import linear_op
-
-    return linear_op.run
 
 
 def run(
@@ -141,8 +47,23 @@ def run(
         )
     else:
         y = chosen_output(out, out_dtype, out_format, shape, like)
-
     bias = None if bias is None else checked_bias("bias", bias, w)
+
+    if like is x and like.dtype is torch.float32:
+        if isinstance(y, Quantized):
+            raise TypeError(
+                "x has dtype torch.float32, but a quantized result needs bf16 or fp16: cast x"
+            )
+        x = _terms(flattened(like), w)
+        if w.activations is None:
+            plan = (fast_accumulation, batch_invariant, config)
+            if kind is not None:  # on no rows, for the extension's checks of the activation
+                run(x[:0], w, offsets, None, activation, None, None, None, None, *plan)
+            bounds = None if offsets is None else offsets.clamp(0, len(x) // 3) * 3
+            parts = run(x, w, bounds, None, None, None, torch.float32, None, None, *plan)
+            assert isinstance(parts, torch.Tensor)
+            return _finish(parts, offsets, bias, kind, residual, y, batch_invariant)
+
     options = (
         None if bias is None else _views.vector(bias) if bias.dim() == 1 else _views.matrix(bias),
         kind,
@@ -167,12 +88,48 @@ def run(
     return y
 
 
+def _terms(x: torch.Tensor, w: Packed) -> torch.Tensor:
+    """Each float32 row as three bf16 rows whose sum it is, or as one if w will quantize it."""
+    if w.activations is not None:
+        return x.bfloat16()
+    # The clamp keeps a finite x from rounding to infinity, and leaves an infinite one to `middle`.
+    largest = torch.finfo(torch.bfloat16).max
+    high = x.clamp(-largest, largest).bfloat16()
+    rest = x - high
+    middle = rest.bfloat16()
+    low = rest.sub_(middle).nan_to_num_(0).bfloat16()
+    return torch.stack([high, middle, low], 1).flatten(0, 1)
+
+
+def _finish(
+    parts: torch.Tensor,
+    offsets: torch.Tensor | None,
+    bias: torch.Tensor | None,
+    activation: RawActivation | None,
+    residual: torch.Tensor | None,
+    y: torch.Tensor,
+    batch_invariant: bool,
+) -> torch.Tensor:
+    """Adds up the products of `_terms`, and writes their epilogue to y."""
+    if residual is not None:
+        _check_like_y("residual", residual, y.shape)
+    for name, tensor in {"bias": bias, "residual": residual, "out": y}.items():
+        if tensor is not None:
+            _views.check_same_device(name, tensor, "x", parts)
+    sums = _unfused.add_bias(parts[2::3] + parts[1::3] + parts[::3], bias, offsets)
+    if activation is not None:
+        # In fp32, torch's last bits on the CPU depend on an element's place in the tensor.
+        sums = _unfused.activate(sums.double() if batch_invariant else sums, activation)
+    sums = sums.reshape(y.shape)
+    return y.copy_(sums if residual is None else sums + residual)
+
+
 def _checked_x(x: Operand, w: Packed) -> Operand:
     """x, or a copy whose rows are evenly spaced."""
     check_packed("w", w)
     if isinstance(x, Quantized):
         return x
-    _views.check_tensor("x", x, _views.ACTIVATION_TYPES)
+    _views.check_tensor("x", x, _views.RESULT_TYPES)
     if x.dim() == 0:
         raise ValueError(f"x has shape [], but must have [..., {w.shape[-1]}]")
     x = _views.aligned(x)
@@ -180,13 +137,11 @@ def _checked_x(x: Operand, w: Packed) -> Operand:
 
 
 def as_rows(x: Operand, w: Packed) -> Operand:
-    """x as [M, K]."""
+    """x as the matrix that the kernel gets."""
     x = _checked_x(x, w)
-    return x if isinstance(x, Quantized) else flattened(x)
-
-
-def flattened(x: torch.Tensor) -> torch.Tensor:
-    return x if x.dim() == 2 else x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
+    if isinstance(x, Quantized):
+        return x
+    return _terms(flattened(x), w) if x.dtype is torch.float32 else flattened(x)
 
 
 def raw_operand(operand: Operand) -> object:
@@ -234,7 +189,14 @@ def chosen_output(
         return like.new_empty(shape, dtype=dtype)
     if not isinstance(out, Quantized):
         _check_like_y("out", out, shape)
+    mark_written(out)
     return out
+
+
+def mark_written(out: Operand) -> None:
+    """So that a backward pass which saved its old values raises an error."""
+    written = (out.codes, out.scales, out.global_scale) if isinstance(out, Quantized) else out
+    torch.autograd.graph.increment_version(written)
 
 
 def raw_rows(name: str, y: Operand) -> object:

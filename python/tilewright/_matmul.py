@@ -3,47 +3,18 @@
 import math
 from collections.abc import Sequence
 from numbers import Real
-from typing import Any, NoReturn
 
 import torch
 
 from . import _core, _views
 from ._formats import find_format
+from ._linear import mark_written
 from ._quantized import Quantized, check_quantized
 
 Operand = torch.Tensor | Quantized | Sequence[Quantized]
 
 _PLAIN_FORMATS = {torch.bfloat16: find_format("bf16").id, torch.float16: find_format("fp16").id}
 _NO_MATRIX = _views.matrix(torch.empty(0, 0, device="cpu"))
-
-
-def matmul(
-    a: Operand,
-    b: Operand,
-    *,
-    alpha: float | torch.Tensor = 1.0,
-    beta: float = 0.0,
-    c: torch.Tensor | None = None,
-    out: torch.Tensor | None = None,
-    out_dtype: torch.dtype | None = None,
-) -> torch.Tensor:
-    """alpha * a @ b.T + beta * c, with the operands' exact values and fp32 sums.
-
-    a is [M, K] and b is [N, K]: each a Quantized, or a bf16 or fp16 tensor with any strides. A 3-D
-    operand or a list of Quantized is a batch, which shares an operand that is not one.
-    alpha may be one float32 on the device. c broadcasts to the result, may be `out`, and is not
-    read when beta is 0. The result is bf16, fp16 or float32: by default as `out`, else as the first
-    operand that is a tensor, else bf16.
-    """
-    if torch.compiler.is_compiling():
-        from ._ops import matmul_op
-
-        return matmul_op.run(a, b, alpha, beta, c, out, out_dtype)
-    y = run(a, b, alpha, beta, c, out, out_dtype)
-    tracked = [t for t in (a, b, c, alpha) if isinstance(t, torch.Tensor) and t.requires_grad]
-    if out is None and tracked:
-        y = _NoGradient.apply(y, *tracked)
-    return y
 
 
 def run(
@@ -68,6 +39,8 @@ def run(
     if out is not None and out.shape != shape:
         raise ValueError(f"out has shape {list(out.shape)}, but must have {list(shape)}")
     y = torch.empty(shape, dtype=dtype, device=device) if out is None else out
+    if out is not None:
+        mark_written(out)
     addend = None if c is None else _broadcast_c(c, shape)
 
     if isinstance(a, Sequence) or isinstance(b, Sequence):
@@ -191,16 +164,3 @@ def _product(
     )
     batch = (len(y) if y.dim() == 3 else 1, *strides)
     return (_raw(a), _raw(b), _first(y), None if c is None else _first(c), batch)
-
-
-class _NoGradient(torch.autograd.Function):
-    """Makes a backward pass fail, where it would otherwise skip this layer in silence."""
-
-    @staticmethod
-    def forward(context: Any, y: torch.Tensor, *inputs: torch.Tensor) -> torch.Tensor:
-        context.mark_dirty(y)
-        return y
-
-    @staticmethod
-    def backward(context: Any, *gradients: torch.Tensor) -> NoReturn:
-        raise NotImplementedError("this call has no gradient: detach the inputs")

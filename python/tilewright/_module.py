@@ -28,6 +28,8 @@ class PackedModule(torch.nn.Module):
     """Its Packed attributes are neither parameters nor buffers, which torch would cast, copy
     between devices as they are, and store."""
 
+    fast_accumulation = False  # for a pickle that does not say
+
     def _packed(self) -> Iterator[tuple[str, Packed]]:
         return ((name, w) for name, w in list(vars(self).items()) if isinstance(w, Packed))
 
@@ -40,7 +42,7 @@ class PackedModule(torch.nn.Module):
 
     def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> Self:
         for name, w in self._packed():
-            device = fn(w.data.new_empty(0)).device
+            device = fn(w._data.new_empty(0)).device
             if device != w.device:
                 setattr(self, name, pack(w.unpack().to(device), activations=w.activations))
         super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
@@ -106,12 +108,3 @@ class PackedModule(torch.nn.Module):
         for name, (format, tensors, activations) in state["_stored"].items():
             q = Quantized._from_tensors(format, tensors)
             setattr(self, name, pack(q, activations=activations))
-
-
-def as_16_bits(x: torch.Tensor) -> tuple[torch.Tensor, torch.dtype | None]:
-    """x as the kernels take it, and the result's dtype if that is another."""
-    if not isinstance(x, torch.Tensor):
-        return x, None
-    if torch.is_autocast_enabled(x.device.type):
-        return x.to(torch.get_autocast_dtype(x.device.type)), None
-    return (x.bfloat16(), x.dtype) if x.dtype == torch.float32 else (x, None)

@@ -1,56 +1,15 @@
-"""A whole mixture-of-experts layer."""
+"""`moe`, from tensors to the extension."""
 
 import math
-from typing import cast
+from typing import Any, cast
 
 import torch
 
-from . import _core, _views
+from . import _core, _linear, _views
 from ._epilogue import SwiGLU, raw_activation
-from ._linear import checked_bias, chosen_output, needs_op, raw_rows
+from ._linear import checked_bias, chosen_output, raw_rows
 from ._packed import Packed, check_packed
-
-
-def moe(
-    x: torch.Tensor,
-    gate_up: Packed,
-    down: Packed,
-    expert_ids: torch.Tensor,
-    expert_weights: torch.Tensor,
-    *,
-    activation: str | SwiGLU | None = "swiglu",
-    gate_up_bias: torch.Tensor | None = None,
-    down_bias: torch.Tensor | None = None,
-    out_dtype: torch.dtype | None = None,
-    out: torch.Tensor | None = None,
-    fast_accumulation: bool = False,
-    batch_invariant: bool = False,
-) -> torch.Tensor:
-    """The sum over a token's experts of weight * down(activation(gate_up(x))), in fp32.
-
-    x is [..., H] in bf16 or fp16, and `expert_ids` (int32 or int64) and `expert_weights` are
-    [..., top_k]. They stay on the device, so they may change between replays of a CUDA graph. An id
-    outside 0 to E - 1, such as -1, is skipped. Biases are [E, N] or [N]; `out` may be x.
-    """
-    runner = run
-    if needs_op(out is None, x, expert_weights, gate_up_bias, down_bias):
-        from ._ops import moe_op
-
-        runner = moe_op.run
-    return runner(
-        x,
-        gate_up,
-        down,
-        expert_ids,
-        expert_weights,
-        activation,
-        gate_up_bias,
-        down_bias,
-        out_dtype,
-        out,
-        fast_accumulation,
-        batch_invariant,
-    )
+from ._unfused import Routing
 
 
 def run(
@@ -73,13 +32,14 @@ def run(
     if out is not None:
         _views.check_tensor("out", out, _views.RESULT_TYPES)
     dtype = x.dtype if out is None and out_dtype is None else out_dtype
-    y = chosen_output(out, dtype, None, (*x.shape[:-1], down.shape[-2]), x)
+    y = cast(torch.Tensor, chosen_output(out, dtype, None, (*x.shape[:-1], down.shape[-2]), x))
     tokens = math.prod(x.shape[:-1])
     # These names keep any copies alive until the call is queued.
     x, ids, weights = (_views.aligned(t).reshape(tokens, t.shape[-1]) for t in (x, ids, weights))
+    narrow = x.bfloat16() if x.dtype is torch.float32 else x
     threads = 0 if x.is_cuda else torch.get_num_threads()
     call = (
-        _views.matrix(x),
+        _views.matrix(narrow),
         _raw_product(*first),
         _raw_product(*second),
         _views.matrix(ids),
@@ -88,13 +48,24 @@ def run(
         (kind, bool(fast_accumulation), bool(batch_invariant), threads),
         _views.stream(x),
     )
-    workspace = x.new_empty(_core.moe(*call, 0, 0), dtype=torch.uint8)
-    _core.moe(*call, workspace.data_ptr(), workspace.nbytes)
-    return cast(torch.Tensor, y)
+    needed = _core.moe(*call, 0, 0)  # also checks the arguments
+    if narrow is x or (gate_up.activations and down.activations):
+        workspace = x.new_empty(needed, dtype=torch.uint8)
+        _core.moe(*call, workspace.data_ptr(), needed)
+        return y
+
+    # The fused layer would round x and the hidden values to 16 bits.
+    _views.check_same_device("out", y, "x", x)
+    routing = Routing.of(ids, gate_up.shape[0])
+    rows: Any = x[routing.tokens]
+    for w, bias, function in ((gate_up, gate_up_bias, activation), (down, down_bias, None)):
+        plan = (fast_accumulation, batch_invariant, None)
+        rows = _linear.run(rows, w, routing.offsets, bias, function, None, None, None, None, *plan)
+    return y.copy_(routing.total(rows * routing.shares(weights)).view(y.shape))
 
 
 def _check_routing(x: torch.Tensor, ids: torch.Tensor, weights: torch.Tensor) -> None:
-    _views.check_tensor("x", x, _views.ACTIVATION_TYPES)
+    _views.check_tensor("x", x, _views.RESULT_TYPES)
     _views.check_tensor("expert_ids", ids, (torch.int32, torch.int64))
     _views.check_tensor("expert_weights", weights, _views.RESULT_TYPES)
     if x.dim() == 0:

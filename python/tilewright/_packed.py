@@ -8,8 +8,9 @@ import torch
 
 from . import _views
 from ._core import gemm
+from ._dispatch import check_untraced
 from ._formats import FORMATS, find_activations
-from ._quantized import Quantized, check_quantized, empty_quantized
+from ._quantized import Quantized, check_quantized, empty_quantized, shared_input_scale
 
 # Format, N, K, the activations' format or -1, experts, a global scale per row, and the order.
 _Facts = tuple[int, int, int, int, int, bool, int]
@@ -91,6 +92,7 @@ class Packed:
 
     def unpack(self) -> Any:
         """What was last packed, bit for bit: a matrix, a stack or a list."""
+        check_untraced("unpack")
         format, n, k, _, experts, per_row, _ = self._facts
         was_stack, divisors = self._origin
 
@@ -140,12 +142,8 @@ def check_packed(name: str, value: object) -> None:
 
 
 def _static_scale(input_scales: _InputScales) -> torch.Tensor | None:
-    """Experts see one input, so the scale that clips it least serves them all."""
-    given = [scale.max() for scale in input_scales if scale is not None]
-    if not given:
-        return None
-    largest = torch.stack(given).max()
-    if not 0 < largest < math.inf:
+    largest = shared_input_scale(input_scales)
+    if largest is not None and not 0 < largest < math.inf:
         raise ValueError(f"input_scale is {float(largest)}, but must be finite and above 0")
     return largest
 
@@ -156,9 +154,11 @@ def pack(
     """Reorders q, on its device, for `linear`, or experts (a list or a stack) for `grouped_linear`.
 
     With `activations`, calls quantize x to that format; for nvfp4, with q's `input_scale` if it
-    has one. With `out`, it refills that in place, so that CUDA graphs captured on it stay right; if
-    they could not, it raises and leaves `out` as it was. Waits for the current stream.
+    has one, or the experts' largest if each has one. With `out`, it refills that in place, so that
+    CUDA graphs captured on it stay right; if they could not, it raises and leaves `out` as it was.
+    Waits for the current stream.
     """
+    check_untraced("pack")
     is_list = isinstance(q, list | tuple)
     given: list[Any] = [*q] if isinstance(q, list | tuple) else [q]
     for index, item in enumerate(given):
@@ -169,7 +169,7 @@ def pack(
     if not parts:
         raise ValueError("q has 0 experts, but needs at least 1")
     first, raws = parts[0], [part._raw() for part in parts]
-    input_scales, stream = [part.input_scale for part in parts], _views.stream(first.codes)
+    input_scales, stream = [part._input_scale for part in parts], _views.stream(first.codes)
     wanted = -1 if activations is None else find_activations(activations).id
     if out is None:
         size = len(parts) * gemm.packed_bytes(
@@ -192,6 +192,7 @@ def pack(
             "both or neither must have one"
         )
     out._facts = gemm.repack(raws, are_experts, out._raw(), stream)
+    torch.autograd.graph.increment_version(out._data)
     out._input_scales, out._origin = input_scales, origin
     if scale is not None and out._static_scale is not None:
         out._static_scale.copy_(scale)

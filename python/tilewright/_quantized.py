@@ -8,6 +8,8 @@ import torch
 from . import _stored, _views
 from ._core import gemm
 from ._cut import Cut
+from ._dequantize import dequantize
+from ._dispatch import check_untraced
 from ._formats import Format, find_format
 from ._stored import Scale
 from ._words import naming
@@ -106,12 +108,7 @@ class Quantized:
 
     def dequantize(self) -> torch.Tensor:
         """The values, as float32."""
-        out = self.codes.new_empty(self.shape, dtype=torch.float32)
-        if self._is_stack:
-            _for_each_expert(len(out), lambda e: self[e]._dequantize_into(out[e]))
-        else:
-            self._dequantize_into(out)
-        return out
+        return dequantize(self._format, self.codes, self.scales, self.global_scale, self._divisor)
 
     def __getitem__(self, index: int | slice) -> "Quantized":
         """An expert of a stack, or a smaller stack. Shares memory."""
@@ -131,6 +128,12 @@ class Quantized:
     def _is_stack(self) -> bool:
         return self.codes.dim() == 3
 
+    @property
+    def _input_scale(self) -> torch.Tensor | None:
+        """As a tensor beside the codes, whatever was assigned to `input_scale`."""
+        scale = self.input_scale
+        return None if scale is None else _stored.as_float32("input_scale", scale, self.device)
+
     def _matrices(self) -> Iterator["Quantized"]:
         """The experts, or this matrix alone."""
         return (self[e] for e in range(len(self.codes))) if self._is_stack else iter([self])
@@ -138,12 +141,8 @@ class Quantized:
     def _tensors(self) -> dict[str, torch.Tensor]:
         """All that there is to store, beside the format."""
         found = {name: getattr(self, attribute) for name, attribute in _TENSORS.items()}
-        # A number may have been assigned to input_scale.
-        return {
-            name: t if isinstance(t, torch.Tensor) else _stored.as_float32(name, t, self.device)
-            for name, t in found.items()
-            if t is not None
-        }
+        found["input_scale"] = self._input_scale
+        return {name: tensor for name, tensor in found.items() if tensor is not None}
 
     @staticmethod
     def _from_tensors(format: str, tensors: Mapping[str, torch.Tensor]) -> "Quantized":
@@ -171,16 +170,10 @@ class Quantized:
         else:
             gemm.check_values(self._raw(), _views.stream(self.codes))
 
-    def _dequantize_into(self, out: torch.Tensor) -> None:
-        divisors = None if self._divisor is None else _views.vector(self._divisor)
-        gemm.dequantize(self._raw(), divisors, _views.matrix(out), _views.stream(out))
-
-    def _raw(self) -> tuple[int, _views.RawMatrix, _views.RawMatrix, _views.RawMatrix]:
+    def _raw(self) -> _views.RawQuantized:
         if self.codes.dim() == 3:
             raise ValueError(f"{self} is a stack, but one matrix is needed here: index an expert")
-        as_matrix = _views.matrix if self.scales.dim() else _views.vector
-        codes, scales = _views.matrix(self.codes), as_matrix(self.scales)
-        return (self._format.id, codes, scales, _views.vector(self.global_scale))
+        return _views.quantized(self._format.id, self.codes, self.scales, self.global_scale)
 
 
 def check_quantized(name: str, value: object) -> None:
@@ -220,14 +213,7 @@ def empty_quantized(
 def quantize(
     w: torch.Tensor, format: str, *, rounding: str | None = None, global_scale: Scale | None = None
 ) -> Quantized:
-    """Quantizes w, of shape [N, K], on its device. Waits for the current stream.
-
-    Each expert of an [E, N, K] stack is quantized alone.
-
-    `rounding` is how an MX format picks each scale: "floor" (the default), "rceil", "even" or
-    "ceil". `global_scale` is a calibrated scale for nvfp4 or fp8, used in place of the one that
-    w's largest magnitude gives; weights beyond its range clip. Experts may each have their own.
-    """
+    """`tilewright.quantize`, for plain eager calls."""
     found = find_format(format)
     if isinstance(w, torch.nn.Module):
         raise TypeError(
@@ -263,10 +249,12 @@ def concat(parts: Iterable[Quantized]) -> Quantized:
     """Joins matrices, or each expert of stacks, along N. Each keeps its global scale, so no value
     changes.
 
+    The result has the largest `input_scale`, or none if a part has none.
     An fp8 part's one scale joins its global scale. fp8_block parts must start at multiples of 128.
     """
     if not isinstance(parts, Iterable):
         raise TypeError(f"parts is a {type(parts).__name__}, but must be a list of Quantized")
+    check_untraced("concat")
     parts = list(parts)
     for index, part in enumerate(parts):
         check_quantized(f"parts[{index}]", part)
@@ -285,36 +273,44 @@ def concat(parts: Iterable[Quantized]) -> Quantized:
     if divisors := _divisors(parts):
         spread = [d.expand(len(part.codes)) for d, part in zip(divisors, parts, strict=True)]
         whole._divisor = torch.cat(spread).reshape(whole.global_scale.shape)
-    # The parts see one input, so the scale that clips it least serves them all.
-    if inputs := [part.input_scale.max() for part in parts if part.input_scale is not None]:
-        whole.input_scale = torch.stack(inputs).max()
+    whole.input_scale = shared_input_scale([part._input_scale for part in parts])
     return whole
 
 
 def stack(experts: Sequence[Quantized]) -> Quantized:
-    """Copies matrices of one format and shape into an [E, N, K] stack."""
+    """Copies matrices of one format and shape into an [E, N, K] stack. It has input scales only
+    if every expert has one."""
     if not experts:
         raise ValueError("there are 0 experts, but a stack needs at least 1")
     first = experts[0]
     for index, q in enumerate(experts):
         if (q.format, q.shape, q.device) != (first.format, first.shape[-2:], first.device):
             raise ValueError(f"expert {index} is {q}, but all must be matrices like {first}")
+    input_scales = [scale for q in experts if (scale := q._input_scale) is not None]
     tensors = {
         "codes": [q.codes for q in experts],
         "scales": [q.scales for q in experts],
         "global_scale": [q.global_scale for q in experts],
         "global_divisor": _divisors(experts),
-        "input_scale": [],
+        "input_scale": input_scales if len(input_scales) == len(experts) else [],
     }
-    if given := [q.input_scale.max() for q in experts if q.input_scale is not None]:
-        largest = torch.stack(given).max()
-        tensors["input_scale"] = [
-            largest if q.input_scale is None else q.input_scale for q in experts
-        ]
     return assemble(
         first._format,
         {name: torch.stack(torch.broadcast_tensors(*ts)) for name, ts in tensors.items() if ts},
     )
+
+
+def shared_input_scale(scales: Sequence[torch.Tensor | None]) -> torch.Tensor | None:
+    """For parts or experts that share one: the largest, which clips none of their inputs.
+
+    Nothing bounds the inputs of one without a scale, or with the 0 of an expert that calibration
+    never reached. Then there is none, and each call finds x's own.
+    """
+    given = [scale.flatten() for scale in scales if scale is not None]
+    if len(given) < len(scales):
+        return None
+    least, largest = torch.cat(given).aminmax()
+    return None if least <= 0 < largest else largest
 
 
 def _divisors(parts: Sequence[Quantized]) -> list[torch.Tensor]:

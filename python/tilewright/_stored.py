@@ -32,6 +32,13 @@ def depth(format: Format, codes: torch.Tensor) -> int:
     return codes.shape[-1] * codes.element_size() * 8 // format.element_bits
 
 
+def typed(
+    format: Format, codes: torch.Tensor, scales: torch.Tensor
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """In their canonical dtypes, if they came as bytes."""
+    return codes.view(DTYPES[format.element][0]), scales.view(DTYPES[format.scale_type][0])
+
+
 def check_matrices(name: str, value: torch.Tensor, dtypes: Collection[torch.dtype]) -> None:
     _views.check_tensor(name, value, dtypes)
     if value.dim() not in (2, 3):

@@ -8,6 +8,7 @@ import torch
 from ._core import gemm
 
 RawMatrix = tuple[int, int, int, int, int, int, int]
+RawQuantized = tuple[int, RawMatrix, RawMatrix, RawMatrix]
 
 _TYPES: dict[torch.dtype, int] = {
     torch.bfloat16: gemm.dtypes["bf16"],
@@ -77,6 +78,13 @@ def vector(t: torch.Tensor) -> RawMatrix:
     """Of a tensor with at most one dimension, as one row."""
     stride = t.stride(0) if t.dim() else 1
     return (t.data_ptr(), _TYPES[t.dtype], 1, t.numel(), t.get_device(), 0, stride)
+
+
+def quantized(format: int, *tensors: torch.Tensor) -> RawQuantized:
+    """Of one matrix's codes, scales and global scale."""
+    codes, scales, global_scale = tensors
+    as_matrix = matrix if scales.dim() else vector
+    return (format, matrix(codes), as_matrix(scales), vector(global_scale))
 
 
 def stream(t: torch.Tensor) -> int:

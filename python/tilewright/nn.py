@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import torch
 
 from ._epilogue import SwiGLU, halves_columns, raw_activation
-from ._module import PackedModule, as_16_bits
-from ._ops import linear, moe
+from ._functional import autocast, linear, moe
+from ._module import PackedModule
 from ._packed import Packed, pack
 from ._quantized import Quantized, check_quantized, stack
 
@@ -16,8 +16,8 @@ __all__ = ["Linear", "MoE"]
 class Linear(PackedModule, torch.nn.Linear):
     """`tilewright.linear` as a torch.nn.Linear, which is what libraries of adapters look for.
 
-    It keeps `weight` packed, on the weight's device. A float32 x is rounded to bf16 (or to
-    autocast's dtype) first. `activations` is as in `pack`, and the other options as in `linear`.
+    It keeps `weight` packed, on the weight's device. `activations` is as in `pack`, and the other
+    options as in `linear`.
     """
 
     weight: Packed  # type: ignore[assignment]
@@ -29,6 +29,7 @@ class Linear(PackedModule, torch.nn.Linear):
         *,
         activation: str | SwiGLU | None = None,
         activations: str | None = None,
+        fast_accumulation: bool = False,
         batch_invariant: bool = False,
     ) -> None:
         torch.nn.Module.__init__(self)
@@ -38,17 +39,17 @@ class Linear(PackedModule, torch.nn.Linear):
         self.out_features = _outputs(weight.shape[0], activation)
         self.in_features = weight.shape[1]
         self.activation, self.batch_invariant = activation, batch_invariant
+        self.fast_accumulation = fast_accumulation
         self.weight = pack(weight, activations=activations)
         self._add_bias("bias", bias, self.weight)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        x, out_dtype = as_16_bits(x)
         y: torch.Tensor = linear(
-            x,
+            autocast(x),
             self.weight,
             self.bias,
             activation=self.activation,
-            out_dtype=out_dtype,
+            fast_accumulation=self.fast_accumulation,
             batch_invariant=self.batch_invariant,
         )
         return y
@@ -74,6 +75,7 @@ class MoE(PackedModule):
         gate_up_bias: torch.Tensor | None = None,
         down_bias: torch.Tensor | None = None,
         activations: str | None = None,
+        fast_accumulation: bool = False,
         batch_invariant: bool = False,
     ) -> None:
         super().__init__()
@@ -85,6 +87,7 @@ class MoE(PackedModule):
                 f"needs [{self.num_experts}, any, {hidden}]"
             )
         self.activation, self.batch_invariant = activation, batch_invariant
+        self.fast_accumulation = fast_accumulation
         self.gate_up = pack(gate_up, activations=activations)
         self.down = pack(down, activations=activations)
         self._add_bias("gate_up_bias", gate_up_bias, self.gate_up)
@@ -93,8 +96,7 @@ class MoE(PackedModule):
     def forward(
         self, x: torch.Tensor, expert_ids: torch.Tensor, expert_weights: torch.Tensor
     ) -> torch.Tensor:
-        x, out_dtype = as_16_bits(x)
-        return self._run(x, expert_ids, expert_weights, out_dtype)
+        return self._run(autocast(x), expert_ids, expert_weights, None)
 
     def _run(
         self, x: torch.Tensor, ids: torch.Tensor, weights: torch.Tensor, dtype: torch.dtype | None
@@ -109,6 +111,7 @@ class MoE(PackedModule):
             gate_up_bias=self.gate_up_bias,
             down_bias=self.down_bias,
             out_dtype=dtype,
+            fast_accumulation=self.fast_accumulation,
             batch_invariant=self.batch_invariant,
         )
 

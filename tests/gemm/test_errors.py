@@ -22,7 +22,7 @@ def stored(codes=Q.codes, scales=Q.scales, format="nvfp4", **options):
 @pytest.mark.parametrize(
     ("call", "words"),
     [
-        (lambda: tw.linear(X.float(), P), "x.*float32.*bfloat16"),
+        (lambda: tw.linear(X.double(), P), "x.*float64.*bfloat16"),
         (lambda: tw.linear([1.0], P), "x.*list.*Tensor"),
         (lambda: tw.linear(X.to_sparse(), P), "x.*sparse.*dense"),
         (lambda: tw.linear(X, Q), "w.*Quantized.*Packed"),

@@ -179,7 +179,8 @@ def test_calibrated_input_scales_are_used(device):
     ids, weights = routing(9, 2, 5, device)
     dynamic = layer(x, ids, weights)
     for stack, scale in zip(layer.stacks, (0.003, 0.0007), strict=True):
-        stack[0].input_scale = torch.tensor(scale, device=device)
+        for q in stack:
+            q.input_scale = torch.tensor(scale, device=device)
     layer.packs = [tw.pack(stack, activations="nvfp4") for stack in layer.stacks]
     y = layer(x, ids, weights)
     assert torch.equal(y, layer.by_steps(x, ids, weights).bfloat16())
@@ -208,7 +209,7 @@ def test_arguments_that_are_refused():
     given = {"x": x, "gate_up": gate_up, "down": down, "expert_ids": ids, "expert_weights": weights}
     q = random_weights("mxfp4", 70, 64, "cpu")
     for change, words in [
-        ({"x": x.float()}, "x has dtype torch.float32"),
+        ({"x": x.double()}, "x has dtype torch.float64"),
         ({"x": x[:, :64]}, "K = 64.*gate_up has K = 96"),
         ({"down": q}, "down is a Quantized"),
         ({"down": tw.pack(q)}, "down has 0 experts.*pack a list"),

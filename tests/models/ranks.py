@@ -5,6 +5,7 @@ import sys
 
 import pytest
 import torch
+import torch.autograd.forward_ad as forward_ad
 import torch.distributed as dist
 import torch.nn.functional as F
 from models.support import assert_near, routing, weights
@@ -95,6 +96,26 @@ def check_formats(device):
     assert_match(ExpertParallelMoE(*stacks, **options), tw.nn.MoE(*stacks, **options), *inputs)
 
 
+def check_float32_and_second_derivatives(device):
+    q, stack = weights(48, 64).to(device), weights(4, 64, 64).to(device)
+    gelu, ids = {"activation": "gelu"}, routing(6, experts=4, device=device)
+    for split, whole, others in [
+        (ColumnParallelLinear(q, gather_output=True), tw.nn.Linear(q), ()),
+        (RowParallelLinear(q, input_is_parallel=False), tw.nn.Linear(q), ()),
+        (ExpertParallelMoE(stack, stack, **gelu), tw.nn.MoE(stack, stack, **gelu), ids),
+    ]:
+        results = []
+        for layer in (split, whole):
+            x = randn(6, 64, dtype=torch.float32).to(device).requires_grad_()
+            y = layer(x, *others)
+            (first,) = torch.autograd.grad(y.square().sum(), x, create_graph=True)
+            results.append([y, first, *torch.autograd.grad(first.square().sum(), x)])
+        for a, b in zip(*results, strict=True):
+            assert_near(a, b, 2**-9)
+        with pytest.raises(NotImplementedError, match="forward-mode"), forward_ad.dual_level():
+            split(forward_ad.make_dual(x.detach(), x.detach()), *others)
+
+
 def check_refusals(folder):
     q, checkpoint = weights(64, 64, format="mxfp4"), tw.load(folder)
     for call, words in [
@@ -117,6 +138,7 @@ if __name__ == "__main__":
     dist.init_process_group("nccl" if device == "cuda" else "gloo")
     check_checkpoint(folder, device)
     check_formats(device)
+    check_float32_and_second_derivatives(device)
     check_refusals(folder)
     dist.destroy_process_group()
     print("matched")

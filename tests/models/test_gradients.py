@@ -8,14 +8,14 @@ from models.support import activate, assert_gradients, leaves, values, weights
 import tilewright as tw
 from gemm import oracle
 from gemm.oracle import randn
-from tilewright._ops import gradients
+from tilewright._ops import product_op
 
 GATES = ["swiglu", tw.SwiGLU(interleaved=True, alpha=1.702, offset=1.0, limit=1.0)]
 
 
 @oracle.all_formats
 def test_every_format_in_several_slabs(device, format, monkeypatch):
-    monkeypatch.setattr(gradients, "SLAB_ELEMENTS", 130 * 128)
+    monkeypatch.setattr(product_op, "SLAB_ELEMENTS", 130 * 128)
     q = oracle.random_weights(format, 130, 288, device)
     (x,), (exact,) = leaves(randn(2, 3, 288, device=device))
     assert_gradients(tw.linear(x, tw.pack(q)), [x], exact @ values(q).T, [exact], 2)

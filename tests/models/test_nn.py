@@ -52,6 +52,47 @@ def test_calibration_is_saved_and_never_shared():
     assert all(m.state_dict()["weight_input_scale"] == 0.001 for m in (saved, loaded))
 
 
+def calibrated(*scales, device="cpu"):
+    """Weights of ones. A scale of 1 / 2688 suits an x of at most 1."""
+    parts = [tw.quantize(torch.ones(32, 64, device=device), "nvfp4") for _ in scales]
+    for q, scale in zip(parts, scales, strict=True):
+        q.input_scale = scale
+    return parts
+
+
+@pytest.mark.parametrize("other", [None, 0.0, 100 / 2688])
+def test_no_part_is_clipped_by_anothers_input_scale(device, other):
+    parts, nvfp4 = calibrated(1 / 2688, other, device=device), {"activations": "nvfp4"}
+    x = torch.full((1, 64), 100, dtype=torch.bfloat16, device=device)
+    offsets = torch.tensor([0, 0, 1], dtype=torch.int32, device=device)
+    module = tw.nn.MoE(parts, weights(2, 8, 16, device=device), **nvfp4)
+    for y in [
+        tw.grouped_linear(x, tw.pack(parts, **nvfp4), offsets),
+        tw.grouped_linear(x, module.gate_up, offsets),
+        tw.grouped_linear(x, pickle.loads(pickle.dumps(module)).gate_up, offsets),
+        tw.linear(x, tw.pack(tw.concat(parts), **nvfp4))[:, 32:],
+    ]:
+        assert y.unique().tolist() == [6400]
+
+
+def test_a_reload_cannot_drop_an_experts_input_scale():
+    p = tw.pack(calibrated(0.5, 0.25), activations="nvfp4")
+    with pytest.raises(ValueError, match="both or neither"):
+        tw.pack(calibrated(0.5, None), out=p)
+    assert [q.input_scale for q in p.unpack()] == [0.5, 0.25]
+
+
+def test_fast_accumulation_reaches_the_kernel(device):
+    q, x = weights(2, 64, 64, format="fp8_row", device=device), randn(5, 64, device=device)
+    routing, fast = support.routing(5, experts=2, device=device), {"fast_accumulation": True}
+    layer = tw.nn.Linear(q[0], activations="fp8", **fast)
+    assert torch.equal(layer(x), tw.linear(x, layer.weight, **fast))
+    with pytest.raises(ValueError, match="fast_accumulation"):
+        tw.nn.Linear(q[0], **fast)(x)
+    with pytest.raises(ValueError, match="fast_accumulation"):
+        tw.nn.MoE(q, q, activation="gelu", **fast)(x, *routing)
+
+
 @pytest.mark.parametrize(
     ("state", "words"),
     [
@@ -77,13 +118,6 @@ def test_casts_change_only_the_bias(device, format):
     x = randn(5, 64, device=device, dtype=torch.float16)
     oracle.assert_product(model(x), x, oracle.values(q).to(device), model[0].bias)
     oracle.assert_same_bits(model.cpu()[0].weight.unpack(), q)
-
-
-def test_float32_and_autocast(device):
-    layer, x = tw.nn.Linear(weights(32, 64, device=device)), randn(5, 64, device=device)
-    assert torch.equal(layer(x.float()), tw.linear(x, layer.weight, out_dtype=torch.float32))
-    with torch.autocast(device, torch.float16):
-        assert torch.equal(layer(x.float()), layer(x.half()))
 
 
 @pytest.mark.parametrize("clone", [copy.deepcopy, lambda m: pickle.loads(pickle.dumps(m))])

@@ -54,6 +54,9 @@ class Layers:
             tw.linear(x, self.calibrated, activation="GELU"), self.down, residual=x
         )
 
+    def wide(self, x):
+        return tw.linear(x.float() / 3, self.p, self.bias, activation="silu")
+
     def quantized(self, x):
         hidden = tw.linear(x, self.p, out_format="MXFP8", batch_invariant=True)
         return hidden, tw.linear(hidden, self.down, out_dtype=torch.float32)
@@ -102,17 +105,25 @@ def test_compiled_calls_give_the_same_bits_for_any_m(device, name):
             assert_same(fast(x), call(x))
 
 
-def test_opcheck(device, monkeypatch):
+def test_a_plain_eager_call_is_no_op():
+    layers, x = Layers("cpu"), randn(7, 64)
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+        for name in CALLS:
+            getattr(layers, name)(x)
+        layers.plain(x.requires_grad_())
+    names = [event.name for event in profile.events() if event.cpu_parent is None]
+    assert [name for name in names if "tilewright" in name] == ["tilewright::linear"]
+
+
+def test_opcheck(device):
     layers, x = Layers(device), randn(7, 64, device=device).requires_grad_()
     with Recorder() as recorder:
-        layers.plain(x.detach())
-        assert not recorder.calls, "an eager call goes straight to the extension"
-        with monkeypatch.context() as patch:
-            patch.setattr(torch.compiler, "is_compiling", lambda: True)
-            results = [getattr(layers, name)(x) for name in CALLS]
+        results = [getattr(layers, name)(x) for name in CALLS]
         results[0].sum().backward()
+        weights(8, 32, format="mxfp4", device=device).dequantize()
     names = {op._opname for op, _ in recorder.calls}
-    assert names == {"linear", "linear_quantized", "linear_backward", "matmul", "moe", "quantize"}
+    products = {"linear", "linear_quantized", "dequantized_product", "matmul", "moe"}
+    assert names == {*products, "quantize", "dequantize"}
     for op, arguments in recorder.calls:
         arguments = [a.detach() if isinstance(a, torch.Tensor) else a for a in arguments]
         if op._opname in ("linear", "moe") and arguments[0].dtype == x.dtype:

@@ -9,7 +9,7 @@ import torch
 
 from .._explain import Candidate, explain
 from .._formats import find_activations
-from .._linear import linear
+from .._functional import linear
 from .._packed import Packed, pack
 from .._quantized import Quantized, quantize
 from . import timing

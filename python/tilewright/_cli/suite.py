@@ -14,9 +14,7 @@ from torch.nn import functional
 
 from .._epilogue import SwiGLU
 from .._explain import Candidate, explain
-from .._linear import grouped_linear, linear
-from .._matmul import matmul
-from .._moe import moe
+from .._functional import grouped_linear, linear, matmul, moe
 from .._packed import pack
 from .._quantized import Quantized, quantize
 from .measure import as_multiplied

@@ -1,34 +1,17 @@
 """Our objects as the tensors, numbers and strings that an op's schema allows, and back."""
 
 from collections.abc import Sequence
-from typing import Any, get_type_hints
+from typing import Any
 
 import torch
 
-from .. import _stored
+from .. import _stored, _views
 from .._epilogue import SwiGLU
 from .._formats import FORMATS, Format, Scaling, find_format
 from .._packed import Packed, check_packed
 from .._quantized import Quantized, assemble
 
 Triple = tuple[torch.Tensor, torch.Tensor, torch.Tensor]
-
-_SCHEMA_TYPES: dict[object, str] = {
-    torch.Tensor: "Tensor",
-    torch.Tensor | None: "Tensor?",
-    torch.dtype | None: "ScalarType?",
-    Sequence[int]: "SymInt[]",
-    Sequence[float] | None: "float[]?",
-    str: "str",
-    str | None: "str?",
-    bool: "bool",
-}
-
-
-def schema(call: type, result: str) -> str:
-    """Of an op whose arguments are the fields of a named tuple."""
-    fields = (f"{_SCHEMA_TYPES[kind]} {name}" for name, kind in get_type_hints(call).items())
-    return f"({', '.join(fields)}) -> {result}"
 
 
 def check_optional_tensors(**values: object) -> None:
@@ -67,8 +50,7 @@ def as_input(q: Quantized) -> list[torch.Tensor]:
 
 def from_input(name: str, tensors: Sequence[Any]) -> Quantized:
     format, (codes, scales, global_scale) = find_format(name), tensors
-    code_type, scale_type = (_stored.DTYPES[t][0] for t in (format.element, format.scale_type))
-    return _join_quantized(format, (codes.view(code_type), scales.view(scale_type), global_scale))
+    return _join_quantized(format, (*_stored.typed(format, codes, scales), global_scale))
 
 
 def _join_quantized(format: Format, tensors: Sequence[Any]) -> Quantized:
@@ -114,17 +96,8 @@ def join_activation(name: str | None, gate: Sequence[float] | None) -> str | Swi
 
 
 def fill(out: torch.Tensor, result: torch.Tensor) -> torch.Tensor:
+    """Autograd and tracers see this copy as they do any change in place."""
+    _views.check_same_device("out", out, "the result", result)
     if out.shape != result.shape:
         raise ValueError(f"out has shape {list(out.shape)}, but must have {list(result.shape)}")
     return out.copy_(result)
-
-
-def save(context: Any, inputs: Sequence[Any]) -> None:
-    """Keeps an op's arguments for `restore`, the tensors where autograd watches them."""
-    context.save_for_backward(*(v if isinstance(v, torch.Tensor) else None for v in inputs))
-    context.others = [None if isinstance(v, torch.Tensor) else v for v in inputs]
-
-
-def restore(context: Any) -> list[Any]:
-    pairs = zip(context.saved_tensors, context.others, strict=True)
-    return [other if tensor is None else tensor for tensor, other in pairs]

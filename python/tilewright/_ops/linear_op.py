@@ -6,13 +6,15 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from .. import _linear
-from .._epilogue import SwiGLU, halves_columns, raw_activation
+from .. import _dispatch, _linear, _unfused
+from .._epilogue import RawActivation, SwiGLU, halves_columns, raw_activation
 from .._formats import config_name
 from .._linear import Operand
 from .._packed import Packed
 from .._quantized import Quantized
-from . import arguments, gradients
+from .._unfused import flattened
+from . import arguments
+from .product_op import product
 
 
 class Call(NamedTuple):
@@ -59,73 +61,109 @@ def _run(call: Call) -> Any:
     )
 
 
-@torch.library.custom_op(
-    "tilewright::linear", mutates_args=(), schema=arguments.schema(Call, "Tensor")
-)
-def plain_output(*call: Any) -> Any:
-    return _run(Call(*call))
+def _activation(call: Call) -> RawActivation | None:
+    activation = arguments.join_activation(call.activation, call.gate)
+    return None if activation is None else raw_activation(activation)
 
 
-@torch.library.custom_op(
-    "tilewright::linear_quantized",
-    mutates_args=(),
-    schema=arguments.schema(Call, "(Tensor, Tensor, Tensor)"),
-)
-def quantized_output(*call: Any) -> arguments.Triple:
-    return arguments.split_quantized(_run(Call(*call)))
-
-
-@plain_output.register_fake
-def _fake_plain(*values: Any) -> Tensor:
-    call = Call(*values)
-    activation, n = arguments.join_activation(call.activation, call.gate), call.facts[1]
-    if activation is not None and halves_columns(raw_activation(activation)):
-        n //= 2
+def _fake(call: Call) -> Tensor:
+    n = call.facts[1] // 2 if halves_columns(_activation(call)) else call.facts[1]
     natural = call.x.dtype if call.x_format is None else torch.bfloat16
     return call.x.new_empty((*call.x.shape[:-1], n), dtype=call.out_dtype or natural)
 
 
-@quantized_output.register_fake
-def _fake_quantized(*values: Any) -> arguments.Triple:
-    y, format = _linear.flattened(_fake_plain(*values)), Call(*values).out_format
-    assert format is not None
-    return arguments.fake_quantized(format, y)
+def _fake_quantized(call: Call) -> arguments.Triple:
+    assert call.out_format is not None
+    return arguments.fake_quantized(call.out_format, flattened(_fake(call)))
 
 
-def sums_gradient(call: Call, grad: Tensor) -> Tensor:
-    """With respect to x @ w.T + bias, as [M, N]. It computes them again if it needs them."""
-    grad = _linear.flattened(grad)
-    activation = arguments.join_activation(call.activation, call.gate)
-    if activation is None:
-        return grad
+def _slopes(call: Call, activation: RawActivation) -> Tensor:
+    """Computes the activation's input again."""
     bare = call._replace(activation=None, gate=None, residual=None, out_dtype=torch.float32)
-    sums = _linear.flattened(plain_output(*bare))
-    return gradients.activation_gradient(grad, sums, raw_activation(activation))
+    return _unfused.slopes(plain_output(*bare), activation)
 
 
-def _setup(ctx: Any, inputs: Sequence[Any], output: Tensor) -> None:
-    call = Call(*inputs)
-    ctx.x_shape, ctx.x_dtype = call.x.shape, call.x.dtype
-    if call.activation is None and call.gate is None:
-        call = call._replace(x=call.data)  # x is not needed, so it need not stay in memory
-    arguments.save(ctx, call._replace(residual=None))
+def _bias_gradient(grad: Tensor, offsets: Tensor | None) -> Tensor:
+    """[N], or [E, N] for experts."""
+    grad = flattened(grad).float()
+    if offsets is None:
+        return grad.sum(0)
+    experts = torch.arange(offsets.shape[0] - 1, device=grad.device)
+    owned = experts[:, None] == _unfused.owners(offsets, grad.shape[0])
+    return owned.float() @ torch.where(owned.any(0)[:, None], grad, 0)
 
 
-def _backward(context: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-    call, wanted = Call(*arguments.restore(context)), Call(*context.needs_input_grad)
-    found = {"residual": grad} if wanted.residual else {}
-    by_sums = sums_gradient(call, grad)
-    if wanted.x:
-        by_x = gradients.input_gradient(
-            by_sums.to(context.x_dtype), call.data, call.facts, call.offsets
-        )
-        found["x"] = by_x.view(context.x_shape)
-    if wanted.bias and call.bias is not None:
-        found["bias"] = gradients.bias_gradient(by_sums, call.bias, call.offsets)
-    return tuple(found.get(name) for name in Call._fields)
+def backward(call: Call, wants_x: bool, wants_bias: bool, grad: Tensor) -> dict[str, Tensor]:
+    found = {}
+    if (wants_x or wants_bias) and (activation := _activation(call)):
+        slopes = _slopes(call, activation)
+        if halves_columns(activation):
+            grad = (grad.unsqueeze(_unfused.gate_axis(activation)) * slopes).flatten(-2)
+        else:
+            grad = grad * slopes
+    if wants_x:
+        found["x"] = product(grad.to(call.x.dtype), call.data, call.facts, call.offsets, False)
+    if wants_bias:
+        found["bias"] = _bias_gradient(grad, call.offsets)
+    return found
 
 
-plain_output.register_autograd(_backward, setup_context=_setup)
+def _backward(call: Call, wanted: Any, grad: Tensor) -> dict[str, Tensor]:
+    found = backward(call, wanted.x, wanted.bias, grad)
+    return {**found, "residual": grad} if wanted.residual else found
+
+
+def tangent(call: Call, x: Tensor, bias: Tensor | None) -> Tensor:
+    """In float32, from the tangents of x and the bias."""
+    if call.x_format is None:
+        sums = product(x.to(call.x.dtype), call.data, call.facts, call.offsets, True).float()
+    else:
+        sums = x.new_zeros((x.shape[0], call.facts[1]), dtype=torch.float32)
+    sums = _unfused.add_bias(flattened(sums), bias, call.offsets).view(sums.shape)
+    if (activation := _activation(call)) is None:
+        return sums
+    slopes = _slopes(call, activation)
+    if halves_columns(activation):
+        return (_unfused.paired(sums, activation) * slopes).sum(_unfused.gate_axis(activation))
+    return sums * slopes
+
+
+def _tangent(call: Call, tangents: Call) -> Tensor:
+    result = tangent(call, tangents.x, tangents.bias)
+    return result if tangents.residual is None else result + tangents.residual
+
+
+def _kept(call: Call) -> Call:
+    if _activation(call) is None:
+        call = call._replace(x=call.x.new_empty(0), bias=None)  # only x's dtype is read
+    return call._replace(residual=None)
+
+
+def _has_rows_apart(call: Call) -> bool:
+    """Whether more rows change no row's expert or scale, and need no more of another argument."""
+    w = arguments.join_packed(call.data, call.facts)
+    shares_scale = w.activations == "nvfp4" and call.input_scale is None
+    others = (call.offsets, call.residual, call.x_format)
+    return not shares_scale and all(other is None for other in others)
+
+
+plain_output: _dispatch.Op = _dispatch.define(
+    "linear",
+    Call,
+    _run,
+    _fake,
+    derivatives=_dispatch.Derivatives(("x", "bias", "residual"), _backward, _tangent, _kept),
+    refusal="x is a Quantized; pass a plain x, and let pack(activations=...) quantize it",
+    takes_batches=_has_rows_apart,
+)
+_quantized_output = _dispatch.define(
+    "linear_quantized",
+    Call,
+    lambda call: arguments.split_quantized(_run(call)),
+    _fake_quantized,
+    results=3,
+    refusal="the result is quantized; leave out out_format, or detach the inputs",
+)
 
 
 def run(
@@ -147,6 +185,7 @@ def run(
     if isinstance(out, Quantized):
         out_format = out.format
     elif out is not None:
+        arguments.check_optional_tensors(out=out)
         out_dtype = out.dtype
     rest: tuple[Any, ...] = (None, None, None)
     if isinstance(x, Quantized):
@@ -167,15 +206,12 @@ def run(
         config_name(config),
         *rest,
     )
-    if out_format is None and out is None:
-        return plain_output(*call)
-    with torch.no_grad():
-        if out_format is None:
-            assert isinstance(out, Tensor)
-            return arguments.fill(out, plain_output(*call))
-        tensors = quantized_output(*call)
-        if isinstance(out, Quantized):
-            for target, tensor in zip(arguments.split_quantized(out), tensors, strict=True):
-                arguments.fill(target, tensor)
-            return out
-    return arguments.traced_quantized(out_format, tensors)
+    if out_format is None:
+        y = plain_output(*call)
+        return arguments.fill(out, y) if isinstance(out, Tensor) else y
+    tensors = _quantized_output(*call)
+    if not isinstance(out, Quantized):
+        return arguments.traced_quantized(out_format, tensors)
+    for target, tensor in zip(arguments.split_quantized(out), tensors, strict=True):
+        arguments.fill(target, tensor)
+    return out

@@ -1,11 +1,12 @@
 """`matmul` as an op. It has no gradient."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from .. import _matmul
+from .. import _dispatch, _matmul
 from .._matmul import Operand
 from .._quantized import Quantized, check_quantized
 from . import arguments
@@ -34,42 +35,40 @@ def _join(tensors: Sequence[Tensor], formats: str) -> Operand:
     return parts[0] if formats and "," not in formats else parts
 
 
-@torch.library.custom_op("tilewright::matmul", mutates_args=())
-def product(
-    a: Sequence[Tensor],
-    a_formats: str,
-    b: Sequence[Tensor],
-    b_formats: str,
-    alpha: float,
-    device_alpha: Tensor | None,
-    beta: float,
-    c: Tensor | None,
-    out_dtype: torch.dtype | None,
-) -> Tensor:
-    factor = alpha if device_alpha is None else device_alpha
-    return _matmul.run(_join(a, a_formats), _join(b, b_formats), factor, beta, c, None, out_dtype)
+class Call(NamedTuple):
+    a: Sequence[Tensor]
+    a_formats: str
+    b: Sequence[Tensor]
+    b_formats: str
+    alpha: float
+    device_alpha: Tensor | None
+    beta: float
+    c: Tensor | None
+    out_dtype: torch.dtype | None
 
 
-@product.register_fake
-def _(
-    a: Sequence[Tensor],
-    a_formats: str,
-    b: Sequence[Tensor],
-    b_formats: str,
-    alpha: float,
-    device_alpha: Tensor | None,
-    beta: float,
-    c: Tensor | None,
-    out_dtype: torch.dtype | None,
-) -> Tensor:
+def _run(call: Call) -> Tensor:
+    a, b = _join(call.a, call.a_formats), _join(call.b, call.b_formats)
+    alpha = call.alpha if call.device_alpha is None else call.device_alpha
+    return _matmul.run(a, b, alpha, call.beta, call.c, None, call.out_dtype)
+
+
+def _fake(call: Call) -> Tensor:
+    a, a_formats, b, b_formats = call[:4]
+
     def extents(tensors: Sequence[Tensor], formats: str) -> tuple[int, ...]:
         """The batch, if any, and the rows."""
         listed = (formats.count(","),) if "," in formats else ()
         return (*listed, *tensors[0].shape[:-1])
 
     (*a_batch, m), (*b_batch, n) = extents(a, a_formats), extents(b, b_formats)
-    dtype = _matmul.result_type(_join(a, a_formats), _join(b, b_formats), None, out_dtype)
+    dtype = _matmul.result_type(_join(a, a_formats), _join(b, b_formats), None, call.out_dtype)
     return a[0].new_empty((*(a_batch or b_batch), m, n), dtype=dtype)
+
+
+_product = _dispatch.define(
+    "matmul", Call, _run, _fake, refusal="detach its inputs, or pack b and use linear"
+)
 
 
 def run(
@@ -82,12 +81,12 @@ def run(
     out_dtype: torch.dtype | None,
 ) -> Tensor:
     """`_matmul.run` in a form that can be traced."""
+    arguments.check_optional_tensors(c=c, out=out)
     alphas = (1.0, alpha) if isinstance(alpha, Tensor) else (float(alpha), None)
     call = (*_split("a", a), *_split("b", b), *alphas, float(beta), c)
     if out is None:
-        y: Tensor = product(*call, out_dtype)
+        y: Tensor = _product(*call, out_dtype)
         return y
     if out_dtype is not None and out_dtype != out.dtype:
         raise TypeError(f"out has dtype {out.dtype}, but must have {out_dtype}")
-    with torch.no_grad():
-        return arguments.fill(out, product(*call, out.dtype))
+    return arguments.fill(out, _product(*call, out.dtype))

@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from .. import _moe
+from .. import _dispatch, _moe
 from .._epilogue import SwiGLU
-from .._linear import check_one_output, flattened
+from .._linear import check_one_output
 from .._packed import Packed
-from . import arguments, gradients, linear_op
+from .._unfused import Routing, flattened
+from . import arguments, linear_op
 
 
 class Call(NamedTuple):
@@ -34,11 +35,7 @@ class Call(NamedTuple):
     batch_invariant: bool
 
 
-@torch.library.custom_op(
-    "tilewright::moe", mutates_args=(), schema=arguments.schema(Call, "Tensor")
-)
-def layer(*values: Any) -> Tensor:
-    call = Call(*values)
+def _run(call: Call) -> Tensor:
     return _moe.run(
         call.x,
         arguments.join_packed(call.gate_up, call.gate_up_facts, call.gate_up_input_scale),
@@ -55,62 +52,69 @@ def layer(*values: Any) -> Tensor:
     )
 
 
-@layer.register_fake
-def _(*values: Any) -> Tensor:
-    call = Call(*values)
+def _fake(call: Call) -> Tensor:
     return call.x.new_empty((*call.x.shape[:-1], call.down_facts[1]), dtype=call.out_dtype)
 
 
-def _setup(ctx: Any, inputs: Sequence[Any], output: Tensor) -> None:
-    arguments.save(ctx, inputs)
-
-
-def _backward(context: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-    """Computes the layer again as two grouped products, on one row for each token and choice."""
-    call, wanted = Call(*arguments.restore(context)), Call(*context.needs_input_grad)
-    x, experts, top_k = flattened(call.x), call.gate_up_facts[4], call.ids.shape[-1]
-    ids = call.ids.flatten()
-    ids, order = torch.where((ids >= 0) & (ids < experts), ids, experts).sort(stable=True)
-    offsets = torch.searchsorted(ids, torch.arange(experts + 1, device=x.device), out_int32=True)
-    tokens, back = order // top_k, order.argsort()
-
+def _products(call: Call, computes: bool) -> tuple[Routing, linear_op.Call, linear_op.Call]:
+    """The layer as two grouped products. The second has its x only if `computes`."""
+    routing = Routing.of(call.ids, call.gate_up_facts[4])
     first = linear_op.Call(
-        x=x[tokens],
+        x=flattened(call.x)[routing.tokens],
         data=call.gate_up,
         facts=call.gate_up_facts,
         input_scale=call.gate_up_input_scale,
-        offsets=offsets,
+        offsets=routing.offsets,
         bias=call.gate_up_bias,
         activation=call.activation,
         gate=call.gate,
     )
-    by_result = flattened(grad)[tokens].float()
-    found = {}
+    second = linear_op.Call(
+        x=linear_op.plain_output(*first) if computes else call.x.new_empty(0),
+        data=call.down,
+        facts=call.down_facts,
+        input_scale=call.down_input_scale,
+        offsets=routing.offsets,
+        bias=call.down_bias,
+    )
+    return routing, first, second
+
+
+def _backward(call: Call, wanted: Any, grad: Tensor) -> dict[str, Tensor]:
+    routing, first, second = _products(call, wanted.weights)
+    grad, found = flattened(grad)[routing.tokens].float(), {}
     if wanted.weights:
-        second = linear_op.Call(
-            x=linear_op.plain_output(*first),
-            data=call.down,
-            facts=call.down_facts,
-            input_scale=call.down_input_scale,
-            offsets=offsets,
-            bias=call.down_bias,
-        )
-        by_weights = (by_result * linear_op.plain_output(*second)).sum(-1)
-        found["weights"] = by_weights[back].view(call.weights.shape).to(call.weights.dtype)
-    by_result = by_result * torch.where(ids < experts, call.weights.flatten()[order], 0)[:, None]
-    by_hidden = gradients.input_gradient(by_result.to(x.dtype), call.down, call.down_facts, offsets)
-    by_sums = linear_op.sums_gradient(first, by_hidden)
+        by_share = (grad * linear_op.plain_output(*second)).sum(-1)
+        found["weights"] = by_share[routing.rows].view(call.weights.shape)
+    grad = grad * routing.shares(call.weights)
+    by_second = linear_op.backward(second, True, wanted.down_bias, grad)
+    by_first = linear_op.backward(first, wanted.x, wanted.gate_up_bias, by_second["x"])
     if wanted.x:
-        by_rows = gradients.input_gradient(by_sums.to(x.dtype), first.data, first.facts, offsets)
-        found["x"] = by_rows[back].view(*call.x.shape[:-1], top_k, x.shape[1]).sum(-2)
-    if wanted.gate_up_bias and call.gate_up_bias is not None:
-        found["gate_up_bias"] = gradients.bias_gradient(by_sums, call.gate_up_bias, offsets)
-    if wanted.down_bias and call.down_bias is not None:
-        found["down_bias"] = gradients.bias_gradient(by_result, call.down_bias, offsets)
-    return tuple(found.get(name) for name in Call._fields)
+        found["x"] = routing.total(by_first["x"]).view(call.x.shape)
+    if wanted.gate_up_bias:
+        found["gate_up_bias"] = by_first["bias"]
+    if wanted.down_bias:
+        found["down_bias"] = by_second["bias"]
+    return found
 
 
-layer.register_autograd(_backward, setup_context=_setup)
+def _tangent(call: Call, tangents: Call) -> Tensor:
+    routing, first, second = _products(call, True)
+    hidden = linear_op.tangent(first, flattened(tangents.x)[routing.tokens], tangents.gate_up_bias)
+    rows = linear_op.tangent(second, hidden, tangents.down_bias) * routing.shares(call.weights)
+    rows = rows + linear_op.plain_output(*second) * routing.shares(tangents.weights)
+    return routing.total(rows).view(*call.x.shape[:-1], rows.shape[1])
+
+
+_layer = _dispatch.define(
+    "moe",
+    Call,
+    _run,
+    _fake,
+    derivatives=_dispatch.Derivatives(
+        ("x", "weights", "gate_up_bias", "down_bias"), _backward, _tangent
+    ),
+)
 
 
 def run(
@@ -131,9 +135,10 @@ def run(
     arguments.check_optional_tensors(
         x=x, expert_ids=ids, expert_weights=weights, gate_up_bias=gate_up_bias, down_bias=down_bias
     )
+    arguments.check_optional_tensors(out=out)
     check_one_output(out, out_dtype, None)
     call = (
-        x,
+        x.clone() if out is x else x,  # the backward pass reads x
         *arguments.split_packed("gate_up", gate_up),
         *arguments.split_packed("down", down),
         ids,
@@ -145,8 +150,5 @@ def run(
         bool(fast_accumulation),
         bool(batch_invariant),
     )
-    if out is None:
-        y: Tensor = layer(*call)
-        return y
-    with torch.no_grad():
-        return arguments.fill(out, layer(*call))
+    y: Tensor = _layer(*call)
+    return y if out is None else arguments.fill(out, y)

@@ -1,38 +1,37 @@
 """`quantize` as an op. It waits for the stream, so it stays out of CUDA graphs."""
 
-import functools
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from .. import _quantized
+from .. import _dispatch, _quantized
 from .._quantized import Quantized
 from .._stored import Scale
 from . import arguments
 
 
-@torch.library.custom_op(
-    "tilewright::quantize", mutates_args=(), tags=(torch.Tag.cudagraph_unsafe,)
-)
-def encode(
-    w: Tensor, format: str, rounding: str | None, global_scale: Tensor | None
-) -> tuple[Tensor, Tensor, Tensor]:
-    q = _quantized.quantize(w, format, rounding=rounding, global_scale=global_scale)
+class Call(NamedTuple):
+    w: Tensor
+    format: str
+    rounding: str | None
+    global_scale: Tensor | None
+
+
+def _run(call: Call) -> arguments.Triple:
+    w, format, rounding, scale = call
+    q = _quantized.quantize(w, format, rounding=rounding, global_scale=scale)
     return arguments.split_quantized(q)
 
 
-@encode.register_fake
-def _(
-    w: Tensor, format: str, rounding: str | None, global_scale: Tensor | None
-) -> arguments.Triple:
-    return arguments.fake_quantized(format, w)
+def _fake(call: Call) -> arguments.Triple:
+    return arguments.fake_quantized(call.format, call.w)
 
 
-@functools.wraps(_quantized.quantize)
-def quantize(
-    w: Tensor, format: str, *, rounding: str | None = None, global_scale: Scale | None = None
-) -> Quantized:
-    if not torch.compiler.is_compiling():
-        return _quantized.quantize(w, format, rounding=rounding, global_scale=global_scale)
+_encode = _dispatch.define("quantize", Call, _run, _fake, results=3, waits=True)
+
+
+def run(w: Tensor, format: str, rounding: str | None, global_scale: Scale | None) -> Quantized:
+    """`_quantized.quantize` in a form that can be traced."""
     scale = None if global_scale is None else torch.as_tensor(global_scale).detach()
-    return arguments.traced_quantized(format, encode(w.detach(), format, rounding, scale))
+    return arguments.traced_quantized(format, _encode(w, format, rounding, scale))

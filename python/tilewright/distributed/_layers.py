@@ -8,8 +8,7 @@ import torch
 from .. import nn
 from .._checkpoint import Checkpoint
 from .._epilogue import SwiGLU
-from .._module import as_16_bits
-from .._ops import linear
+from .._functional import autocast, linear
 from .._quantized import Quantized, concat, stack
 from . import _collectives
 from ._collectives import Group
@@ -35,6 +34,7 @@ class ColumnParallelLinear(nn.Linear):
         gather_output: bool = False,
         multiple: int | Sequence[int] | None = None,
         activations: str | None = None,
+        fast_accumulation: bool = False,
         checkpoint: Checkpoint | None = None,
         device: Device | None = None,
         group: Group = None,
@@ -53,7 +53,9 @@ class ColumnParallelLinear(nn.Linear):
             parts.append(source.weight(w, -2, cuts[-1][rank]))
             bias_parts.append(source.bias("bias", b, (n,), cuts[-1][rank]))
         own_bias = None if bias is None else torch.cat(bias_parts)
-        super().__init__(_fused(parts), own_bias, activations=activations)
+        super().__init__(
+            _fused(parts), own_bias, activations=activations, fast_accumulation=fast_accumulation
+        )
         self.shards = [cut[rank] for cut in cuts]
         self.gather_output, self.group = gather_output, group
         self._widths = [[len(cut[r]) for cut in cuts] for r in range(ranks)]
@@ -80,6 +82,7 @@ class RowParallelLinear(nn.Linear):
         input_is_parallel: bool = True,
         multiple: int | None = None,
         activations: str | None = None,
+        fast_accumulation: bool = False,
         checkpoint: Checkpoint | None = None,
         device: Device | None = None,
         group: Group = None,
@@ -88,18 +91,26 @@ class RowParallelLinear(nn.Linear):
         format, (n, k) = source.describe("weight", weight, dims=2)
         shard = shards(k, cut_multiple(format, activations, multiple), ranks)[rank]
         whole_bias = source.bias("bias", bias, (n,), range(n))
-        super().__init__(source.weight(weight, -1, shard), whole_bias, activations=activations)
+        super().__init__(
+            source.weight(weight, -1, shard),
+            whole_bias,
+            activations=activations,
+            fast_accumulation=fast_accumulation,
+        )
         self.shard, self.input_is_parallel, self.group = shard, input_is_parallel, group
         self._depth = k
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        x, out_dtype = as_16_bits(x)
+        x = autocast(x)
         if not self.input_is_parallel:
             if x.shape[-1] != self._depth:
                 raise ValueError(f"x has K = {x.shape[-1]}, but the weight has K = {self._depth}")
             x = _collectives.share(x, self.group)[..., self.shard.start : self.shard.stop]
-        y = _collectives.add(linear(x, self.weight, out_dtype=torch.float32), self.group)
-        return (y if self.bias is None else y + self.bias).to(out_dtype or x.dtype)
+        y = linear(
+            x, self.weight, out_dtype=torch.float32, fast_accumulation=self.fast_accumulation
+        )
+        y = _collectives.add(y, self.group)
+        return (y if self.bias is None else y + self.bias).to(x.dtype)
 
 
 class ExpertParallelMoE(nn.MoE):
@@ -121,6 +132,7 @@ class ExpertParallelMoE(nn.MoE):
         gate_up_bias: Bias | None = None,
         down_bias: Bias | None = None,
         activations: str | None = None,
+        fast_accumulation: bool = False,
         checkpoint: Checkpoint | None = None,
         device: Device | None = None,
         group: Group = None,
@@ -141,17 +153,18 @@ class ExpertParallelMoE(nn.MoE):
             gate_up_bias=source.bias("gate_up_bias", gate_up_bias, (count, first.shape[1]), shard),
             down_bias=source.bias("down_bias", down_bias, (count, second.shape[1]), shard),
             activations=activations,
+            fast_accumulation=fast_accumulation,
         )
         self.shard, self.group = shard, group
 
     def forward(
         self, x: torch.Tensor, expert_ids: torch.Tensor, expert_weights: torch.Tensor
     ) -> torch.Tensor:
-        x, out_dtype = as_16_bits(x)
+        x = autocast(x)
         x, weights = (_collectives.share(t, self.group) for t in (x, expert_weights))
         # Other ranks' experts fall outside this one's range, and are skipped.
         y = self._run(x, expert_ids - self.shard.start, weights, torch.float32)
-        return _collectives.add(y, self.group).to(out_dtype or x.dtype)
+        return _collectives.add(y, self.group).to(x.dtype)
 
 
 def _as_list(value: object) -> list[Any]:

@@ -1,0 +1,239 @@
+"""Registers our calls with torch's dispatcher, and tells when a call must go through it.
+
+The extension reads and writes memory behind torch's back. That is safe only while nothing records,
+differentiates or transforms the call; otherwise it must be an op.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, get_type_hints
+
+import torch
+from torch import Tensor
+from torch._C import (
+    _are_functorch_transforms_active,
+    _is_tracing,
+    _len_torch_dispatch_stack,
+)
+from torch._functorch.utils import enable_single_level_autograd_function
+from torch.autograd import forward_ad
+from torch.autograd.function import _SingleLevelFunction
+from torch.compiler import is_compiling
+from torch.utils import _python_dispatch
+from torch.utils._pytree import tree_leaves, tree_map
+
+Op = Callable[..., Any]
+
+_LIBRARY = torch.library.Library("tilewright", "DEF")
+_PLAIN = (Tensor, torch.nn.Parameter)
+_SCHEMA_TYPES: dict[object, str] = {
+    Tensor: "Tensor",
+    Tensor | None: "Tensor?",
+    Sequence[Tensor]: "Tensor[]",
+    torch.dtype | None: "ScalarType?",
+    Sequence[int]: "SymInt[]",
+    Sequence[float] | None: "float[]?",
+    int: "int",
+    float: "float",
+    str: "str",
+    str | None: "str?",
+    bool: "bool",
+}
+
+
+def needs_op(*arguments: Any) -> bool:
+    """Whether torch must see a call with these arguments. An op takes longer than a small layer."""
+    if (
+        is_compiling()
+        or _len_torch_dispatch_stack()
+        or _python_dispatch._is_in_torch_dispatch_mode  # export's modes are not on that stack
+        or _is_tracing()
+        or _are_functorch_transforms_active()
+        or forward_ad._current_level >= 0
+    ):
+        return True
+    for value in arguments:
+        if value is None:
+            continue
+        if type(value) in _PLAIN:
+            if value.requires_grad and torch.is_grad_enabled():
+                return True
+        # A subclass may have no memory of its own. A Quantized is tracked by its global scale.
+        elif isinstance(value, Tensor) or needs_op(getattr(value, "global_scale", None)):
+            return True
+    return False
+
+
+def check_untraced(name: str) -> None:
+    """For calls that are no op: a trace would hold their empty result, and not what fills it."""
+    if is_compiling() and not torch.compiler.is_exporting():
+        return  # torch.compile breaks its graph at the extension
+    keys = torch._C._TorchDispatchModeKey
+    if (
+        _is_tracing()
+        or _are_functorch_transforms_active()
+        or any(torch._C._get_dispatch_mode(key) for key in (keys.PROXY, keys.FAKE))
+        or torch._ops._get_dispatch_mode_pre_dispatch(keys.PROXY)
+    ):
+        raise RuntimeError(
+            f"{name} cannot be traced, or run under torch.func: call it first, and use its result"
+        )
+
+
+def check_backward_mode(name: str) -> None:
+    """For calls that have a backward pass, and no other derivative."""
+    if not is_compiling() and _may_have_tangents():
+        raise NotImplementedError(
+            f"{name} cannot run under torch.func or forward-mode AD: use backward or autograd.grad"
+        )
+
+
+def _may_have_tangents() -> bool:
+    return forward_ad._current_level >= 0 or _are_functorch_transforms_active()
+
+
+class Derivatives(NamedTuple):
+    """Of an op, with respect to the arguments in `inputs`. Any other's raises an error.
+
+    Each function takes the op's arguments as its named tuple.
+    """
+
+    inputs: tuple[str, ...]
+    # (call, whether each argument wants one, the result's gradient) to gradients by name. Autograd
+    # casts each, and sums it over the axes that its argument lacks.
+    backward: Callable[[Any, Any, Tensor], dict[str, Tensor]]
+    # (call, the arguments' tangents) to the result's tangent, in any float type.
+    tangent: Callable[[Any, Any], Tensor]
+    # The call without the tensors that `backward` does not read, which may then change or be freed.
+    kept: Callable[[Any], Any] = lambda call: call
+
+
+def define(
+    name: str,
+    arguments: Any,
+    run: Callable[[Any], Any],
+    fake: Callable[[Any], Any],
+    *,
+    results: int = 1,
+    derivatives: Derivatives | None = None,
+    refusal: str = "quantized tensors and scales are frozen",
+    takes_batches: Callable[[Any], bool] = lambda call: False,
+    waits: bool = False,
+) -> Op:
+    """Registers torch.ops.tilewright.<name>, whose schema is the named tuple `arguments`.
+
+    `refusal` says why there is no other derivative. If `takes_batches`, vmap may make its axis the
+    first of the first argument. An op that `waits` for the stream stays out of CUDA graphs.
+    """
+    fields = (f"{_SCHEMA_TYPES[kind]} {field}" for field, kind in get_type_hints(arguments).items())
+    tags = [torch.Tag.pt2_compliant_tag, *[torch.Tag.cudagraph_unsafe] * waits]
+    _LIBRARY.define(
+        f"{name}({', '.join(fields)}) -> ({', '.join(['Tensor'] * results)})", tags=tags
+    )
+    op: torch._ops.OpOverload = getattr(torch.ops.tilewright, name).default
+    node = _node(name, arguments, derivatives, f"{name} has no gradient here: {refusal}")
+
+    # torch.library's own autograd kernel drops tangents in silence, and torch.func rejects it.
+    def differentiate(keys: Any, *values: Any) -> Any:
+        def compute() -> Any:
+            with torch._C._AutoDispatchBelowAutograd():
+                return op.redispatch(keys & torch._C._after_autograd_keyset, *values)
+
+        if not _may_have_tangents() and not (
+            torch.is_grad_enabled() and torch._C._any_requires_grad(*values)
+        ):
+            return compute()
+        with enable_single_level_autograd_function():
+            return node.apply(compute, *(values if derivatives else tree_leaves(values)))
+
+    def over_batch(info: Any, axes: Sequence[Any], *values: Any) -> Any:
+        others = tree_leaves(axes[1:])
+        if all(axis is None for axis in others) and takes_batches(arguments(*values)):
+            return op(values[0].movedim(axes[0], 0), *values[1:]), 0
+
+        def member(index: int) -> Any:
+            pairs = zip(values, axes, strict=True)
+            return op(*(_select(value, axis, index) for value, axis in pairs))
+
+        members = map(member, range(info.batch_size))
+        return tree_map(lambda *parts: torch.stack(parts), *members), 0
+
+    _LIBRARY.impl(name, lambda *values: run(arguments(*values)), "CompositeExplicitAutograd")
+    _LIBRARY.impl(name, differentiate, "Autograd", with_keyset=True)
+    torch.library.register_fake(op, lambda *values: fake(arguments(*values)), lib=_LIBRARY)
+    torch.library.register_vmap(op, over_batch, lib=_LIBRARY)
+    return op
+
+
+def _select(value: Any, axis: Any, index: int) -> Any:
+    if isinstance(axis, list):
+        return [_select(item, own, index) for item, own in zip(value, axis, strict=True)]
+    return value if axis is None else value.select(axis, index)
+
+
+def _node(name: str, arguments: Any, rules: Derivatives | None, refusal: str) -> Any:
+    """An op's node in autograd's graph. Like torch's own, it serves one level of torch.func."""
+    known = [arguments._fields.index(field) for field in rules.inputs] if rules else []
+
+    def tensors(values: Sequence[Any]) -> list[Any]:
+        return [value if isinstance(value, Tensor) else None for value in values]
+
+    def restore(ctx: Any, saved: Sequence[Tensor | None]) -> Any:
+        pairs = zip(saved, ctx.others, strict=True)
+        return arguments(*(other if tensor is None else tensor for tensor, other in pairs))
+
+    def forward(ctx: Any, compute: Callable[[], Any], *values: Any) -> Any:
+        # A Function turns both modes off, but outer levels of torch.func need them.
+        with torch.enable_grad(), forward_ad._set_fwd_grad_enabled(True):
+            result = compute()
+        ctx.set_materialize_grads(False)
+        ctx.shapes = [None if t is None else t.shape for t in tensors(values)]
+        if isinstance(result, tuple):
+            ctx.mark_non_differentiable(*result[:-1])
+        elif rules:
+            ctx.dtype = result.dtype
+            ctx.others = [None if isinstance(value, Tensor) else value for value in values]
+            ctx.save_for_forward(*tensors(values))
+            ctx.save_for_backward(*tensors(rules.kept(arguments(*values))))
+        return result
+
+    def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
+        grad, wanted = grads[-1], ctx.needs_input_grad[1:]
+        found: list[Tensor | None] = [None] * len(wanted)
+        if grad is None:
+            return None, *found
+        if rules:
+            named = rules.backward(restore(ctx, ctx.saved_tensors), arguments(*wanted), grad)
+            found = [named.get(field) for field in arguments._fields]
+        for index, is_wanted in enumerate(wanted):
+            if is_wanted and index not in known:
+                found[index] = _no_gradient(grad, refusal).expand(ctx.shapes[index])
+        return None, *found
+
+    def jvp(ctx: Any, _: None, *tangents: Tensor | None) -> Tensor:
+        if not rules or any(t is not None and i not in known for i, t in enumerate(tangents)):
+            raise NotImplementedError(refusal)
+        with forward_ad._set_fwd_grad_enabled(True):
+            saved = ctx.saved_tensors
+            call = restore(ctx, [t if t is None else torch._unpack_dual(t, 0)[0] for t in saved])
+            filled = list(tangents)
+            for index in known:
+                if filled[index] is None and call[index] is not None:
+                    filled[index] = torch.zeros_like(call[index])
+            return rules.tangent(call, arguments(*filled)).to(ctx.dtype)
+
+    methods: list[Callable[..., Any]] = [forward, backward, jvp]
+    members = {method.__name__: staticmethod(method) for method in methods}
+    return type(f"tilewright_{name}", (_SingleLevelFunction,), members)
+
+
+class _Refusal(NamedTuple):
+    grad: Tensor
+    message: str
+
+
+def _refuse(call: _Refusal) -> Tensor:
+    raise NotImplementedError(call.message)
+
+
+# An op, so that it raises when the backward pass runs, and not when a compiler traces it.
+_no_gradient = define("no_gradient", _Refusal, _refuse, lambda call: call.grad.new_empty(()))

@@ -1,0 +1,107 @@
+"""The kernels' routing and epilogues in torch's own ops, for a float32 x and for derivatives."""
+
+import math
+from typing import NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from ._epilogue import GELU, GELU_TANH, SILU, RawActivation
+
+_GELU_KINDS = {GELU: "none", GELU_TANH: "tanh"}
+
+
+def flattened(x: Tensor) -> Tensor:
+    return x if x.dim() == 2 else x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
+
+
+def settled(offsets: Tensor, rows: int) -> Tensor:
+    """As the kernels read them."""
+    return offsets.clamp(0, rows).cummax(0).values
+
+
+def owners(offsets: Tensor, rows: int) -> Tensor:
+    """Each row's expert: -1 before the first one's rows, and E after the last one's."""
+    return (settled(offsets, rows)[:, None] <= torch.arange(rows, device=offsets.device)).sum(0) - 1
+
+
+def add_bias(sums: Tensor, bias: Tensor | None, offsets: Tensor | None) -> Tensor:
+    """To [M, N]. Rows of no expert get none."""
+    if bias is None:
+        return sums
+    if offsets is None:
+        return sums + bias
+    table = F.pad(bias.expand(offsets.shape[0] - 1, -1), (0, 0, 1, 1))
+    return sums + table[owners(offsets, sums.shape[0]) + 1]
+
+
+def gate_axis(activation: RawActivation) -> int:
+    """The axis of `paired` that holds gate and up."""
+    return -1 if activation[1] else -2
+
+
+def paired(sums: Tensor, activation: RawActivation) -> Tensor:
+    half = sums.shape[-1] // 2
+    return torch.unflatten(sums, -1, (half, 2) if activation[1] else (2, half))
+
+
+def activate(sums: Tensor, activation: RawActivation) -> Tensor:
+    kind, _, alpha, offset, limit = activation
+    if kind in _GELU_KINDS:
+        return F.gelu(sums, approximate=_GELU_KINDS[kind])
+    if kind == SILU:
+        return F.silu(sums)
+    gate, up = paired(sums, activation).unbind(gate_axis(activation))
+    g, u = gate.clamp(max=limit), up.clamp(-limit, limit) + offset
+    return g * torch.sigmoid(alpha * g) * u
+
+
+def slopes(sums: Tensor, activation: RawActivation) -> Tensor:
+    """Of `activate`, with respect to each sum. A SwiGLU's are `paired`."""
+    kind, _, alpha, offset, limit = activation
+    if kind in _GELU_KINDS:
+        ones, approximate = torch.ones_like(sums), _GELU_KINDS[kind]
+        result: Tensor = torch.ops.aten.gelu_backward(ones, sums, approximate=approximate)
+        return result
+    if kind == SILU:
+        return _swish_slope(sums, 1.0)
+    gate, up = paired(sums, activation).unbind(gate_axis(activation))
+    g, u = gate.clamp(max=limit), up.clamp(-limit, limit) + offset
+    by_gate = u * _swish_slope(g, alpha) * (gate <= limit)
+    by_up = g * torch.sigmoid(alpha * g) * (up.abs() <= limit)
+    return torch.stack([by_gate, by_up], gate_axis(activation))
+
+
+def _swish_slope(x: Tensor, alpha: float) -> Tensor:
+    s = torch.sigmoid(alpha * x)
+    return s * (1 + alpha * x * (1 - s))
+
+
+class Routing(NamedTuple):
+    """One row for each token and choice, sorted by expert. Skipped choices come last."""
+
+    offsets: Tensor
+    tokens: Tensor  # of each row
+    choices: Tensor  # of each row, as an index into the flattened ids
+    is_used: Tensor  # of each row
+    rows: Tensor  # of each choice, as [tokens, top_k]
+
+    @staticmethod
+    def of(ids: Tensor, experts: int) -> "Routing":
+        ids = flattened(ids)
+        keys = torch.where((ids >= 0) & (ids < experts), ids, experts).flatten()
+        keys, choices = keys.sort(stable=True)
+        starts = torch.arange(experts + 1, device=ids.device)
+        offsets = torch.searchsorted(keys, starts, out_int32=True)
+        rows = choices.argsort().view(ids.shape)
+        return Routing(offsets, choices // ids.shape[1], choices, keys < experts, rows)
+
+    def shares(self, weights: Tensor) -> Tensor:
+        """The router's weight for each row, as a float32 column."""
+        return torch.where(self.is_used, weights.flatten()[self.choices], 0).float()[:, None]
+
+    def total(self, values: Tensor) -> Tensor:
+        """The float32 sum of each token's rows, in the order of its choices."""
+        zeros = values.new_zeros((self.rows.shape[0], values.shape[1]), dtype=torch.float32)
+        return sum((values[rows] for rows in self.rows.unbind(1)), zeros)
