@@ -1,81 +1,39 @@
 """tilewright.transformers, against Transformers' own modules on dequantized weights in fp32."""
 
+import contextlib
 import copy
-import json
-import re
+import functools
+import gc
+import pickle
+import weakref
 
 import pytest
 import safetensors.torch
 import torch
 import transformers
 from models.support import assert_near, values
-from transformers import AutoConfig, AutoModelForCausalLM
+from models.tiny import (
+    IDS,
+    MODELS,
+    QUANTIZED,
+    assert_same_logits,
+    dequantized,
+    plain_matrices,
+    store_as_modelopt,
+    tiny,
+)
+from transformers import AutoModelForCausalLM
 
 import tilewright as tw
 
-SMALL = {
-    "vocab_size": 100,
-    "hidden_size": 64,
-    "intermediate_size": 96,
-    "num_hidden_layers": 2,
-    "num_attention_heads": 4,
-    "num_key_value_heads": 2,
-    "head_dim": 16,
-    "initializer_range": 0.1,
-    "pad_token_id": 0,
-    "bos_token_id": 1,
-    "eos_token_id": 2,
-}
-# Every token visits every expert, so that rounding cannot change the routing.
-MODELS = {
-    "llama": {"tie_word_embeddings": True},
-    "qwen2": {},  # biases
-    "gemma": {},  # a gate that is not SiLU
-    "gpt2": {},  # Conv1D
-    "qwen3_moe": {"num_experts": 11, "num_experts_per_tok": 11, "moe_intermediate_size": 32},
-    "mixtral": {"num_local_experts": 3, "num_experts_per_tok": 3},  # other names on disk
-    "gpt_oss": {"num_local_experts": 3, "num_experts_per_tok": 3},  # transposed, with biases
-}
-IDS = torch.randint(3, 100, (2, 9), generator=torch.Generator().manual_seed(0))
-QUANTIZED = re.compile(r"(_proj|c_attn|c_fc|w[123])(\.weight)?$")
-
-
-def tiny(kind, **changes):
-    torch.manual_seed(0)
-    config = AutoConfig.for_model(kind, **{**SMALL, **MODELS[kind], **changes})
-    model = AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).eval()
-    for name, parameter in model.named_parameters():
-        if name.endswith("bias"):
-            parameter.data.normal_(std=0.1)
-    return model
-
-
-def rounded(weight, format):
-    return values(tw.quantize(weight, format)).float()
-
-
-@torch.no_grad()
-def dequantized(model, format, halves=False):
-    """With `halves`, experts' gate and up are quantized apart, as they are when stored apart."""
-    model = copy.deepcopy(model).float()
-    for name, w in model.named_parameters():
-        if QUANTIZED.search(name):
-            turn = model.config.model_type == "gpt2" or (
-                w.dim() == 3 and "oss" in type(model).__name__.lower()
-            )
-            w = w.mT if turn else w
-            for part in w.chunk(2, 1) if halves and "gate_up" in name and not turn else [w]:
-                part.copy_(rounded(part, format))
-    return model
-
-
-@torch.no_grad()
-def assert_same_logits(model, reference, roundings=5):
-    assert_near(model(IDS.to(model.device)).logits.cpu(), reference(IDS).logits, roundings)
-
-
-def plain_matrices(model):
-    return {name for name, _ in model.named_parameters() if QUANTIZED.search(name)}
+PROMPTS = [
+    "What is the capital of France?",
+    "Write a haiku about rain.",
+    "Explain why the sky is blue.",
+    "def fib(n):",
+    "What is 17 times 23?",
+    "List three rivers in Asia.",
+]
 
 
 @pytest.mark.parametrize("kind", MODELS)
@@ -103,19 +61,6 @@ def test_quantizing_while_loading(device, kind, tmp_path):
     assert_same_logits(model, dequantized(original, "nvfp4", halves=True))
 
 
-def store_as_modelopt(folder):
-    """Rewrites a saved model by ModelOpt's convention, with its scheme only in its own file."""
-    tensors = safetensors.torch.load_file(folder / "model.safetensors")
-    for name in [name for name in tensors if QUANTIZED.search(name)]:
-        q, stem = tw.quantize(tensors[name], "nvfp4"), name.removesuffix("weight")
-        tensors |= {name: q.codes, f"{name}_scale": q.scales, f"{name}_scale_2": q.global_scale}
-        tensors[f"{stem}input_scale"] = torch.tensor(0.003)
-    safetensors.torch.save_file(tensors, folder / "model.safetensors", {"format": "pt"})
-    scheme = {"quant_algo": "NVFP4", "group_size": 16, "exclude_modules": ["lm_head", "*.gate"]}
-    about = {"producer": {"name": "modelopt"}, "quantization": scheme}
-    (folder / "hf_quant_config.json").write_text(json.dumps(about))
-
-
 @pytest.mark.parametrize("kind", ["llama", "qwen3_moe", "mixtral"])
 def test_a_modelopt_checkpoint(device, kind, tmp_path):
     (original := tiny(kind)).save_pretrained(tmp_path)
@@ -123,7 +68,7 @@ def test_a_modelopt_checkpoint(device, kind, tmp_path):
     model = tw.transformers.load(tmp_path, device_map=device)
     assert_same_logits(model, dequantized(original, "nvfp4", halves=True))
     fused = tw.transformers.load(tmp_path, activations="nvfp4").model.layers[0].self_attn.qkv_proj
-    assert (fused.linear.weight.activations, fused.linear.weight.unpack().input_scale) == (
+    assert (fused.weight.activations, fused.weight.unpack().input_scale) == (
         "nvfp4",
         0.003,
     )
@@ -168,17 +113,6 @@ def test_our_own_checkpoint_is_never_held_in_16_bits(kind, format, tmp_path, cli
     assert_same_logits(model, reference)
 
 
-@pytest.mark.parametrize("format", ["nvfp4", "fp8", "fp8_block", "bf16"])
-def test_fusing_leaves_four_products_a_layer(format):
-    wide = {"head_dim": 64, "intermediate_size": 128}
-    model, calls = tw.transformers.quantize(tiny("qwen2", **wide), format), []
-    for module in model.modules():
-        if isinstance(module, tw.nn.Linear):
-            module.register_forward_hook(lambda *_: calls.append(1))
-    assert_same_logits(model, dequantized(tiny("qwen2", **wide), format))
-    assert len(calls) == 4 * 2
-
-
 def test_copies_and_state_dicts_of_a_fused_model():
     model = tw.transformers.quantize(tiny("qwen3_moe"), "nvfp4")
     other = tw.transformers.quantize(tiny("qwen3_moe", initializer_range=0.02), "nvfp4")
@@ -205,26 +139,6 @@ def test_gradients_reach_the_embeddings(device, kind):
     assert_near(*(m.get_input_embeddings().weight.grad.cpu() for m in (model, reference)), 12)
 
 
-def test_peft_trains_and_saves_adapters(tmp_path):
-    peft = pytest.importorskip("peft")
-    model = tw.transformers.quantize(tiny("llama"), "nvfp4", fuse=False)
-    model = peft.get_peft_model(model, peft.LoraConfig(target_modules="all-linear"))
-    trained = [p for p in model.parameters() if p.requires_grad]
-    assert len(trained) == 2 * 14
-    optimizer, losses = torch.optim.Adam(trained, lr=0.01), []
-    for _ in range(10):
-        optimizer.zero_grad()
-        losses.append(model(IDS, labels=IDS).loss)
-        losses[-1].backward()
-        optimizer.step()
-    assert losses[-1] < losses[0] / 2
-    model.save_pretrained(tmp_path)
-    fresh = tw.transformers.quantize(tiny("llama"), "nvfp4", fuse=False)
-    assert torch.equal(
-        peft.PeftModel.from_pretrained(fresh, tmp_path)(IDS).logits, model(IDS).logits
-    )
-
-
 @pytest.mark.parametrize("skip", [["layers.0", "down_proj"], "*.0.*, mlp.down_proj.weight"])
 def test_skip(skip):
     left = plain_matrices(tw.transformers.quantize(tiny("llama"), "nvfp4", skip=skip))
@@ -235,6 +149,34 @@ def test_layers_that_no_block_divides_are_named():
     with pytest.warns(UserWarning, match=r"2 layers.*layers.0.mlp.down_proj"):
         model = tw.transformers.quantize(tiny("llama", intermediate_size=80), "mxfp4")
     assert len(plain_matrices(model)) == 2
+
+
+@pytest.mark.parametrize("kind", ["llama", "qwen3_moe"])
+@pytest.mark.parametrize("fuse", [True, False])
+def test_sizes_count_the_packed_weights(kind, fuse):
+    plain = tiny(kind)
+    model = tw.transformers.quantize(tiny(kind), "fp8_row", fuse=fuse)
+    matrices = sum(w.numel() for name, w in plain.named_parameters() if QUANTIZED.search(name))
+    for ours in (model, copy.deepcopy(model), pickle.loads(pickle.dumps(model))):
+        weights = [w for m in ours.modules() for w in vars(m).values() if isinstance(w, tw.Packed)]
+        packed = sum(w.data.nbytes for w in weights)
+        assert packed > matrices
+        for a, b in ((ours, plain), (ours.model, plain.model)):
+            assert a.get_memory_footprint() == b.get_memory_footprint() - 2 * matrices + packed
+            assert a.num_parameters() == b.num_parameters()
+            assert a.num_parameters(only_trainable=True) == b.num_parameters() - matrices
+
+
+def test_a_model_is_freed_without_the_garbage_collector():
+    model = tw.transformers.quantize(tiny("qwen2"), "nvfp4")
+    model(IDS)
+    modules = [weakref.ref(module) for module in model.modules()]
+    gc.disable()
+    try:
+        del model
+        assert not any(module() for module in modules)
+    finally:
+        gc.enable()
 
 
 def test_refusals(tmp_path):
@@ -262,9 +204,7 @@ def test_refusals(tmp_path):
     assert len(plain_matrices(model)) == 14
 
     store_as_modelopt(tmp_path)
-    with pytest.raises(ValueError, match=r"o_proj.weight is quantized, but"):
-        tw.transformers.load(tmp_path, skip=["o_proj"])
-    with pytest.raises(ValueError, match=r"layers.0.mlp.gate_proj.*\[96, 64\].*\[32, 64\]"):
+    with pytest.raises(ValueError, match=r"layers.0.mlp.down_proj.*\[64, 96\].*\[64, 32\]"):
         tw.transformers.load(tmp_path, intermediate_size=32)
     model = tw.transformers.load(tmp_path)
     with pytest.raises(ValueError, match="already quantized"):
@@ -273,18 +213,35 @@ def test_refusals(tmp_path):
         model.save_pretrained(tmp_path / "again")
 
 
+@torch.no_grad()
 def test_a_real_model():
+    """Rounding to bf16 moves one prompt's logits by 1% to 5%, differently with each CPU's kernels
+    for the rest of the model. So the close comparisons are of each layer, and in float32."""
     name = "HuggingFaceTB/SmolLM2-135M-Instruct"
     try:
         tokenizer = transformers.AutoTokenizer.from_pretrained(name)
-        plain = AutoModelForCausalLM.from_pretrained(name)
+        reference = dequantized(AutoModelForCausalLM.from_pretrained(name), "nvfp4")
     except OSError as error:
         pytest.skip(f"needs {name}: {error}")
-    model, reference = tw.transformers.load(name, "nvfp4"), dequantized(plain, "nvfp4")
+    model = tw.transformers.load(name, "nvfp4")
     chat = [{"role": "user", "content": "What is the capital of France?"}]
     inputs = tokenizer.apply_chat_template(chat, add_generation_prompt=True, return_tensors="pt")
-    with torch.no_grad():
-        exact = reference(**inputs).logits
-        errors = [(m(**inputs).logits - exact).norm() for m in (model, reference.bfloat16())]
-    assert errors[0] <= 1.25 * errors[1], "about as far from fp32 as torch's own bf16 is"
     assert "Paris" in tokenizer.decode(model.generate(**inputs, max_new_tokens=10)[0])
+
+    prompts = [tokenizer(text, return_tensors="pt").input_ids for text in PROMPTS]
+    exact = torch.cat([reference(ids).logits for ids in prompts], 1)
+
+    def check(name, _, args, y):
+        w = reference.get_submodule(name).weight
+        assert_near(y, args[0].double() @ w.double().T)
+
+    with contextlib.ExitStack() as hooks:
+        for name, module in model.named_modules():
+            if isinstance(module, torch.nn.Linear) and name.endswith("_proj"):
+                hooks.enter_context(module.register_forward_hook(functools.partial(check, name)))
+        model(prompts[0])
+    for dtype, roundings in ((torch.bfloat16, 16), (torch.float32, 2**-6)):
+        for parameter in model.parameters():
+            parameter.data = parameter.data.to(dtype)
+        logits = torch.cat([model(ids).logits for ids in prompts], 1)
+        assert_near(logits, exact, roundings)

@@ -28,6 +28,7 @@ def quantize(
     activations: str | None = None,
     skip: Sequence[str] = (),
     fuse: bool = True,
+    fast_accumulation: bool = False,
     batch_invariant: bool = False,
 ) -> _Model:
     """Quantizes a loaded model's linear layers and experts in place, where they are, and returns
@@ -41,7 +42,12 @@ def quantize(
         raise ValueError("model is already quantized: start from its 16-bit weights")
     format = find_format(format).name
     config = Config(
-        format, activations=activations, skip=skip, fuse=fuse, batch_invariant=batch_invariant
+        format,
+        activations=activations,
+        skip=skip,
+        fuse=fuse,
+        fast_accumulation=fast_accumulation,
+        batch_invariant=batch_invariant,
     )
     Quantizer(config, pre_quantized=False).quantize_loaded(model)
     return model
@@ -54,15 +60,17 @@ def load(
     activations: str | None = None,
     skip: Sequence[str] = (),
     fuse: bool = True,
+    fast_accumulation: bool = False,
     batch_invariant: bool = False,
-    model_class: Any = transformers.AutoModelForCausalLM,
+    strict: bool = True,
+    model_class: Any = None,
     **options: Any,
 ) -> Any:
     """Loads a model from a folder or the hub, a layer at a time, with quantized weights kept as
     they are stored. With `format`, it quantizes the other layers as it reads them.
 
     The next options are those of `Config`. The rest, such as `device_map` and `dtype`, go to
-    `model_class.from_pretrained`.
+    `model_class.from_pretrained`. The default class is the one that the checkpoint was saved from.
     """
     if isinstance(name, transformers.PreTrainedModel):
         raise TypeError("name is a model: tilewright.transformers.quantize takes a loaded one")
@@ -75,7 +83,13 @@ def load(
             raise ValueError(f"{name} is a file, but a model needs the folder with its config.json")
         name = path
     ours = Config(
-        format, activations=activations, skip=skip, fuse=fuse, batch_invariant=batch_invariant
+        format,
+        activations=activations,
+        skip=skip,
+        fuse=fuse,
+        fast_accumulation=fast_accumulation,
+        batch_invariant=batch_invariant,
+        strict=strict,
     )
     where = {key: options[key] for key in _LOCATION if key in options}
     config = options.pop("config", None)
@@ -91,6 +105,19 @@ def load(
     transformers.utils.hub.cached_file(
         name, "hf_quant_config.json", _raise_exceptions_for_missing_entries=False, **where
     )
-    return model_class.from_pretrained(
+    return (model_class or _saved_class(config)).from_pretrained(
         name, config=config, quantization_config=ours, **{**options, **where}
     )
+
+
+def _saved_class(config: Any) -> Any:
+    """A bare language model, or one with its own code, is loaded to generate text."""
+    causal = transformers.AutoModelForCausalLM
+    is_causal = type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING
+    saved = getattr(transformers, next(iter(config.architectures or ()), ""), None)
+    if saved is None or saved.config_class is not type(config) or hasattr(config, "auto_map"):
+        has_images = type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING
+        return transformers.AutoModelForImageTextToText if has_images and not is_causal else causal
+    is_bare = saved.__name__.endswith("Model") and not saved.can_generate()
+    can_generate = is_causal and getattr(config, "is_decoder", True)
+    return causal if is_bare and can_generate and not config.is_encoder_decoder else saved

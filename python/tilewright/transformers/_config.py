@@ -16,7 +16,8 @@ class Config(QuantizationConfigMixin):
 
     `format` is for weights that are not quantized yet, and `activations` is as in `pack`. `skip`
     has names of modules to leave alone, or runs of their parts with shell wildcards, such as
-    "down_proj" or "layers.0". `fuse` joins q, k and v, and gate and up.
+    "down_proj" or "layers.0". `fuse` joins q, k and v, and gate and up. Unless `strict` is off,
+    a weight that is missing from the checkpoint, or has no place in the model, is an error.
     """
 
     def __init__(
@@ -26,7 +27,9 @@ class Config(QuantizationConfigMixin):
         activations: str | None = None,
         skip: Sequence[str] = (),
         fuse: bool = True,
+        fast_accumulation: bool = False,
         batch_invariant: bool = False,
+        strict: bool = True,
         quant_method: str = METHOD,
     ) -> None:
         if quant_method != METHOD:
@@ -38,3 +41,4 @@ class Config(QuantizationConfigMixin):
         if not all(isinstance(pattern, str) for pattern in self.skip):
             raise TypeError(f"skip is {skip!r}, but must be a list of modules' names")
         self.fuse, self.batch_invariant = bool(fuse), bool(batch_invariant)
+        self.fast_accumulation, self.strict = bool(fast_accumulation), bool(strict)

@@ -1,84 +1,116 @@
 """Finds a model's weights in a checkpoint, under whatever names Transformers accepts."""
 
+import copy
 import re
 from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import torch
-from transformers.conversion_mapping import get_model_conversion_mapping
 from transformers.core_model_loading import (
-    Concatenate,
-    MergeModulelist,
+    Transpose,
     WeightConverter,
     WeightRenaming,
+    dot_natural_key,
     rename_source_key,
 )
 
 from .._checkpoint import load
-from .._quantized import Quantized, concat, quantize, stack
-from ._layers import Layer
+from ._sources import Converted, Direct, OneByOne, Source
+
+# Producers store experts one by one even where Transformers knows only their stack.
+_EXPERT = re.compile(r"(.*)\.(\d+)\.(\w+\.)?(weight|bias)")
+_ROLES = {"w1": "gate_proj", "w3": "up_proj", "w2": "down_proj"}
 
 
 class Stored:
-    def __init__(self, model: Any, files: list[str]) -> None:
+    """`sources` has what fills each of the model's tensors, and `unmatched` the other names."""
+
+    def __init__(self, model: Any, files: Sequence[str], rules: Sequence[Any]) -> None:
         self.checkpoint = load(files[0] if len(files) == 1 else Path(files[0]).parent)
-        state, rules = model.state_dict(), get_model_conversion_mapping(model)
-        renamings = [rule for rule in rules if isinstance(rule, WeightRenaming)]
-        converters = [rule for rule in rules if isinstance(rule, WeightConverter)]
-        # For each of the model's parameters, and each pattern that feeds it, the stored names.
-        found: dict[str, dict[str | None, list[str]]] = defaultdict(lambda: defaultdict(list))
-        for name in self.checkpoint:
-            key, pattern = rename_source_key(
-                name, renamings, converters, model.base_model_prefix, state
-            )
-            if key not in state and name in state:
-                key, pattern = name, None
-            if key in state:
-                found[key][pattern].append(name)
-        self._found = dict(found)
-        self._converters = {p: rule for rule in converters for p in rule.source_patterns}
+        self._model, self._state = model, model.state_dict()
+        rules = copy.deepcopy(rules)  # they remember what they have matched
+        self._renamings = [rule for rule in rules if isinstance(rule, WeightRenaming)]
+        self._converters = [rule for rule in rules if isinstance(rule, WeightConverter)]
+        self.sources: dict[str, Source] = {}
+        self.unmatched: dict[str, str] = {}  # with what Transformers renames them to
+        converted: dict[str, dict[str, str]] = defaultdict(dict)
+        experts: dict[str, dict[str, tuple[int, str]]] = defaultdict(dict)
+        for name in sorted(self.checkpoint, key=dot_natural_key):
+            key, pattern = self._rename(name)
+            if key in self._state and pattern is None:
+                self._add(key, Direct(self.checkpoint, name, self._state[key].shape))
+            elif key in self._state and pattern is not None:
+                converted[key][name] = pattern
+            elif found := self._find_stack(name):
+                experts[found[0]][name] = found[1:]
+            else:
+                self.unmatched[name] = key
+        for key, patterns in converted.items():
+            self._add_converted(key, patterns)
+        for key, places in experts.items():
+            module = model.get_submodule(key.rpartition(".")[0])
+            self._add(key, OneByOne(self.checkpoint, places, key, module))
+        self._orient_square_stacks()
 
-    def formats(self, key: str) -> set[str | None]:
-        """Of the tensors that make a parameter. None stands for a plain one."""
-        return {self.checkpoint._entries[name].format for name in self.names(key)}
+    def _rename(self, name: str) -> tuple[str, str | None]:
+        prefix = self._model.base_model_prefix
+        key, pattern = rename_source_key(
+            name, self._renamings, self._converters, prefix, self._state
+        )
+        if key not in self._state and name in self._state:
+            return name, None
+        return key, pattern
 
-    def names(self, key: str) -> list[str]:
-        return [name for names in self._found.get(key, {}).values() for name in names]
+    def _add(self, key: str, source: Source) -> None:
+        if key in self.sources and not (source.is_plain and self.sources[key].is_plain):
+            names = f"{self.sources[key].names[0]} and {source.names[0]}"
+            raise ValueError(f"the checkpoint has {key} twice: as {names}")
+        self.sources.setdefault(key, source)
 
-    def quantized_keys(self) -> list[str]:
-        return [key for key in self._found if self.formats(key) != {None}]
+    def _add_converted(self, key: str, patterns: dict[str, str]) -> None:
+        name, pattern = next(iter(patterns.items()))
+        rule = next(rule for rule in self._converters if pattern in rule.source_patterns)
+        entry, shape = self.checkpoint._entries[name], self._state[key].shape
+        only_turns = [type(op) for op in rule.operations] == [Transpose]
+        if only_turns and entry.format and len(entry.shape) == 3:
+            self._add(key, Direct(self.checkpoint, name, shape))
+            return
+        first = Converted(self.checkpoint, patterns, rule, self._model, key, key)
+        for target in first.targets():
+            if target in self._state:
+                source = Converted(self.checkpoint, patterns, rule, self._model, key, target)
+                self._add(target, source)
 
-    def can_read(self, key: str) -> bool:
-        """Whether it is stored whole, or as separate experts, and needs no other conversion."""
-        patterns = list(self._found.get(key, {}))
-        if not patterns or patterns[0] is None:
-            return patterns == [None]
-        steps = [
-            (type(op), getattr(op, "dim", 0)) for op in self._converters[patterns[0]].operations
-        ]
-        return steps in ([(MergeModulelist, 0)], [(MergeModulelist, 0), (Concatenate, 1)])
+    def _find_stack(self, name: str) -> tuple[str, int, str] | None:
+        """The stack that it is a part of, which expert's it is, and which projection."""
+        if not (found := _EXPERT.fullmatch(name.replace("_projs.", "_proj."))):
+            return None
+        stem, expert, role, kind = found.groups()
+        role = (role or "").removesuffix(".")
+        role, end = _ROLES.get(role, role), "_bias" if kind == "bias" else ""
+        if not role:
+            stem = stem.removesuffix(".experts")
+            wholes = [f"{stem}.{kind}", stem + end]
+        else:
+            wholes = [f"{stem}.{role}{end}"]
+            wholes += [f"{stem}.gate_up_proj{end}"] * (role in ("gate_proj", "up_proj"))
+        for whole in wholes:
+            key = self._rename(whole)[0]
+            if key in self._state and self._state[key].dim() == (2 if end else 3):
+                return key, int(expert), role
+        return None
 
-    def read(self, key: str, layer: Layer, format: str | None, device: torch.device) -> Quantized:
-        """A parameter, which is quantized to `format` if it is stored plain."""
-
-        def one(name: str, is_transposed: bool) -> Quantized:
-            weight = self.checkpoint[name].to(device)
-            if isinstance(weight, Quantized):
-                return weight
-            assert format is not None
-            return quantize(weight.mT if is_transposed else weight, format)
-
-        found = self._found[key]
-        if None in found:
-            return one(found[None][0], layer.is_transposed)
-        patterns = self._converters[next(iter(found)) or ""].source_patterns
-        parts = [sorted(found[pattern], key=_numbers) for pattern in patterns]
-        if len({len(names) for names in parts}) != 1:
-            raise ValueError(f"the checkpoint has {[len(p) for p in parts]} experts of {patterns}")
-        experts = [[one(name, False) for name in names] for names in zip(*parts, strict=True)]
-        return stack([row[0] if len(row) == 1 else concat(row) for row in experts])
-
-
-def _numbers(name: str) -> list[int]:
-    return [int(digits) for digits in re.findall(r"\d+", name)]
+    def _orient_square_stacks(self) -> None:
+        """Their shape cannot tell which axis is which, but the other stack of their layer can."""
+        stacks = {
+            key: source
+            for key, source in self.sources.items()
+            if isinstance(source, Direct) and len(source.shape) == 3 and not source.is_plain
+        }
+        for key, source in stacks.items():
+            parent = key.rpartition(".")[0]
+            for name in ("gate_up_proj", "up_proj", "down_proj"):
+                other = stacks.get(f"{parent}.{name}")
+                if source.is_turned is None and other is not None:
+                    source.is_turned = other.is_turned

@@ -1,0 +1,172 @@
+"""Mixtures of experts, as Transformers calls them."""
+
+import copy
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+
+from .. import nn
+from .._epilogue import SwiGLU
+from .._functional import autocast, grouped_linear
+from .._packed import Packed, pack
+from .._quantized import Quantized
+from ._config import Config
+from ._modules import is_watched, probes
+from ._rows import alternated, interleaved
+
+
+def weight_names(module: torch.nn.Module) -> tuple[str, str] | None:
+    """Of a module that holds experts as two stacks."""
+    first = "gate_up_proj" if "gate_up_proj" in module._parameters else "up_proj"
+    stacks = [module._parameters.get(name) for name in (first, "down_proj")]
+    return (first, "down_proj") if all(w is not None and w.dim() == 3 for w in stacks) else None
+
+
+def is_transposed(module: Any, first: str) -> bool:
+    """Whether it holds them as [E, K, N]."""
+    if hasattr(module, "is_transposed"):
+        return bool(module.is_transposed)
+    return first == "gate_up_proj" and module.gate_up_proj.shape[2] == 2 * module.down_proj.shape[1]
+
+
+def can_be_packed(module: Any, names: tuple[str, str]) -> bool:
+    """Whether each expert computes down(activation(first(x))), and no more."""
+    known = {*names, *(f"{name}_bias" for name in names)}
+    if not {name for name, _ in module.named_parameters()} <= known:
+        return False
+    if not hasattr(module, "has_gate"):  # which Transformers' interface for experts declares
+        return names[0] == "gate_up_proj" and _takes_equal_shares(module)
+    has_norm = getattr(module, "has_post_expert_norm", False)
+    return bool(module.has_gate == (names[0] == "gate_up_proj") and not has_norm)
+
+
+def _takes_equal_shares(module: Any) -> bool:
+    """Whether it takes only x, and gives each expert as many of its rows, as Llama 4's does."""
+    if not is_transposed(module, "gate_up_proj") or len(module._parameters) != 2:
+        return False
+    width, probe = module.gate_up_proj.shape[1], _without_hooks(module)
+    x, first, down = probes((2, 3, width), (2, width, 4), (2, 2, width))
+    vars(probe).update(_parameters={}, gate_up_proj=first, down_proj=down)
+    try:
+        expected = (_activate(probe, x @ first) @ down).flatten(0, 1)
+        torch.testing.assert_close(type(probe).forward(probe, x.flatten(0, 1)), expected)
+    except Exception:  # whatever it needs, it is something else
+        return False
+    return True
+
+
+def _without_hooks(module: Any) -> Any:
+    """For trying its code, since hooks must see only the model's own calls."""
+    probe = copy.copy(module)
+    vars(probe).update({name: child.forward for name, child in module.named_children()})
+    return probe
+
+
+def _activate(module: Any, y: torch.Tensor) -> Any:
+    if hasattr(module, "has_gate"):
+        return module._apply_gate(y) if module.has_gate else module.act_fn(y)
+    gate, up = y.chunk(2, -1)
+    return module.act_fn(gate) * up
+
+
+class Experts(nn.MoE):
+    """A SwiGLU runs inside the product. Any other activation, or one with hooks, is the model's
+    own code, between two grouped products."""
+
+    # The model's module without its weights. It is no child, since it has the same children.
+    original: Any = None
+    was_reordered = False
+
+    def __init__(
+        self, module: Any, first: str, weights: Mapping[str, Quantized], config: Config
+    ) -> None:
+        torch.nn.Module.__init__(self)
+        up, bias, gate = weights[first], getattr(module, f"{first}_bias", None), _swiglu(module)
+        if gate is not None:
+            up, self.activation = interleaved(up, gate)
+            self.was_reordered = self.activation != gate
+        else:
+            self.activation = None
+        if bias is not None and self.was_reordered:
+            bias = torch.nn.Parameter(alternated(bias.detach()), bias.requires_grad)
+        self.num_experts, self.batch_invariant = up.shape[0], config.batch_invariant
+        self.fast_accumulation = config.fast_accumulation
+        self.gate_up = pack(up, activations=config.activations)
+        self.down = pack(weights["down_proj"], activations=config.activations)
+        self._add_bias("gate_up_bias", bias, self.gate_up)
+        self._add_bias("down_bias", getattr(module, "down_proj_bias", None), self.down)
+        original = copy.copy(module)
+        for name in ("forward", "_old_forward", *weights):
+            vars(original).pop(name, None)
+        vars(original)["_parameters"] = {}
+        vars(self).update(original=original, _modules=module._modules, _buffers=module._buffers)
+
+    def forward(
+        self,
+        hidden_states: torch.Tensor,
+        top_k_index: torch.Tensor | None = None,
+        top_k_weights: torch.Tensor | None = None,
+    ) -> torch.Tensor:
+        x, count = hidden_states.flatten(0, -2), self.num_experts
+        if top_k_index is None or top_k_weights is None:
+            offsets = torch.arange(count + 1, dtype=torch.int32, device=x.device)
+            return self._grouped(x, offsets * (x.shape[0] // count))
+        if self._is_bare():
+            return super().forward(hidden_states, top_k_index, top_k_weights)
+        top_k = top_k_index.shape[-1]
+        ids, order = top_k_index.flatten().sort(stable=True)
+        experts = torch.arange(count + 1, dtype=ids.dtype, device=ids.device)
+        y = self._grouped(x[order // top_k], torch.searchsorted(ids, experts, out_int32=True))
+        y = y[order.argsort()].unflatten(0, (-1, top_k))
+        total: torch.Tensor = (y * top_k_weights.reshape(-1, top_k, 1).float()).sum(1)
+        return total.to(y.dtype).view(hidden_states.shape)
+
+    def _is_bare(self) -> bool:
+        children = [child for child in self._modules.values() if child is not None]
+        return self.activation is not None and not any(is_watched(child) for child in children)
+
+    def _grouped(self, x: torch.Tensor, offsets: torch.Tensor) -> torch.Tensor:
+        def product(x: torch.Tensor, w: Packed, bias: Any, activation: Any = None) -> Any:
+            return grouped_linear(
+                autocast(x),
+                w,
+                offsets,
+                bias,
+                activation=activation,
+                fast_accumulation=self.fast_accumulation,
+                batch_invariant=self.batch_invariant,
+            )
+
+        if self._is_bare():
+            y = product(x, self.gate_up, self.gate_up_bias, self.activation)
+        else:
+            y = product(x, self.gate_up, self.gate_up_bias)
+            y = torch.cat([y[:, 0::2], y[:, 1::2]], 1) if self.was_reordered else y
+            y = _activate(self.original, y).to(y.dtype)
+        result: torch.Tensor = product(y, self.down, self.down_bias)
+        return result
+
+
+def _swiglu(experts: Any) -> SwiGLU | None:
+    """The SwiGLU that these experts compute, if they do, found by trying their own function."""
+    if not getattr(experts, "has_gate", True) or any(True for _ in experts.buffers()):
+        return None
+    experts = _without_hooks(experts)
+    values = torch.tensor([-1e4, -90, -9, -2, -0.3, 0.4, 1, 3, 8, 90, 1e4], device="cpu").double()
+    gate, up = torch.cartesian_prod(values, values).unbind(1)
+    alpha = getattr(experts, "alpha", getattr(experts, "swiglu_alpha", 1.0))
+    limit = getattr(experts, "limit", getattr(experts, "swiglu_limit", None)) or math.inf
+    for found in (
+        SwiGLU(),
+        SwiGLU(limit=limit),
+        SwiGLU(alpha=alpha, offset=1.0, limit=limit),
+        SwiGLU(interleaved=True, alpha=alpha, offset=1.0, limit=limit),
+    ):
+        g, u = gate.clamp(max=found.limit), up.clamp(-found.limit, found.limit)
+        both = torch.stack([gate, up], int(found.interleaved)).reshape(1, -1)
+        theirs = _activate(experts, both).double()
+        if torch.allclose(theirs, g * torch.sigmoid(found.alpha * g) * (u + found.offset)):
+            return found
+    return None

@@ -1,0 +1,211 @@
+"""Runs projections of one input as one product, behind the modules that the model calls."""
+
+import functools
+import threading
+from collections.abc import Sequence
+from typing import Any, cast
+
+import torch
+from transformers.activations import SiLUActivation
+
+from .._epilogue import SwiGLU
+from .._functional import autocast, linear
+from .._module import PackedModule
+from .._packed import pack
+from .._quantized import Quantized
+from ._linear import FollowsCasts, Linear, ReadOnlyWeight
+from ._modules import is_watched
+from ._rows import take_rows
+
+GROUPS = {"qkv_proj": ("q_proj", "k_proj", "v_proj"), "gate_up_proj": ("gate_proj", "up_proj")}
+SILU = (torch.nn.SiLU, SiLUActivation)
+
+
+class _Call:
+    """One forward of the parts' parent. No result outlives it."""
+
+    def __init__(self, is_known: bool) -> None:
+        self.is_known = is_known  # to leave x alone between the parts
+        self.thread = None if torch.compiler.is_compiling() else threading.get_ident()
+        self.x: torch.Tensor | None = None
+        self.stamp: object = None
+        self.waiting: dict[int, torch.Tensor] = {}
+
+    def can_share(self, x: torch.Tensor) -> bool:
+        # Neither a compiler nor inference mode tells when a tensor has changed.
+        if torch.compiler.is_compiling():
+            return self.is_known
+        return self.thread == threading.get_ident() and (self.is_known or not x.is_inference())
+
+    def stamp_of(self, x: torch.Tensor) -> object:
+        if self.is_known:
+            return None
+        return x._version, torch.is_grad_enabled(), torch.is_autocast_enabled(x.device.type)
+
+
+class Joined(PackedModule):
+    """The weights of several parts. It is no Linear, or PEFT would adapt it as well as them."""
+
+    def __init__(self, q: Quantized, layers: Sequence[Linear], gate: SwiGLU | None) -> None:
+        super().__init__()
+        first, widths = layers[0], [layer.out_features for layer in layers]
+        self.weight, self.gate = pack(q, activations=first.weight.activations), gate
+        self.fast_accumulation, self.batch_invariant = (
+            first.fast_accumulation,
+            first.batch_invariant,
+        )
+        self.is_interleaved = gate is not None and gate.interleaved
+        starts = [sum(widths[:index]) for index in range(len(widths))]
+        self.spans = [(start, start + n, 1) for start, n in zip(starts, widths, strict=True)]
+        if self.is_interleaved:
+            self.spans = [(start, sum(widths), 2) for start in (0, 1)]
+        # Each part owns its bias, so that it is trained and saved under the model's own name.
+        self.parameters_of_parts: list[dict[str, Any]] = []
+        self.call: list[_Call | None] = [None]
+
+    def forward(self, x: torch.Tensor, activation: SwiGLU | None = None) -> torch.Tensor:
+        y: torch.Tensor = linear(
+            autocast(x),
+            self.weight,
+            self._bias(),
+            activation=activation,
+            fast_accumulation=self.fast_accumulation,
+            batch_invariant=self.batch_invariant,
+        )
+        return y
+
+    def part(self, x: torch.Tensor, index: int) -> torch.Tensor:
+        call = self.call[0]
+        if call is None or not call.can_share(x):
+            y: torch.Tensor = self(x)
+            return y[..., slice(*self.spans[index])].contiguous()
+        stamp = call.stamp_of(x)
+        if call.x is not x or call.stamp != stamp or index not in call.waiting:
+            y = self(x)
+            call.x, call.stamp = x, stamp
+            call.waiting = {i: y[..., slice(*span)] for i, span in enumerate(self.spans)}
+        return call.waiting.pop(index)
+
+    def _bias(self) -> torch.Tensor | None:
+        biases = [parameters["bias"] for parameters in self.parameters_of_parts]
+        given = [bias for bias in biases if bias is not None]
+        if not given:
+            return None
+        biases = [
+            given[0].new_zeros(len(range(*span))) if bias is None else bias
+            for bias, span in zip(biases, self.spans, strict=True)
+        ]
+        return torch.stack(biases, 1).flatten() if self.is_interleaved else torch.cat(biases)
+
+    def extra_repr(self) -> str:
+        return f"{self.weight}, in {len(self.spans)} parts"
+
+
+class Rows(ReadOnlyWeight):
+    """A part's weight."""
+
+    def __init__(self, part: "Part") -> None:
+        self._whole, self._span = part.joined.weight, part.joined.spans[part.index]
+        self._dtype, self.shape = part.dtype, (part.out_features, part.in_features)
+        self.device, self.format = self._whole.device, self._whole.format
+        self.activations = self._whole.activations
+
+    @property
+    def data(self) -> torch.Tensor:
+        raise TypeError("a packed weight is frozen: nothing can be merged into it")
+
+    def unpack(self) -> Quantized:
+        return take_rows(self._whole.unpack(), torch.arange(*self._span))
+
+
+class Part(FollowsCasts, torch.nn.Linear):
+    """One of the projections."""
+
+    joined: Joined
+
+    def __init__(self, joined: Joined, index: int, bias: torch.nn.Parameter | None) -> None:
+        torch.nn.Module.__init__(self)
+        vars(self)["joined"] = joined  # not as a child, which every part would then save
+        self.index, self.in_features = index, joined.weight.shape[1]
+        self.out_features = len(range(*joined.spans[index]))
+        self.register_parameter("bias", bias)
+        joined.parameters_of_parts.append(self._parameters)
+
+    @property
+    def weight(self) -> Rows:  # type: ignore[override]
+        return Rows(self)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return self.joined.part(x, self.index)
+
+
+def _leaves_x_alone(module: Any) -> bool:
+    """Of what stands where a part was put."""
+    is_known = type(module) is Part or type(module).__module__.startswith("peft.")
+    return is_known and not is_watched(module)
+
+
+def _is_bare_mlp(mlp: Any) -> bool:
+    """Whether nothing would see or change gate, up or the activation."""
+    children = mlp._modules
+    gate, up, activation = children["gate_proj"], children["up_proj"], children.get("act_fn")
+    joined = children["gate_up_proj"]
+    return (
+        type(gate) is Part
+        and type(up) is Part
+        and type(activation) in SILU
+        and (gate.joined is joined and up.joined is joined and gate.index < up.index)
+        and not (is_watched(gate) or is_watched(up) or is_watched(activation))
+    )
+
+
+def _bare_mlp(mlp: Any, x: torch.Tensor) -> Any:
+    return mlp.down_proj(mlp.gate_up_proj(x, mlp.gate_up_proj.gate))
+
+
+def _blank(base: Any, names: tuple[str, ...]) -> torch.nn.Module:
+    return object.__new__(parent_class(base, names))
+
+
+@functools.cache
+def parent_class(base: Any, names: tuple[str, ...]) -> type[torch.nn.Module]:
+    """`base`, for a module whose children of these names are Joined."""
+    original = base.forward
+    is_known = original.__module__.startswith("transformers.")
+
+    class Parent(base):  # type: ignore[misc]
+        @functools.wraps(original)
+        def forward(self, *args: Any, **kwargs: Any) -> Any:
+            children, is_original = self._modules, base.forward is original
+            if is_original and children[names[-1]].gate is not None and _is_bare_mlp(self):
+                return _bare_mlp(self, *args, **kwargs)
+            try:
+                for name in names:
+                    joined = children[name]
+                    if all(_leaves_x_alone(children[part]) for part in GROUPS[name]):
+                        joined.call[0] = _Call(is_original and (is_known or bool(joined.gate)))
+                return base.forward(self, *args, **kwargs)
+            finally:
+                for name in names:
+                    children[name].call[0] = None
+
+        def __reduce_ex__(self, protocol: object) -> Any:
+            return _blank, (base, names), self.__getstate__()
+
+        def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
+            for name in names:
+                _update_state(state, prefix, name, self._modules[name])
+            base._load_from_state_dict(self, state, prefix, *rest)
+
+    Parent.__name__ = Parent.__qualname__ = base.__name__  # device maps look for it
+    return cast(type[torch.nn.Module], Parent)
+
+
+def _update_state(state: dict[str, Any], prefix: str, name: str, joined: Joined) -> None:
+    """A stored state may have the joined weights in a `linear`, and one bias beside them."""
+    inner = f"{prefix}{name}.linear."
+    for key in [key for key in state if key.startswith(inner)]:
+        state[f"{prefix}{name}.{key.removeprefix(inner)}"] = state.pop(key)
+    if (bias := state.pop(f"{prefix}{name}.bias", None)) is not None:
+        for part, span in zip(GROUPS[name], joined.spans, strict=True):
+            state[f"{prefix}{part}.bias"] = bias[slice(*span)].clone()
