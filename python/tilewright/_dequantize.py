@@ -51,5 +51,6 @@ def dequantize(
 ) -> Tensor:
     if not _dispatch.needs_op(codes, scales, global_scale):
         return _run(Call(codes, scales, global_scale, divisor, format.id))
+    codes, scales = _dispatch.operand(codes), _dispatch.operand(scales)
     values: Tensor = _op(codes, scales, global_scale, divisor, format.id)
     return values

@@ -54,11 +54,11 @@ def needs_op(*arguments: Any) -> bool:
     for value in arguments:
         if value is None:
             continue
-        if type(value) in _PLAIN:
-            if value.requires_grad and torch.is_grad_enabled():
-                return True
-        # A subclass may have no memory of its own. A Quantized is tracked by its global scale.
-        elif isinstance(value, Tensor) or needs_op(getattr(value, "global_scale", None)):
+        if type(value) not in _PLAIN:
+            if isinstance(value, Tensor):
+                return True  # a subclass may have no memory of its own
+            value = getattr(value, "global_scale", None)  # which tracks a Quantized's gradient
+        if isinstance(value, Tensor) and value.requires_grad and torch.is_grad_enabled():
             return True
     return False
 
@@ -89,6 +89,13 @@ def check_backward_mode(name: str) -> None:
 
 def _may_have_tangents() -> bool:
     return forward_ad._current_level >= 0 or _are_functorch_transforms_active()
+
+
+def operand(t: Tensor) -> Tensor:
+    """Float8 goes into an op as bytes, since torch's checks of an op cannot compare it. jit.trace
+    cannot record that view, and needs none."""
+    is_viewed = t.dtype == torch.float8_e4m3fn and not torch.jit.is_tracing()
+    return t.view(torch.uint8) if is_viewed else t
 
 
 class Derivatives(NamedTuple):

@@ -147,7 +147,7 @@ def matmul(
     read when beta is 0. The result is bf16, fp16 or float32: by default as `out`, else as the first
     operand that is a tensor, else bf16.
     """
-    listed = [q for operand in (a, b) if isinstance(operand, list | tuple) for q in operand]
+    listed = [q for operand in (a, b) if isinstance(operand, (list, tuple)) for q in operand]
     run = matmul_op.run if needs_op(a, b, alpha, c, out, *listed) else _matmul.run
     return run(a, b, alpha, beta, c, out, out_dtype)
 
@@ -170,9 +170,10 @@ def quantize(
 
 def autocast(x: Any) -> Any:
     """x in autocast's dtype, if that is on for its device."""
-    if isinstance(x, torch.Tensor) and torch.is_autocast_enabled(x.device.type):
-        return x.to(torch.get_autocast_dtype(x.device.type))
-    return x
+    if not isinstance(x, torch.Tensor):
+        return x
+    device = "cuda" if x.is_cuda else "cpu"
+    return x.to(torch.get_autocast_dtype(device)) if torch.is_autocast_enabled(device) else x
 
 
 def _autocast_float32(x: Any) -> Any:

@@ -195,5 +195,6 @@ def pack(
     torch.autograd.graph.increment_version(out._data)
     out._input_scales, out._origin = input_scales, origin
     if scale is not None and out._static_scale is not None:
-        out._static_scale.copy_(scale)
+        with torch.inference_mode(out._static_scale.is_inference()):
+            out._static_scale.copy_(scale)
     return out

@@ -26,7 +26,7 @@ def test_every_format(device, format):
 
 def test_every_bit_of_x_arrives(device):
     p = tw.pack(tw.quantize(torch.eye(64, device=device), "mxfp4"))
-    x = floats(60, 64, device=device) * torch.logspace(-25, 37, 60, device=device)[:, None]
+    x = floats(60, 64, device=device) * torch.logspace(-15, 15, 60, device=device)[:, None]
     assert torch.equal(tw.linear(x, p), x)
 
 

@@ -82,6 +82,13 @@ def test_a_reload_cannot_drop_an_experts_input_scale():
     assert [q.input_scale for q in p.unpack()] == [0.5, 0.25]
 
 
+def test_a_layer_made_in_inference_mode_reloads_outside_it():
+    with torch.inference_mode():
+        layer = tw.nn.Linear(*calibrated(1 / 2688), activations="nvfp4")
+    layer.load_state_dict(tw.nn.Linear(*calibrated(100 / 2688)).state_dict())
+    assert layer(torch.full((1, 64), 100.0)).unique().tolist() == pytest.approx([6400])
+
+
 def test_fast_accumulation_reaches_the_kernel(device):
     q, x = weights(2, 64, 64, format="fp8_row", device=device), randn(5, 64, device=device)
     routing, fast = support.routing(5, experts=2, device=device), {"fast_accumulation": True}

@@ -120,7 +120,7 @@ def test_opcheck(device):
     with Recorder() as recorder:
         results = [getattr(layers, name)(x) for name in CALLS]
         results[0].sum().backward()
-        weights(8, 32, format="mxfp4", device=device).dequantize()
+        layers.q.dequantize()
     names = {op._opname for op, _ in recorder.calls}
     products = {"linear", "linear_quantized", "dequantized_product", "matmul", "moe"}
     assert names == {*products, "quantize", "dequantize"}

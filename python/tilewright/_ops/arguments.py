@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from .. import _stored, _views
+from .. import _dispatch, _stored, _views
 from .._epilogue import SwiGLU
 from .._formats import FORMATS, Format, Scaling, find_format
 from .._packed import Packed, check_packed
@@ -19,6 +19,8 @@ def check_optional_tensors(**values: object) -> None:
     for name, value in values.items():
         if value is not None and not isinstance(value, torch.Tensor):
             raise TypeError(f"{name} is a {type(value).__name__}, but must be a torch.Tensor")
+        if value is not None and value.is_nested:
+            raise TypeError(f"{name} is nested, but must be a dense tensor")
 
 
 def split_packed(name: str, w: Packed) -> tuple[torch.Tensor, list[int], torch.Tensor | None]:
@@ -42,10 +44,7 @@ def split_quantized(q: Quantized) -> Triple:
 
 
 def as_input(q: Quantized) -> list[torch.Tensor]:
-    """Float8 goes in as bytes, since torch's checks of an op cannot compare it."""
-    return [
-        t.view(torch.uint8) if t.dtype == torch.float8_e4m3fn else t for t in split_quantized(q)
-    ]
+    return [_dispatch.operand(t) for t in split_quantized(q)]
 
 
 def from_input(name: str, tensors: Sequence[Any]) -> Quantized:
