@@ -1,11 +1,22 @@
-"""Includes point down the layers, and inline PTX has one home."""
+"""Includes and imports point down the layers, and inline PTX has one home."""
 
+import ast
+import graphlib
 import re
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 HEADERS = ROOT / "include" / "tilewright"
 LAYERS = ["target", "layout", "format", "atom", "pipeline", "kernels", "gemm"]
+PACKAGE = ROOT / "python" / "tilewright"
+# Each module or subpackage may import those in its own row and in the rows before it.
+PYTHON_LAYERS = [
+    ["_core", "_words", "_formats", "_epilogue", "_tile", "_tuning", "layout"],
+    ["_views", "_dispatch", "_unfused", "_stored", "_cut", "_dequantize", "_quantized", "_packed"],
+    ["_linear", "_matmul", "_moe", "_explain"],
+    ["_ops"],
+    ["_functional", "_module", "nn"],
+]
 
 
 def sources(folder):
@@ -30,6 +41,39 @@ def test_includes_point_down():
         if height(included) > height(name)
     ]
     assert upward == []
+
+
+def python_imports():
+    """For each of our modules, those that it imports, even within a function."""
+    paths = {
+        path.relative_to(PACKAGE).with_suffix("").parts: path for path in PACKAGE.rglob("*.py")
+    }
+    modules = {parts[:-1] if parts[-1] == "__init__" else parts: parts for parts in paths}
+    graph = {module: set() for module in modules}
+    for module, parts in modules.items():
+        for node in ast.walk(ast.parse(paths[parts].read_text())):
+            if isinstance(node, ast.ImportFrom) and node.level:
+                source = (*parts[: -node.level], *filter(None, (node.module or "").split(".")))
+                for name in ((*source, alias.name) for alias in node.names):
+                    graph[module].add(name if name in modules or name == ("_core",) else source)
+    return graph
+
+
+def python_height(module):
+    """What no row lists is on top, with the integrations and the command line."""
+    rows = (row for row, names in enumerate(PYTHON_LAYERS) if module and module[0] in names)
+    return next(rows, len(PYTHON_LAYERS))
+
+
+def test_imports_point_down():
+    graph = python_imports()
+    assert ("_ops", "linear_op") in graph["_functional",]
+    pairs = [(module, other) for module, imported in graph.items() for other in imported]
+    assert [pair for pair in pairs if python_height(pair[1]) > python_height(pair[0])] == []
+
+
+def test_imports_form_no_cycle():
+    graphlib.TopologicalSorter(python_imports()).prepare()
 
 
 def test_the_simulator_shares_no_code():
