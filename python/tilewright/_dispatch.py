@@ -93,9 +93,9 @@ def _may_have_tangents() -> bool:
 
 def operand(t: Tensor) -> Tensor:
     """Float8 goes into an op as bytes, since torch's checks of an op cannot compare it. jit.trace
-    cannot record that view, and needs none."""
-    is_viewed = t.dtype == torch.float8_e4m3fn and not torch.jit.is_tracing()
-    return t.view(torch.uint8) if is_viewed else t
+    and vmap cannot follow that view, and do without."""
+    can_view = is_compiling() or not (_is_tracing() or _are_functorch_transforms_active())
+    return t.view(torch.uint8) if can_view and t.dtype == torch.float8_e4m3fn else t
 
 
 class Derivatives(NamedTuple):
