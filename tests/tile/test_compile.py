@@ -293,7 +293,27 @@ def test_the_checks_of_right_descriptors_cost_nothing(step, target, tmp_path):
     source = f'#include "{ROOT}/examples/tile/{step}.cu"'
     assert nvcc(source, target, tmp_path, "-ptx").returncode == 0
     ptx = (tmp_path / "kernel.ptx").read_text()
-    assert ".mma" in ptx and "trap" not in ptx
+    assert ".mma" in ptx and not re.search(r"st.global.u32 \[%rd\d+\], 0;", ptx)
+
+
+@needs_nvcc
+def test_a_check_that_stays_costs_no_registers(tmp_path):
+    """The accumulators fit only after grow_registers, which a trap in their loop would undo."""
+    source = f"""{HEAD}{TILE}
+        __global__ __launch_bounds__(384, 1) void kernel(float* p, uint32_t pitch) {{
+            if (warp_index() >= 8) return shrink_registers<24>();
+            grow_registers<240>();
+            float d[6][32] = {{}};
+            for (uint32_t address = 0; address < 65536; address += pitch) {{
+                const uint64_t m = matrix_descriptor<tile>(address);
+                wgmma_fence();
+                for (auto& part : d) wgmma<"sm90_wgmma_ss_m64n64k16_bf16"_mma>(part, m, m);
+                wgmma_commit(), wgmma_wait<0>(), pin_registers(d);
+            }}
+            memcpy(p + 192 * threadIdx.x, d, sizeof d);
+        }}"""
+    run = nvcc(source, "90a", tmp_path, "-cubin", "-Xptxas=-v")
+    assert " 0 bytes spill stores" in run.stderr and "Performance Loss" not in run.stderr
 
 
 @needs_nvcc

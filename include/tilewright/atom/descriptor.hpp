@@ -1,6 +1,7 @@
 // The descriptors by which wgmma and tcgen05 find their operands, and learn their shape and types.
 #pragma once
 
+#include "tilewright/atom/fault.hpp"
 #include "tilewright/atom/mma.hpp"
 
 namespace tilewright {
@@ -58,7 +59,7 @@ TILEWRIGHT_CONSTEXPR uint32_t tcgen05_type_code(const MmaAtom& atom, DType type)
 }  // namespace detail
 
 /// A descriptor that knows which mode of its tile is contiguous, so that an atom that expects the
-/// other one is a compile error. As a uint64_t it is checked when the kernel runs, and traps.
+/// other one is a compile error. As a uint64_t it is checked when the kernel runs.
 template <Major major>
 struct MatrixDescriptor {
     uint64_t bits;
@@ -90,13 +91,14 @@ template <Major major, int rows, int bits, class Descriptor>
 TILEWRIGHT_FOLDED uint64_t operand_descriptor(Descriptor given) {
     static_assert(may_have_major<Descriptor, major>, TILEWRIGHT_WRONG_MAJOR);
     const uint64_t descriptor = given;
-    TILEWRIGHT_CHECK((descriptor >> mn_major_bit & 1) == (major == Major::mn),
-                     TILEWRIGHT_WRONG_MAJOR);
+    TILEWRIGHT_LOOP_CHECK((descriptor >> mn_major_bit & 1) == (major == Major::mn),
+                          TILEWRIGHT_WRONG_MAJOR);
     if constexpr (major == Major::mn) {
         const uint32_t start = 16 * (descriptor >> mn_offset_bit & 0x7F);
-        TILEWRIGHT_CHECK(start == 0 || start + rows * bits / 8 <= 256u >> (descriptor >> 62),
-                         "start an MN-major operand at a multiple of the swizzle's width, unless "
-                         "it ends within that width");
+        TILEWRIGHT_LOOP_CHECK(
+            start == 0 || start + rows * bits / 8 <= 256u >> (descriptor >> 62),
+            "start an MN-major operand at a multiple of the swizzle's width, unless "
+            "it ends within that width");
     }
     return descriptor & ~descriptor_notes;
 }
@@ -127,19 +129,19 @@ TILEWRIGHT_FOLDED MatrixDescriptor<tile.major> aligned_descriptor(uint32_t addre
 }  // namespace detail
 
 /// The descriptor of the first element of `tile`, whose base in shared memory is `address`. A base
-/// that is not aligned is refused, and a kernel traps.
+/// that is not aligned is refused, and fails the launch.
 template <SharedLayout tile, MmaInstruction reader = MmaInstruction::wgmma>
 TILEWRIGHT_FOLDED MatrixDescriptor<tile.major> matrix_descriptor(uint32_t address) {
     // Steps of 32 bytes into a swizzled tile's first row pass, as advance_descriptor adds the same.
     constexpr uint32_t width = uint32_t(tile.mode);
     constexpr uint32_t zeros = width == 16 ? 15 : (tile.alignment() - 1) & ~(width - 32);
-    TILEWRIGHT_CHECK((address & zeros) == 0, "align the tile's address to tile.alignment()");
+    TILEWRIGHT_LOOP_CHECK((address & zeros) == 0, "align the tile's address to tile.alignment()");
     return detail::aligned_descriptor<tile, reader>(address);
 }
 
 /// The descriptor of a tile's first element, moved on to (row, k) or (row, k, stage) at the cost of
 /// a 32-bit add. That element must start an instruction's operand: a multiple of 8 rows and of 32
-/// bytes of K. Any other is refused, and a kernel traps.
+/// bytes of K. Any other is refused, and fails the launch.
 template <SharedLayout tile, class Descriptor, class... Stage>
 TILEWRIGHT_FOLDED MatrixDescriptor<tile.major> advance_descriptor(Descriptor first, uint32_t row,
                                                                   uint32_t k, Stage... stage) {
@@ -147,9 +149,10 @@ TILEWRIGHT_FOLDED MatrixDescriptor<tile.major> advance_descriptor(Descriptor fir
                   "advance a descriptor with the tile that it was made from");
     constexpr uint32_t bits = tile.element_bits, width = uint32_t(tile.mode);
     constexpr bool along_k = tile.major == Major::k;
-    TILEWRIGHT_CHECK(row % 8 == 0 && k * bits % 256 == 0 && (along_k || row * bits % 128 == 0),
-                     "advance a descriptor by multiples of 8 rows and of 32 bytes of K, and in an "
-                     "MN-major tile by multiples of 16 bytes of rows");
+    TILEWRIGHT_LOOP_CHECK(
+        row % 8 == 0 && k * bits % 256 == 0 && (along_k || row * bits % 128 == 0),
+        "advance a descriptor by multiples of 8 rows and of 32 bytes of K, and in an "
+        "MN-major tile by multiples of 16 bytes of rows");
     const uint64_t descriptor = first;
     const uint64_t into_row = along_k ? 0 : row * bits / 8 % width / 16;
     const uint32_t low =

@@ -1,5 +1,5 @@
 // Descriptors whose mistakes the compiler cannot see, because they are integers or known only at
-// run time. Each must trap rather than multiply the wrong elements.
+// run time. Each must fail the launch rather than multiply the wrong elements.
 #include <cstring>
 #include <tilewright/tile.cuh>
 
