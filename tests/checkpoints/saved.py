@@ -8,8 +8,23 @@ from safetensors.torch import save_file
 
 import tilewright as tw
 from gemm import oracle
+from gemm.oracle import randn
 
 N, K = 160, 288
+# A model that Transformers does not know, to be quantized.
+PLAIN = {
+    "embed_tokens.weight": randn(50, 64),
+    "lm_head.weight": randn(50, 64),
+    "mlp.gate.weight": randn(4, 64),
+    "fc.bias": randn(130),
+    "norm.weight": randn(64),
+    "mlp.experts.down_proj": randn(2, 32, 32),
+}
+LINEAR = {
+    "fc.weight": randn(130, 160),
+    "attn.q_proj.weight": randn(64, 64, seed=1),
+    "attn.k_proj.weight": randn(16, 64, seed=2) * 3,
+}
 
 
 class Sample(NamedTuple):
@@ -27,6 +42,10 @@ def save(folder, tensors, config=None, name="model.safetensors"):
     if config is not None:
         (folder / "config.json").write_text(json.dumps({"quantization_config": config}))
     return folder
+
+
+def names(folder):
+    return sorted(file.name for file in folder.iterdir())
 
 
 def weights(format, global_scale=1.0, seed=0):

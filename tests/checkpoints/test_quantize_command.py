@@ -1,45 +1,15 @@
 """`tilewright quantize`, and `tilewright run` on quantized checkpoints."""
 
 import json
-import signal
-import subprocess
-import sys
 
 import pytest
 import torch
-from checkpoints.saved import SAMPLES, save
+from checkpoints.saved import LINEAR, PLAIN, SAMPLES, names, save
 
 import tilewright as tw
 from gemm import oracle
 from gemm.oracle import randn
 from tilewright._checkpoint.schemes import COMPRESSED
-
-PLAIN = {
-    "embed_tokens.weight": randn(50, 64),
-    "lm_head.weight": randn(50, 64),
-    "mlp.gate.weight": randn(4, 64),
-    "fc.bias": randn(130),
-    "norm.weight": randn(64),
-    "mlp.experts.down_proj": randn(2, 32, 32),
-}
-LINEAR = {
-    "fc.weight": randn(130, 160),
-    "attn.q_proj.weight": randn(64, 64, seed=1),
-    "attn.k_proj.weight": randn(16, 64, seed=2) * 3,
-}
-
-
-@pytest.fixture
-def source(tmp_path):
-    folder = save(tmp_path / "in", PLAIN | LINEAR)
-    (folder / "config.json").write_text('{"model_type": "own"}')
-    (folder / "tokenizer.json").write_text("{}")
-    (folder / "diary.txt").write_text("not the model's")
-    return folder
-
-
-def names(folder):
-    return sorted(file.name for file in folder.iterdir())
 
 
 @pytest.mark.parametrize("format", COMPRESSED)
@@ -95,67 +65,6 @@ def test_conv1d_layers_are_stored_as_n_by_k(cli, tmp_path):
     (source / "config.json").write_text('{"model_type": "gpt2"}')
     assert "Conv1D" in cli("quantize", source, tmp_path / "out")[1]
     assert tw.load(tmp_path / "out")["h.0.mlp.c_fc.weight"].shape == (256, 64)
-
-
-def test_nothing_is_overwritten_unasked(cli, source, tmp_path):
-    out, other = tmp_path / "out", tmp_path / "other"
-    out.mkdir()
-    assert cli("quantize", source, out)[0] == 0
-    (other / "photos").mkdir(parents=True)
-    for arguments, words in [
-        ([out], "--overwrite"),
-        ([other, "--overwrite"], "more than a checkpoint"),
-        ([source, "--overwrite"], "holds the input"),
-        ([source / "diary.txt", "--overwrite"], "not a folder"),
-    ]:
-        code, _, error = cli("quantize", source, *arguments, "--format", "fp8")
-        assert (code, words in error) == (2, True), error
-    assert tw.load(out)["fc.weight"].format == "nvfp4"
-    assert cli("quantize", source, out, "--format", "fp8", "--overwrite")[0] == 0
-    assert tw.load(out)["fc.weight"].format == "fp8"
-    assert names(tmp_path) == ["in", "other", "out"]
-
-
-def test_a_failure_leaves_the_old_output(cli, source, tmp_path):
-    cli("quantize", source, tmp_path / "out")
-    save(source, LINEAR | {"z.weight": randn(4, 32) * torch.nan})
-    code, _, error = cli("quantize", source, tmp_path / "out", "--overwrite")
-    assert (code, "z.weight: w[0, 0] is NaN" in error) == (2, True)
-    assert names(tmp_path) == ["in", "out"]
-    assert set(tw.load(tmp_path / "out")) == {*PLAIN, *LINEAR}
-
-
-STALLING = """
-import sys, time
-from tilewright._checkpoint import writing
-from tilewright._cli import main
-
-def save_and_stall(*arguments, save=writing.save_file, **options):
-    save(*arguments, **options)
-    print("stalled", file=sys.__stdout__, flush=True)
-    time.sleep(100)
-
-writing.SHARD_BYTES, writing.save_file = 1, save_and_stall
-main()
-"""
-
-
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=str)
-def test_an_interrupted_run_leaves_no_output(cli, source, tmp_path, stop):
-    arguments = ["quantize", source, tmp_path / "out", "--device", "cpu"]
-    # A test run in the background inherits an ignored SIGINT.
-    program = f"import signal; signal.signal(2, signal.default_int_handler){STALLING}"
-    with subprocess.Popen(
-        [sys.executable, "-c", program, *arguments], stdout=subprocess.PIPE
-    ) as run:
-        assert run.stdout.readline() == b"stalled\n"
-        second = cli(*arguments)
-        run.send_signal(stop)
-    assert "another run is writing" in second[2]
-    assert run.returncode != 0
-    assert names(tmp_path) == [".out.partial"] * (stop == signal.SIGKILL) + ["in"]
-    assert cli(*arguments)[0] == 0
-    assert names(tmp_path) == ["in", "out"]
 
 
 def test_bad_requests_write_nothing(cli, source, tmp_path):

@@ -4,12 +4,14 @@ import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 import torch
 
 from .._formats import Scaling, find_format
+from .._stored import _from_128x4
 from .._views import FLOAT_TYPES
+from .orders import HIGH_FIRST, NOTE, ROW_MAJOR, SWIZZLED, Orders
 from .schemes import COMPRESSED_TENSORS, DEEPSEEK, GPT_OSS, MODELOPT, Scheme
 from .tensors import Stored
 
@@ -51,8 +53,12 @@ class Part(NamedTuple):
     shape: Shape
     transposed: bool = False
     repeats: int = 1
+    swizzled: bool = False
+    high_first: bool = False  # whoever reads it swaps the nibbles
 
     def arrange(self, tensor: torch.Tensor) -> torch.Tensor:
+        if self.swizzled:
+            tensor = _from_128x4(tensor.view(torch.uint8), self.shape)
         tensor = (tensor.mT if self.transposed else tensor).reshape(self.shape)
         if self.repeats == 1:
             return tensor
@@ -70,7 +76,8 @@ class Entry:
         return self.parts["codes"].stored.dtype
 
 
-def find_entries(tensors: dict[str, Stored], scheme: Scheme) -> dict[str, Entry]:
+def find_entries(tensors: dict[str, Stored], scheme: Scheme, orders: Orders) -> dict[str, Entry]:
+    tensors = {name: t for name, t in tensors.items() if name.rpartition(".")[2] != NOTE}
     entries: dict[str, Entry] = {}
     stems: dict[str, str] = {}
     for stored in filter(_holds_codes, tensors.values()):
@@ -78,7 +85,7 @@ def find_entries(tensors: dict[str, Stored], scheme: Scheme) -> dict[str, Entry]
         if key in entries:
             raise ValueError(f"{key} is stored twice: as {entries[key].parts['codes'].stored} too")
         roles = _companions(stored, stem, tensors, scheme)
-        entries[key], stems[stem] = _entry(stored, roles, stem, scheme), key
+        entries[key], stems[stem] = _entry(stored, roles, stem, scheme, orders), key
 
     used = {part.stored.name for entry in entries.values() for part in entry.parts.values()}
     for name, stored in tensors.items():
@@ -155,7 +162,9 @@ def _companions(
     return roles
 
 
-def _entry(codes: Stored, roles: dict[str, Stored], stem: str, scheme: Scheme) -> Entry:
+def _entry(
+    codes: Stored, roles: dict[str, Stored], stem: str, scheme: Scheme, orders: Orders
+) -> Entry:
     scales, code_shape = roles["scales"], codes.shape
     if scales.name == stem + "scales" and len(code_shape) > 2 and code_shape[-1] == 16:
         code_shape = (*code_shape[:-2], code_shape[-2] * 16)  # gpt-oss has an axis for a block
@@ -168,7 +177,13 @@ def _entry(codes: Stored, roles: dict[str, Stored], stem: str, scheme: Scheme) -
     for format in scheme.formats if len(code_shape) in (2, 3) else ():
         if (format == "nvfp4") != (has_global or scales.dtype == E4M3):
             continue
-        if scale_part := _scale_part(format, codes, code_shape, scales, transposed, scheme):
+        layouts = orders.nvfp4_scale_layouts if format == "nvfp4" else orders.scale_layouts
+        scale_parts = {
+            part
+            for layout in layouts
+            if (part := _scale_part(format, codes, code_shape, scales, transposed, layout, scheme))
+        }
+        if scale_parts:
             break
     else:
         raise ValueError(
@@ -180,8 +195,14 @@ def _entry(codes: Stored, roles: dict[str, Stored], stem: str, scheme: Scheme) -
         name = "weight_global_scale" if codes.name.endswith("packed") else "weight_scale_2"
         raise ValueError(f"{codes} is nvfp4, but its global scale, {stem}{name}, is missing")
 
-    shape = (*code_shape[:-1], code_shape[-1] * 8 // find_format(format).element_bits)
-    parts = {"codes": Part(codes, code_shape, transposed), "scales": scale_part}
+    bits = find_format(format).element_bits
+    nibbles = orders.nibble_orders if bits == 4 else set()
+    if len(nibbles) > 1 or len(scale_parts) > 1:
+        _refuse_order(codes, len(nibbles) > 1, len(scale_parts) > 1)
+
+    shape = (*code_shape[:-1], code_shape[-1] * 8 // bits)
+    code_part = Part(codes, code_shape, transposed, high_first=HIGH_FIRST in nibbles)
+    parts = {"codes": code_part, "scales": scale_parts.pop()}
     for role, stored in roles.items():
         if role.endswith(("_scale", "_divisor")):
             parts[role] = _outer_part(stored, shape)
@@ -190,12 +211,29 @@ def _entry(codes: Stored, roles: dict[str, Stored], stem: str, scheme: Scheme) -
     return Entry(shape, parts, format)
 
 
+def _refuse_order(codes: Stored, nibbles: bool, scales: bool) -> NoReturn:
+    needed = [
+        *["nibble_order ('low_first' as ModelOpt writes, 'high_first' as ComfyUI reads)"] * nibbles,
+        *["scale_layout ('row_major', or '128x4' if the scales were swizzled)"] * scales,
+    ]
+    raise ValueError(
+        f"{codes.name} may be in either of two byte orders, which its producer describes alike, "
+        f"and the wrong one reads as noise: give tilewright.load {' and '.join(needed)}"
+    )
+
+
 def _swapped(shape: Shape) -> Shape:
     return (*shape[:-2], shape[-1], shape[-2])
 
 
 def _scale_part(
-    name: str, codes: Stored, code_shape: Shape, scales: Stored, transposed: bool, scheme: Scheme
+    name: str,
+    codes: Stored,
+    code_shape: Shape,
+    scales: Stored,
+    transposed: bool,
+    layout: str,
+    scheme: Scheme,
 ) -> Part | None:
     """None unless the types and shapes are that format's."""
     format = find_format(name)
@@ -225,11 +263,15 @@ def _scale_part(
         fits = given in ((*experts, rows, cols), (*experts, rows, 1, cols, 1))
         return Part(scales, (*experts, rows, cols), transposed) if fits else None
     for block in scheme.nvfp4_blocks if name == "nvfp4" else (format.block,):
-        if (
-            given == (*experts, n, k // block)
-            and width * 8 == given[-1] * block * format.element_bits
-        ):
-            return Part(scales, given, transposed, block // format.block)
+        if width * 8 % (block * format.element_bits):
+            continue
+        shape, repeats = (*experts, n, k // block), block // format.block
+        if layout == ROW_MAJOR and given == shape:
+            return Part(scales, shape, transposed, repeats)
+        padded = (*experts, -(-n // 128) * 128, -(-shape[-1] // 4) * 4)
+        is_padded = given in (padded, (*experts, math.prod(padded[-2:])))
+        if layout == SWIZZLED and is_padded and not transposed:
+            return Part(scales, shape, repeats=repeats, swizzled=True)
     return None
 
 

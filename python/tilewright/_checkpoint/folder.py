@@ -1,21 +1,20 @@
 """Finds a checkpoint's files, and which of them holds each tensor."""
 
-import json
 import os
 import re
 from pathlib import Path, PurePosixPath
-from typing import Any
 
+from .fields import read_json
 from .tensors import Stored, list_tensors
 
 INDEX = "model.safetensors.index.json"
 SINGLE = "model.safetensors"
+OWN_CONFIG = "hf_quant_config.json"  # ModelOpt's
 # What a model needs beside its weights and config.json.
 SIDE_FILES = (
     *("*_config.json", "tokenizer*.json", "special_tokens_map.json", "added_tokens.json"),
     *("vocab.*", "merges.txt", "*.model", "*.tiktoken", "chat_template.*", "LICENSE*"),
 )
-_LARGEST_JSON = 2**28
 
 
 def local_path(source: str | os.PathLike[str]) -> Path | None:
@@ -53,21 +52,6 @@ def locate(source: str | os.PathLike[str], revision: str | None) -> Path:
     return Path(found)
 
 
-def read_json(file: Path) -> dict[str, Any]:
-    """Empty if there is no such file."""
-    if not os.path.lexists(file):
-        return {}
-    if not file.is_file() or file.stat().st_size > _LARGEST_JSON:
-        raise ValueError(f"{file} must be a plain file of at most {_LARGEST_JSON >> 20} MiB")
-    try:
-        found = json.loads(file.read_bytes())
-    except (ValueError, RecursionError) as error:
-        raise ValueError(f"{file} is not a JSON object: {error}") from None
-    if not isinstance(found, dict):
-        raise ValueError(f"{file} is not a JSON object, but a {type(found).__name__}")
-    return found
-
-
 def find_tensors(path: Path) -> dict[str, Stored]:
     """Of a safetensors file, an index, or a folder."""
     if not path.is_dir():
@@ -75,7 +59,7 @@ def find_tensors(path: Path) -> dict[str, Stored]:
     # Names that start with a dot are a system's notes on other files.
     names = sorted(file.name for file in path.iterdir() if not file.name.startswith("."))
     indexes = [name for name in names if name.lower().endswith(".safetensors.index.json")]
-    if SINGLE in names and (not indexes or SINGLE not in _weight_map(path / indexes[0]).values()):
+    if SINGLE in names and (not indexes or SINGLE not in weight_map(path / indexes[0]).values()):
         indexes = []  # as in Transformers, which leaves an old index behind
         if INDEX in names:
             names = [SINGLE]
@@ -112,7 +96,7 @@ def _gathered(files: list[Path]) -> dict[str, Stored]:
     return tensors
 
 
-def _weight_map(index: Path) -> dict[str, str]:
+def weight_map(index: Path) -> dict[str, str]:
     files = read_json(index).get("weight_map")
     if not files or not isinstance(files, dict):
         raise ValueError(f"{index} has no weight_map from tensors' names to files")
@@ -123,12 +107,12 @@ def _weight_map(index: Path) -> dict[str, str]:
 
 
 def _indexed(index: Path) -> dict[str, Stored]:
-    weight_map = _weight_map(index)
-    files = {file: _inside(index, file) for file in dict.fromkeys(weight_map.values())}
+    places = weight_map(index)
+    files = {file: _inside(index, file) for file in dict.fromkeys(places.values())}
     # Tensors that the index leaves out count too: one of them may change a product.
     held = {path: {t.name: t for t in list_tensors(path)} for path in dict.fromkeys(files.values())}
     tensors = {name: stored for in_file in held.values() for name, stored in in_file.items()}
-    for name, file in weight_map.items():
+    for name, file in places.items():
         if name not in held[files[file]]:
             raise ValueError(f"{index} puts {name} in {file}, but it is missing from that file")
         tensors[name] = held[files[file]][name]

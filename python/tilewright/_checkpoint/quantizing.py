@@ -2,30 +2,27 @@
 
 import math
 import shutil
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import torch
 
-from .._formats import Format, Scaling
+from .._formats import Format
 from .._quantized import Quantized, quantize
 from .._words import naming
-from . import layers, writing
-from .folder import SIDE_FILES
+from . import describing, destination, writing
+from .choosing import Choice
+from .fields import Json
+from .folder import OWN_CONFIG, SIDE_FILES
 from .reading import Checkpoint
-from .schemes import COMPRESSED, Json
+from .schemes import COMPRESSED
 
-# Engines fuse each of these sets into one layer with one global scale.
-_FUSED = (
-    ("q_proj", "k_proj", "v_proj"),
-    ("gate_proj", "up_proj"),
-    ("w1", "w3"),
-    ("q_a_proj", "kv_a_proj_with_mqa"),
-)
 _MODEL_CODE = ("configuration_*.py", "modeling_*.py", "tokenization_*.py")
-_NVFP4_LARGEST = 6 * 448
 _SLAB_ELEMENTS = 2**17
+_WITH_GLOBAL_SCALE = ("nvfp4", "fp8")
+# Under the global scale of weights this much larger, NVFP4's block scales turn subnormal.
+_WIDEST_SHARING = 2**11
 
 
 @dataclass
@@ -46,10 +43,14 @@ def check_writable(format: Format) -> None:
 
 class Conversion:
     def __init__(
-        self, source: Checkpoint, format: Format, rounding: str | None, ignore: Sequence[str]
+        self,
+        source: Checkpoint,
+        format: Format,
+        rounding: str | None,
+        ignore: Sequence[str],
+        output_layers: bool = False,
     ) -> None:
         self._source, self._format, self._rounding = source, format, rounding
-        self._global_scales: dict[str, float | None] = {}
         self._report = Report()
         quantize(torch.zeros(1, format.depth_multiple), format.name, rounding=rounding)
         for name, entry in source._entries.items():
@@ -58,7 +59,8 @@ class Conversion:
                     f"{name} is already {entry.format}, and would lose precision a second time: "
                     "start from the original model"
                 )
-        self._chosen = self._choose(ignore)
+        self._choice = Choice(source, format, ignore, output_layers)
+        self._global_scales: dict[str, float] = {}
 
     def write(
         self,
@@ -67,73 +69,62 @@ class Conversion:
         device: torch.device,
         progress: Callable[[Sequence[str]], Iterable[str]],
     ) -> Report:
-        source = self._source
-        files = {entry.parts["codes"].stored.file for entry in source._entries.values()}
-        if any(out in (file.parent.resolve(), file.resolve().parent) for file in files):
-            raise ValueError(f"{out} holds the input, which is never replaced: name a new folder")
-        with writing.staged(out, overwrite) as folder:
-            groups = (self._convert(name, device) for name in progress(list(source)))
-            self._report.bytes_out = writing.write_shards(folder, groups)
-            for pattern in (*SIDE_FILES, *_MODEL_CODE):
-                for file in source._folder.glob(pattern):
-                    if file.is_file() and file.name != "hf_quant_config.json":
-                        shutil.copyfile(file, folder / file.name)
-            config = {**source._config, "quantization_config": self._quantization_config()}
+        source, report = self._source, self._report
+        side_files = {
+            file
+            for pattern in (*SIDE_FILES, *_MODEL_CODE)
+            for file in source._folder.glob(pattern)
+            if file.is_file() and file.name != OWN_CONFIG
+        }
+        shards = {entry.parts["codes"].stored.file for entry in source._entries.values()}
+        for file in (*shards, *side_files, source._folder / "config.json"):
+            if out in (file.parent.resolve(), file.resolve().parent):
+                raise ValueError(
+                    f"{out} holds the input, which is never replaced: name a new folder"
+                )
+        with destination.staged(out, overwrite) as folder:
+            for file in side_files:
+                shutil.copyfile(file, folder / file.name)
+            destination.replaced_files(out, folder)  # refuses now, and not after the work
+            self._share_global_scales()
+            self._choice.check_any()
+            report.skipped = {n.removesuffix(".weight"): w for n, w in self._choice.kept.items()}
+            section, report.notes = describing.describe(self._choice, self._format)
+            config = {**source._config, "quantization_config": section}
             writing.write_json(folder / "config.json", config)
-        return self._report
-
-    def _choose(self, ignore: Sequence[str]) -> set[str]:
-        source, skipped, multiple = self._source, self._report.skipped, self._format.depth_multiple
-        shapes, chosen = layers.linear_shapes(source), set()
-        ignored = set()
-        for pattern in ignore:
-            found = {name for name in source if layers.matches(name, pattern)}
-            if not found:
-                raise ValueError(f"--ignore is {pattern!r}, which matches no tensor's name")
-            ignored |= found
-        for name, entry in source._entries.items():
-            layer = name.removesuffix(".weight")
-            if name not in shapes:
-                if len(entry.shape) == 3 and "experts" in name:
-                    skipped[layer] = "compressed-tensors has no form for stacked experts"
-            elif name in ignored:
-                skipped[layer] = "--ignore"
-            elif layer == name:
-                skipped[layer] = "its name does not end in .weight"
-            elif layers.is_kept_plain(layer):
-                skipped[layer] = "an output layer or a router"
-            elif shapes[name][1] % multiple:
-                skipped[layer] = f"K = {shapes[name][1]} is not a multiple of {multiple}"
-            else:
-                chosen.add(name)
-        if not chosen:
-            first = "".join(f"; {name}: {why}" for name, why in list(skipped.items())[:1])
-            raise ValueError(f"{source._path} has no linear layer to quantize{first}")
-        if any(layers.is_transposed(source, name) for name in chosen):
-            self._report.notes.append(
-                "this model's layers are Conv1D, which compressed-tensors cannot load: "
-                "they are stored as [N, K], for tilewright"
+            groups = (
+                layer for name in progress(list(source)) for layer in self._convert(name, device)
             )
-        if self._format.name == "nvfp4" and any(".experts." in name for name in chosen):
-            self._report.notes.append(
-                "Transformers 5.27's own loader drops the global scales of NVFP4 experts, and then "
-                "gives wrong results: load this with tilewright, or choose mxfp4 or fp8_row"
-            )
-        return chosen
+            report.bytes_out = writing.write_shards(folder, groups, destination.record(folder))
+        return report
 
-    def _convert(self, name: str, device: torch.device) -> dict[str, torch.Tensor]:
-        entry = self._source._entries[name]
+    def _convert(self, name: str, device: torch.device) -> Iterator[dict[str, torch.Tensor]]:
+        """Yields the tensors of a layer at a time."""
+        entry, matrix = self._source._entries[name], self._choice.chosen.get(name)
         self._report.bytes_in += math.prod(entry.shape) * entry.dtype.itemsize
-        if name not in self._chosen:
-            return {name: _plain(self._source[name])}
-        layer = name.removesuffix(".weight")
-        scale = self._shared_global_scale(name) if self._format.name == "nvfp4" else None
-        w = _plain(layers.read_linear(self._source, name)).to(device)
-        with naming(name):
-            q = quantize(w, self._format.name, rounding=self._rounding, global_scale=scale)
+        if matrix is None:
+            yield {name: _plain(self._source[name])}
+            return
+        count = len(matrix.projections)
+        for expert in range(entry.shape[0] if count else 1):
+            w = self._source._read(name, 0, expert, expert + 1)[0] if count else self._source[name]
+            w = (_plain(w).T if matrix.is_transposed else _plain(w)).to(device)
+            parts, scale = [w], self._global_scales.get(name)
+            if count == 2:
+                parts = [w[0::2], w[1::2]] if matrix.is_interleaved else [*w.chunk(2)]
+                scale = self._global_scale(_largest(w))
+            for layer, part in zip(matrix.layers(name, expert), parts, strict=True):
+                yield self._quantized(layer, part, scale)
 
+    def _quantized(
+        self, layer: str, w: torch.Tensor, scale: float | None
+    ) -> dict[str, torch.Tensor]:
+        with naming(f"{layer}.weight"):
+            q = quantize(w, self._format.name, rounding=self._rounding, global_scale=scale)
         codes = "weight_packed" if self._format.element_bits < 8 else "weight"
-        tensors = {codes: q.codes, "weight_scale": torch.atleast_1d(q.scales)}
+        tensors = {codes: q.codes, "weight_scale": q.scales}
+        if self._format.name == "fp8":
+            tensors["weight_scale"] = (q.scales * q.global_scale).reshape(1)
         if self._format.name == "nvfp4":
             tensors["weight_global_scale"] = divisor = q.global_scale.reciprocal().reshape(1)
             q = Quantized(q.format, q.codes, q.scales, global_divisor=divisor)
@@ -141,41 +132,29 @@ class Conversion:
         self._report.layers.append({"name": layer, "n": n, "k": k, "error": _relative_error(q, w)})
         return {f"{layer}.{end}": tensor.cpu() for end, tensor in tensors.items()}
 
-    def _shared_global_scale(self, name: str) -> float | None:
-        """None leaves it to the quantizer."""
-        parent, dot, own = name.removesuffix(".weight").rpartition(".")
-        family = next((ends for ends in _FUSED if own in ends), ())
-        names = [n for end in family if (n := f"{parent}{dot}{end}.weight") in self._chosen]
-        if len(names) > 1 and name not in self._global_scales:
-            ends = (torch.stack(_plain(self._source[n]).aminmax()).float() for n in names)
-            scale = (torch.cat(list(ends)).abs().max() / _NVFP4_LARGEST).item()
-            usable = torch.finfo(torch.float32).tiny <= scale < math.inf
-            self._global_scales |= dict.fromkeys(names, scale if usable else None)
-        return self._global_scales.get(name)
+    def _share_global_scales(self) -> None:
+        """Engines keep one scale for the layers that they fuse."""
+        for names in self._choice.fusable() if self._format.name in _WITH_GLOBAL_SCALE else ():
+            sizes = [_largest(_plain(self._source[name])) for name in names]
+            if (scale := self._global_scale(max(sizes))) is None:
+                continue
+            if max(sizes) > _WIDEST_SHARING * min(filter(None, sizes)):
+                why = "layers that engines may fuse with it differ too much to share a scale"
+                self._choice.keep(names, why)
+            self._global_scales |= dict.fromkeys(names, scale)
 
-    def _quantization_config(self) -> Json:
-        row = COMPRESSED[self._format.name]
-        weights = {**row._asdict(), "type": "float", "symmetric": True, "dynamic": False}
-        del weights["format"]
-        if self._format.scaling == Scaling.BLOCK:
-            is_mx = self._format.scale_type == "ue8m0"
-            weights["scale_dtype"] = "torch.uint8" if is_mx else "torch.float8_e4m3fn"
-        plain = [
-            name.removesuffix(".weight")
-            for name, entry in self._source._entries.items()
-            if len(entry.shape) == 2 and name.endswith(".weight") and name not in self._chosen
-        ]
-        group = {"targets": ["Linear"], "weights": weights, "input_activations": None}
-        return {
-            "quant_method": "compressed-tensors",
-            "format": row.format,
-            "quantization_status": "compressed",
-            # Of compressed-tensors' conventions, which changed for MXFP4 in this release.
-            "version": "0.14.0",
-            "config_groups": {"group_0": {**group, "format": row.format}},
-            # An output layer that is tied to the embedding has no tensor of its own.
-            "ignore": list(dict.fromkeys([*plain, "lm_head"])),
-        }
+    def _global_scale(self, largest: float) -> float | None:
+        """What the quantizer picks for weights of that size. None leaves each layer its own."""
+        if self._format.name not in _WITH_GLOBAL_SCALE or not 0 < largest < math.inf:
+            return None
+        block = torch.full((1, self._format.depth_multiple), largest)
+        q = quantize(block, self._format.name, rounding=self._rounding)
+        return float(q.global_scale * (q.scales if self._format.name == "fp8" else 1))
+
+
+def _largest(w: torch.Tensor) -> float:
+    """Infinite if there is a NaN."""
+    return float(torch.stack(w.aminmax()).float().abs().max().nan_to_num(math.inf, math.inf))
 
 
 def _plain(value: Quantized | torch.Tensor) -> torch.Tensor:

@@ -11,8 +11,10 @@ from .._formats import find_format
 from .._quantized import Quantized
 from .._words import naming
 from .entries import Entry, Part, find_entries
-from .folder import find_tensors, locate, read_json
-from .schemes import find_scheme
+from .fields import read_json
+from .folder import find_tensors, locate
+from .orders import Order, find_orders
+from .schemes import find_scheme, find_sections
 from .tensors import Reader
 
 # Tensors that say nothing new, once they are checked.
@@ -22,12 +24,13 @@ _REDUNDANT = ("weight_zeros", "input_zeros", "shape")
 class Checkpoint(Mapping[str, Quantized | torch.Tensor]):
     """What `load` returns. Each look-up reads from the files, and nothing is kept."""
 
-    def __init__(self, path: Path, device: torch.device) -> None:
+    def __init__(self, path: Path, device: torch.device, order: Order) -> None:
         self._path, self._device, self._reader = path, device, Reader()
         self._folder = path if path.is_dir() else path.parent
         self._config = read_json(self._folder / "config.json")
-        scheme = find_scheme(self._folder, self._config)
-        self._entries = find_entries(find_tensors(path), scheme)
+        sections = find_sections(self._folder, self._config)
+        scheme, tensors = find_scheme(sections), find_tensors(path)
+        self._entries = find_entries(tensors, scheme, find_orders(tensors, sections, order))
         for entry in self._entries.values():
             self._check_redundant(entry)
 
@@ -59,7 +62,12 @@ class Checkpoint(Mapping[str, Quantized | torch.Tensor]):
         def select(tensor: torch.Tensor) -> torch.Tensor:
             return part.arrange(tensor) if cut is None else cut.apply(role, part.arrange(tensor))
 
-        return self._reader.read(part.stored, select)
+        tensor = self._reader.read(part.stored, select)
+        if part.high_first:
+            pairs = tensor.view(torch.uint8)
+            low = pairs << 4
+            pairs.bitwise_right_shift_(4).bitwise_or_(low)
+        return tensor
 
     def _read_entry(self, name: str, cut: Cut | None) -> Quantized | torch.Tensor:
         entry = self._entries[name]
@@ -112,12 +120,17 @@ def load(
     *,
     device: torch.device | str | int = "cpu",
     revision: str | None = None,
+    nibble_order: str | None = None,
+    scale_layout: str | None = None,
 ) -> Checkpoint:
     """Opens a safetensors file, a folder of them, an index, or a model on the Hugging Face hub.
 
     Returns a mapping from names to `Quantized` weights and plain tensors, each read to `device`
     when it is looked up. A ValueError names what is missing or cannot be applied: at once if
     headers and configs show it, and at the look-up if it is a value, such as a NaN scale.
+
+    `nibble_order` ("low_first" or "high_first") and `scale_layout` ("row_major" or "128x4") state
+    the order of FP4 codes and of block scales, for files that do not.
     """
     try:
         where = torch.device(device)
@@ -127,4 +140,5 @@ def load(
         where.type == "cuda" and (where.index or 0) < torch.cuda.device_count()
     ):
         raise ValueError(f"device is {device!r}, but must be cpu or a GPU that is present")
-    return Checkpoint(locate(path, revision).absolute(), where)
+    order = Order.given(nibble_order, scale_layout)
+    return Checkpoint(locate(path, revision).absolute(), where, order)

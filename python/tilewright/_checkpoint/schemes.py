@@ -4,12 +4,12 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple, NoReturn
+from typing import NamedTuple
 
 from .._words import naming, spelling
-from .folder import read_json
+from .fields import Json, as_list, child, children, numbers, read_json, refuse
+from .folder import OWN_CONFIG
 
-Json = dict[str, Any]
 COMPRESSED_TENSORS, MODELOPT, GPT_OSS, DEEPSEEK = "compressed-tensors", "ModelOpt", "mxfp4", "fp8"
 
 
@@ -33,7 +33,7 @@ COMPRESSED = {
     "fp8_block": Compressed("float-quantized", 8, "block", None, [128, 128]),
 }
 # ModelOpt's quant_algo: the weights' format, and the group sizes that we can hold.
-_ALGORITHMS: dict[str, tuple[str, tuple[int, ...]]] = {
+ALGORITHMS: dict[str, tuple[str, tuple[int, ...]]] = {
     "NVFP4": ("nvfp4", (16,)),
     "W4A16_NVFP4": ("nvfp4", (16,)),
     "W4A8_NVFP4_FP8": ("nvfp4", (16, 32)),
@@ -54,24 +54,28 @@ class Scheme:
     nvfp4_blocks: tuple[int, ...] = (16,)
 
 
-def find_scheme(folder: Path, config: Json) -> Scheme:
-    file, own_file = folder / "config.json", folder / "hf_quant_config.json"
-    with naming(file):
-        inner = _object(config, "text_config")
+def find_sections(folder: Path, config: Json) -> dict[Path, Json]:
+    """What config.json, and then ModelOpt's own file, say of quantization."""
+    with naming(file := folder / "config.json"):
         section = (
-            _object(config, "quantization_config")
-            or _object(inner, "quantization_config")
-            or _object(config, "compression_config")
+            child(config, "quantization_config")
+            or child(child(config, "text_config"), "quantization_config")
+            or child(config, "compression_config")
         )
+    return {file: section, folder / OWN_CONFIG: read_json(folder / OWN_CONFIG)}
+
+
+def find_scheme(sections: dict[Path, Json]) -> Scheme:
+    (file, section), (own_file, own) = sections.items()
+    with naming(file):
         method = spelling(section.get("quant_method") or "")
         if method in _METHODS:
             return _METHODS[method](section)
         if method and not method.startswith("modelopt"):
             known = "modelopt, compressed-tensors, mxfp4, fp8"
-            _refuse("quant_method", section["quant_method"], known)
+            refuse("quant_method", section["quant_method"], known)
         scheme = _modelopt(section)
 
-    own = read_json(own_file)
     with naming(own_file):
         own_scheme = _modelopt(own)
     if found := scheme or own_scheme:
@@ -83,53 +87,25 @@ def find_scheme(folder: Path, config: Json) -> Scheme:
     return Scheme(MODELOPT if method else None, formats)
 
 
-def _numbers(value: object) -> Any:
-    """With numbers that were saved as text turned back."""
-    if isinstance(value, list):
-        return [item if isinstance(item, list) else _numbers(item) for item in value]
-    return int(value) if isinstance(value, str) and re.fullmatch(r"-?\d{1,9}", value) else value
-
-
-def _object(parent: Json, key: str) -> Json:
-    value = parent.get(key)
-    if value is not None and not isinstance(value, dict):
-        raise ValueError(f"{key} is {value!r:.80}, but must be a JSON object")
-    return value or {}
-
-
-def _objects(parent: Json, key: str) -> dict[str, Json]:
-    children = _object(parent, key)
-    return {name: _object(children, name) for name in children}
-
-
-def _list(parent: Json, key: str) -> list[Any]:
-    value = parent.get(key)
-    return value if isinstance(value, list) else [] if value is None else [value]
-
-
-def _refuse(key: str, value: object, known: str) -> NoReturn:
-    raise ValueError(f"{key} is {value!r:.300}, which tilewright does not apply: it reads {known}")
-
-
 def _modelopt(section: Json) -> Scheme | None:
-    section = _object(section, "quantization") or section
+    section = child(section, "quantization") or section
     if section.get("quant_algo") is None:
         return None
     layers = [section]
     if spelling(section["quant_algo"]) == "mixedprecision":
-        layers = list(_objects(section, "quantized_layers").values())
+        layers = list(children(section, "quantized_layers").values())
         if not layers:
             return None
     formats: list[str] = []
     blocks: set[int] = set()
     for layer in layers:
-        algorithm, size = layer.get("quant_algo"), _numbers(layer.get("group_size"))
-        rows = [row for name, row in _ALGORITHMS.items() if spelling(name) == spelling(algorithm)]
+        algorithm, size = layer.get("quant_algo"), numbers(layer.get("group_size"))
+        rows = [row for name, row in ALGORITHMS.items() if spelling(name) == spelling(algorithm)]
         if not rows:
-            _refuse("quant_algo", algorithm, ", ".join(_ALGORITHMS))
+            refuse("quant_algo", algorithm, ", ".join(ALGORITHMS))
         format, sizes = rows[0]
         if sizes and size is not None and size not in sizes:
-            _refuse(f"{algorithm}'s group_size", size, " or ".join(map(str, sizes)))
+            refuse(f"{algorithm}'s group_size", size, " or ".join(map(str, sizes)))
         formats.append(format)
         if format == "fp8_row":  # its stacks have a scale for each expert
             formats.append("fp8")
@@ -144,14 +120,14 @@ def _gpt_oss(section: Json) -> Scheme:
 
 def _deepseek(section: Json) -> Scheme:
     if spelling(section.get("fmt") or "e4m3") not in ("e4m3", "e4m3fn"):
-        _refuse("fmt", section["fmt"], "e4m3")
-    block = _numbers(section.get("weight_block_size"))
+        refuse("fmt", section["fmt"], "e4m3")
+    block = numbers(section.get("weight_block_size"))
     if block is None:
         return Scheme(DEEPSEEK, ["fp8_block", "fp8", "fp8_row"])
     if block == [1, 32]:
         return Scheme(DEEPSEEK, ["mxfp8"])
     if block != [128, 128]:
-        _refuse("weight_block_size", block, "[128, 128] or [1, 32]")
+        refuse("weight_block_size", block, "[128, 128] or [1, 32]")
     return Scheme(DEEPSEEK, ["fp8_block", "mxfp4"])  # DeepSeek-V4's experts are MXFP4
 
 
@@ -164,14 +140,14 @@ def _compressed_tensors(section: Json) -> Scheme:
         if spelling(section.get("format", "dense")) == "dense"
         else {"the config": {"weights": {}}}
     )
-    for name, group in (_objects(section, "config_groups") or lone).items():
-        is_cache = all(re.search("[kv]_proj", str(target)) for target in _list(group, "targets"))
+    for name, group in (children(section, "config_groups") or lone).items():
+        is_cache = all(re.search("[kv]_proj", str(target)) for target in as_list(group, "targets"))
         if group.get("output_activations") and not (is_cache and group.get("targets")):
-            _refuse(f"{name}'s output_activations", group["output_activations"], "null")
+            refuse(f"{name}'s output_activations", group["output_activations"], "null")
         if group.get("weights") is not None:
             stored = group.get("format") or section.get("format")
-            formats += _matching(f"{name}'s weights", _object(group, "weights"), stored)
-            _check_activations(name, _object(group, "input_activations"))
+            formats += _matching(f"{name}'s weights", child(group, "weights"), stored)
+            _check_activations(name, child(group, "input_activations"))
     version = re.match(r"0\.(\d{1,9})\.", str(section.get("version")))
     if "mxfp4" in formats and version and int(version[1]) < 14:
         raise ValueError(
@@ -182,20 +158,20 @@ def _compressed_tensors(section: Json) -> Scheme:
 
 
 def _check_weights_stand_alone(section: Json) -> None:
-    sparsity = _object(section, "sparsity_config").get("format")
+    sparsity = child(section, "sparsity_config").get("format")
     if sparsity is not None and spelling(sparsity) != "dense":
-        _refuse("sparsity_config's format", sparsity, "dense")
+        refuse("sparsity_config's format", sparsity, "dense")
     if section.get("moe_sparsity_config"):
-        _refuse("moe_sparsity_config", section["moe_sparsity_config"], "null")
-    transforms = _object(section, "transform_config")
-    if transforms and not _objects(transforms, "config_groups"):
-        _refuse("transform_config", transforms, "transforms that are already in the weights")
-    for name, transform in _objects(transforms, "config_groups").items():
-        for use in _list(transform, "apply") or [None]:
+        refuse("moe_sparsity_config", section["moe_sparsity_config"], "null")
+    transforms = child(section, "transform_config")
+    if transforms and not children(transforms, "config_groups"):
+        refuse("transform_config", transforms, "transforms that are already in the weights")
+    for name, transform in children(transforms, "config_groups").items():
+        for use in as_list(transform, "apply") or [None]:
             location = use.get("location") if isinstance(use, dict) else use
             if spelling(location) not in ("weightinput", "weightoutput"):
                 where = f"the location of transform_config's {name}"
-                _refuse(where, location, "transforms that are already in the weights")
+                refuse(where, location, "transforms that are already in the weights")
 
 
 def _matching(what: str, given: Json, stored: object) -> list[str]:
@@ -207,30 +183,30 @@ def _matching(what: str, given: Json, stored: object) -> list[str]:
         if says_all or spelling(row.format) == spelling(stored)
     }
     if not rows:
-        _refuse("format", stored, ", ".join(dict.fromkeys(r.format for r in COMPRESSED.values())))
+        refuse("format", stored, ", ".join(dict.fromkeys(r.format for r in COMPRESSED.values())))
     for key, wanted in (("type", "float"), ("symmetric", "true")):
         if spelling(given.get(key, wanted)) != wanted:
-            _refuse(f"{key} of {what}", given[key], wanted)
+            refuse(f"{key} of {what}", given[key], wanted)
     if spelling(given.get("actorder")) in ("group", "dynamic", "true"):
-        _refuse(f"actorder of {what}", given["actorder"], "columns in their own order")
+        refuse(f"actorder of {what}", given["actorder"], "columns in their own order")
 
     def plain(value: object) -> object:
         return spelling(value).replace("tensorgroup", "group") if isinstance(value, str) else value
 
-    given = {key: _numbers(value) for key, value in given.items()}
+    given = {key: numbers(value) for key, value in given.items()}
     for key in Compressed._fields[1:]:
         if given.get(key) in (None, -1):
             continue
         known = " or ".join(dict.fromkeys(str(getattr(row, key)) for row in rows.values()))
         rows = {n: row for n, row in rows.items() if plain(getattr(row, key)) == plain(given[key])}
         if not rows:
-            _refuse(f"{key} of {what}", given[key], known)
+            refuse(f"{key} of {what}", given[key], known)
     return list(rows)
 
 
 def _check_activations(name: str, given: Json) -> None:
     """The caller chooses the activations, but the checkpoint's must be among the choices."""
-    if _numbers(given.get("num_bits")) == 8 and _numbers(given.get("group_size")) != 32:
+    if numbers(given.get("num_bits")) == 8 and numbers(given.get("group_size")) != 32:
         given = {**given, "strategy": "tensor", "group_size": None, "block_structure": None}
     _matching(f"{name}'s input_activations", given, None)
 

@@ -52,6 +52,11 @@ def list_tensors(file: Path) -> list[Stored]:
     return tensors
 
 
+def read_metadata(file: Path) -> dict[str, str]:
+    """The free text in a file's header."""
+    return _open(file).metadata() or {}
+
+
 class Reader:
     """Copies tensors out of their files, so that what it returns outlives them."""
 

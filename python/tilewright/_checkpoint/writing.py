@@ -1,11 +1,7 @@
-"""Writes a checkpoint's folder a shard at a time, so that it appears whole or not at all."""
+"""Writes a checkpoint's files, a shard at a time."""
 
-import fcntl
 import json
-import os
-import shutil
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from pathlib import Path
 
 import torch
@@ -18,63 +14,13 @@ from .folder import INDEX, SINGLE
 SHARD_BYTES = 2**27
 
 
-def check_destination(out: Path, overwrite: bool) -> None:
-    if out.suffix.lower() == ".safetensors":
-        raise ValueError(f"{out} is named as a file, but a checkpoint is a folder: name a folder")
-    if not out.exists():
-        return
-    if not out.is_dir():
-        raise ValueError(f"{out} exists and is not a folder: name a new folder")
-    if os.path.ismount(out) or out.samefile("."):
-        raise ValueError(f"{out} is in use and cannot be replaced: name a new folder inside it")
-    files = list(out.iterdir())
-    if files and not overwrite:
-        raise ValueError(f"{out} exists and is not empty: name a new folder, or pass --overwrite")
-    is_checkpoint = any(file.suffix == ".safetensors" for file in files)
-    if files and (not is_checkpoint or any(file.is_dir() for file in files)):
-        raise ValueError(
-            f"{out} holds more than a checkpoint, and --overwrite replaces nothing else: "
-            "remove it yourself, or name a new folder"
-        )
-
-
-@contextmanager
-def staged(out: Path, overwrite: bool) -> Iterator[Path]:
-    """A hidden folder that takes `out`'s name if the block ends well."""
-    out.parent.mkdir(parents=True, exist_ok=True)
-    stage = out.with_name(f".{out.name}.partial")
-    stage.mkdir(exist_ok=True)
-    lock = os.open(stage, os.O_RDONLY | os.O_NOFOLLOW)
-    try:
-        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        os.close(lock)
-        raise ValueError(f"another run is writing {out}: wait for it, or stop it") from None
-    new, old = stage / "new", stage / "old"
-    try:
-        for left_by_a_kill in (new, old):
-            shutil.rmtree(left_by_a_kill, ignore_errors=True)
-        new.mkdir()
-        yield new
-        for file in new.iterdir():
-            with file.open("rb") as written:
-                os.fsync(written.fileno())
-        check_destination(out, overwrite)
-        if out.exists():
-            out.rename(old)
-        new.rename(out)
-    finally:
-        if old.exists() and not out.exists():
-            old.rename(out)
-        shutil.rmtree(stage, ignore_errors=True)
-        os.close(lock)
-
-
 def write_json(file: Path, value: object) -> None:
     file.write_text(json.dumps(value, indent=2) + "\n")
 
 
-def write_shards(folder: Path, groups: Iterable[dict[str, torch.Tensor]]) -> int:
+def write_shards(
+    folder: Path, groups: Iterable[dict[str, torch.Tensor]], metadata: dict[str, str]
+) -> int:
     """Keeps each group's tensors in one file. Returns the bytes of all tensors."""
     shards: list[list[str]] = []
     pending: dict[str, torch.Tensor] = {}
@@ -82,7 +28,7 @@ def write_shards(folder: Path, groups: Iterable[dict[str, torch.Tensor]]) -> int
 
     def flush() -> None:
         try:
-            save_file(pending, folder / str(len(shards)), metadata={"format": "pt"})
+            save_file(pending, folder / str(len(shards)), metadata={"format": "pt", **metadata})
         except SafetensorError as error:
             raise OSError(f"a shard cannot be written in {folder}: {error}") from None
         shards.append(list(pending))

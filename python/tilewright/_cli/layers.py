@@ -28,8 +28,10 @@ def built_in_layers() -> list[Layer]:
     return [Layer(name, shape, partial(weights, shape)) for name, shape in _BUILT_IN.items()]
 
 
-def checkpoint_layers(model: str) -> list[Layer]:
-    checkpoint, layers = load(model), []
+def checkpoint_layers(
+    model: str, nibble_order: str | None, scale_layout: str | None
+) -> list[Layer]:
+    checkpoint, layers = load(model, nibble_order=nibble_order, scale_layout=scale_layout), []
     for name, shape in linear_shapes(checkpoint).items():
         entry = checkpoint._entries[name]
         shown = name.removesuffix(".weight") + "[0]" * (len(entry.shape) == 3)

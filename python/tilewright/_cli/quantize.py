@@ -28,22 +28,25 @@ def quantize(
         list[str] | None,
         typer.Option(help="Leave these layers as they are: a name or a wildcard. May be repeated."),
     ] = None,
+    output_layers: Annotated[
+        bool, typer.Option("--output-layers", help="Quantize the output layers too.")
+    ] = False,
     overwrite: Annotated[
-        bool, typer.Option("--overwrite", "--force", help="Replace a checkpoint that is at OUT.")
+        bool,
+        typer.Option("--overwrite", "--force", help="Replace this command's checkpoint in OUT."),
     ] = False,
     device: DeviceOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Quantize a model's linear layers, and write a compressed-tensors checkpoint."""
     found = find_format(format)
-    from .._checkpoint import load, quantizing, writing
+    from .._checkpoint import load, quantizing
     from .timing import choose_device
 
     out, where = out.expanduser().resolve(), choose_device(device)
     quantizing.check_writable(found)
-    writing.check_destination(out, overwrite)
     patterns = [part.strip() for given in ignore or () for part in given.split(",")]
-    conversion = quantizing.Conversion(load(model), found, rounding, patterns)
+    conversion = quantizing.Conversion(load(model), found, rounding, patterns, output_layers)
     with _signals_as_exits():
         report = conversion.write(
             out, overwrite, where, lambda names: progress(names, "Quantizing")

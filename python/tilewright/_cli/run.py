@@ -26,6 +26,12 @@ def run(
     activations: ActivationsOption = None,
     tokens: Annotated[int, typer.Option(min=1, max=65536, help="Rows of x.")] = 16,
     layers: Annotated[int | None, typer.Option(min=1, help="Stop after this many.")] = None,
+    nibble_order: Annotated[
+        str | None, typer.Option(help="low_first or high_first, for a file that does not say.")
+    ] = None,
+    scale_layout: Annotated[
+        str | None, typer.Option(help="row_major or 128x4, for a file that does not say.")
+    ] = None,
     device: DeviceOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -37,7 +43,9 @@ def run(
     from .measure import Workbench, activation_dtype
 
     dtype, where = activation_dtype(found.name, activations), timing.choose_device(device)
-    every = built_in_layers() if model is None else checkpoint_layers(model)
+    every = (
+        built_in_layers() if model is None else checkpoint_layers(model, nibble_order, scale_layout)
+    )
     stored = [layer for layer in every if layer.format] if format is None else []
     skipped = [] if stored else [x.name for x in every if x.shape[1] % found.depth_multiple]
     usable = (stored or [x for x in every if x.shape[1] % found.depth_multiple == 0])[:layers]

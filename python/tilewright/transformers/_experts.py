@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from .. import nn
+from .._checkpoint.placing import is_transposed
 from .._epilogue import SwiGLU
 from .._functional import autocast, grouped_linear
 from .._packed import Packed, pack
@@ -15,20 +16,6 @@ from .._quantized import Quantized
 from ._config import Config
 from ._modules import is_watched, probes
 from ._rows import alternated, interleaved
-
-
-def weight_names(module: torch.nn.Module) -> tuple[str, str] | None:
-    """Of a module that holds experts as two stacks."""
-    first = "gate_up_proj" if "gate_up_proj" in module._parameters else "up_proj"
-    stacks = [module._parameters.get(name) for name in (first, "down_proj")]
-    return (first, "down_proj") if all(w is not None and w.dim() == 3 for w in stacks) else None
-
-
-def is_transposed(module: Any, first: str) -> bool:
-    """Whether it holds them as [E, K, N]."""
-    if hasattr(module, "is_transposed"):
-        return bool(module.is_transposed)
-    return first == "gate_up_proj" and module.gate_up_proj.shape[2] == 2 * module.down_proj.shape[1]
 
 
 def can_be_packed(module: Any, names: tuple[str, str]) -> bool:

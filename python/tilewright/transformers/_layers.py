@@ -7,6 +7,7 @@ from typing import NamedTuple
 import torch
 from transformers.pytorch_utils import Conv1D
 
+from .._checkpoint import placing
 from .._quantized import Quantized, quantize
 from . import _experts
 from ._config import Config
@@ -48,8 +49,8 @@ def recognize(module: torch.nn.Module) -> Layer | None:
     if isinstance(module, torch.nn.Linear | Conv1D) and "weight" in module._parameters:
         names, is_transposed = ("weight",), isinstance(module, Conv1D)
         is_usual = type(module) in (torch.nn.Linear, Conv1D) or _acts_as_linear(module)
-    elif names := _experts.weight_names(module):
-        is_transposed = _experts.is_transposed(module, names[0])
+    elif names := placing.weight_names(module):
+        is_transposed = placing.is_transposed(module, names[0])
         is_usual = _experts.can_be_packed(module, names)
     else:
         return None

@@ -1,6 +1,5 @@
 """Finds a model's weights in a checkpoint, under whatever names Transformers accepts."""
 
-import copy
 import re
 from collections import defaultdict
 from collections.abc import Sequence
@@ -9,13 +8,11 @@ from typing import Any
 
 from transformers.core_model_loading import (
     Transpose,
-    WeightConverter,
-    WeightRenaming,
     dot_natural_key,
-    rename_source_key,
 )
 
 from .._checkpoint import load
+from .._checkpoint.placing import Renaming
 from ._sources import Converted, Direct, OneByOne, Source
 
 # Producers store experts one by one even where Transformers knows only their stack.
@@ -29,9 +26,7 @@ class Stored:
     def __init__(self, model: Any, files: Sequence[str], rules: Sequence[Any]) -> None:
         self.checkpoint = load(files[0] if len(files) == 1 else Path(files[0]).parent)
         self._model, self._state = model, model.state_dict()
-        rules = copy.deepcopy(rules)  # they remember what they have matched
-        self._renamings = [rule for rule in rules if isinstance(rule, WeightRenaming)]
-        self._converters = [rule for rule in rules if isinstance(rule, WeightConverter)]
+        self._rename = Renaming(model, self._state, rules)
         self.sources: dict[str, Source] = {}
         self.unmatched: dict[str, str] = {}  # with what Transformers renames them to
         converted: dict[str, dict[str, str]] = defaultdict(dict)
@@ -53,15 +48,6 @@ class Stored:
             self._add(key, OneByOne(self.checkpoint, places, key, module))
         self._orient_square_stacks()
 
-    def _rename(self, name: str) -> tuple[str, str | None]:
-        prefix = self._model.base_model_prefix
-        key, pattern = rename_source_key(
-            name, self._renamings, self._converters, prefix, self._state
-        )
-        if key not in self._state and name in self._state:
-            return name, None
-        return key, pattern
-
     def _add(self, key: str, source: Source) -> None:
         if key in self.sources and not (source.is_plain and self.sources[key].is_plain):
             names = f"{self.sources[key].names[0]} and {source.names[0]}"
@@ -70,7 +56,7 @@ class Stored:
 
     def _add_converted(self, key: str, patterns: dict[str, str]) -> None:
         name, pattern = next(iter(patterns.items()))
-        rule = next(rule for rule in self._converters if pattern in rule.source_patterns)
+        rule = self._rename.rule(pattern)
         entry, shape = self.checkpoint._entries[name], self._state[key].shape
         only_turns = [type(op) for op in rule.operations] == [Transpose]
         if only_turns and entry.format and len(entry.shape) == 3:
