@@ -1,7 +1,7 @@
 """The quantization_config that makes Transformers and vLLM read our checkpoint rightly, or stop."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from .._formats import Format, Scaling
 from .choosing import Choice
@@ -17,45 +17,52 @@ _EXPERT_ACTIVATIONS: dict[str, Json] = {
 _NOT_FOR_TRANSFORMERS = "not_for_transformers"
 
 
-def describe(choice: Choice, format: Format) -> tuple[Json, list[str]]:
-    """The config's section, and notes for the user."""
-    row = COMPRESSED[format.name]
-    weights = {**row._asdict(), "type": "float", "symmetric": True, "dynamic": False}
-    del weights["format"]
+def group(format: Format, targets: list[str]) -> Json:
+    weights = COMPRESSED[format.name]._asdict()
+    stored = weights.pop("format")
+    weights |= {"type": "float", "symmetric": True, "dynamic": False}
     if format.scaling == Scaling.BLOCK:
         is_mx = format.scale_type == "ue8m0"
         weights["scale_dtype"] = "torch.uint8" if is_mx else "torch.float8_e4m3fn"
-    group = {"weights": weights, "input_activations": None, "format": row.format}
-    # vLLM's output layers are not of the class Linear.
-    heads = [rf"re:(.*\.)?{re.escape(name.removesuffix('.weight'))}$" for name in choice.outputs()]
-    groups: dict[str, Json] = {"group_0": {"targets": ["Linear", *heads], **group}}
-    if format.name in _EXPERT_ACTIVATIONS and any(m.experts for m in choice.chosen.values()):
-        inputs = {"num_bits": 8, "type": "float", "symmetric": True, "dynamic": True}
-        groups["group_1"] = {
-            "targets": [r"re:.*\.experts\.\d+\."],
-            **group,
-            "input_activations": inputs | _EXPERT_ACTIVATIONS[format.name],
-        }
+    return {"targets": targets, "weights": weights, "input_activations": None, "format": stored}
 
-    notes = []
-    if choice.architecture.linear_modules is None and "model_type" in choice.source._config:
-        notes.append("Transformers is absent or cannot build this model, so stored names decided")
-    if fault := _transformers_fault(choice, format):
+
+def section(groups: list[Json], ignored: Iterable[str], stop: str | None) -> Json:
+    """Transformers' own loader raises an error that quotes `stop`, if there is one."""
+    named = {f"group_{index}": group for index, group in enumerate(groups)}
+    if stop:
         # Transformers rejects a group with an unknown key, and quotes the key. vLLM and our
         # loader pass over a group that has no targets.
-        reason = f"Transformers {fault}: load this checkpoint with tilewright.transformers.load"
-        groups[_NOT_FOR_TRANSFORMERS] = {"targets": [], reason: True}
-        notes.append(f"{reason}. Its config makes Transformers' own loader stop and say so")
-    section = {
+        named[_NOT_FOR_TRANSFORMERS] = {"targets": [], stop: True}
+    format, *others = {group["format"] for group in groups}
+    return {
         "quant_method": "compressed-tensors",
-        "format": row.format,
+        "format": "mixed-precision" if others else format,
         "quantization_status": "compressed",
         # Of compressed-tensors' conventions, which changed for MXFP4 in this release.
         "version": "0.14.0",
-        "config_groups": groups,
-        "ignore": list(dict.fromkeys(_ignored(choice))),
+        "config_groups": named,
+        "ignore": list(dict.fromkeys(ignored)),
     }
-    return section, notes
+
+
+def describe(choice: Choice, format: Format) -> tuple[Json, list[str]]:
+    """The config's section, and notes for the user."""
+    # vLLM's output layers are not of the class Linear.
+    heads = [rf"re:(.*\.)?{re.escape(name.removesuffix('.weight'))}$" for name in choice.outputs()]
+    groups = [group(format, ["Linear", *heads])]
+    if format.name in _EXPERT_ACTIVATIONS and any(m.experts for m in choice.chosen.values()):
+        inputs = {"num_bits": 8, "type": "float", "symmetric": True, "dynamic": True}
+        experts = group(format, [r"re:.*\.experts\.\d+\."])
+        groups.append(experts | {"input_activations": inputs | _EXPERT_ACTIVATIONS[format.name]})
+
+    notes, stop = [], None
+    if choice.architecture.linear_modules is None and "model_type" in choice.source._config:
+        notes.append("Transformers is absent or cannot build this model, so stored names decided")
+    if fault := _transformers_fault(choice, format):
+        stop = f"Transformers {fault}: load this checkpoint with tilewright.transformers.load"
+        notes.append(f"{stop}. Its config makes Transformers' own loader stop and say so")
+    return section(groups, _ignored(choice), stop), notes
 
 
 def _transformers_fault(choice: Choice, format: Format) -> str | None:

@@ -41,6 +41,24 @@ def check_writable(format: Format) -> None:
         )
 
 
+def compressed_tensors(q: Quantized) -> dict[str, torch.Tensor]:
+    """A matrix with one global scale, under the names that follow its layer's."""
+    codes = "weight_packed" if q._format.element_bits < 8 else "weight"
+    tensors = {codes: q.codes, "weight_scale": q.scales}
+    if q.format == "fp8":
+        tensors["weight_scale"] = (q.scales * q.global_scale).reshape(1)
+    if q.format == "nvfp4":
+        divisor = q.global_scale.reciprocal()
+        if q._divisor is not None and q._divisor.reciprocal() == q.global_scale:
+            divisor = q._divisor
+        tensors["weight_global_scale"] = divisor.reshape(1)
+    if q.input_scale is not None and q.input_scale > 0:
+        scale = q.input_scale.reshape(1)
+        is_divisor = q.format == "nvfp4"
+        tensors |= {"input_global_scale": 1 / scale} if is_divisor else {"input_scale": scale}
+    return tensors
+
+
 class Conversion:
     def __init__(
         self,
@@ -121,12 +139,8 @@ class Conversion:
     ) -> dict[str, torch.Tensor]:
         with naming(f"{layer}.weight"):
             q = quantize(w, self._format.name, rounding=self._rounding, global_scale=scale)
-        codes = "weight_packed" if self._format.element_bits < 8 else "weight"
-        tensors = {codes: q.codes, "weight_scale": q.scales}
-        if self._format.name == "fp8":
-            tensors["weight_scale"] = (q.scales * q.global_scale).reshape(1)
-        if self._format.name == "nvfp4":
-            tensors["weight_global_scale"] = divisor = q.global_scale.reciprocal().reshape(1)
+        tensors = compressed_tensors(q)
+        if (divisor := tensors.get("weight_global_scale")) is not None:
             q = Quantized(q.format, q.codes, q.scales, global_divisor=divisor)
         n, k = w.shape
         self._report.layers.append({"name": layer, "n": n, "k": k, "error": _relative_error(q, w)})
