@@ -63,6 +63,12 @@ def compressed(format, inputs=None, **fields):
     return {"quant_method": "compressed-tensors", "format": format, "config_groups": groups}
 
 
+def quark(dtype, qscheme, **more):
+    weight = {"dtype": dtype, "qscheme": qscheme, **more}
+    return {"quant_method": "quark", "global_quant_config": {"weight": weight}}
+
+
+MISTRAL = {"qformat_weight": "fp8_e4m3", "qscheme_act": "TENSOR"}
 NVFP4 = {"num_bits": 4, "type": "float", "strategy": "tensor_group", "group_size": 16}
 DEEPSEEK = {"quant_method": "fp8", "fmt": "e4m3", "weight_block_size": [128, 128]}
 
@@ -124,6 +130,14 @@ def _samples():
     tensors = fc(weight=q.codes, weight_scale=q.scales, input_scale=0.5)
     config = modelopt("MIXED_PRECISION", quantized_layers={"fc": {"quant_algo": "FP8"}})
     yield "mixed", Sample(config, tensors, oracle.dequantized(q), "fp8", 0.5)
+
+    tensors = fc(weight=q.codes, weight_scale=q.scales)
+    yield "w8a16", Sample(modelopt("W8A16_FP8"), tensors, oracle.dequantized(q), "fp8")
+    yield "quark", Sample(quark("fp8_e4m3", "per_tensor"), tensors, oracle.dequantized(q), "fp8")
+    tensors = fc(weight=q.codes, qscale_weight=q.scales, qscale_act=0.5)
+    yield "mistral", Sample(MISTRAL, tensors, oracle.dequantized(q), "fp8", 0.5)
+    tensors = fc(weight=q.codes, scale_weight=q.scales, scale_input=0.5)
+    yield "comfyui", Sample(None, tensors, oracle.dequantized(q), "fp8", 0.5)
 
 
 SAMPLES = dict(_samples())

@@ -1,5 +1,7 @@
 """`load`: each producer's convention, and what it refuses."""
 
+import re
+
 import pytest
 import torch
 from checkpoints.saved import DEEPSEEK, NVFP4, SAMPLES, K, N, compressed, modelopt, save
@@ -90,7 +92,7 @@ def test_bad_values_are_refused_when_read(tmp_path, name, changes, words):
 @each_sample
 @pytest.mark.parametrize("with_config", [False, True])
 def test_a_missing_tensor_is_named(tmp_path, sample, with_config):
-    needed = [name for name in sample.tensors if "input" not in name and "zero" not in name]
+    needed = [name for name in sample.tensors if not re.search("input|zero|_act", name)]
     for name in needed:
         rest = {key: tensor for key, tensor in sample.tensors.items() if key != name}
         with pytest.raises(ValueError, match=rf"{sample.key.split('.')[0]}\..*(missing|fits no)"):

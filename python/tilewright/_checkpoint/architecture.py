@@ -110,8 +110,7 @@ class _Model:
         for name, entry in self._checkpoint._entries.items():
             if name not in self.places:
                 if name in guessed:
-                    kept = "the model does not use it"
-                    matrices[name] = guessed[name]._replace(kept=kept, is_merged=False)
+                    matrices[name] = guessed[name]._replace(kept=layers.UNUSED, is_merged=False)
             elif layers.may_be_linear(entry) and (found := self._matrix(name, guessed.get(name))):
                 matrices[name] = found
         linear = [n for n, module in self._modules.items() if isinstance(module, torch.nn.Linear)]

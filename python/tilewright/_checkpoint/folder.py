@@ -2,6 +2,8 @@
 
 import os
 import re
+from collections.abc import Callable
+from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 
 from .fields import read_json
@@ -10,11 +12,8 @@ from .tensors import Stored, list_tensors
 INDEX = "model.safetensors.index.json"
 SINGLE = "model.safetensors"
 OWN_CONFIG = "hf_quant_config.json"  # ModelOpt's
-# What a model needs beside its weights and config.json.
-SIDE_FILES = (
-    *("*_config.json", "tokenizer*.json", "special_tokens_map.json", "added_tokens.json"),
-    *("vocab.*", "merges.txt", "*.model", "*.tiktoken", "chat_template.*", "LICENSE*"),
-)
+# Mistral publishes a model in its own form too, beside the form for Transformers.
+MISTRAL_CONFIG, MISTRAL_SHARDS = "params.json", "consolidated*.safetensors"
 
 
 def local_path(source: str | os.PathLike[str]) -> Path | None:
@@ -32,46 +31,38 @@ def local_path(source: str | os.PathLike[str]) -> Path | None:
     return None
 
 
-def locate(source: str | os.PathLike[str], revision: str | None) -> Path:
-    if path := local_path(source):
-        if revision is not None:
-            raise ValueError(f"revision is given, but {source} is here and not on the hub")
-        return path
-
-    from huggingface_hub import snapshot_download
-
-    wanted = ["*.safetensors", "*.safetensors.index.json", "config.json", *SIDE_FILES]
-    try:
-        # Subfolders hold the same weights again, in other forms.
-        found = snapshot_download(
-            str(source), revision=revision, allow_patterns=wanted, ignore_patterns="*/*"
-        )
-    except Exception as error:  # the hub's errors have no common base
-        reason = str(error).strip().partition("\n")[0]
-        raise ValueError(f"{source} is no file or folder, and the hub says: {reason}") from None
-    return Path(found)
-
-
-def find_tensors(path: Path) -> dict[str, Stored]:
-    """Of a safetensors file, an index, or a folder."""
+def find_tensors(path: Path, is_optional: Callable[[str], bool]) -> dict[str, Stored]:
+    """Of a safetensors file, an index, or a folder. An index may name optional tensors in vain."""
     if not path.is_dir():
-        return _indexed(path) if path.suffix.lower() == ".json" else _gathered([path])
-    # Names that start with a dot are a system's notes on other files.
-    names = sorted(file.name for file in path.iterdir() if not file.name.startswith("."))
-    indexes = [name for name in names if name.lower().endswith(".safetensors.index.json")]
-    if SINGLE in names and (not indexes or SINGLE not in weight_map(path / indexes[0]).values()):
-        indexes = []  # as in Transformers, which leaves an old index behind
-        if INDEX in names:
-            names = [SINGLE]
-    if len(indexes) > 1 and INDEX not in indexes:
-        raise ValueError(f"{path} has several indexes, {', '.join(indexes)}: give one's path")
-    if indexes:
-        return _indexed(path / (INDEX if INDEX in indexes else indexes[0]))
-    shards = [name for name in names if name.lower().endswith(".safetensors")]
+        return _indexed(path, is_optional) if path.suffix.lower() == ".json" else _gathered([path])
+    if index := find_index(path):
+        return _indexed(index, is_optional)
+    shards = [name for name in _listing(path) if name.lower().endswith(".safetensors")]
+    if SINGLE in shards and (path / INDEX).exists():
+        shards = [SINGLE]
+    if SINGLE in shards:
+        shards = [name for name in shards if not fnmatchcase(name, MISTRAL_SHARDS)]
     if not shards:
         raise ValueError(f"{path} has no .safetensors file; other formats are not read")
     _check_numbering(path, shards)
     return _gathered([path / name for name in shards])
+
+
+def find_index(folder: Path) -> Path | None:
+    """As in Transformers, a single file outranks the old index that it leaves behind."""
+    names = _listing(folder)
+    indexes = [name for name in names if name.lower().endswith(".safetensors.index.json")]
+    indexes = [INDEX] if INDEX in indexes else indexes
+    if not indexes or (SINGLE in names and SINGLE not in weight_map(folder / indexes[0]).values()):
+        return None
+    if len(indexes) > 1:
+        raise ValueError(f"{folder} has several indexes, {', '.join(indexes)}: give one's path")
+    return folder / indexes[0]
+
+
+def _listing(folder: Path) -> list[str]:
+    # Names that start with a dot are a system's notes on other files.
+    return sorted(file.name for file in folder.iterdir() if not file.name.startswith("."))
 
 
 def _check_numbering(folder: Path, shards: list[str]) -> None:
@@ -106,16 +97,25 @@ def weight_map(index: Path) -> dict[str, str]:
     return files
 
 
-def _indexed(index: Path) -> dict[str, Stored]:
+def _indexed(index: Path, is_optional: Callable[[str], bool]) -> dict[str, Stored]:
     places = weight_map(index)
     files = {file: _inside(index, file) for file in dict.fromkeys(places.values())}
+    needed = {name: file for name, file in places.items() if not is_optional(name)} or places
+    for file in dict.fromkeys(needed.values()):
+        if not files[file].exists():
+            raise ValueError(f"{index} points to {file!r}, which is missing")
     # Tensors that the index leaves out count too: one of them may change a product.
-    held = {path: {t.name: t for t in list_tensors(path)} for path in dict.fromkeys(files.values())}
+    held = {
+        path: {t.name: t for t in list_tensors(path)}
+        for path in dict.fromkeys(files.values())
+        if path.exists()
+    }
     tensors = {name: stored for in_file in held.values() for name, stored in in_file.items()}
     for name, file in places.items():
-        if name not in held[files[file]]:
+        if name in held.get(files[file], ()):
+            tensors[name] = held[files[file]][name]
+        elif name in needed:
             raise ValueError(f"{index} puts {name} in {file}, but it is missing from that file")
-        tensors[name] = held[files[file]][name]
     return tensors
 
 
@@ -126,6 +126,4 @@ def _inside(index: Path, file: str) -> Path:
     leaves = relative.is_absolute() or ".." in relative.parts or ":" in file or "\0" in file
     if leaves or not path.parent.resolve().is_relative_to(index.parent.resolve()):
         raise ValueError(f"{index} points to {file!r}, which is outside its folder")
-    if not path.exists():
-        raise ValueError(f"{index} points to {file!r}, which is missing")
     return path

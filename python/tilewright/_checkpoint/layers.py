@@ -21,6 +21,7 @@ _HEADS = {"lm_head", "embed_out", "score", "classifier"}
 _SENSITIVE = {"gate", "router", "shared_expert_gate", "dt_proj"}
 # Why a matrix stays plain.
 OUTPUT, SENSITIVE = "an output layer", "a router, or another layer that engines expect plain"
+UNUSED = "the model does not use it"
 
 
 class Matrix(NamedTuple):
@@ -110,6 +111,9 @@ def from_names(checkpoint: Checkpoint) -> Architecture:
             layer.rpartition(".")[2] in ("head", "output")
             or (entry.shape in tables and len({*entry.shape}) > 1)
         )
+        if checkpoint._is_draft(name):
+            matrices[name] = Matrix(layer, UNUSED, experts=experts)
+            continue
         if layer == name:
             kept: str | None = "its name does not end in .weight"
         else:

@@ -14,11 +14,10 @@ from .._words import naming
 from . import describing, destination, writing
 from .choosing import Choice
 from .fields import Json
-from .folder import OWN_CONFIG, SIDE_FILES
 from .reading import Checkpoint
 from .schemes import COMPRESSED
+from .side_files import find_side_files
 
-_MODEL_CODE = ("configuration_*.py", "modeling_*.py", "tokenization_*.py")
 _SLAB_ELEMENTS = 2**17
 _WITH_GLOBAL_SCALE = ("nvfp4", "fp8")
 # Under the global scale of weights this much larger, NVFP4's block scales turn subnormal.
@@ -71,6 +70,8 @@ class Conversion:
         self._source, self._format, self._rounding = source, format, rounding
         self._report = Report()
         quantize(torch.zeros(1, format.depth_multiple), format.name, rounding=rounding)
+        if source._draft_fault:
+            raise ValueError(source._draft_fault)
         for name, entry in source._entries.items():
             if entry.format is not None:
                 raise ValueError(
@@ -88,12 +89,7 @@ class Conversion:
         progress: Callable[[Sequence[str]], Iterable[str]],
     ) -> Report:
         source, report = self._source, self._report
-        side_files = {
-            file
-            for pattern in (*SIDE_FILES, *_MODEL_CODE)
-            for file in source._folder.glob(pattern)
-            if file.is_file() and file.name != OWN_CONFIG
-        }
+        side_files = find_side_files(source._folder)
         shards = {entry.parts["codes"].stored.file for entry in source._entries.values()}
         for file in (*shards, *side_files, source._folder / "config.json"):
             if out in (file.parent.resolve(), file.resolve().parent):

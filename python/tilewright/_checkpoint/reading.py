@@ -2,6 +2,8 @@
 
 import os
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -10,12 +12,16 @@ from .._cut import Cut
 from .._formats import find_format
 from .._quantized import Quantized
 from .._words import naming
-from .entries import Entry, Part, find_entries
-from .fields import read_json
-from .folder import find_tensors, locate
+from .comfy import noted_formats
+from .drafts import is_draft, without_drafts
+from .entries import Entry, find_entries
+from .fields import Json, read_json
+from .folder import find_tensors
+from .hub import locate
 from .orders import Order, find_orders
-from .schemes import find_scheme, find_sections
-from .tensors import Reader
+from .parts import Part
+from .sections import find_scheme, find_sections
+from .tensors import Reader, Stored, read_metadata
 
 # Tensors that say nothing new, once they are checked.
 _REDUNDANT = ("weight_zeros", "input_zeros", "shape")
@@ -28,13 +34,38 @@ class Checkpoint(Mapping[str, Quantized | torch.Tensor]):
         self._path, self._device, self._reader = path, device, Reader()
         self._folder = path if path.is_dir() else path.parent
         self._config = read_json(self._folder / "config.json")
-        sections = find_sections(self._folder, self._config)
-        scheme, tensors = find_scheme(sections), find_tensors(path)
-        self._entries = find_entries(tensors, scheme, find_orders(tensors, sections, order))
-        for entry in self._entries.values():
+        self._is_draft = partial(is_draft, config=self._config)
+        sections, tensors = (
+            find_sections(self._folder, self._config),
+            find_tensors(path, self._is_draft),
+        )
+        drafts = {name: tensors.pop(name) for name in [*tensors] if self._is_draft(name)}
+        pruned = {file: without_drafts(section, self._config) for file, section in sections.items()}
+        self._entries = self._find_entries(tensors, pruned, order)
+        # Draft layers that cannot be read are left out, and this says why.
+        self._draft_fault: str | None = None
+        try:
+            self._entries |= self._find_entries(drafts, sections, order) if drafts else {}
+        except ValueError as error:
+            if not tensors:
+                raise
+            self._draft_fault = str(error)
+
+    def _find_entries(
+        self, tensors: dict[str, Stored], sections: dict[Path, Json], order: Order
+    ) -> dict[str, Entry]:
+        headers = {file: read_metadata(file) for file in {t.file for t in tensors.values()}}
+        scheme, noted = find_scheme(sections), noted_formats(tensors, headers)
+        # ComfyUI only casts an FP8 weight that has no scale.
+        scheme = replace(scheme, has_unscaled_fp8=bool(noted) and "mxfp8" not in noted)
+        entries = find_entries(tensors, scheme, find_orders(order, sections, headers, noted))
+        for entry in entries.values():
             self._check_redundant(entry)
+        return entries
 
     def __getitem__(self, name: str) -> Quantized | torch.Tensor:
+        if self._draft_fault and name not in self._entries and self._is_draft(name):
+            raise ValueError(self._draft_fault)
         return self._read_entry(name, None)
 
     def __contains__(self, name: object) -> bool:
@@ -62,12 +93,7 @@ class Checkpoint(Mapping[str, Quantized | torch.Tensor]):
         def select(tensor: torch.Tensor) -> torch.Tensor:
             return part.arrange(tensor) if cut is None else cut.apply(role, part.arrange(tensor))
 
-        tensor = self._reader.read(part.stored, select)
-        if part.high_first:
-            pairs = tensor.view(torch.uint8)
-            low = pairs << 4
-            pairs.bitwise_right_shift_(4).bitwise_or_(low)
-        return tensor
+        return part.convert(self._reader.read(part.stored, select))
 
     def _read_entry(self, name: str, cut: Cut | None) -> Quantized | torch.Tensor:
         entry = self._entries[name]

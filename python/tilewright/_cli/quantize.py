@@ -40,16 +40,23 @@ def quantize(
 ) -> None:
     """Quantize a model's linear layers, and write a compressed-tensors checkpoint."""
     found = find_format(format)
-    from .._checkpoint import load, quantizing
+    from .._checkpoint import folder, hub, load, quantizing, side_files
     from .timing import choose_device
 
     out, where = out.expanduser().resolve(), choose_device(device)
     quantizing.check_writable(found)
     patterns = [part.strip() for given in ignore or () for part in given.split(",")]
-    conversion = quantizing.Conversion(load(model), found, rounding, patterns, output_layers)
+    source, is_whole = load(model), True
+    if folder.local_path(model) is None:
+        _, is_whole = hub.fetch(model, source._folder.name, [*side_files.PATTERNS, "*.py"])
+    conversion = quantizing.Conversion(source, found, rounding, patterns, output_layers)
     with _signals_as_exits():
         report = conversion.write(
             out, overwrite, where, lambda names: progress(names, "Quantizing")
+        )
+    if not is_whole:
+        report.notes.append(
+            "the hub is out of reach, and its cache lacks some tokenizer or code files"
         )
 
     if as_json:

@@ -6,24 +6,20 @@ from typing import Any
 
 from transformers import PreTrainedModel
 
-# Draft layers, the scales of a quantized KV cache, constants, and what only pretraining uses.
+from .._checkpoint.drafts import is_draft
+
+# The scales of a quantized KV cache or activation, constants, and what only pretraining uses.
 _UNNEEDED = re.compile(
-    r"(^|\.)(mtp\w*|nextn\w*|pooler|seq_relationship)\."
+    r"(^|\.)(pooler|seq_relationship)\."
     r"|(^|\.)(([qkv]|kv|prob)_(scale|zero_point)|[kv]_proj\.([kv]_bias|output_scale)"
-    r"|masked_bias|inv_freq)$"
+    r"|(q_proj\.|prob_)output_scale|input_scale_ub|masked_bias|inv_freq)$"
 )
-_DRAFT_LAYERS = ("num_nextn_predict_layers", "num_mtp_layers", "mtp_num_hidden_layers")
 _FIX = "check the config and model_class, or pass strict=False"
 
 
 def is_unneeded(model: Any, key: str) -> bool:
-    text = model.config.get_text_config(decoder=True)
-    if _UNNEEDED.search(key):
+    if _UNNEEDED.search(key) or is_draft(key, vars(model.config.get_text_config(decoder=True))):
         return True
-    if found := re.search(r"(?:^|\.)layers\.(\d+)\.", key):
-        drafts = max(getattr(text, name, None) or 0 for name in _DRAFT_LAYERS)
-        if drafts and 0 <= int(found[1]) - text.num_hidden_layers < drafts:
-            return True
     # The checkpoint of another class may have a head or a tower that this one lacks.
     classes = {kind.__name__ for kind in type(model).__mro__}
     if classes.intersection(model.config.architectures or classes):

@@ -1,0 +1,40 @@
+"""Draft (MTP) layers, which only speculative decoding uses."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from .fields import Json
+
+_COUNTS = ("num_nextn_predict_layers", "num_mtp_layers", "mtp_num_hidden_layers")
+
+
+def is_draft(name: str, config: Mapping[str, Any]) -> bool:
+    """Whether a tensor, a layer or a pattern has a draft's name, or its number."""
+    if re.search(r"(^|[.*:^])(mtp|nextn)\w*(\\?\.|\*|$)", name):
+        return True
+    found = re.search(r"(?:^|\.)layers\.(\d{1,9})\.", name + ".")
+    text = config.get("text_config")
+    text = text if isinstance(text, dict) else config
+    layers, *drafts = (text.get(key) for key in ("num_hidden_layers", *_COUNTS))
+    if found is None or not isinstance(layers, int):
+        return False
+    return any(isinstance(count, int) and 0 <= int(found[1]) - layers < count for count in drafts)
+
+
+def without_drafts(section: Json, config: Json) -> Json:
+    """A quantization config, less the settings that are for draft layers alone."""
+
+    def is_for_drafts(name: str, settings: object) -> bool:
+        targets = settings.get("targets") if isinstance(settings, dict) else None
+        names = targets if targets and isinstance(targets, list) else [name]
+        return all(is_draft(str(target), config) for target in names)
+
+    def pruned(node: Json, depth: int) -> Json:
+        return {
+            key: pruned(value, depth - 1) if depth and isinstance(value, dict) else value
+            for key, value in node.items()
+            if not is_for_drafts(key, value)
+        }
+
+    return pruned(section, 2)

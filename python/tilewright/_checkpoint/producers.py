@@ -1,0 +1,134 @@
+"""Reads the configs of ModelOpt, DeepSeek, Mistral, Quark and AutoRound."""
+
+import re
+
+from .._words import naming, spelling
+from .fields import Json, as_list, child, children, numbers, refuse
+from .schemes import COMPRESSED_TENSORS, DEEPSEEK, MODELOPT, Scheme, tiled_fp8, union
+
+# ModelOpt's quant_algo: the weights' format, and the group sizes that we can hold.
+ALGORITHMS: dict[str, tuple[str, tuple[int, ...]]] = {
+    "NVFP4": ("nvfp4", (16,)),
+    "W4A16_NVFP4": ("nvfp4", (16,)),
+    "W4A8_NVFP4_FP8": ("nvfp4", (16, 32)),
+    "MXFP4": ("mxfp4", (32,)),
+    "W4A16_MXFP4": ("mxfp4", (32,)),
+    "W4A8_MXFP4_FP8": ("mxfp4", (32,)),
+    "MXFP8": ("mxfp8", (32,)),
+    "FP8": ("fp8", ()),
+    "W8A16_FP8": ("fp8", ()),
+    "FP8_PER_CHANNEL_PER_TOKEN": ("fp8_row", ()),
+    "FP8_PB_WO": ("fp8_block", (128,)),
+    "FP8_BLOCK_SCALES": ("fp8_block", (128,)),
+}
+_E4M3 = ("e4m3", "e4m3fn", "fp8e4m3", "float8e4m3", "float8e4m3fn")
+_ANY_FP8 = ("fp8_block", "fp8", "fp8_row")
+_IN_THE_WEIGHTS = "transforms that are already in the weights"
+
+
+def modelopt(section: Json) -> Scheme | None:
+    """None if it names no algorithm."""
+    section = child(section, "quantization") or section
+    layers = [section] if section.get("quant_algo") is not None else []
+    if spelling(section.get("quant_algo")) == "mixedprecision":
+        layers = list(children(section, "quantized_layers").values())
+    if section.get("moe_quant_algo") is not None:
+        layers.append({"quant_algo": section["moe_quant_algo"]})
+    # The layers that ModelOpt leaves alone in an FP8 release keep DeepSeek's form.
+    left_alone = Scheme((DEEPSEEK,), ("fp8_block",))
+    return union([*map(_modelopt_layer, layers), left_alone]) if layers else None
+
+
+def _modelopt_layer(layer: Json) -> Scheme:
+    algorithm, size = layer.get("quant_algo"), numbers(layer.get("group_size"))
+    rows = [row for name, row in ALGORITHMS.items() if spelling(name) == spelling(algorithm)]
+    if not rows:
+        refuse("quant_algo", algorithm, ", ".join(ALGORITHMS))
+    format, sizes = rows[0]
+    if sizes and size is not None and size not in sizes:
+        refuse(f"{algorithm}'s group_size", size, " or ".join(map(str, sizes)))
+    if format == "fp8_row":  # its stacks have a scale for each expert
+        return Scheme((MODELOPT,), (format, "fp8"))
+    return Scheme((MODELOPT,), (format,), sizes if format == "nvfp4" else (16,))
+
+
+def deepseek(section: Json) -> Scheme:
+    if spelling(section.get("fmt") or "e4m3") not in _E4M3:
+        refuse("fmt", section["fmt"], "e4m3")
+    if section.get("weight_block_size") is None:
+        return Scheme((DEEPSEEK,), _ANY_FP8)
+    tiles = tiled_fp8(DEEPSEEK, "weight_block_size", section["weight_block_size"])
+    return union([tiles, Scheme((DEEPSEEK,), ("mxfp4",))])  # DeepSeek-V4's experts
+
+
+def mistral(section: Json) -> Scheme:
+    if spelling(section["qformat_weight"]) not in _E4M3:
+        refuse("qformat_weight", section["qformat_weight"], "fp8_e4m3")
+    if spelling(section.get("qscheme_weight")) != "block":
+        return Scheme((DEEPSEEK,), ("fp8", "fp8_row"))
+    tile = [section.get("block_size_out"), section.get("block_size_in")]
+    return tiled_fp8(DEEPSEEK, "[block_size_out, block_size_in]", tile)
+
+
+def quark(section: Json) -> Scheme:
+    for algorithm in as_list(section, "algo_config"):
+        for key in ("online_r1_rotation", "r3", "r4"):
+            if isinstance(algorithm, dict) and algorithm.get(key):
+                refuse(f"algo_config's {key}", algorithm[key], _IN_THE_WEIGHTS)
+    layers = {"global_quant_config": child(section, "global_quant_config")}
+    layers |= children(section, "layer_type_quant_config") | children(section, "layer_quant_config")
+    schemes = [Scheme((MODELOPT, DEEPSEEK), ())]
+    for name, layer in layers.items():
+        if stages := as_list(layer, "weight"):
+            with naming(name):
+                schemes.append(_quark_weights([child({"weight": s}, "weight") for s in stages]))
+    scheme = union(schemes)
+    if {"mxfp6_e2m3", "mxfp6_e3m2"} <= {*scheme.formats}:
+        raise ValueError("it has both types of FP6, whose tensors cannot be told apart")
+    return scheme
+
+
+def _quark_weights(stages: list[Json]) -> Scheme:
+    """A second stage quantizes the scales of the first."""
+    kinds = [(spelling(s.get("dtype")), spelling(s.get("qscheme"))) for s in stages]
+    first, size = stages[0], numbers(stages[0].get("group_size"))
+    is_mx = size == 32 and spelling(first.get("scale_format")) == "e8m0"
+    mx = {"fp4": "mxfp4", "fp6e2m3": "mxfp6_e2m3", "fp6e3m2": "mxfp6_e3m2", "fp8e4m3": "mxfp8"}
+    match kinds, numbers(first.get("ch_axis")):
+        case [("fp8e4m3", "pertensor")], _:
+            format = "fp8"
+        case [("fp8e4m3", "perchannel")], 0 | None:
+            format = "fp8_row"
+        case [("fp8e4m3", "perblock")], _:
+            return tiled_fp8(MODELOPT, "block_size", first.get("block_size"))
+        case [(dtype, "pergroup")], 1 | -1 | None if is_mx and dtype in mx:
+            format = mx[dtype]
+        case [("fp4", "pergroup"), ("fp8e4m3", "pertensor")], 1 | -1 | None if size == 16:
+            format = "nvfp4"
+        case _:
+            keys = ("dtype", "qscheme", "ch_axis", "group_size", "scale_format")
+            shown = [{key: stage.get(key) for key in keys} for stage in stages]
+            refuse("weight", shown, "fp8_e4m3 by tensor, row or tile, MX formats and NVFP4")
+    return Scheme((MODELOPT,), (format,))
+
+
+def auto_round(section: Json) -> Scheme:
+    for key, value in section.items():
+        if value and re.search("rotation|hadamard|spinquant|transform", key):
+            refuse(key, value, _IN_THE_WEIGHTS)
+    formats: list[str] = []
+    for name, changes in {"the model": {}, **children(section, "extra_config")}.items():
+        layer = section | changes
+        kind, bits = spelling(layer.get("data_type")), numbers(layer.get("bits"))
+        if bits in (16, 32):
+            continue
+        if bits in (4, 8) and re.fullmatch("mxfp[48]?(e2m1|e4m3)?(rceil)?", kind):
+            formats.append("mxfp4" if bits == 4 else "mxfp8")
+        elif bits == 4 and re.fullmatch("nvfp4?(withstaticgs)?", kind):
+            formats.append("nvfp4")
+        elif bits == 8 and re.fullmatch("fp8?(e4m3|sym)?", kind):
+            formats += _ANY_FP8
+        else:
+            found = layer.get("data_type"), layer.get("bits")
+            refuse(f"(data_type, bits) of {name}", found, "mx_fp, nv_fp and 8-bit fp")
+    return Scheme((COMPRESSED_TENSORS, DEEPSEEK), tuple(dict.fromkeys(formats)))
