@@ -35,6 +35,12 @@ MODELS = {
         "vision_config": SMALL | {"intermediate_size": 72, "image_size": 28, "patch_size": 14},
     },
     "MixtralForCausalLM": ROUTED,
+    "Qwen3VLMoeForConditionalGeneration": {
+        "text_config": DENSE
+        | {"num_experts": 2, "num_experts_per_tok": 2, "moe_intermediate_size": 48},
+        "vision_config": {"depth": 1, "hidden_size": 32, "intermediate_size": 32, "num_heads": 2}
+        | {"out_hidden_size": 64, "deepstack_visual_indexes": []},
+    },
     "Qwen3_5ForCausalLM": DENSE | LINEAR_ATTENTION | {"layer_types": ["linear_attention"]},
 }
 
@@ -81,7 +87,8 @@ def assert_is_the_original(model, name, out):
 
 
 def assert_transformers_agrees(name, out):
-    model, report = getattr(transformers, name).from_pretrained(out, output_loading_info=True)
+    kind = getattr(transformers, name)
+    model, report = kind.from_pretrained(out, output_loading_info=True)
     assert not any(report.values()), report
     assert_is_the_original(model, name, out)
 
@@ -151,6 +158,18 @@ def test_stacked_experts_are_quantized_one_by_one(written, name, format, width):
     else:
         with pytest.raises(ValueError, match="quantized experts random"):
             getattr(transformers, name).from_pretrained(out)
+
+
+@pytest.mark.parametrize("depth_first", [False, True])
+def test_stacks_that_transformers_takes_in_either_order(written, cli, tmp_path, depth_first):
+    out, source = written("Qwen3VLMoeForConditionalGeneration"), tmp_path / "in"
+    tensors = dict(tw.load(source))
+    (key,) = (name for name in tensors if name.endswith("experts.down_proj"))
+    down = torch.randint(-2, 3, (2, 64, 48)) * 7 / 64
+    save(source, tensors | {key: down.mT if depth_first else down})
+    assert cli("quantize", source, out, "--overwrite")[0] == 0
+    found = tw.load(out)[key.replace("experts.", "experts.1.") + ".weight"]
+    torch.testing.assert_close(found.dequantize(), down[1])
 
 
 def test_plain_stacks_are_ignored_under_vllms_names(written, either_way):

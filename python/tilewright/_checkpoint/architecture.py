@@ -123,7 +123,7 @@ class _Model:
         if _merges(steps) and self._state[key].dim() == 3:
             return Matrix(owner, experts=layers.experts_of(name) or owner, is_merged=True)
         stacks = placing.weight_names(module)
-        if stacks and own in stacks and all(isinstance(step, Transpose) for step in steps):
+        if stacks and own in stacks:
             return self._stack(name, placing.is_transposed(module, stacks[0]))
         if own != "weight" or not isinstance(module, torch.nn.Linear | Conv1D):
             if guess is None or isinstance(module, torch.nn.Embedding):
@@ -151,11 +151,13 @@ class _Model:
     def _stack(self, name: str, is_transposed: bool) -> Matrix:
         key, steps = self.places[name]
         (owner, _, own), stored = key.rpartition("."), self._checkpoint._entries[name].shape
-        for step in steps:
+        turns = [step for step in steps if isinstance(step, Transpose)]
+        for step in turns:
             is_transposed ^= not (step.check_dims and stored == self._state[key].shape)
         module = self._modules[owner]
         matrix = Matrix(
             owner,
+            None if turns == steps else _CONVERTED,
             is_transposed=is_transposed,
             experts=name.removesuffix(f".{own}") if name.endswith(f".{own}") else owner,
             projections=("gate_proj", "up_proj") if own == "gate_up_proj" else (own,),

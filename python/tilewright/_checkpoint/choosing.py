@@ -27,7 +27,9 @@ class Choice:
         for pattern in ignore:
             self._ignore(pattern)
         for name, matrix in [*self.chosen.items()]:
-            if matrix.kept and not (outputs and matrix.kept == layers.OUTPUT):
+            if matrix.kept and matrix.projections:
+                self.keep([name], matrix.kept)
+            elif matrix.kept and not (outputs and matrix.kept == layers.OUTPUT):
                 self._drop([name], matrix.kept)
             elif (k := self._depth(name)) % format.depth_multiple:
                 self.keep([name], f"K = {k} is not a multiple of {format.depth_multiple}")
@@ -68,10 +70,10 @@ class Choice:
         for name, matrix in self.chosen.items():
             if matrix.projections or matrix.kept:
                 continue
-            stored = name.removesuffix(".weight")
-            for is_stored, layer in [(True, stored), (False, matrix.module)][
-                : 2 - matrix.is_merged
-            ]:
+            names = {True: name.removesuffix(".weight")}
+            if not matrix.is_merged:  # else its module holds all the experts
+                names[False] = matrix.module
+            for is_stored, layer in names.items():
                 parent, _, own = layer.rpartition(".")
                 if not own.isdigit():  # the layers of a sequence feed one another
                     sets.setdefault((is_stored, parent, self._depth(name)), []).append(name)
