@@ -16,7 +16,7 @@ function(tilewright_device_test target source)
     tilewright_warnings(${target})
 endfunction()
 
-foreach(name copy_on_device mma_on_device)
+foreach(name copy_on_device fragments_on_device mma_on_device tiles_on_device)
     tilewright_device_test(tile_${name} ${name}.cu)
     add_test(NAME tile_${name} COMMAND tile_${name})
     set_tests_properties(tile_${name} PROPERTIES SKIP_RETURN_CODE 77)

@@ -56,6 +56,34 @@ inline uint64_t get_bits(const Bytes& bytes, int64_t position, int count) {
     return value;
 }
 
+/// An array in managed memory, which the host and kernels both use.
+template <class T>
+class Managed {
+public:
+    template <class Value>
+    Managed(int count, Value value) {
+        OR_EXIT(cudaMallocManaged(&data_, count * sizeof(T)));
+        for (int i = 0; i < count; ++i) data_[i] = value(i);
+    }
+    Managed(const Managed&) = delete;
+    ~Managed() { cudaFree(data_); }
+
+    operator T*() const { return data_; }
+
+private:
+    T* data_ = nullptr;
+};
+
+/// An integer from -3 to 4, which every float type holds exactly, with no pattern in `index`.
+inline float small_number(unsigned index) {
+    return float(index * (index + 7) * 2654435761u >> 29) - 3;
+}
+
+inline void finish_kernels() {
+    OR_EXIT(cudaGetLastError());
+    OR_EXIT(cudaDeviceSynchronize());
+}
+
 __global__ void report_target(uint32_t* out) {
     constexpr Target target = compiled_target;
     out[0] = target.sm;
@@ -88,3 +116,6 @@ struct Tally {
         return failed > 0 ? 1 : passed > 0 ? 0 : 77;
     }
 };
+
+/// Adds a function's result to `tally`, under the function's name.
+#define EXPECT(...) tally.add(Text().append(#__VA_ARGS__), __VA_ARGS__())

@@ -110,6 +110,10 @@ TILE = "constexpr SharedLayout tile = shared_tile(SwizzleMode::bytes128, Major::
 MN_TILE = "const auto mn = matrix_descriptor<"
 MN_TILE += "shared_tile(SwizzleMode::bytes128, Major::mn, 16, {64, 64})>(0);"
 ONE_ATOM = "using T = BlockMma<TiledMma{atom}, 16, 8, 16>;"
+TWO_WARPS = 'using T = BlockMma<TiledMma{"sm80_m16n8k16_f32_bf16_bf16"_mma, "(1,2,1)"_layout}, '
+TWO_WARPS += "32, 32, 32>; Fragment<float, T::c> d = {};"
+WARPGROUP = 'using T = BlockMma<TiledMma{"sm90_wgmma_ss_m64n64k16_bf16"_mma}, 64, 64, 64>;'
+WARPGROUP += "Fragment<float, T::c> d = {}; const SharedTile<BFloat16, 64, 64> a{0};"
 MISTAKES = {
     "wrong generation": ("90a", issuing(NVFP4), SM120),
     "missing suffix": ("120", issuing(NVFP4) + issuing(NVFP4), SM120),
@@ -214,6 +218,42 @@ MISTAKES = {
         "90a",
         TILE + MN_TILE + "*p = advance_descriptor<tile>(mn, 0, 16);",
         "with the tile that it was made from",
+    ),
+    "C as A across warps": (
+        "80",
+        TWO_WARPS + "*p = convert<BFloat16, T::a>(d)[0];",
+        "store one fragment to a SharedTile",
+    ),
+    "rows across warps": (
+        "80",
+        TWO_WARPS + "*p = reduce<Per::row>(d, Plus{})[0];",
+        "must be lanes of one whole warp",
+    ),
+    "tile's type": (
+        "90a",
+        WARPGROUP + "mma<T>(d, a, SharedTile<Float16, 64, 64>{0}, 0);",
+        "the element types of the atom",
+    ),
+    "tile's shape": (
+        "90a",
+        WARPGROUP + "mma<T>(d, a, SharedTile<BFloat16, 64, 128>{0}, 0);",
+        "or the shape N x K",
+    ),
+    "tile's Major": (
+        "90a",
+        WARPGROUP + "mma<T>(d, a, SharedTile<BFloat16, 64, 64, Major::mn>{0}, 0);",
+        "the atom and the tile differ in Major",
+    ),
+    "another tile's map": (
+        "90a",
+        WARPGROUP + "*p = d[0];"
+        "tma_load(a, as<TileSource<SharedTile<BFloat16, 64, 32>>>(p, 0).at(0, 0), {0});",
+        "make the map for the type of SharedTile",
+    ),
+    "unconverted fragment": (
+        "90a",
+        WARPGROUP + "store_fragment(a, 0, d);",
+        "convert the fragment to the element type",
     ),
     "tensor memory size": (
         "100a",
@@ -350,6 +390,13 @@ def test_nvrtc_compiles_atoms(target, body):
     example = nvrtc_example()
     source = f"{example['SOURCE']}{ISSUERS}__global__ void kernel(char* p) {{ {body} }}"
     assert example["compile_cubin"](source, target).startswith(b"\x7fELF")
+
+
+def test_nvrtc_compiles_fragments_and_shared_tiles():
+    text = (ROOT / "examples/tile/9_attention.cu").read_text()
+    kernel = text[text.index("constexpr int side") : text.index("/// For contiguous")]
+    source = f"{HEAD}#define INFINITY __int_as_float(0x7F800000)\n{kernel}"
+    assert b"attend" in nvrtc_example()["compile_cubin"](source, "sm_90a")
 
 
 @pytest.mark.gpu

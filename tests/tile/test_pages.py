@@ -7,7 +7,7 @@ import textwrap
 import pytest
 from tile.support import ROOT, command
 
-PAGES = ["layouts", "atoms", "scales", "targets", "writing-a-kernel", "cute"]
+PAGES = ["layouts", "atoms", "scales", "targets", "writing-a-kernel", "fragments", "cute"]
 PICTURES = {
     "banks": ["layout", "shared_tile(128, K, 16, (8,64))", "--banks", "16"],
     "features": ["targets"],

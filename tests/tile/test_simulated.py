@@ -1,4 +1,4 @@
-"""The atoms that only Blackwell has, run in the simulator."""
+"""The atoms that only Blackwell has, and fragments and shared tiles, run in the simulator."""
 
 import re
 from pathlib import Path
@@ -10,7 +10,16 @@ from tile.support import command, needs_nvcc
 @needs_nvcc
 @pytest.mark.parametrize(
     ("program", "target", "least"),
-    [("mma", "sm_120a", 117), ("mma", "sm_100a", 52), ("copy", "sm_100a", 97)],
+    [
+        ("mma", "sm_120a", 117),
+        ("mma", "sm_100a", 52),
+        ("copy", "sm_100a", 97),
+        ("fragments", "sm_80", 14),
+        ("fragments", "sm_90a", 14),
+        ("tiles", "sm_90a", 10),
+        ("tiles", "sm_100a", 10),
+        ("tiles", "sm_120a", 9),
+    ],
 )
 def test_atoms_in_the_simulator(program, target, least):
     run = command("sim", "--gpu", target, Path(__file__).with_name(f"{program}_on_device.cu"))

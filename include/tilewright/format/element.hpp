@@ -6,23 +6,27 @@
 namespace tilewright {
 namespace detail {
 
-template <int bits>
-struct CodeType {
-    using Type = uint16_t;
+template <bool first, class First, class Second>
+struct Choice {
+    using Type = First;
 };
-template <>
-struct CodeType<8> {
-    using Type = uint8_t;
+template <class First, class Second>
+struct Choice<false, First, Second> {
+    using Type = Second;
 };
+
+template <bool first, class First, class Second>
+using Either = typename Choice<first, First, Second>::Type;
 
 }  // namespace detail
 
-/// A float of 8 or 16 bits. It converts from float as `encode` does, and to float exactly.
+/// A float of 4, 8 or 16 bits. It converts from float as `encode` does, and to float exactly.
+/// Fragments and shared tiles pack two 4-bit ones into a byte.
 template <DType type>
 struct NarrowFloat {
-    static_assert(info(type).bits == 8 || info(type).bits == 16, "choose a type of 8 or 16 bits");
+    static_assert(16 % info(type).bits == 0, "choose a type of 4, 8 or 16 bits");
 
-    typename detail::CodeType<info(type).bits>::Type code;
+    detail::Either<info(type).bits == 16, uint16_t, uint8_t> code;
 
     NarrowFloat() = default;
     TILEWRIGHT_HOST_DEVICE NarrowFloat(float value) : code(encode<type>(value)) {}
@@ -43,5 +47,39 @@ using BFloat16 = NarrowFloat<DType::bf16>;
 using Float16 = NarrowFloat<DType::f16>;
 using Float8E4M3 = NarrowFloat<DType::e4m3>;
 using Float8E5M2 = NarrowFloat<DType::e5m2>;
+using Float4E2M1 = NarrowFloat<DType::e2m1>;
+
+namespace detail {
+
+/// What fragments, shared tiles and tensor maps need to know of their element type. An unsigned
+/// integer stands for the bits of any type of its width.
+template <class T>
+struct Element {
+    static constexpr int bits = 8 * sizeof(T);
+    static constexpr bool is_raw = T(-1) > T(1);
+
+    static TILEWRIGHT_CONSTEXPR bool holds(DType type) {
+        if (same_type<T, float>) return type == DType::f32 || type == DType::tf32;
+        if (same_type<T, double>) return type == DType::f64;
+        return is_raw || type == (bits == 8 ? DType::s8 : DType::s32);
+    }
+    static TILEWRIGHT_CONSTEXPR uint32_t code(T value) { return uint32_t(value); }
+    static TILEWRIGHT_CONSTEXPR T from_code(uint32_t code) { return T(code); }
+};
+
+template <DType own>
+struct Element<NarrowFloat<own>> {
+    static constexpr int bits = info(own).bits;
+
+    static TILEWRIGHT_CONSTEXPR bool holds(DType type) { return type == own; }
+    static TILEWRIGHT_CONSTEXPR uint32_t code(NarrowFloat<own> value) { return value.code; }
+    static TILEWRIGHT_HOST_DEVICE NarrowFloat<own> from_code(uint32_t code) {
+        NarrowFloat<own> value;
+        value.code = code;
+        return value;
+    }
+};
+
+}  // namespace detail
 
 }  // namespace tilewright
