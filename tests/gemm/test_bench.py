@@ -27,6 +27,27 @@ def test_each_mode(cli, device, mode, monkeypatch):
     assert report["speed_up"] == {"3": pytest.approx(point["baseline_us"] / point["us"])}
 
 
+def test_a_layer_runs_its_products_in_turn(cli, device, monkeypatch):
+    order, linear = [], measure.linear
+    monkeypatch.setattr(
+        measure, "linear", lambda x, w, **o: order.append(w.shape[0]) or linear(x, w, **o)
+    )
+    grid = [
+        "--shapes",
+        "64x128,32x64,96x32",
+        "--tokens",
+        "3",
+        "--device",
+        device,
+        "--mode",
+        "layer",
+    ]
+    code, out, _ = cli("bench", *grid, "--json")
+    (point,) = json.loads(out)["points"]
+    assert (code, point["layer"], order[-3:]) == (0, "64x128+32x64+96x32", [64, 32, 96])
+    assert "each alone" in cli("bench", *grid)[1]
+
+
 @pytest.mark.gpu
 @pytest.mark.slow
 @pytest.mark.parametrize(("activations", "format"), [("bf16", "nvfp4"), ("fp8", "mxfp4")])

@@ -37,7 +37,7 @@ SHAPES = {
     "cuda": "6144x4096 4096x4096 28672x4096 4096x14336 10240x8192 8192x8192 57344x8192 8192x28672",
     "cpu": "4096x4096",
 }
-TOKENS = {"cuda": "1 16 32 64 128 256 512 1024 4096", "cpu": "1 16 256"}
+TOKENS = {"cuda": "1 16 32 48 64 128 200 256 512 700 1024 4096", "cpu": "1 16 256"}
 _PLOT_TYPES = (".png", ".svg", ".pdf")
 
 
@@ -51,7 +51,8 @@ def bench(
         Mode,
         typer.Option(
             case_sensitive=False,
-            help="Short bursts, bursts with an RMSNorm before each call, or sustained load.",
+            help="Short bursts, bursts with an RMSNorm before each call, bursts of a layer's four "
+            "products in turn, or sustained load.",
         ),
     ] = Mode.BURST,
     peers: Annotated[bool, typer.Option(help="Time humming-kernels too, if installed.")] = True,
@@ -71,8 +72,8 @@ def bench(
         raise ValueError("--tune, --csv and --plot must name different files")
     if plot and plot.suffix.lower() not in _PLOT_TYPES:
         raise ValueError(f"--plot is {plot}, but must end in one of {', '.join(_PLOT_TYPES)}")
-    if tune and mode is Mode.SUSTAINED:
-        raise ValueError("--tune times candidates in bursts: use --mode burst or norm")
+    if tune and mode not in (Mode.BURST, Mode.NORM):
+        raise ValueError("--tune times each product in bursts of its own: use --mode burst or norm")
     from . import timing
     from .grid import measure_grid
 

@@ -15,6 +15,9 @@ from .options import Mode
 from .peers import Humming, find_peer
 from .report import Point, Report, progress
 
+# A transformer layer's: QKV, the attention's output, gate and up, and down.
+_LAYER_PRODUCTS = 4
+
 
 def measure_grid(
     format: str,
@@ -29,16 +32,28 @@ def measure_grid(
 ) -> Report:
     dtype = activation_dtype(format, activations)
     points: list[Point] = []
-    for size in progress(sizes, f"Timing {format}"):
+
+    def random_weights(size: tuple[int, ...]) -> torch.Tensor:
         seeded = torch.Generator(device).manual_seed(0)
-        weights = torch.randn(size, generator=seeded, device=device, dtype=dtype)
-        bench = Workbench(weights, format, activations)
-        packed_for, inputs = bench.packed.activations, [bench.input(m) for m in batches]
-        peer = find_peer(weights, format, packed_for) if with_peers else None
-        if peer:
-            peer.compile((x, None) for x in inputs)
-        points += [_point(bench, x, peer, mode, with_candidates) for x in inputs]
-        del bench, peer, inputs  # before the next shape needs the memory
+        return torch.randn(size, generator=seeded, device=device, dtype=dtype)
+
+    if mode is Mode.LAYER:
+        layers = [sizes[i : i + _LAYER_PRODUCTS] for i in range(0, len(sizes), _LAYER_PRODUCTS)]
+        for layer in progress(layers, f"Timing {format}"):
+            benches = [Workbench(random_weights(size), format, activations) for size in layer]
+            packed_for = benches[0].packed.activations
+            points += [_layer_point(benches, m) for m in batches]
+            del benches  # before the next layer needs the memory
+    else:
+        for size in progress(sizes, f"Timing {format}"):
+            weights = random_weights(size)
+            bench = Workbench(weights, format, activations)
+            packed_for, inputs = bench.packed.activations, [bench.input(m) for m in batches]
+            peer = find_peer(weights, format, packed_for) if with_peers else None
+            if peer:
+                peer.compile((x, None) for x in inputs)
+            points += [_point(bench, x, peer, mode, with_candidates) for x in inputs]
+            del bench, peer, inputs
 
     def speed_ups(time_of: Callable[[Point], float | None]) -> dict[int, float]:
         """For each M at which every shape has a time."""
@@ -63,6 +78,7 @@ def measure_grid(
         "speed_up": speed_ups(lambda p: p["us"]),
         "peers": {name: speed_ups(partial(peer_us, name)) for name in peers},
         "limit": speed_ups(lambda p: p.get("limit_us")),
+        "alone": speed_ups(lambda p: p.get("alone_us")),
         "tuned": speed_ups(lambda p: p.get("tuned_us")),
         "points": points,
     }
@@ -84,6 +100,24 @@ def _point(
             best = min(times, key=times.__getitem__)
             point |= {"tuned": best, "tuned_us": measured.us * times[best] / times[measured.kernel]}
     return point
+
+
+def _layer_point(benches: Sequence[Workbench], m: int) -> Point:
+    """The time of all the products in turn, and the sum of each one's when it repeats alone."""
+    device, alone = benches[0].packed.device, [bench.measure(m) for bench in benches]
+    sides = zip(*(bench.rotations(bench.input(m), Mode.BURST) for bench in benches), strict=True)
+    in_turn = [[call for lap in zip(*side, strict=False) for call in lap] for side in sides]
+    timing.rest(device)
+    us, baseline_us = (len(benches) * each for each in timing.time_us(in_turn, device))
+    return {
+        "m": m,
+        "layer": "+".join(f"{point.n}x{point.k}" for point in alone),
+        "passed": all(point.passed for point in alone),
+        "us": us,
+        "alone_us": sum(point.us for point in alone),
+        "baseline_us": baseline_us,
+        "speed_up": baseline_us / us,
+    }
 
 
 def _limit_us(bench: Workbench, x: torch.Tensor) -> float:

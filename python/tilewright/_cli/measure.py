@@ -22,7 +22,7 @@ Contender = Sequence[Layer]
 # The float64 reference takes this many tokens, and this many weight rows at a time.
 _CHECKED_TOKENS = 16
 _CHECKED_ROWS = 4096
-# At the FP8 rate, sums keep about 14 bits and NVFP4's weights are rounded to e4m3.
+# At the FP8 rate, partial sums keep about 14 bits and NVFP4's weights are rounded to e4m3.
 _SHORT_SUM_ERROR = 2**-7
 _FOLDING_ERROR = 2**-4
 _FINALISTS = 3
@@ -76,18 +76,21 @@ class Workbench:
         y = linear(x, self.packed)[sample]
         error = relative_error(y, self._expected(x))
         total_error = relative_error(y, exact_product(x[sample], self._weights))
-        baseline = [partial(torch.nn.functional.linear, weight=w) for w in self._plain]
-        rotations = [
-            _calls(self._contender(None), x, mode),
-            _calls(baseline, x.to(self._plain[0].dtype), mode),
-            *(_calls(other, x, mode) for other in others),
-        ]
+        rotations = [*self.rotations(x, mode), *(_calls(other, x, mode) for other in others)]
         timing.rest(x.device)
         timer = timing.sustained_us if mode is Mode.SUSTAINED else timing.time_us
         us, baseline_us, *rest = timer(rotations, x.device)
         checked = plan.config, error, total_error, error <= self._allowed_error(plan)
         n, k = self._weights.shape
         return Measurement(len(x), n, k, *checked, us, baseline_us, baseline_us / us), rest
+
+    def rotations(self, x: torch.Tensor, mode: Mode) -> list[list[timing.Call]]:
+        """Our calls and the baseline's, one for each cold copy of the weights."""
+        baseline = [partial(torch.nn.functional.linear, weight=w) for w in self._plain]
+        return [
+            _calls(self._contender(None), x, mode),
+            _calls(baseline, x.to(self._plain[0].dtype), mode),
+        ]
 
     def time_candidates(self, x: torch.Tensor, mode: Mode) -> tuple[dict[str, float], list[str]]:
         """The time of each that `explain` lists, and the names of any with wrong results."""

@@ -28,6 +28,7 @@ class Mode(StrEnum):
 
     BURST = "burst"
     NORM = "norm"
+    LAYER = "layer"
     SUSTAINED = "sustained"
 
 

@@ -58,10 +58,14 @@ def write_whole(path: Path, contents: bytes) -> None:
         partial.unlink(missing_ok=True)
 
 
+def _shape_name(point: Point) -> str:
+    return point.get("layer") or f"{point['n']}x{point['k']}"
+
+
 def by_shape(points: Sequence[Point]) -> dict[str, list[Point]]:
     shapes: dict[str, list[Point]] = {}
     for point in points:
-        shapes.setdefault(f"{point['n']}x{point['k']}", []).append(point)
+        shapes.setdefault(_shape_name(point), []).append(point)
     return shapes
 
 
@@ -72,7 +76,8 @@ def print_speed_ups(report: Report) -> None:
     table = Table("N x K", *(Column(f"M={m}", justify="right") for m in means), box=None)
     for shape, row in by_shape(report["points"]).items():
         table.add_row(shape, *(f"{p['speed_up']:.2f} ({p['us']:.1f})" for p in row))
-    rows = {"geomean": means, "tuned": report["tuned"], **report["peers"], "limit": report["limit"]}
+    rows = {"geomean": means, "each alone": report["alone"], "tuned": report["tuned"]}
+    rows |= {**report["peers"], "limit": report["limit"]}
     for name, own in rows.items():
         if own:
             cells = (f"{own[m]:.2f}" if m in own else "-" for m in means)
@@ -84,7 +89,7 @@ def print_speed_ups(report: Report) -> None:
 
 
 def point_name(point: Point) -> str:
-    return f"{point['m']}x{point['n']}x{point['k']}"
+    return f"{point['m']}x{_shape_name(point)}"
 
 
 def wrong_points(report: Report) -> list[str]:
