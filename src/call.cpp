@@ -4,6 +4,7 @@
 
 #include "checks.hpp"
 #include "native/linear.hpp"
+#include "packed_map.hpp"
 
 namespace tilewright::detail {
 namespace {
@@ -18,7 +19,9 @@ bool is_fp8(std::optional<Format> format) { return format && has_float_scales(*f
 
 void check_input(const Input& x, const PackedView& w) {
     if (!x.quantized) {
-        check_matrix("x", {nullptr, x.plain.type}, {DType::bf16, DType::f16});
+        const ConstMatrixView typed{nullptr, x.plain.type};
+        w.activations ? check_matrix("x", typed, {DType::bf16, DType::f16})
+                      : check_matrix("x", typed, output_types);
     } else {
         const Format format = x.quantized->format;
         check_activations(*x.quantized);
@@ -53,11 +56,12 @@ void check_options(const PackedView& w, const LinearOptions& options) {
         fail("gate has alpha ", gate.alpha, ", offset ", gate.offset, " and limit ", gate.limit,
              ", but the first two must be finite and the last above 0");
     }
-    const bool is_fp8_row = w.format == Format::fp8 || w.format == Format::fp8_row;
-    if (options.fast_accumulation && !(is_fp8_row && is_fp8(w.activations))) {
+    const bool has_short_sums =
+        is_fp8(w.activations) && slab::find_pairing(w.format, DType::e4m3, true) >= 0;
+    if (options.fast_accumulation && !has_short_sums) {
         fail("fast_accumulation is set for ", info(w.format).name, " weights and ",
              w.activations ? info(*w.activations).name : "16-bit",
-             " activations, but needs fp8 or fp8_row weights packed for fp8");
+             " activations, but needs nvfp4, mxfp4, fp8 or fp8_row weights packed for fp8");
     }
 }
 
@@ -99,13 +103,26 @@ std::optional<Format> resolve_activations(Format format, int64_t cols,
     return wanted;
 }
 
-WeightOrder fastest_order(const PackedView& w, Target code) {
+WeightOrder order_of(const PackedView& w, Target code) {
     if (!code.has(Feature::mma_bf16_m16n8k16) || w.rows == 0 || w.cols == 0)
         return WeightOrder::panels;
-    if (native::suits(w, code)) return WeightOrder::native;
+    if (native::find_pairing(w, code) >= 0) return WeightOrder::native;
     const bool at_fp8_rate = code.has(Feature::mma_e4m3_m16n8k32) && is_fp8(w.activations) &&
                              slab::find_pairing(w.format, DType::e4m3) >= 0;
     return at_fp8_rate ? WeightOrder::slabs_fp8 : WeightOrder::slabs;
+}
+
+XForm x_form(const Input& x, const PackedView& w) {
+    // Quantized values widen to bf16.
+    const DType given = x.quantized || w.activations ? DType::bf16 : x.plain.type;
+    const int pitch = int(round_up(w.cols, XTerms::alignment));
+    if (given == DType::f32)
+        return {w.format == Format::fp16 ? DType::f16 : DType::bf16, {3, pitch}};
+    if (given == DType::f16 && w.format == Format::bf16) return {DType::bf16, {2, pitch}};
+    // Kernels on slabs split fp16 weights instead, which is exact.
+    if (given == DType::bf16 && w.format == Format::fp16 && w.order == WeightOrder::native)
+        return {DType::f16, {1, pitch}};
+    return {given};
 }
 
 Call route(const Input& x, const PackedView& w, const LinearOptions& options, gpu::Facts facts) {
@@ -114,11 +131,6 @@ Call route(const Input& x, const PackedView& w, const LinearOptions& options, gp
     Call call{Route::cpu, facts, {x.rows(), w.rows, w.cols, -1, facts.sm_count, w.experts}};
     call.problem.batch_invariant = options.batch_invariant;
     if (!w.device.is_gpu()) return call;
-    const WeightOrder fastest = fastest_order(w, facts.code);
-    if (fastest == WeightOrder::native ? w.order != fastest : w.order > fastest) {
-        fail("w was packed for another kind of GPU, but ", device_name(w.device), " is ",
-             to_string(facts.target), ": pack it again there");
-    }
     const bool on_wgmma = facts.code.has(Feature::wgmma) && !sm80::claims(options.config);
     if (facts.code.has(Feature::wgmma) && !on_wgmma && !facts.has_mma_sync &&
         w.order != WeightOrder::panels) {
@@ -126,16 +138,13 @@ Call route(const Input& x, const PackedView& w, const LinearOptions& options, gp
              ", but a build for sm_90a alone has no mma.sync kernels: rebuild with "
              "TILEWRIGHT_ARCHS=90a,90");
     }
-    // Quantized values that are not FP8 operands widen to bf16, but for fp32 scales along K.
-    const bool is_quantized = x.quantized || w.activations;
-    const DType operand = w.order == WeightOrder::slabs_fp8 ? DType::e4m3
-                          : is_quantized                    ? DType::bf16
-                                                            : x.plain.type;
-    // Only wgmma gains from its short accumulator, and needs FP8 operands to scale x along K.
-    const bool lacks_operand = on_wgmma && operand != DType::e4m3 && scales_by_tile(x, w);
+    const auto [type, terms] = x_form(x, w);
+    const DType operand = w.order == WeightOrder::slabs_fp8 ? DType::e4m3 : type;
     if (w.order == WeightOrder::native) {
-        call.problem.pairing = native::find_pairing(x, w, facts.code);
-    } else if (w.order != WeightOrder::panels && !lacks_operand) {
+        call.problem.pairing = native::find_pairing(w, facts.code);
+        if (terms.pitch > 0) call.problem.k = int64_t(terms.count) * terms.pitch;
+    } else if (w.order != WeightOrder::panels) {
+        // Only wgmma gains from its short accumulator.
         call.problem.pairing =
             slab::find_pairing(w.format, operand, on_wgmma && options.fast_accumulation);
     }

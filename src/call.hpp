@@ -12,7 +12,7 @@ enum class Route {
     sm80,    ///< mma.sync on slabs
     sm90,    ///< wgmma on slabs
     native,  ///< Blackwell's instructions on both operands as they are
-    plain,   ///< any GPU and any weights, without tensor cores
+    plain,   ///< GPUs before Ampere, and products with nothing to multiply
 };
 
 inline constexpr char plain_config[] = "plain";
@@ -34,7 +34,7 @@ std::optional<Format> resolve_activations(Format format, int64_t cols,
                                           std::optional<Format> wanted);
 
 /// For a GPU that runs that target's code.
-WeightOrder fastest_order(const PackedView& w, Target code);
+WeightOrder order_of(const PackedView& w, Target code);
 
 /// For a GPU that need not be here; its target is empty for the CPU. Reads no data.
 Call route(const Input& x, const PackedView& w, const LinearOptions& options, gpu::Facts facts);
@@ -56,6 +56,13 @@ inline int64_t output_cols(const PackedView& w, const LinearOptions& options) {
 inline bool scales_by_tile(const Input& x, const PackedView& w) {
     return (x.quantized ? x.quantized->format : w.activations) == Format::fp8_block;
 }
+
+/// The type in which 16-bit tensor cores get x, and its terms if that type does not hold it.
+struct XForm {
+    DType type;
+    XTerms terms = {};
+};
+XForm x_form(const Input& x, const PackedView& w);
 
 /// y's type unless the caller chooses another.
 inline DType natural_type(const Input& x) { return x.quantized ? DType::bf16 : x.plain.type; }

@@ -251,13 +251,5 @@ void check_bytes(const char* name, std::span<const std::byte> bytes, std::size_t
     }
 }
 
-void check_packed(const PackedView& w) {
-    check_weight_shape("w", w.format, w.rows, w.cols);
-    check_bytes("w's packed data", {static_cast<const std::byte*>(w.data), 1}, 1);
-    if (w.order != WeightOrder::panels && !w.device.is_gpu()) {
-        fail("w is on device cpu, but was packed for a GPU: pack it again on the CPU");
-    }
-}
-
 }  // namespace detail
 }  // namespace tilewright

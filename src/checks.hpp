@@ -42,6 +42,5 @@ void check_quantized_out(const QuantizedView& out, Format format, int64_t rows, 
                          int64_t global_scales, Device device);
 
 void check_bytes(const char* name, std::span<const std::byte> bytes, std::size_t needed);
-void check_packed(const PackedView& w);
 
 }  // namespace tilewright::detail

@@ -4,6 +4,7 @@
 #include "call.hpp"
 #include "checks.hpp"
 #include "cpu/linear.hpp"
+#include "packed_map.hpp"
 #include "tuning.hpp"
 
 namespace tilewright {
@@ -36,32 +37,41 @@ Candidate describe(const sm90::Plan& plan) {
 Candidate describe(const native::Plan& plan) { return native_candidate(plan); }
 
 Explanation explain_plain(const Call& call, const PackedView& w) {
-    const char* reason = call.problem.m == 0 || w.rows == 0 || w.cols == 0 ? "an extent is 0"
-                         : !call.gpu.code.has(Feature::mma_bf16_m16n8k16)
-                             ? "tensor-core kernels start at sm_80"
-                         : w.order == WeightOrder::panels
-                             ? "these weights' scales span more than a 16-bit operand holds"
-                         : w.order == WeightOrder::native && w.activations
-                             ? "TMA pads these weights only if their address is a multiple of 32"
-                             : "no operand type holds both these weights and x";
+    const char* reason = call.problem.m == 0 || w.rows == 0 || w.cols == 0
+                             ? "an extent is 0"
+                             : "tensor-core kernels start at sm_80";
     return {to_string(call.gpu.target),
             join(reason, ", so the slower exact kernel runs"),
             {{plain_config, "one thread for each token and two rows, in fp32", "fma.rn.f32"}}};
 }
 
+/// The passes along K that these weights' scales ask for. Imagined weights are usual ones.
+int weight_terms(const slab::Pairing& pairing, const PackedView& w) {
+    if (!w.data) return 1;
+    const slab::Header header =
+        Queue{w.device, nullptr}.read(*PackedMap(w).slab_weights(w.data).header);
+    return std::max<int>(header.terms[pairing.operand == DType::f16].count, 1);
+}
+
 /// What the arithmetic does besides the plain product.
 std::string arithmetic_note(const Call& call, const Input& x, const PackedView& w) {
     const slab::Pairing& pairing = slab::pairings[call.problem.pairing];
+    const int terms = weight_terms(pairing, w);
+    std::string note;
     if (pairing.order().folds()) {
-        return is_mx(w.format) ? "; weights are folded into e4m3, exactly"
-                               : "; weights are folded into e4m3, which rounds them";
+        note = join("; weights are folded into ", info(pairing.weight_operand()).name,
+                    is_mx(w.format) || terms > 1 ? ", exactly" : ", which rounds them");
+    } else if (pairing.operand != DType::e4m3 && (x.quantized || w.activations)) {
+        note =
+            join("; ", to_string(call.gpu.code),
+                 " has no instruction for this pairing, so quantized x takes the exact bf16 path");
     }
-    if (pairing.operand == DType::e4m3 || !(x.quantized || w.activations)) return {};
-    const bool too_wide = fastest_order(w, call.gpu.code) != w.order;
-    return join("; ",
-                too_wide ? "these weights' scales span more than e4m3 holds"
-                         : join(to_string(call.gpu.code), " has no instruction for this pairing"),
-                ", so quantized x takes the exact bf16 path");
+    if (terms > 1)
+        note += join("; the weights' scales spread widely, which takes ", terms, " passes");
+    if (w.format == Format::fp16 && pairing.decodes()) note += "; the weights are two bf16 terms";
+    if (const auto [type, x_terms] = x_form(x, w); x_terms.count > 1)
+        note += join("; x is ", x_terms.count, " ", info(type).name, " terms");
+    return note;
 }
 
 template <class FamilyPlan>
@@ -113,7 +123,7 @@ Explanation explain_call(const Call& call, const Input& x, const PackedView& w,
                                                       : explain_planned(call, options.config);
     if (call.route == Route::sm80 || call.route == Route::sm90) {
         result.reason += arithmetic_note(call, x, w);
-        if (!x.quantized && !slab::suits_tma(x.plain))
+        if (!x.quantized && x_form(x, w).terms.pitch == 0 && !slab::suits_tma(x.plain))
             result.reason += "; x is first copied, as its rows are not dense and 16-byte aligned";
     }
     const std::size_t staging = staging_bytes(call, x, w, options);
@@ -173,11 +183,12 @@ Explanation explain(int64_t m, int64_t n, int64_t k, Format format, const Explai
                  k,
                  on_cpu ? Device::cpu() : Device::cuda(),
                  resolve_activations(format, k, options.activations)};
-    w.order = fastest_order(w, facts.target);
+    w.order = order_of(w, facts.target);
     const bool is_f16 =
         options.activations == Format::fp16 || (!options.activations && format == Format::fp16);
     const ConstMatrixView x{nullptr, is_f16 ? DType::f16 : DType::bf16, m, k, w.device};
-    const LinearOptions forced{.config = options.config};
+    const LinearOptions forced{.fast_accumulation = options.fast_accumulation,
+                               .config = options.config};
     return explain_call(route(x, w, forced, facts), x, w, forced);
 }
 

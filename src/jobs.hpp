@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "tilewright/gemm/operations.hpp"
+#include "tilewright/kernels/activations.hpp"
 #include "tilewright/kernels/dequantize.hpp"
 #include "tilewright/kernels/plain.hpp"
 #include "tilewright/kernels/quantize.hpp"
@@ -15,13 +16,14 @@ namespace tilewright::detail {
 
 using Job = std::variant<Convert, CopyCodes, Fill, FindLargest, ChooseFloatScales, Quantize,
                          FindUnfit, Survey, Dequantize, SpreadGlobalScale, PackPanels, UnpackPanels,
-                         PlainLinear, WidenActivations, RoundByTile, SplitGate, slab::Pack,
-                         slab::Unpack, sm80::TileCodes>;
+                         PlainLinear, WidenActivations, SplitActivations, RoundByTile, SplitGate,
+                         slab::Pack, slab::Unpack, sm80::TileCodes>;
 
 /// A device and a stream on it.
 struct Queue {
     Device device;
     Stream stream;
+    bool overlaps = true;  ///< whether a kernel may start before the one ahead of it has finished
 
     void run(const Job& job) const;
     void clear(void* data, std::size_t bytes) const;

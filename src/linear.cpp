@@ -55,23 +55,24 @@ private:
         if (queue_) queue_->run(job);
     }
 
+    Experts experts() const {
+        return {static_cast<const int32_t*>(options_.offsets.data), options_.offsets.col_stride,
+                w_.experts, w_.experts > 0 ? PackedMap(w_).bytes() : 0};
+    }
+
     void multiply(const Input& x, const Epilogue& epilogue, const Plan* plan) {
         const PackedMap map(w_);
-        const Experts experts{static_cast<const int32_t*>(options_.offsets.data),
-                              options_.offsets.col_stride, w_.experts,
-                              w_.experts > 0 ? map.capacity() : 0};
+        const Experts experts = this->experts();
         ConstMatrixView bias = options_.bias;
         if (bias.rows == 1) bias.row_stride = 0;
-        if (w_.order == WeightOrder::native) {
-            return multiply_stored(
-                x,
-                {map.native_weights(w_.data), map.global_scales(w_.data), experts, bias, epilogue},
-                plan);
-        }
-        const slab::Weights slabs =
-            w_.order == WeightOrder::panels ? slab::Weights{} : map.slab_weights(w_.data, w_.order);
-
-        if (call_.route == Route::sm80 || call_.route == Route::sm90) {
+        if (x.rows() == 0) return;
+        if (call_.route == Route::native) {
+            multiply_stored(x,
+                            {map.native_weights(w_.data), map.global_scales(w_.data), experts, bias,
+                             epilogue, x_form(x, w_).terms.pitch},
+                            plan);
+        } else if (call_.route == Route::sm80 || call_.route == Route::sm90) {
+            const slab::Weights slabs = map.slab_weights(w_.data);
             const auto* on_hopper = std::get_if<sm90::Plan>(plan);
             const slab::Operand operand =
                 w_.order == WeightOrder::slabs_fp8
@@ -82,7 +83,7 @@ private:
             on_hopper ? gpu::launch_sm90(*on_hopper, launch, *queue_)
                       : gpu::launch_sm80(std::get<sm80::Plan>(*plan), launch, *queue_);
         } else if (call_.route == Route::plain) {
-            enqueue(PlainLinear{as_values(x), map.panels(w_.data), slabs, experts, bias, epilogue});
+            enqueue(PlainLinear{as_values(x), map.panels(w_.data), experts, bias, epilogue});
         } else {
             const ConstMatrixView values = as_values(x);
             LinearOptions own = options_;
@@ -95,13 +96,9 @@ private:
     }
 
     void multiply_stored(const Input& x, const native::Layer& layer, const Plan* plan) {
-        if (x.rows() == 0) return;
         const Queue queue = queue_ ? *queue_ : Queue{w_.device, nullptr};
         const auto* own = std::get_if<native::Plan>(plan);
-        if (call_.route == Route::plain) {
-            const ConstQuantizedView stored = as_stored(x);
-            if (queue_) native::plain_linear(stored, layer, queue);
-        } else if (!x.quantized && has_byte_scales(w_.format) && gpu::is_dense(x.plain)) {
+        if (!x.quantized && has_byte_scales(w_.format) && gpu::is_dense(x.plain)) {
             native::quantizing_linear(own, x.plain, *w_.activations,
                                       static_cast<const float*>(options_.input_scale.data), layer,
                                       scratch_, queue);
@@ -119,7 +116,8 @@ private:
             take(info(format).scale, scale_rows, scale_cols), take(DType::f32, 1, 1)};
         const bool is_static = options_.input_scale.data;
         if (is_static) enqueue(Convert{options_.input_scale, q.global_scale});
-        if (queue_) enqueue_quantize({x.plain, q, Rounding::floor, nullptr}, is_static, *queue_);
+        if (queue_)
+            enqueue_quantize({x.plain, q, Rounding::floor, nullptr}, is_static, *queue_, experts());
         return q;
     }
 
@@ -140,7 +138,30 @@ private:
     }
 
     slab::Operand as_16_bits(const Input& x) {
-        if (!x.quantized && !w_.activations) return {aligned(x.plain)};
+        const XForm form = x_form(x, w_);
+        const bool is_plain = !x.quantized && !w_.activations;
+        if (form.terms.pitch > 0)
+            return split(is_plain ? slab::Operand{x.plain} : widened(x), form);
+        return is_plain ? slab::Operand{aligned(x.plain)} : widened(x);
+    }
+
+    slab::Operand split(const slab::Operand& x, const XForm& form) {
+        const int64_t m = x.values.rows;
+        SplitActivations job{x.values, form.terms,
+                             take(form.type, m, int64_t(form.terms.count) * form.terms.pitch)};
+        if (form.type == DType::f16) {
+            const MatrixView largest = take(DType::f32, m, 1);
+            enqueue(Fill{largest, 0});
+            enqueue(FindLargest{x.values, Format::fp8_row, largest});
+            job.largest = static_cast<const uint32_t*>(largest.data);
+            job.given_scales = x.scales.data;
+            job.scales = static_cast<float*>(take(DType::f32, m, 1).data);
+        }
+        enqueue(job);
+        return {.values = job.out, .scales = {job.scales, uint32_t(m - 1)}, .terms = form.terms};
+    }
+
+    slab::Operand widened(const Input& x) {
         const bool by_tile = scales_by_tile(x, w_);
         const int64_t spans = by_tile ? ceil_div(x.cols(), sm80::TileCodes::span) : 1;
         const MatrixView wide = take(DType::bf16, x.rows(), x.cols(), true),
@@ -160,11 +181,11 @@ private:
                     sub_matrix(fp8.values, 0, 0, x.rows(), x.cols()),
                     {fp8.scales.data, DType::f32, x.rows(), 1}};
         }
-        if (w_.activations || (x.quantized && w_.format != Format::bf16)) return quantized(x);
-        if (!x.quantized)
-            return {x.plain.type == DType::f16 ? Format::fp16 : Format::bf16, x.plain};
-        const slab::Operand wide = as_16_bits(x);
-        return {Format::bf16, wide.values, {}, {wide.scales.data, DType::f32, 1, x.rows()}};
+        if (w_.activations) return quantized(x);
+        const bool is_as_given = !x.quantized && x_form(x, w_).terms.pitch == 0;
+        const slab::Operand own = is_as_given ? slab::Operand{x.plain} : as_16_bits(x);
+        const int64_t scale_count = own.scales.data ? x.rows() : 0;
+        return {w_.format, own.values, {}, {own.scales.data, DType::f32, 1, scale_count}};
     }
 
     slab::Operand as_fp8(const Input& x, slab::Order order, bool product_leaves_room = false) {
@@ -227,7 +248,7 @@ void linear_into(const Input& x, const PackedView& w, const Output& y, const Lin
     const Plan plan = choose_plan(call, options.config);
     const std::size_t staging = Steps(call, w, options, nullptr).run(x, y, nullptr);
     check_bytes("workspace", options.workspace, staging + workspace_of(plan));
-    const Queue queue{w.device, stream};
+    const Queue queue{w.device, stream, !w.was_written};
     Steps(call, w, options, &queue).run(x, y, &plan);
 }
 
@@ -248,14 +269,14 @@ void detail::launch_custom(const ConstMatrixView& x, const PackedView& w, int pa
     const sm90::Plan plan = sm90::choose_plan(call.problem, "");
     gpu::launch_sm90(plan,
                      {{x},
-                      PackedMap(w).slab_weights(w.data, w.order),
+                      PackedMap(w).slab_weights(w.data),
                       {},
                       {},
                       {},
                       nullptr,
                       kernels[plan.config.shape],
                       epilogue},
-                     {w.device, stream});
+                     {w.device, stream, !w.was_written});
 }
 
 }  // namespace tilewright

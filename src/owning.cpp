@@ -3,6 +3,7 @@
 
 #include <new>
 
+#include "allocator.hpp"
 #include "call.hpp"
 #include "checks.hpp"
 #include "gpu/runtime.hpp"
@@ -36,16 +37,18 @@ Format checked_format(Format format, int64_t rows, int64_t cols) {
 
 }  // namespace
 
+GpuAllocator detail::gpu_allocator{gpu::allocate, gpu::release};
+
 Device default_device() { return gpu::device_count() > 0 ? Device::cuda(0) : Device::cpu(); }
 
 Buffer::Buffer(std::size_t bytes, Device device) : data_(nullptr, Release{device}), size_(bytes) {
     if (bytes == 0) return;
-    data_.reset(static_cast<std::byte*>(
-        device.is_gpu() ? gpu::allocate(bytes, device) : operator new(bytes, host_alignment)));
+    data_.reset(static_cast<std::byte*>(device.is_gpu() ? gpu_allocator.allocate(bytes, device) :
+                                                        operator new(bytes, host_alignment)));
 }
 
 void Buffer::Release::operator()(std::byte* data) const {
-    device.is_gpu() ? gpu::release(data, device) : operator delete(data, host_alignment);
+    device.is_gpu() ? gpu_allocator.release(data, device) : operator delete(data, host_alignment);
 }
 
 Matrix::Matrix(DType type, int64_t rows, int64_t cols, Device device)

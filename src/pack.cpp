@@ -15,82 +15,48 @@ namespace {
 
 using Parts = std::span<const ConstQuantizedView>;
 
-std::vector<slab::Row> survey_rows(const ConstQuantizedView& q, const Queue& queue) {
-    const Scaling scaling = info(q.format).scaling;
-    const bool scales_rows = scaling == Scaling::tensor || scaling == Scaling::row;
-    const std::vector<RowFacts> facts = survey(q, queue);
-    const auto scales = scales_rows ? read_floats(q.scales, queue.stream) : std::vector{1.0f};
-    std::vector<slab::Row> rows(facts.size());
-    for (std::size_t i = 0; i < rows.size(); ++i) {
-        rows[i] = {facts[i], scales[scaling == Scaling::row ? i : 0]};
+/// Those of all parts, one after another.
+std::vector<slab::Row> survey_rows(Parts parts, const Queue& queue) {
+    std::vector<slab::Row> rows;
+    for (const ConstQuantizedView& q : parts) {
+        const Scaling scaling = info(q.format).scaling;
+        const bool scales_rows = scaling == Scaling::tensor || scaling == Scaling::row;
+        std::vector<RowFacts> facts = survey(q, queue);
+        const auto scales = scales_rows ? read_floats(q.scales, queue.stream) : std::vector{1.0f};
+        for (std::size_t i = 0; i < facts.size(); ++i)
+            rows.push_back({std::move(facts[i]), scales[scaling == Scaling::row ? i : 0]});
     }
     return rows;
 }
 
-/// The tables of every part, on the host.
-class Tables {
-public:
-    Tables(Parts parts, const PackedView& w, const Queue& queue) : map_(w) {
-        for (const ConstQuantizedView& q : parts) rows_.push_back(survey_rows(q, queue));
-    }
-
-    /// Empty if the order holds every row; otherwise it describes the first that it does not.
-    std::string fill(WeightOrder order) {
-        const slab::Order own = map_.slab_weights(nullptr, order).order;
-        int headroom = 0;
-        for (const auto& rows : rows_) headroom = std::max(headroom, slab::headroom_of(own, rows));
-        words_.assign(rows_.size(), std::vector<float>(map_.table_bytes() / sizeof(float)));
-        for (std::size_t part = 0; part < rows_.size(); ++part) {
-            const auto& rows = rows_[part];
-            std::transform(rows.begin(), rows.end(), map_.global_scales(words_[part].data()),
-                           [](const slab::Row& row) { return row.global_scale; });
-            if (!is_slabs(order)) continue;
-            if (const auto i = slab::fill_tables(rows, headroom,
-                                                 map_.slab_weights(words_[part].data(), order))) {
-                return join("row ", *i, rows_.size() > 1 ? join(" of expert ", part) : "",
-                            " (scale bytes ", rows[*i].lowest, " to ", rows[*i].highest,
-                            ", global_scale ", rows[*i].global_scale, ")");
-            }
-        }
-        return {};
-    }
-
-    const void* of(std::size_t part) const { return words_[part].data(); }
-
-private:
-    PackedMap map_;
-    std::vector<std::vector<slab::Row>> rows_;
-    std::vector<std::vector<float>> words_;
-};
-
-/// Packs in `out.order` or, if that cannot hold the parts and `may_fall_back`, in a slower one.
-void fill(Parts parts, PackedView& out, bool may_fall_back, Stream stream) {
+/// Writes nothing until every part is known to be good.
+void fill(Parts parts, PackedView& out, Stream stream) {
     const Queue queue{out.device, stream};
     const PackedMap map(out);
-    Tables tables(parts, out, queue);
-    for (std::string unfit; !(unfit = tables.fill(out.order)).empty();) {
-        if (!may_fall_back) {
-            fail("q's ", unfit,
-                 " needs a slower exact kernel than out was packed for: pack it "
-                 "without out, and capture graphs again");
-        }
-        out.order = WeightOrder(int(out.order) - 1);
-    }
+    const std::vector<slab::Row> all_rows = survey_rows(parts, queue);
+    const slab::Header header = is_slabs(out.order)
+                                    ? slab::choose_header(map.slab_weights(nullptr).order, all_rows)
+                                    : slab::Header{};
     out.scale_per_row = std::any_of(parts.begin(), parts.end(), [](const ConstQuantizedView& q) {
         return q.global_scale.data && q.global_scale.cols != 1;
     });
 
-    const int64_t used = map.bytes(out.order), capacity = map.capacity();
     for (std::size_t part = 0; part < parts.size(); ++part) {
-        char* data = static_cast<char*>(out.data) + part * capacity;
-        queue.copy(data, tables.of(part), map.table_bytes());
-        queue.clear(data + used, capacity - used);
+        const auto rows = std::span(all_rows).subspan(part * out.rows, out.rows);
+        std::vector<std::byte> tables(map.table_bytes());
+        std::transform(rows.begin(), rows.end(), map.global_scales(tables.data()),
+                       [](const slab::Row& row) { return row.global_scale; });
+        if (is_slabs(out.order)) slab::fill_tables(rows, header, map.slab_weights(tables.data()));
+
+        char* data = static_cast<char*>(out.data) + part * map.bytes();
+        queue.clear(data + map.bytes() - PackedMap::alignment, PackedMap::alignment);
+        queue.copy(data, tables.data(), tables.size());
         if (out.order == WeightOrder::panels) {
             queue.run(PackPanels{parts[part], map.panels(data)});
         } else if (out.order == WeightOrder::native) {
             native::pack(parts[part], map.native_weights(data), queue);
         } else {
-            queue.run(slab::Pack{parts[part], map.slab_weights(data, out.order)});
+            queue.run(slab::Pack{parts[part], map.slab_weights(data)});
         }
     }
     queue.finish();
@@ -115,7 +81,7 @@ PackedView describe(Format format, int64_t rows, int64_t cols, Device device,
     check_weight_shape("w", format, rows, cols);
     PackedView w{nullptr, format, rows,
                  cols,    device, resolve_activations(format, cols, options.activations)};
-    w.order = fastest_order(w);
+    w.order = order_of(w);
     return w;
 }
 
@@ -127,8 +93,9 @@ PackedView pack_parts(Parts parts, int experts, std::span<std::byte> out,
     w.data = out.data();
     w.experts = experts;
     check_fit(parts, w, "q[0]");
-    check_bytes("out", out, parts.size() * PackedMap(w).capacity());
-    fill(parts, w, true, stream);
+    check_bytes("out", out, parts.size() * PackedMap(w).bytes());
+    check_packed(w);
+    fill(parts, w, stream);
     return w;
 }
 
@@ -137,7 +104,7 @@ void repack_parts(Parts parts, std::size_t experts, PackedView& out, Stream stre
     if (experts != std::size_t(out.experts))
         fail("q has ", experts, " experts, but out has ", out.experts);
     check_fit(parts, out, "out");
-    fill(parts, out, false, stream);
+    fill(parts, out, stream);
 }
 
 void check_expert_count(Parts experts) {
@@ -148,21 +115,31 @@ void check_expert_count(Parts experts) {
 
 }  // namespace
 
-WeightOrder detail::fastest_order(const PackedView& w) {
-    return w.device.is_gpu() ? fastest_order(w, gpu::facts(w.device).code) : WeightOrder::panels;
+WeightOrder detail::order_of(const PackedView& w) {
+    return w.device.is_gpu() ? order_of(w, gpu::facts(w.device).code) : WeightOrder::panels;
+}
+
+void detail::check_packed(const PackedView& w) {
+    check_weight_shape("w", w.format, w.rows, w.cols);
+    check_bytes("w's packed data", {static_cast<const std::byte*>(w.data), 1}, 1);
+    if (w.order != order_of(w)) {
+        fail("w is on device ", device_name(w.device),
+             ", but was packed for another kind of device: pack it again there");
+    }
+    if (w.order == WeightOrder::native) native::check_address(w);
 }
 
 PackedView PackedView::expert(int index) const {
     if (index < 0 || index >= experts) fail("the expert is ", index, ", but w has ", experts);
     PackedView one = *this;
-    one.data = static_cast<char*>(data) + index * PackedMap(*this).capacity();
+    one.data = static_cast<char*>(data) + index * PackedMap(*this).bytes();
     one.experts = 0;
     return one;
 }
 
 std::size_t packed_bytes(Format format, int64_t rows, int64_t cols, Device device,
                          const PackOptions& options) {
-    return PackedMap(describe(format, rows, cols, device, options)).capacity();
+    return PackedMap(describe(format, rows, cols, device, options)).bytes();
 }
 
 PackedView pack_into(const ConstQuantizedView& q, std::span<std::byte> out,
@@ -200,7 +177,7 @@ void unpack_into(const PackedView& w, const QuantizedView& out, Stream stream) {
     } else if (w.order == WeightOrder::native) {
         native::unpack(map.native_weights(w.data), out, queue);
     } else {
-        queue.run(slab::Unpack{map.slab_weights(w.data, w.order), out});
+        queue.run(slab::Unpack{map.slab_weights(w.data), out});
     }
 }
 

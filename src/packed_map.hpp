@@ -1,5 +1,4 @@
-// Where things are in the bytes of packed weights. Every order starts with the same per-row tables,
-// so one buffer can hold any.
+// Where things are in the bytes of packed weights. Every order starts with the same per-row tables.
 #pragma once
 
 #include "tilewright/gemm/packing.hpp"
@@ -10,8 +9,11 @@
 
 namespace tilewright::detail {
 
-/// The order in which packing first tries to put these weights.
-WeightOrder fastest_order(const PackedView& w);
+/// Their order on their device. It never depends on their values.
+WeightOrder order_of(const PackedView& w);
+
+/// That the view makes sense, and was packed for its device.
+void check_packed(const PackedView& w);
 
 inline bool is_slabs(WeightOrder order) {
     return order == WeightOrder::slabs || order == WeightOrder::slabs_fp8;
@@ -19,29 +21,22 @@ inline bool is_slabs(WeightOrder order) {
 
 class PackedMap {
 public:
+    static constexpr int alignment = 128;
+
     explicit PackedMap(const PackedView& w)
         : w_(w), table_rows_(round_up(w.rows, slab::slab_rows)) {}
 
-    /// The headroom, then for each row its global scale, factor, fp32 scale and highest scale byte.
-    int64_t table_bytes() const { return round_up(header_bytes + table_rows_ * 13, 128); }
+    /// The header, then for each row its global scale, and the four tables of slab::Weights.
+    int64_t table_bytes() const { return round_up(header_bytes + table_rows_ * 15, alignment); }
 
-    int64_t bytes(WeightOrder order) const {
-        if (order == WeightOrder::panels) return table_bytes() + panels(nullptr).bytes();
-        if (order == WeightOrder::native) return table_bytes() + native_weights(nullptr).bytes();
-        const slab::Weights weights = slab_weights(nullptr, order);
-        return table_bytes() +
-               weights.slabs() * weights.slab_chunks() * weights.order.chunk_bytes();
-    }
-
-    /// Room for one layer or expert, in whichever order it ends up.
-    int64_t capacity() const {
-        const WeightOrder fastest = fastest_order(w_);
-        if (fastest == WeightOrder::native) return round_up(bytes(fastest), 128);
-        int64_t most = 0;
-        for (int order = 0; order <= int(fastest); ++order) {
-            most = greater(most, bytes(WeightOrder(order)));
-        }
-        return round_up(most, 128);
+    /// Of one layer or expert.
+    int64_t bytes() const {
+        const slab::Weights slabs = slab_weights(nullptr);
+        const int64_t rest = w_.order == WeightOrder::panels ? panels(nullptr).bytes()
+                             : w_.order == WeightOrder::native
+                                 ? native_weights(nullptr).bytes()
+                                 : slabs.slabs() * slabs.slab_chunks() * slabs.order.chunk_bytes();
+        return round_up(table_bytes() + rest, alignment);
     }
 
     float* global_scales(void* data) const { return part<float>(data, header_bytes); }
@@ -55,19 +50,21 @@ public:
         return {w_.format, w_.rows, w_.cols, part<uint8_t>(data, table_bytes())};
     }
 
-    slab::Weights slab_weights(void* data, WeightOrder order) const {
-        return {{w_.format, order == WeightOrder::slabs_fp8 ? 8 : 16},
+    slab::Weights slab_weights(void* data) const {
+        return {{w_.format, w_.order == WeightOrder::slabs_fp8 ? 8 : 16},
                 w_.rows,
                 w_.cols,
-                part<int32_t>(data, 0),
+                part<slab::Header>(data, 0),
                 part<float>(data, header_bytes + table_rows_ * 4),
                 part<float>(data, header_bytes + table_rows_ * 8),
-                part<uint8_t>(data, header_bytes + table_rows_ * 12),
+                part<int16_t>(data, header_bytes + table_rows_ * 12),
+                part<uint8_t>(data, header_bytes + table_rows_ * 14),
                 part<uint32_t>(data, table_bytes())};
     }
 
 private:
     static constexpr int64_t header_bytes = 64;
+    static_assert(sizeof(slab::Header) <= header_bytes);
 
     template <class T>
     static T* part(void* data, int64_t offset) {

@@ -62,7 +62,8 @@ void check_options(const QuantizeOptions& options, Format format) {
 
 }  // namespace
 
-void detail::enqueue_quantize(const Quantize& job, bool is_static, const Queue& queue) {
+void detail::enqueue_quantize(const Quantize& job, bool is_static, const Queue& queue,
+                              const Experts& experts) {
     const Format format = job.out.format;
     const MatrixView& float_scales =
         has_float_scales(format) ? job.out.scales : job.out.global_scale;
@@ -76,8 +77,9 @@ void detail::enqueue_quantize(const Quantize& job, bool is_static, const Queue& 
     // The dense kernel keeps a row or a tile in registers while it finds the scale.
     if (measures && (!is_dense || has_tensor_scale(format))) {
         queue.run(Fill{float_scales, 0});
-        is_dense ? gpu::find_largest_dense(job.w, static_cast<uint32_t*>(float_scales.data), queue)
-                 : queue.run(FindLargest{job.w, format, float_scales});
+        is_dense ? gpu::find_largest_dense(job.w, {format, experts},
+                                           static_cast<uint32_t*>(float_scales.data), queue)
+                 : queue.run(FindLargest{job.w, format, float_scales, experts});
         queue.run(ChooseFloatScales{format, float_scales});
     }
     is_dense ? gpu::quantize_dense(job, queue) : queue.run(job);

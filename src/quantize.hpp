@@ -6,8 +6,10 @@
 namespace tilewright::detail {
 
 /// Queues the work, and neither allocates nor waits. If `is_static`, out's global scale is already
-/// there and stands for the tensor's scale; otherwise it is written.
-void enqueue_quantize(const Quantize& job, bool is_static, const Queue& queue);
+/// there and stands for the tensor's scale; otherwise it is written, for the rows that `experts`
+/// have.
+void enqueue_quantize(const Quantize& job, bool is_static, const Queue& queue,
+                      const Experts& experts = {});
 
 /// `dequantize_into`, for weights whose checkpoint held the global scale's reciprocal.
 void dequantize_dividing(const ConstQuantizedView& q, const ConstMatrixView& divisors,

@@ -1,5 +1,6 @@
 #include "survey.hpp"
 
+#include <bit>
 #include <cmath>
 
 #include "checks.hpp"
@@ -60,22 +61,24 @@ std::vector<RowFacts> survey(const ConstQuantizedView& q, const Queue& queue) {
     const auto global_of = [&](int64_t row) { return globals[globals.size() == 1 ? 0 : row]; };
 
     // One entry more than there are rows: it holds the first bad weight.
-    std::vector<Survey::RowRange> ranges(q.rows() + 1);
-    const Buffer found(ranges.size() * sizeof ranges[0], queue.device);
-    auto* on_device = reinterpret_cast<Survey::RowRange*>(found.bytes().data());
+    std::vector<Survey::UsedScales> used(q.rows() + 1);
+    const Buffer found(used.size() * sizeof used[0], queue.device);
+    auto* on_device = reinterpret_cast<Survey::UsedScales*>(found.bytes().data());
     queue.clear(on_device, found.bytes().size());
-    queue.run(Survey{q, &on_device[q.rows()].above_highest, on_device});
-    queue.copy(ranges.data(), on_device, found.bytes().size());
-    if (const Maximum first_bad = ranges.back().above_highest) {
+    queue.run(Survey{q, on_device[q.rows()].words, on_device});
+    queue.copy(used.data(), on_device, found.bytes().size());
+    if (const Maximum first_bad = used.back().words[0]) {
         const int64_t row = int64_t(~first_bad) / q.cols(), col = int64_t(~first_bad) % q.cols();
         refuse_weight(q, row, col, global_of(row), queue);
     }
 
     std::vector<RowFacts> rows(q.rows());
     for (int64_t row = 0; row < q.rows(); ++row) {
-        const auto [above_highest, below_lowest] = ranges[row];
-        rows[row] = {global_of(row), above_highest == 0, 256 - int(below_lowest),
-                     int(above_highest) - 1};
+        rows[row].global_scale = global_of(row);
+        for (int word = 0; word < 4; ++word) {
+            for (Maximum bits = used[row].words[word]; bits != 0; bits &= bits - 1)
+                rows[row].scale_bytes.push_back(uint8_t(64 * word + std::countr_zero(bits)));
+        }
     }
     return rows;
 }

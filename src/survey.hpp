@@ -9,8 +9,7 @@ namespace tilewright::detail {
 
 struct RowFacts {
     float global_scale;
-    bool all_zero;
-    int lowest, highest;  ///< scale bytes, of blocks that are not all zero; 0 for fp32 scales
+    std::vector<uint8_t> scale_bytes;  ///< see Survey::UsedScales; ascending
 };
 
 /// Throws at the first code or scale that is not finite, or value that overflows fp32.

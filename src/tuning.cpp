@@ -16,7 +16,7 @@
 #include <tuple>
 #include <vector>
 
-#include "gpu/runtime.hpp"
+#include "call.hpp"
 #include "text.hpp"
 #include "tilewright/gemm/explain.hpp"
 #include "tilewright/gemm/tuning.hpp"
@@ -90,13 +90,13 @@ bool succeeds(Attempt attempt) {
     }
 }
 
-/// Weights of the tuned shape may still need another kernel, as those with far-spread scales do.
+/// A file may have been tuned when this call had other kernels.
 bool can_run(const Layer& layer, const Input& x, const PackedView& w,
              const LinearOptions& options) {
-    thread_local std::set<std::tuple<Layer, int64_t, DType, WeightOrder, const char*>> known;
-    const std::tuple call{layer, x.rows(), x.plain.type, w.order, options.config.data()};
+    thread_local std::set<std::tuple<Layer, int64_t, DType, const char*>> known;
+    const std::tuple call{layer, x.rows(), x.plain.type, options.config.data()};
     if (known.contains(call)) return true;
-    if (!succeeds([&] { explain(x, w, {.config = options.config}); })) return false;
+    if (!succeeds([&] { choose_plan(route(x, w, options), options.config); })) return false;
     if (known.size() == most_remembered) known.clear();
     known.insert(call);
     return true;
@@ -148,9 +148,13 @@ std::vector<Device> devices_of_kind(const std::string& kind, const std::string& 
 bool is_known(const Choice& c, Device device) {
     const gpu::Facts facts = device.is_gpu() ? gpu::hardware(device) : gpu::Facts{};
     const std::string target = device.is_gpu() ? to_string(facts.target) : "cpu";
-    return succeeds([&] {
-        explain(c.m, c.n, c.k, c.format, {c.activations, target, facts.sm_count, c.config});
-    });
+    const auto fits = [&](bool fast) {
+        return succeeds([&] {
+            explain(c.m, c.n, c.k, c.format,
+                    {c.activations, target, facts.sm_count, c.config, fast});
+        });
+    };
+    return fits(false) || fits(true);
 }
 
 }  // namespace
@@ -164,7 +168,7 @@ std::string detail::device_kind(Device device) {
 LinearOptions detail::with_tuning(const Input& x, const PackedView& w, LinearOptions options) {
     // Only plain calls of dense layers are timed.
     if (table().is_empty() || !options.config.empty() || options.batch_invariant ||
-        options.fast_accumulation || w.experts > 0 || x.quantized) {
+        options.fast_accumulation || w.experts > 0 || x.quantized || x.plain.type == DType::f32) {
         return options;
     }
     const Format as_is = x.plain.type == DType::f16 ? Format::fp16 : Format::bf16;

@@ -12,7 +12,17 @@ PACKAGE = ROOT / "python" / "tilewright"
 # Each module or subpackage may import those in its own row and in the rows before it.
 PYTHON_LAYERS = [
     ["_core", "_words", "_formats", "_epilogue", "_tile", "_tuning", "layout"],
-    ["_views", "_dispatch", "_unfused", "_stored", "_cut", "_dequantize", "_quantized", "_packed"],
+    [
+        "_views",
+        "_writes",
+        "_dispatch",
+        "_unfused",
+        "_stored",
+        "_cut",
+        "_dequantize",
+        "_quantized",
+        "_packed",
+    ],
     ["_linear", "_matmul", "_moe", "_explain"],
     ["_ops"],
     ["_functional", "_module", "nn"],

@@ -8,6 +8,7 @@
 
 #include "tilewright/gemm.hpp"
 
+#include "allocator.hpp"
 #include "checks.hpp"
 #include "quantize.hpp"
 #include "survey.hpp"
@@ -18,6 +19,21 @@ using namespace tilewright;
 using namespace tilewright::bindings;
 
 namespace {
+
+/// CUDA's allocator fails while torch's cache holds the free memory. The current stream, for which
+/// torch allocates, is the one that every call is given.
+void* allocate_from_torch(std::size_t bytes, Device device) {
+    const nb::gil_scoped_acquire lock;
+    const nb::object allocate = nb::module_::import_("torch.cuda").attr("caching_allocator_alloc");
+    return pointer(nb::cast<Address>(allocate(bytes, device.gpu)));
+}
+
+// NOLINTNEXTLINE(bugprone-exception-escape): torch takes back what it gave
+void release_to_torch(void* data, Device) noexcept {
+    const nb::gil_scoped_acquire lock;
+    nb::module_::import_("torch.cuda")
+        .attr("caching_allocator_delete")(reinterpret_cast<Address>(data));
+}
 
 void bind_tables(nb::module_& gemm) {
     nb::dict dtypes;
@@ -49,6 +65,7 @@ void bind_linear(nb::module_& gemm);
 void bind_gemm(nb::module_& module) {
     using Unlocked = nb::call_guard<nb::gil_scoped_release>;
     nb::module_ gemm = module.def_submodule("gemm");
+    detail::gpu_allocator = {allocate_from_torch, release_to_torch};
     bind_tables(gemm);
     gemm.def(
         "quantize",

@@ -20,11 +20,6 @@ using RawOptions = std::tuple<Maybe, std::optional<RawActivation>, Maybe, Maybe,
 
 int id_of(std::optional<Format> format) { return format ? int(*format) : -1; }
 
-PackedFacts facts_of(const PackedView& w) {
-    return {int(w.format), w.rows,          w.cols,      id_of(w.activations),
-            w.experts,     w.scale_per_row, int(w.order)};
-}
-
 template <class Operand>
 Operand operand(const RawOperand& raw) {
     return std::visit([](const auto& either) { return Operand(view(either)); }, raw);
@@ -60,24 +55,19 @@ std::size_t linear_if_ready(const RawOperand& raw_x, const RawPacked& w, const R
     return 0;
 }
 
-PackedFacts pack_parts(const std::vector<RawQuantized>& parts, bool are_experts, int activations,
-                       Address out, std::size_t bytes, Address stream) {
-    const std::span memory(pointer<std::byte>(out), bytes);
-    const PackOptions options{maybe_format(activations)};
-    return facts_of(are_experts ? pack_into(views(parts), memory, options, stream_of(stream))
-                                : pack_into(view(parts[0]), memory, options, stream_of(stream)));
-}
-
-PackedFacts repack_parts(const std::vector<RawQuantized>& parts, bool are_experts,
-                         const RawPacked& out, Address stream) {
+/// Returns whether the global scale has a value for each row.
+bool pack_parts(const std::vector<RawQuantized>& parts, bool are_experts, const RawPacked& out,
+                Address stream) {
     PackedView w = packed(out);
     are_experts ? repack(views(parts), w, stream_of(stream))
                 : repack(view(parts[0]), w, stream_of(stream));
-    return facts_of(w);
+    return w.scale_per_row;
 }
 
-void unpack_part(const RawPacked& raw, int expert, const RawQuantized& out, Address stream) {
-    const PackedView w = packed(raw);
+void unpack_part(const RawPacked& raw, int expert, bool scale_per_row, const RawQuantized& out,
+                 Address stream) {
+    PackedView w = packed(raw);
+    w.scale_per_row = scale_per_row;
     unpack_into(w.experts > 0 ? w.expert(expert) : w, view(out), stream_of(stream));
 }
 
@@ -101,7 +91,6 @@ void bind_linear(nb::module_& gemm) {
         return id_of(detail::resolve_activations(Format(format), cols, Format(wanted)));
     });
     gemm.def("pack", pack_parts, Unlocked());
-    gemm.def("repack", repack_parts, Unlocked());
     gemm.def("unpack", unpack_part, Unlocked());
     gemm.def("linear", linear_if_ready, Unlocked());
     gemm.def("explain_call",

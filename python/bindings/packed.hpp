@@ -1,13 +1,15 @@
 // Packed weights and activations, as they arrive from Python.
 #pragma once
 
+#include "packed_map.hpp"
 #include "views.hpp"
 
 namespace tilewright::bindings {
 
-/// Format, N, K, the activations' format or -1, experts, a global scale per row, and the order.
-using PackedFacts = std::tuple<int, int64_t, int64_t, int, int, bool, int>;
-using RawPacked = std::tuple<Address, int, PackedFacts>;
+/// Format, N, K, the activations' format or -1, and experts. No value of a weight changes them.
+using PackedFacts = std::tuple<int, int64_t, int64_t, int, int>;
+/// The bytes, their GPU, the facts, and whether they were written.
+using RawPacked = std::tuple<Address, int, PackedFacts, bool>;
 using Maybe = std::optional<RawMatrix>;
 /// Activation; the gate's interleaved, alpha, offset and limit.
 using RawActivation = std::tuple<int, bool, float, float, float>;
@@ -19,11 +21,13 @@ inline std::optional<Format> maybe_format(int id) {
 }
 
 inline PackedView packed(const RawPacked& raw) {
-    const auto& [data, gpu, facts] = raw;
-    const auto [format, rows, cols, activations, experts, per_row, order] = facts;
-    return {pointer(data), Format(format), rows,
-            cols,          {gpu},          maybe_format(activations),
-            experts,       per_row,        detail::WeightOrder(order)};
+    const auto& [data, gpu, facts, was_written] = raw;
+    const auto [format, rows, cols, activations, experts] = facts;
+    PackedView w{pointer(data), Format(format), rows, cols, {gpu}, maybe_format(activations),
+                 experts};
+    w.order = detail::order_of(w);
+    w.was_written = was_written;
+    return w;
 }
 
 template <class Options>

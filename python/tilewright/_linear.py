@@ -4,9 +4,9 @@ import math
 
 import torch
 
-from . import _unfused, _views
+from . import _views
 from ._core import gemm
-from ._epilogue import RawActivation, SwiGLU, halves_columns, raw_activation
+from ._epilogue import SwiGLU, halves_columns, raw_activation
 from ._formats import config_name, find_format
 from ._packed import Packed, check_packed
 from ._quantized import Quantized, empty_quantized
@@ -54,15 +54,7 @@ def run(
             raise TypeError(
                 "x has dtype torch.float32, but a quantized result needs bf16 or fp16: cast x"
             )
-        x = _terms(flattened(like), w)
-        if w.activations is None:
-            plan = (fast_accumulation, batch_invariant, config)
-            if kind is not None:  # on no rows, for the extension's checks of the activation
-                run(x[:0], w, offsets, None, activation, None, None, None, None, *plan)
-            bounds = None if offsets is None else offsets.clamp(0, len(x) // 3) * 3
-            parts = run(x, w, bounds, None, None, None, torch.float32, None, None, *plan)
-            assert isinstance(parts, torch.Tensor)
-            return _finish(parts, offsets, bias, kind, residual, y, batch_invariant)
+        x = _narrowed(like, w)
 
     options = (
         None if bias is None else _views.vector(bias) if bias.dim() == 1 else _views.matrix(bias),
@@ -77,7 +69,7 @@ def run(
     )
     call = (
         raw_rows("x", x),
-        w._raw(),
+        w._raw(multiplies=True),
         raw_rows("out", y),
         options,
         _views.stream(like),
@@ -88,40 +80,9 @@ def run(
     return y
 
 
-def _terms(x: torch.Tensor, w: Packed) -> torch.Tensor:
-    """Each float32 row as three bf16 rows whose sum it is, or as one if w will quantize it."""
-    if w.activations is not None:
-        return x.bfloat16()
-    # The clamp keeps a finite x from rounding to infinity, and leaves an infinite one to `middle`.
-    largest = torch.finfo(torch.bfloat16).max
-    high = x.clamp(-largest, largest).bfloat16()
-    rest = x - high
-    middle = rest.bfloat16()
-    low = rest.sub_(middle).nan_to_num_(0).bfloat16()
-    return torch.stack([high, middle, low], 1).flatten(0, 1)
-
-
-def _finish(
-    parts: torch.Tensor,
-    offsets: torch.Tensor | None,
-    bias: torch.Tensor | None,
-    activation: RawActivation | None,
-    residual: torch.Tensor | None,
-    y: torch.Tensor,
-    batch_invariant: bool,
-) -> torch.Tensor:
-    """Adds up the products of `_terms`, and writes their epilogue to y."""
-    if residual is not None:
-        _check_like_y("residual", residual, y.shape)
-    for name, tensor in {"bias": bias, "residual": residual, "out": y}.items():
-        if tensor is not None:
-            _views.check_same_device(name, tensor, "x", parts)
-    sums = _unfused.add_bias(parts[2::3] + parts[1::3] + parts[::3], bias, offsets)
-    if activation is not None:
-        # In fp32, torch's last bits on the CPU depend on an element's place in the tensor.
-        sums = _unfused.activate(sums.double() if batch_invariant else sums, activation)
-    sums = sums.reshape(y.shape)
-    return y.copy_(sums if residual is None else sums + residual)
+def _narrowed(x: torch.Tensor, w: Packed) -> torch.Tensor:
+    """The quantizers take 16 bits, and keep fewer."""
+    return x.bfloat16() if x.dtype is torch.float32 and w.activations else x
 
 
 def _checked_x(x: Operand, w: Packed) -> Operand:
@@ -141,7 +102,7 @@ def as_rows(x: Operand, w: Packed) -> Operand:
     x = _checked_x(x, w)
     if isinstance(x, Quantized):
         return x
-    return _terms(flattened(x), w) if x.dtype is torch.float32 else flattened(x)
+    return _narrowed(flattened(x), w)
 
 
 def raw_operand(operand: Operand) -> object:

@@ -90,12 +90,8 @@ class PackedModule(torch.nn.Module):
             raise ValueError(f"the state has shape {list(q.shape)}, but must have {list(w.shape)}")
         if assign:
             setattr(self, name, pack(q, activations=w.activations))
-            return
-        try:
+        else:
             pack(q, out=w)
-        except ValueError as error:
-            q._check_values()
-            raise ValueError(f"{error} (load_state_dict does that with assign=True)") from None
 
     def __getstate__(self) -> dict[str, Any]:
         state: dict[str, Any] = super().__getstate__()  # type: ignore[no-untyped-call]

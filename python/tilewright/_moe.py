@@ -88,7 +88,7 @@ def _product(name: str, w: Packed, bias: torch.Tensor | None) -> tuple[Packed, t
 def _raw_product(w: Packed, bias: torch.Tensor | None) -> tuple[object, object, object]:
     scale = w._static_scale
     return (
-        w._raw(),
+        w._raw(multiplies=True),
         None if bias is None else _views.matrix(bias),
         None if scale is None else _views.vector(scale),
     )

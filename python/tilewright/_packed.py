@@ -6,20 +6,22 @@ from typing import Any, NamedTuple, NoReturn
 
 import torch
 
-from . import _views
+from . import _views, _writes
 from ._core import gemm
 from ._dispatch import check_untraced
 from ._formats import FORMATS, find_activations
 from ._quantized import Quantized, check_quantized, empty_quantized, shared_input_scale
 
-# Format, N, K, the activations' format or -1, experts, a global scale per row, and the order.
-_Facts = tuple[int, int, int, int, int, bool, int]
+# Format, N, K, the activations' format or -1, and experts. Compiled graphs hold these as constants,
+# so none may depend on the weights' values.
+_Facts = tuple[int, int, int, int, int]
 _InputScales = list[torch.Tensor | None]
 
 
 class _Origin(NamedTuple):
     """What only `unpack` needs to know."""
 
+    scale_per_row: bool = True
     was_stack: bool = False
     divisors: Sequence[torch.Tensor | None] = ()
 
@@ -46,7 +48,7 @@ class Packed:
 
     @property
     def data(self) -> torch.Tensor:
-        return self._data
+        return _writes.hand_out(self._data)
 
     @data.setter
     def data(self, data: torch.Tensor) -> None:
@@ -57,10 +59,7 @@ class Packed:
                 f"data is {data.numel()} bytes on {data.device.type} with stride {data.stride(0)}, "
                 f"but must be {old.numel()} contiguous bytes on {old.device.type}"
             )
-        if data.is_cuda:
-            # linear reads weights early, so the copy must be over before the next call.
-            torch.cuda.current_stream(data.device).synchronize()
-        self._data = data
+        self._data = _writes.take_in(data)
 
     @property
     def format(self) -> str:
@@ -69,7 +68,7 @@ class Packed:
     @property
     def shape(self) -> torch.Size:
         """[N, K], or [E, N, K] for experts."""
-        _, n, k, _, experts, _, _ = self._facts
+        _, n, k, _, experts = self._facts
         return torch.Size((experts, n, k) if experts else (n, k))
 
     @property
@@ -93,8 +92,8 @@ class Packed:
     def unpack(self) -> Any:
         """What was last packed, bit for bit: a matrix, a stack or a list."""
         check_untraced("unpack")
-        format, n, k, _, experts, per_row, _ = self._facts
-        was_stack, divisors = self._origin
+        format, n, k, _, experts = self._facts
+        per_row, was_stack, divisors = self._origin
 
         def empty(*shape: int) -> Quantized:
             size = torch.Size(shape)
@@ -105,7 +104,7 @@ class Packed:
 
         wholes = [empty(experts, n, k)] if was_stack else [empty(n, k) for _ in self._input_scales]
         for index, q in enumerate(q for whole in wholes for q in whole._matrices()):
-            gemm.unpack(self._raw(), index, q._raw(), _views.stream(self._data))
+            gemm.unpack(self._raw(), index, per_row, q._raw(), _views.stream(self._data))
         for whole, divisor in zip(wholes, divisors, strict=False):
             whole._divisor = moved(divisor)
         if was_stack:
@@ -120,9 +119,10 @@ class Packed:
         return f"Packed({self.format}, {list(self.shape)}, {self.device})"
 
     def __deepcopy__(self, memo: object) -> "Packed":
-        copy = Packed(self._data, self._facts, self._input_scales, self._origin)
-        copy.data = self._data.clone()
-        return copy
+        data = self._data.clone()
+        if data.is_cuda:  # so that no call has to wait for the copy
+            torch.cuda.current_stream(data.device).synchronize()
+        return Packed(data, self._facts, self._input_scales, self._origin)
 
     def __copy__(self) -> "Packed":
         return Packed(self._data, self._facts, self._input_scales, self._origin)
@@ -130,8 +130,14 @@ class Packed:
     def __reduce__(self) -> NoReturn:
         raise TypeError("packed weights change between releases and GPUs: store unpack()'s tensors")
 
-    def _raw(self) -> tuple[int, int, _Facts]:
-        return (self._data.data_ptr(), self._data.get_device(), self._facts)
+    def _raw(self, *, multiplies: bool = False) -> tuple[int, int, _Facts, bool]:
+        data = self._data
+        return (
+            data.data_ptr(),
+            data.get_device(),
+            self._facts,
+            multiplies and _writes.must_wait(data),
+        )
 
 
 def check_packed(name: str, value: object) -> None:
@@ -154,46 +160,42 @@ def pack(
     """Reorders q, on its device, for `linear`, or experts (a list or a stack) for `grouped_linear`.
 
     With `activations`, calls quantize x to that format; for nvfp4, with q's `input_scale` if it
-    has one, or the experts' largest if each has one. With `out`, it refills that in place, so that
-    CUDA graphs captured on it stay right; if they could not, it raises and leaves `out` as it was.
-    Waits for the current stream.
+    has one, or the experts' largest if each has one. With `out`, it refills that in place, and CUDA
+    graphs captured on it stay right. Waits for the current stream.
     """
     check_untraced("pack")
     is_list = isinstance(q, list | tuple)
     given: list[Any] = [*q] if isinstance(q, list | tuple) else [q]
     for index, item in enumerate(given):
         check_quantized(f"q[{index}]" if is_list else "q", item)
-    origin = _Origin(not is_list and given[0]._is_stack, [item._divisor for item in given])
-    are_experts = is_list or origin.was_stack
-    parts = list(given[0]._matrices()) if origin.was_stack else given
+    was_stack = not is_list and given[0]._is_stack
+    are_experts = is_list or was_stack
+    parts = list(given[0]._matrices()) if was_stack else given
     if not parts:
         raise ValueError("q has 0 experts, but needs at least 1")
     first, raws = parts[0], [part._raw() for part in parts]
     input_scales, stream = [part._input_scale for part in parts], _views.stream(first.codes)
-    wanted = -1 if activations is None else find_activations(activations).id
+    format, (n, k) = first._format.id, first.shape
+    wanted = -1
+    if activations is not None:
+        wanted = gemm.resolve_activations(format, k, find_activations(activations).id)
     if out is None:
-        size = len(parts) * gemm.packed_bytes(
-            first._format.id, *first.shape, first.codes.get_device(), wanted
-        )
-        data = first.codes.new_empty(size, dtype=torch.uint8)
-        facts = gemm.pack(raws, are_experts, wanted, data.data_ptr(), size, stream)
-        return Packed(data, facts, input_scales, origin)
-
+        size = len(parts) * gemm.packed_bytes(format, n, k, first.codes.get_device(), wanted)
+        facts = (format, n, k, wanted, len(parts) if are_experts else 0)
+        out = Packed(first.codes.new_empty(size, dtype=torch.uint8), facts, input_scales)
     check_packed("out", out)
-    if (
-        wanted >= 0
-        and gemm.resolve_activations(first._format.id, first.shape[1], wanted) != out._facts[3]
-    ):
+    if activations is not None and wanted != out._facts[3]:
         raise ValueError(f"activations is {activations}, but out was packed with {out.activations}")
     scale = _static_scale(input_scales) if out.activations == "nvfp4" else None
     if (scale is None) != (out._static_scale is None):
         raise ValueError(
             f"q's input_scale is {scale}, but out's is {out._static_scale}: "
-            "both or neither must have one"
+            "both or neither must have one, so pack anew, or load the state with assign=True"
         )
-    out._facts = gemm.repack(raws, are_experts, out._raw(), stream)
+    per_row = gemm.pack(raws, are_experts, out._raw(), stream)
     torch.autograd.graph.increment_version(out._data)
-    out._input_scales, out._origin = input_scales, origin
+    out._input_scales = input_scales
+    out._origin = _Origin(per_row, was_stack, [item._divisor for item in given])
     if scale is not None and out._static_scale is not None:
         with torch.inference_mode(out._static_scale.is_inference()):
             out._static_scale.copy_(scale)

@@ -26,7 +26,7 @@ void copy(void*, const void*, std::size_t, const Queue& queue) { no_gpu_code(que
 void finish(const Queue& queue) { no_gpu_code(queue.device); }
 void feed(const slab::Feed&, bool, const Queue& queue) { no_gpu_code(queue.device); }
 void quantize_dense(const Quantize&, const Queue& queue) { no_gpu_code(queue.device); }
-void find_largest_dense(const ConstMatrixView&, uint32_t*, const Queue& queue) {
+void find_largest_dense(const ConstMatrixView&, const SharedScale&, uint32_t*, const Queue& queue) {
     no_gpu_code(queue.device);
 }
 

@@ -23,7 +23,7 @@ void launch(const void* kernel, LaunchShape shape, std::initializer_list<const v
 
     cudaLaunchAttribute attributes[2] = {};
     attributes[0].id = cudaLaunchAttributeProgrammaticStreamSerialization;
-    attributes[0].val.programmaticStreamSerializationAllowed = 1;
+    attributes[0].val.programmaticStreamSerializationAllowed = queue.overlaps;
     attributes[1].id = cudaLaunchAttributeClusterDimension;
     attributes[1].val.clusterDim = {unsigned(shape.cluster), 1, 1};
     const unsigned count = shape.cluster > 1 ? 2 : target.has(Feature::griddepcontrol) ? 1 : 0;

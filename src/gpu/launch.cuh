@@ -12,8 +12,8 @@ struct LaunchShape {
     int rows = 1;  ///< of `threads` threads in a block
 };
 
-/// On the current device, which must be the queue's. Where the GPU can, the kernel starts while the
-/// one before it still runs, so there it must call wait_for_prior_kernels.
+/// On the current device, which must be the queue's. Where the GPU and the queue let it, the kernel
+/// starts while the one before it still runs, so there it must call wait_for_prior_kernels.
 void launch(const void* kernel, LaunchShape shape, std::initializer_list<const void*> arguments,
             const Queue& queue);
 

@@ -32,10 +32,12 @@ TILEWRIGHT_DEVICE void for_flat_pieces(const ConstMatrixView& w, Use use) {
 
 template <DType input>
 __global__ __launch_bounds__(flat_threads) void largest_kernel(const ConstMatrixView w,
+                                                               const SharedScale scale,
                                                                uint32_t* result) {
     uint32_t largest = 0;
-    for_flat_pieces<input, held_pieces>(w, [&](const Piece<input>& piece, int64_t, bool) {
-        largest = max(largest, piece.largest());
+    for_flat_pieces<input, held_pieces>(w, [&](const Piece<input>& piece, int64_t index, bool) {
+        const int64_t row = scale.experts.count > 0 ? index / (w.cols / piece_size) : 0;
+        largest = max(largest, scale.counted(piece.largest(), row));
     });
     largest = largest_in_block(largest);
     if (threadIdx.x == 0) raise_to(result, largest);
@@ -151,11 +153,12 @@ void launch(const Quantize& job, Stream stream) {
 
 }  // namespace
 
-void find_largest_dense(const ConstMatrixView& w, uint32_t* largest, const Queue& queue) {
+void find_largest_dense(const ConstMatrixView& w, const SharedScale& scale, uint32_t* largest,
+                        const Queue& queue) {
     const DeviceScope scope(queue.device);
     const auto kernel =
         w.type == DType::bf16 ? largest_kernel<DType::bf16> : largest_kernel<DType::f16>;
-    kernel<<<flat_blocks(w, held_pieces), flat_threads, 0, queue.stream>>>(w, largest);
+    kernel<<<flat_blocks(w, held_pieces), flat_threads, 0, queue.stream>>>(w, scale, largest);
     check(cudaGetLastError(), "launching a kernel");
 }
 

@@ -30,7 +30,8 @@ inline bool is_dense(const Quantize& job) {
 }
 
 /// Raises `largest` to the bits of w's largest magnitude.
-void find_largest_dense(const ConstMatrixView& w, uint32_t* largest, const Queue& queue);
+void find_largest_dense(const ConstMatrixView& w, const SharedScale& scale, uint32_t* largest,
+                        const Queue& queue);
 
 /// Does the job, and also chooses the scales of rows and tiles.
 void quantize_dense(const Quantize& job, const Queue& queue);

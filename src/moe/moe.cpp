@@ -6,6 +6,7 @@
 #include "call.hpp"
 #include "checks.hpp"
 #include "moe/backends.hpp"
+#include "packed_map.hpp"
 #include "scratch.hpp"
 
 namespace tilewright {

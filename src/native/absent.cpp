@@ -12,7 +12,7 @@ namespace {
 
 }  // namespace
 
-void run_native_job(const NativeJob&, const Queue&) { no_kernels(); }
+void pad_codes(const native::PadCodes&, const Queue&) { no_kernels(); }
 void tile_scales(const native::TileScales&, const Queue&) { no_kernels(); }
 void quantize_tiles(native::QuantizeTiles, const Queue&) { no_kernels(); }
 void launch_native(const native::Plan&, const native::Launch&, const Queue&) { no_kernels(); }

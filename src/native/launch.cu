@@ -41,7 +41,9 @@ TensorMap scale_map(const native::Operand& operand, int64_t k, int box_rows, int
 
 }  // namespace
 
-void run_native_job(const NativeJob& job, const Queue& queue) { launch_job(job, queue); }
+void pad_codes(const PadCodes& job, const Queue& queue) {
+    launch_job(std::variant<PadCodes>(job), queue);
+}
 
 void tile_scales(const TileScales& job, const Queue& queue) {
     const DeviceScope scope(queue.device);
@@ -71,6 +73,7 @@ void launch_native(const Plan& plan, const Launch& call, const Queue& queue) {
     params.x = source(call.x, false, boxes.x_rows, boxes.x_scale_rows);
     params.w = source(call.w, pairing.pads_w(), boxes.w_rows, boxes.w_scale_rows);
     params.experts = call.experts;
+    params.x_term_pitch = call.x_term_pitch;
     (problem.family == Family::sm100 ? launch_sm100 : launch_sm120)(plan, params, queue);
 }
 

@@ -35,6 +35,7 @@ struct Launch {
     Experts experts;
     Output output;
     void* workspace;  ///< for the partial sums
+    int x_term_pitch = 0;
 };
 
 /// Makes a dense 16-bit x into codes, and into the scales that `tiles` describes.
@@ -59,8 +60,7 @@ Operand prepare(const ConstQuantizedView& q, bool pads, Scratch& scratch, const 
 }  // namespace native
 
 namespace gpu {
-using NativeJob = std::variant<native::PadCodes, native::PlainProduct>;
-void run_native_job(const NativeJob& job, const Queue& queue);
+void pad_codes(const native::PadCodes& job, const Queue& queue);
 void tile_scales(const native::TileScales& job, const Queue& queue);
 void quantize_tiles(native::QuantizeTiles job, const Queue& queue);
 void launch_native(const native::Plan& plan, const native::Launch& call, const Queue& queue);

@@ -1,6 +1,7 @@
 #include "native/linear.hpp"
 
 #include "matmul/backends.hpp"
+#include "text.hpp"
 
 namespace tilewright::detail::native {
 namespace {
@@ -29,28 +30,28 @@ void multiply(const Plan& plan, const Operand& x, const Layer& layer, const Scra
         w.scale_block_rows = ceil_div(packed.rows, scale_block_rows);
     }
     std::byte* sums = scratch.rest() + plan.x_scale_bytes;
-    gpu::launch_native(plan, {x, w, experts, {layer.epilogue, layer.bias}, sums}, queue);
+    gpu::launch_native(
+        plan, {x, w, experts, {layer.epilogue, layer.bias}, sums, layer.x_term_pitch}, queue);
 }
 
 }  // namespace
 
-bool suits(const PackedView& w, Target code) {
-    const bool is_plain = info(w.format).scaling == Scaling::none;
-    return (w.activations || is_plain) &&
-           find_pairing(w.activations.value_or(w.format), w.format, code) >= 0;
+int find_pairing(const PackedView& w, Target code) {
+    if (!w.activations && info(w.format).scaling != Scaling::none) return -1;
+    return find_pairing(w.activations.value_or(w.format), w.format, code);
 }
 
-int find_pairing(const Input& x, const PackedView& w, Target code) {
-    const bool is_f16 = !x.quantized && x.plain.type == DType::f16;
-    const int pairing =
-        find_pairing(w.activations.value_or(is_f16 ? Format::fp16 : Format::bf16), w.format, code);
-    const bool is_aligned = reinterpret_cast<uintptr_t>(w.data) % padded_alignment == 0;
-    return pairing < 0 || (pairings[pairing].pads_w() && !is_aligned) ? -1 : pairing;
+void check_address(const PackedView& w) {
+    const bool pads = w.activations && Pairing{*w.activations, w.format}.pads_w();
+    if (pads && reinterpret_cast<uintptr_t>(w.data) % padded_alignment != 0) {
+        fail("w's packed data is at address ", static_cast<const void*>(w.data),
+             ", but must be at a multiple of ", padded_alignment);
+    }
 }
 
 void pack(const ConstQuantizedView& q, const Weights& to, const Queue& queue) {
     queue.clear(to.data, to.bytes());
-    gpu::run_native_job(PadCodes{q.codes, to.data, to.row_bytes()}, queue);
+    gpu::pad_codes(PadCodes{q.codes, to.data, to.row_bytes()}, queue);
     if (has_byte_scales(to.format)) gpu::tile_scales({q.scales, to.block_scales().data}, queue);
     if (has_float_scales(to.format)) {
         ConstMatrixView by_row = q.scales;
@@ -99,12 +100,6 @@ void quantizing_linear(const Plan* plan, const ConstMatrixView& x, Format format
     operand.use_scales(tiles);
     if (!is_mx(format)) operand.global_scales = {input_scale ? input_scale : found_scale};
     multiply(*plan, operand, layer, scratch, queue);
-}
-
-void plain_linear(const ConstQuantizedView& x, const Layer& layer, const Queue& queue) {
-    gpu::run_native_job(PlainProduct{x, layer.w, row_factors(layer.global_scales, layer.experts),
-                                     layer.experts, layer.bias, layer.epilogue},
-                        queue);
 }
 
 }  // namespace tilewright::detail::native

@@ -6,11 +6,12 @@
 
 namespace tilewright::detail::native {
 
-/// Whether a GPU that runs that target's code should pack them as Weights.
-bool suits(const PackedView& w, Target code);
+/// -1 unless a GPU that runs that target's code should pack them as Weights. Beside 16-bit weights,
+/// x is brought to their type.
+int find_pairing(const PackedView& w, Target code);
 
-/// For weights packed so, or -1. A quantized x is widened to meet bf16 weights.
-int find_pairing(const Input& x, const PackedView& w, Target code);
+/// That TMA can read them.
+void check_address(const PackedView& w);
 
 // These two leave the global scales to the caller.
 void pack(const ConstQuantizedView& q, const Weights& to, const Queue& queue);
@@ -23,6 +24,7 @@ struct Layer {
     Experts experts;
     ConstMatrixView bias;
     Epilogue epilogue;
+    int x_term_pitch;  ///< see XTerms
 };
 
 // While `scratch` only counts, these two start no work and have no plan. The plan's own workspace
@@ -33,8 +35,5 @@ void linear(const Plan* plan, const ConstQuantizedView& x, const Layer& layer, S
 void quantizing_linear(const Plan* plan, const ConstMatrixView& x, Format format,
                        const float* input_scale, const Layer& layer, Scratch& scratch,
                        const Queue& queue);
-
-/// The slow exact job, for a call that has no pairing.
-void plain_linear(const ConstQuantizedView& x, const Layer& layer, const Queue& queue);
 
 }  // namespace tilewright::detail::native

@@ -34,7 +34,7 @@ Operand prepare(const ConstQuantizedView& q, bool pads, Scratch& scratch, const 
             scratch.matrix(DType::u8, 1, copy.code_bytes() + alignment / 2, queue.device).data);
         copy.data = room + reinterpret_cast<uintptr_t>(room) % alignment;
         if (!scratch.is_counting()) {
-            gpu::run_native_job(PadCodes{q.codes, copy.data, copy.row_bytes()}, queue);
+            gpu::pad_codes(PadCodes{q.codes, copy.data, copy.row_bytes()}, queue);
         }
         operand.codes = copy.codes(queue.device);
     }

@@ -26,14 +26,15 @@ TILEWRIGHT_HOST_DEVICE inline int blocks_per_tile(const QuantizeTiles& job) {
 }
 
 template <DType input>
-TILEWRIGHT_DEVICE float measure_nvfp4_scale(const ConstMatrixView& x) {
+TILEWRIGHT_DEVICE float measure_nvfp4_scale(const ConstMatrixView& x, const Experts& experts) {
+    const SharedScale scale{Format::nvfp4, experts};
     const uint32_t per_row = x.cols / piece_size, count = x.rows * per_row;
     uint32_t largest = 0;
 #pragma unroll 4
     for (uint32_t index = threadIdx.x; index < count; index += threads) {
         Piece<input> piece;
         piece.load(x, index / per_row * x.row_stride + index % per_row * piece_size);
-        largest = max(largest, piece.largest());
+        largest = max(largest, scale.counted(piece.largest(), index / per_row));
     }
     return choose_float_scale(largest_in_block(largest), float_scale_range(Format::nvfp4));
 }
@@ -64,7 +65,8 @@ __global__ __launch_bounds__(threads, 1) void quantize_tiles_kernel(const Quanti
     }
     float global_scale = 1;
     if constexpr (!is_mx(format)) {
-        global_scale = job.known_scale ? *job.known_scale : measure_nvfp4_scale<input>(job.x);
+        global_scale = job.known_scale ? *job.known_scale
+                                       : measure_nvfp4_scale<input>(job.x, job.tiles.experts);
         if (!job.known_scale && blockIdx.x == 0 && threadIdx.x == 0)
             *job.found_scale = global_scale;
     }
@@ -99,7 +101,8 @@ void quantize_tiles(QuantizeTiles job, const Queue& queue) {
     if (job.format == Format::nvfp4 && !job.known_scale && job.x.rows * job.x.cols > small_input) {
         const MatrixView scale{job.found_scale, DType::f32, 1, 1};
         queue.run(Fill{scale, 0});
-        find_largest_dense(job.x, static_cast<uint32_t*>(scale.data), queue);
+        find_largest_dense(job.x, {job.format, job.tiles.experts},
+                           static_cast<uint32_t*>(scale.data), queue);
         queue.run(ChooseFloatScales{job.format, scale});
         job.known_scale = job.found_scale;
     }

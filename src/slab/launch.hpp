@@ -28,6 +28,7 @@ struct Operand {
     ConstMatrixView values;
     TokenScales scales = {};
     bool settled = false;  ///< by the kernel that makes it; see Feed::settles
+    XTerms terms = {};
 };
 
 struct Launch {
@@ -48,13 +49,13 @@ inline Finish choose_finish(const Pairing& pairing, const Launch& call, int run)
     const bool gates = call.epilogue.activation == Activation::swiglu;
     const bool is_simple = !call.custom_kernel && !call.epilogue.residual.data &&
                            (gates || call.epilogue.activation == Activation::none);
-    const bool has_type = pairing.operand == DType::e4m3
-                              ? y.type != DType::f32
-                              : y.type == pairing.operand && !call.x.scales.data;
+    // Only FP8 kernels scale tokens on the short ways.
+    const bool has_scales = pairing.operand == DType::e4m3 || !call.x.scales.data;
     if (gates) run /= 2;
     const bool in_runs = y.col_stride == 1 && y.cols % run == 0 && y.row_stride % run == 0 &&
-                         reinterpret_cast<uintptr_t>(y.data) % (2 * run) == 0;
-    if (!is_simple || !has_type || !in_runs) return Finish::any;
+                         reinterpret_cast<uintptr_t>(y.data) % (run * info(y.type).bits / 8) == 0;
+    if (!is_simple || !has_scales || !in_runs) return Finish::any;
+    if (y.type == DType::f32) return gates ? Finish::any : Finish::in_fp32;
     return gates ? Finish::gated : Finish::rounded;
 }
 
@@ -65,6 +66,7 @@ inline Product product_of(const Launch& call, const Pairing& pairing, const Sche
             .schedule = schedule,
             .m = int(call.x.values.rows),
             .x_scales = call.x.scales,
+            .x_terms = call.x.terms,
             .bias = call.bias,
             .y = call.epilogue.y,
             .finish = choose_finish(pairing, call, run),

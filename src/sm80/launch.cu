@@ -36,7 +36,8 @@ void launch_sm80(const Plan& plan, const Launch& call, const Queue& queue) {
     if (by_tile) by_token.x.scales.data = nullptr;
     const Params params{product_of(by_token, plan.tile.pairing, plan.schedule),
                         static_cast<const uint8_t*>(x.data), x.rows == 1 ? 0 : x.row_stride * bytes,
-                        int(x.cols) * bytes, by_tile ? call.x.scales.data : nullptr};
+                        int(x.cols) / call.x.terms.count * bytes,
+                        by_tile ? call.x.scales.data : nullptr};
     const Facts gpu = facts(queue.device);
     launch(find_kernel(plan.pairing, plan.config.shape, indices<part_count>()),
            {plan.schedule.blocks, plan.tile.threads(),

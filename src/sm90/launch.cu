@@ -34,6 +34,15 @@ const void* find_kernel(int pairing, int shape, Indices<part...>) {
     return finders[part_of(pairing)](pairing, shape);
 }
 
+/// See `wide_half_bytes`. Only speed depends on this, so a thread remembers just its last launch.
+int claimed_shared_bytes(const Plan& plan, const Queue& queue) {
+    thread_local std::optional<Stream> last_was_wide[max_devices];
+    std::optional<Stream>& wide_on = last_was_wide[queue.device.gpu];
+    const bool is_wide = plan.config.seating == Seating::half && wide_on != queue.stream;
+    wide_on = is_wide ? std::optional(queue.stream) : std::nullopt;
+    return is_wide ? wide_half_bytes : plan.shared.bytes;
+}
+
 }  // namespace
 
 void launch_sm90(const Plan& plan, const Launch& call, const Queue& queue) {
@@ -52,7 +61,7 @@ void launch_sm90(const Plan& plan, const Launch& call, const Queue& queue) {
         tile.pairing.operand == DType::e4m3 ? x_map<8>(config, x) : x_map<16>(config, x)};
     launch(call.custom_kernel ? call.custom_kernel
                               : find_kernel(plan.pairing, config.shape, indices<part_count>()),
-           {plan.blocks, tile.threads(), plan.shared.bytes,
+           {plan.blocks, tile.threads(), claimed_shared_bytes(plan, queue),
             std::max(plan.schedule.cluster, config.members())},
            {&params, call.custom_kernel ? call.custom_epilogue : &call.epilogue}, queue);
 }

@@ -16,8 +16,11 @@ constexpr int feed_shared_bytes = 2560;
 
 int stages_that_fit(const Tile& tile, const Config& config, int experts) {
     const int spare = tile.pairing.operand == DType::e4m3 ? feed_shared_bytes : 0;
+    const int room = hopper.chip().shared_bytes_per_sm() - spare;
     const int limit =
-        (hopper.chip().shared_bytes_per_sm() - spare) / config.seats() - reserved_shared_bytes;
+        (config.seating == Seating::half ? room - wide_half_bytes - reserved_shared_bytes
+                                         : room / config.seats()) -
+        reserved_shared_bytes;
     int stages = max_weight_stages;
     while (stages > 0 && SharedMap(tile, stages, config.cluster, experts).bytes > limit) --stages;
     return stages;
@@ -75,6 +78,7 @@ std::optional<Plan> make_plan(const Problem& problem, const Config& config) {
     if (!tile.exists() || config.seats() > tile.sm_blocks()) return {};
     if (config.seating == Seating::paired && (!tile.can_pair() || problem.sm_count < 2)) return {};
     if ((problem.experts > 0 || problem.batch_invariant) && config.split != Split::whole) return {};
+    if (problem.batch_invariant && tile.zigzags()) return {};
     Problem by_worker = problem;
     by_worker.sm_count /= config.members();
     const auto schedule =
@@ -98,7 +102,7 @@ std::optional<Plan> make_plan(const Problem& problem, const Config& config) {
               SharedMap(tile, stages, schedule->cluster, problem.experts),
               config.members() * schedule->workspace_bytes(tile.consumers(), tile.partial_bytes()),
               0};
-    if (problem.custom && (!tile.common || plan.workspace_bytes > 0)) return {};
+    if (problem.custom && (tile.serves != Serves::all || plan.workspace_bytes > 0)) return {};
     plan.estimated_us = estimate_us(problem, plan, h100_costs);
     return plan;
 }
@@ -128,8 +132,9 @@ bool suits_tokens(const TileShape& shape, const Problem& problem) {
 std::string Config::name() const {
     const TileShape& t = tile_shapes[shape];
     const char* const seatings[] = {"b1", "b2", "half", "pair"};
-    return join(t.tokens, "x", t.slabs * slab_rows, "w", t.slabs * t.depth_groups, "-",
-                seatings[int(seating)], "-", split_name(split), cluster ? join(cluster) : "");
+    return join(t.tokens, "x", t.slabs * slab_rows, "w", t.slabs * t.depth_groups,
+                t.long_stages ? "long" : "", "-", seatings[int(seating)], "-", split_name(split),
+                cluster ? join(cluster) : "");
 }
 
 std::string Plan::summary() const {

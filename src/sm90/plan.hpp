@@ -20,6 +20,10 @@ enum class Seating {
     paired,  ///< alone, in clusters of two that share x
 };
 
+/// After a kernel that frees SMs unevenly, the GPU would put two blocks of one `half` launch on an
+/// SM. So every other such launch claims this much shared memory, of which two do not fit.
+inline constexpr int wide_half_bytes = 114 * 1024;
+
 /// A way to run any problem.
 struct Config {
     int shape;

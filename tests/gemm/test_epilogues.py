@@ -23,7 +23,7 @@ ACTIVATIONS = {
     tw.SwiGLU(interleaved=True): lambda v: functional.silu(v[:, 0::2]) * v[:, 1::2],
     tw.SwiGLU.gpt_oss(): gpt_oss,
 }
-# Hopper's 16-bit, folded and promoting kernels, and the plain one.
+# Hopper's 16-bit, folded and promoting kernels, and one that takes two passes.
 PATHS = [
     ("nvfp4", None),
     ("mxfp4", "fp8"),

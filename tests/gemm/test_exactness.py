@@ -21,14 +21,14 @@ def every_code(format, scale_bytes, device, global_scale=1.0):
     return tw.Quantized(format, oracle.from_nibbles(codes), scales, global_scale).to(device)
 
 
-def assert_exact(q, dtype, *, fast=None, configs=(None,)):
+def assert_exact(q, dtype, *, configs=(None,)):
     expected = oracle.values(q).float()
     assert torch.equal(q.dequantize(), oracle.dequantized(q))
     p = tw.pack(q)
     oracle.assert_same_bits(p.unpack(), q)
     identity = torch.eye(q.shape[1], dtype=dtype, device=q.device)
-    if fast is not None and q.device.type == "cuda":
-        assert ("wgmma" in tw.explain(identity, p).instruction) == fast
+    if q.device.type == "cuda":
+        assert "mma" in tw.explain(identity, p).instruction
     for config in configs:
         assert torch.equal(tw.linear(identity, p, config=config), expected.T.to(dtype)), config
 
@@ -37,7 +37,7 @@ def assert_exact(q, dtype, *, fast=None, configs=(None,)):
 @pytest.mark.parametrize("global_scale", [1.0, 0.3, -1.7, 2.0**-20, 1e-30, 1e30, 0.0])
 def test_every_nvfp4_code_and_scale(device, dtype, global_scale):
     scales = (torch.arange(127)[:, None] + 37 * torch.arange(8)) % 127
-    assert_exact(every_code("nvfp4", scales, device, global_scale), dtype, fast=True)
+    assert_exact(every_code("nvfp4", scales, device, global_scale), dtype)
 
 
 @each_dtype
@@ -46,13 +46,14 @@ def test_every_kernel_decodes_exactly(device, format, dtype):
     steps = torch.arange(25)[:, None] + 7 * torch.arange(8)
     scales = steps * 5 % 127 if format == "nvfp4" else 112 + steps % 25
     configs = oracle.one_config_per_kernel(device)
-    assert_exact(every_code(format, scales, device), dtype, fast=True, configs=configs)
+    assert_exact(every_code(format, scales, device), dtype, configs=configs)
 
 
 @each_dtype
-def test_every_mx_scale_in_one_row_takes_the_slow_path(device, dtype):
+def test_every_mx_scale_in_one_row(device, dtype):
     scales = (torch.arange(255)[:, None] + 67 * torch.arange(4)) % 255
-    assert_exact(every_code("mxfp4", scales, device), dtype, fast=False)
+    configs = oracle.one_config_per_kernel(device)
+    assert_exact(every_code("mxfp4", scales, device), dtype, configs=configs)
 
 
 @each_dtype
@@ -64,26 +65,26 @@ def test_every_mx_scale_in_rows_of_their_own(device, dtype):
 @pytest.mark.parametrize("lowest", [*range(0, 230, 23), 230])
 def test_mx_rows_are_rebased(device, dtype, lowest):
     scales = lowest + (torch.arange(25)[:, None] + torch.tensor([0, 24, 12, 1])) % 25
-    assert_exact(every_code("mxfp4", scales, device), dtype, fast=True)
+    assert_exact(every_code("mxfp4", scales, device), dtype)
 
 
 @each_dtype
-@pytest.mark.parametrize(("spread", "fast"), [(24, True), (25, False)])
-def test_the_widest_mx_row_that_is_fast(device, dtype, spread, fast):
-    assert_exact(every_code("mxfp4", [[135, 135 - spread]], device), dtype, fast=fast)
+@pytest.mark.parametrize("spread", [24, 25, 49, 50, 84, 85, 135])
+def test_mx_rows_at_the_edges_of_a_pass(device, dtype, spread):
+    assert_exact(every_code("mxfp4", [[135, 135 - spread]], device), dtype)
 
 
 @each_dtype
 def test_all_zero_mx_blocks_may_have_any_scale(device, dtype):
     scales = torch.stack([torch.full((255,), 127), torch.arange(255)], dim=1).byte()
     codes = torch.tensor([0x72] * 16 + [0x80] * 16, dtype=torch.uint8).expand(255, -1)
-    assert_exact(tw.Quantized("mxfp4", codes, scales).to(device), dtype, fast=True)
+    assert_exact(tw.Quantized("mxfp4", codes, scales).to(device), dtype)
 
 
 @each_dtype
 @each_format
 def test_each_row_has_its_own_global_scale(device, format, dtype):
-    assert_exact(oracle.random_weights(format, 200, 96, device), dtype, fast=True)
+    assert_exact(oracle.random_weights(format, 200, 96, device), dtype)
 
 
 @pytest.mark.parametrize(

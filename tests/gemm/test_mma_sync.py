@@ -146,9 +146,6 @@ def test_every_mma_sync_kernel(format, activations):
     p = tw.pack(q, activations=activations if activations == "fp8" else None)
     x = randn(141, k, device="cuda", dtype=torch.bfloat16 if activations == "fp8" else activations)
     bias = randn(n, device="cuda")
-    if (format, x.dtype) in [("bf16", torch.float16), ("fp16", torch.bfloat16)]:
-        assert tw.explain(x, p).config == "plain"  # no operand type holds both
-        return
     for config in configs(x, p):
         plan, y = tw.explain(x, p, config=config), tw.linear(x, p, bias, config=config)
         assert plan.instruction in (BF16, FP16, FP8)

@@ -114,15 +114,81 @@ def test_folding_every_code_and_scale(device, format):
     assert torch.equal(y.double(), 448 * multiplied_weights(q, plan).T)
 
 
-@pytest.mark.parametrize(("spread", "words"), [(14, "exactly"), (15, "exact bf16"), (25, "slower")])
-def test_mxfp4_is_folded_only_where_that_is_exact(device, spread, words):
+@pytest.mark.parametrize(
+    ("spread", "words"), [(28, "exactly"), (29, "2 passes"), (120, "2 passes")]
+)
+def test_mxfp4_is_always_folded_exactly(device, spread, words):
     q, x = random_weights("mxfp4", 70, 128, device), randn(9, 128, device=device)
     q.scales[3] = torch.tensor([128, 128 - spread, 127, 127])
+    x[0, :32] = x[0, 64:] = 0  # this token sees only the small block
     p = tw.pack(q, activations="fp8")
     plan = tw.explain(x, p)
-    assert device == "cpu" or words in plan.reason
+    assert device == "cpu" or plan.reason.endswith(words)
     assert_close(tw.linear(x, p), fp8_values(x), oracle.values(q), plan)
     oracle.assert_same_bits(p.unpack(), q)
+
+
+@pytest.mark.parametrize("low", range(1, 0x7F, 5))
+def test_folding_keeps_the_small_blocks_of_an_nvfp4_row(device, low):
+    """Each weight is within e4m3's rounding of its own value, however small its block's scale."""
+    codes = oracle.from_nibbles(torch.arange(32).expand(4, -1) % 16)
+    q = tw.Quantized("nvfp4", codes, torch.tensor([[0x7E, low]] * 4).byte()).to(device)
+    x = 448 * torch.eye(32, device=device).bfloat16()
+    y = tw.linear(x, tw.pack(q, activations="fp8"), out_dtype=torch.float32)
+    torch.testing.assert_close(y.double(), 448 * oracle.values(q).T, rtol=2**-4, atol=0)
+
+
+@pytest.mark.parametrize("format", ["nvfp4", "mxfp4"])
+@pytest.mark.parametrize("batch_invariant", [False, True])
+def test_long_folded_sums_of_one_sign(device, format, batch_invariant):
+    n, k, options = 128, 28672, {"batch_invariant": batch_invariant, "out_dtype": torch.float32}
+    ones = tw.pack(tw.quantize(torch.ones(n, k, device=device), format), activations="fp8")
+    q = tw.quantize(randn(n, k, device=device).abs(), format)
+    p, x = tw.pack(q, activations="fp8"), randn(16, k, device=device, seed=1).abs()
+    exact = fp8_values(x) @ multiplied_weights(q, tw.explain(x, p)).T
+    for config in configs(x, p, batch_invariant=batch_invariant):
+        y = tw.linear(torch.ones_like(x), ones, config=config, **options)
+        torch.testing.assert_close(y, torch.full_like(y, k), rtol=2**-21, atol=0)
+        y = tw.linear(x, p, config=config, **options)
+        assert (y - exact).norm() <= 0.003 * exact.norm(), config
+
+
+@pytest.mark.parametrize("format", ["nvfp4", "mxfp4"])
+def test_every_folded_kernel_with_fast_accumulation(device, format):
+    q, x = random_weights(format, 300, 1184, device), randn(141, 1184, device=device)
+    p = tw.pack(q, activations="fp8")
+    plan = tw.explain(x, p, fast_accumulation=True)
+    for config in configs(x, p, fast_accumulation=True):
+        y = tw.linear(x, p, fast_accumulation=True, config=config)
+        assert_close(y, fp8_values(x), multiplied_weights(q, plan), plan)
+
+
+@pytest.mark.parametrize(("format", "dtype"), [("bf16", torch.float16), ("fp16", torch.bfloat16)])
+def test_16_bit_operands_of_different_types_keep_every_bit(device, format, dtype):
+    every = torch.arange(2**16, device=device).short().view(256, 256)
+    x, w = (every.view(t).nan_to_num(0, 0, 0) for t in (dtype, oracle.PLAIN[format]))
+    x[x.abs() < 2**-100] = w[w.abs() < 2**-100] = 0
+    identity = torch.eye(256, device=device)
+    y = tw.linear(x, tw.pack(tw.quantize(identity, format)), out_dtype=torch.float32)
+    assert torch.equal(y, x.float())
+    y = tw.linear(identity.to(dtype), tw.pack(tw.quantize(w, format)), out_dtype=torch.float32)
+    assert torch.equal(y, w.float().T)
+    x[3, 5] = -torch.inf
+    assert (tw.linear(x[3:4], tw.pack(tw.quantize(identity + 1, format))) == -torch.inf).all()
+
+
+@pytest.mark.parametrize("k", [64, 4096])
+@pytest.mark.parametrize("junk", [torch.nan, torch.inf, 1e30])
+def test_nvfp4_tokens_do_not_spoil_each_other(device, k, junk):
+    q = tw.quantize(torch.ones(128, k, device=device), "nvfp4")
+    x = torch.full((40, k), junk, dtype=torch.bfloat16, device=device)
+    x[2:5], offsets = 1, torch.tensor([2, 3, 5], device=device).int()
+    y = tw.grouped_linear(x, tw.pack([q, q], activations="nvfp4"), offsets)
+    assert y[:, 0].tolist() == [0] * 2 + [k] * 3 + [0] * 35
+    if junk != 1e30:
+        y = tw.linear(x, tw.pack(q, activations="nvfp4"))
+        assert (y[2:5] == k).all()
+        assert y[5:].isnan().all()
 
 
 @oracle.each_dtype

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import tilewright as tw
 from gemm import oracle
@@ -108,14 +109,97 @@ def test_graph_replay_sees_new_inputs_and_refilled_weights(offset):
 
 
 @pytest.mark.gpu
-def test_a_refill_that_needs_another_kernel_is_refused():
-    narrow, wide = (random_weights("mxfp4", 64, 64, "cuda") for _ in range(2))
-    wide.scales[9, 0] = 30
-    p = tw.pack(narrow)
-    with pytest.raises(ValueError, match="row 9"):
-        tw.pack(wide, out=p)
-    oracle.assert_same_bits(p.unpack(), narrow)
-    oracle.assert_same_bits(tw.pack(narrow, out=tw.pack(wide)).unpack(), narrow)
+@pytest.mark.parametrize("format", ["nvfp4", "mxfp4"])
+@pytest.mark.parametrize("activations", [torch.bfloat16, torch.float16, "fp8"], ids=str)
+def test_a_graph_is_right_for_any_refill(format, activations):
+    narrow, wide = (random_weights(format, 64, 128, "cuda") for _ in range(2))
+    wide.scales.view(torch.uint8)[9, 0] = 1 if format == "nvfp4" else 30
+    options = {"activations": "fp8"} if activations == "fp8" else {}
+    dtype = torch.bfloat16 if options else activations
+    p, x = tw.pack(narrow, **options), 448 * torch.eye(128, device="cuda", dtype=dtype)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        y = tw.linear(x, p, out_dtype=torch.float32)
+    before = tw.linear(x, p, out_dtype=torch.float32)
+    tw.pack(wide, out=p)
+    graph.replay()
+    torch.testing.assert_close(y.double(), 448 * oracle.values(wide).T, rtol=2**-22, atol=0)
+    tw.pack(narrow, out=p)
+    graph.replay()
+    assert torch.equal(y, before)
+
+
+def test_a_traced_graph_is_right_for_other_weights(device):
+    """Engines keep such graphs on disk, and run them with no guards."""
+    usual = tw.quantize(randn(64, 128, device=device), "mxfp4")
+    other = random_weights("mxfp4", 64, 128, device)  # with a global scale for each row
+    other.scales.view(torch.uint8)[9, 0] = 30
+    p, x = tw.pack(usual), torch.eye(128, device=device).bfloat16().requires_grad_()
+
+    def forward_and_back(x, data):
+        p._data = data
+        y = tw.linear(x, p)
+        return y, *torch.autograd.grad(y, x, x[:, :64].detach())
+
+    graph = make_fx(forward_and_back)(x, p.data)
+    y, grad = graph(x, tw.pack(other).data)
+    assert torch.equal(y, oracle.values(other).float().T.bfloat16())
+    assert torch.equal(grad[:64], y.T)
+
+
+@pytest.mark.gpu
+def test_a_call_waits_for_a_writer_that_lets_it_start_early():
+    triton = pytest.importorskip("triton")
+    from triton import language
+
+    @triton.jit
+    def copy_bytes(source, target, count):
+        language.extra.cuda.gdc_wait()
+        language.extra.cuda.gdc_launch_dependents()
+        for first in range(language.program_id(0) * 4096, count, 32 * 4096):
+            at = first + language.arange(0, 4096)
+            language.store(target + at, language.load(source + at, at < count), at < count)
+
+    *sources, p = (tw.pack(random_weights("nvfp4", 4096, 4096, "cuda", seed=s)) for s in range(3))
+    x, results = randn(1, 4096, device="cuda"), []
+    expected = [tw.linear(x, source) for source in sources]
+    for turn in range(100):
+        if turn == 1:
+            torch.cuda._sleep(50_000_000)  # so that the rest queue up
+        copy_bytes[(32,)](sources[turn % 2].data, p.data, p.nbytes, launch_pdl=True)
+        results.append(tw.linear(x, p))
+    assert all(torch.equal(y, expected[turn % 2]) for turn, y in enumerate(results))
+
+
+@pytest.mark.gpu
+def test_calls_wait_for_as_long_as_the_user_holds_the_bytes():
+    def waits():
+        return p._raw(multiplies=True)[-1]
+
+    p = tw.pack(random_weights("nvfp4", 64, 64, "cuda"))
+    assert not waits()
+    part = p.data[16:]
+    assert [waits(), waits()] == [True, True]
+    del part
+    assert [waits(), waits()] == [True, False]
+    p.data = p.data.clone()
+    assert [waits(), waits()] == [True, False]
+
+
+@pytest.mark.gpu
+@pytest.mark.slow
+def test_packing_takes_its_memory_from_torch():
+    q, hog, size = random_weights("nvfp4", 4096, 4096, "cuda"), [], 1 << 36
+    p = tw.pack(q)
+    while size >= 1 << 19:
+        try:
+            hog.append(torch.empty(size, dtype=torch.uint8, device="cuda"))
+        except torch.OutOfMemoryError:
+            size //= 2
+    hog.clear()  # torch's cache now holds all that is free
+    try:
+        oracle.assert_same_bits(tw.pack(q, out=p).unpack(), q)
+    finally:
+        torch.cuda.empty_cache()
 
 
 def test_threads_share_weights(device):

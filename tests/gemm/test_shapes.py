@@ -63,13 +63,14 @@ def test_every_config(device, format, dtype, m, n, k):
 
 @pytest.mark.parametrize("format", ["nvfp4", "mxfp4"])
 @pytest.mark.parametrize("activations", ["bf16", "fp16", "fp8"])
-def test_fp4_has_every_hopper_tile(format, activations):
+def test_fp4_has_the_most_hopper_tiles(format, activations):
     def tiles(format, activations):
         options = {"activations": activations, "target": "sm_90a"}
         plans = (explain_shape(2**i, 5120, 8192, format, **options) for i in range(3, 11))
         return {c.config.split("-")[0] for plan in plans for c in plan.candidates}
 
-    assert tiles(format, activations) == tiles("nvfp4", "bf16") > tiles("mxfp8", "bf16")
+    alike = tiles("nvfp4", "fp8" if activations == "fp8" else "bf16")
+    assert tiles(format, activations) == alike > tiles("mxfp8", "bf16")
 
 
 @pytest.mark.gpu

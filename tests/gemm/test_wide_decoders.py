@@ -9,7 +9,7 @@ import tilewright as tw
 from gemm import oracle
 from gemm.oracle import FP8, SPECS, each_dtype
 
-# The most that a row's scale bytes may differ by on Hopper's fast path.
+# The most that a row's scale bytes may differ by in one pass with fp16 x.
 WIDEST = {"mxfp6_e2m3": 22, "mxfp6_e3m2": 23, "mxfp8": 22}
 each_wide_mx = pytest.mark.parametrize("format", WIDEST)
 
@@ -26,11 +26,11 @@ def mx_weights(format, row_scales, global_scale=1.0):
     return tw.Quantized(format, every_code(format, 32 * len(row_scales)), scales, global_scale)
 
 
-def assert_exact(q, dtype, *, fast):
+def assert_exact(q, dtype):
     p, identity = tw.pack(q), torch.eye(q.shape[1], dtype=dtype, device=q.device)
     oracle.assert_same_bits(p.unpack(), q)
     if identity.is_cuda:
-        assert ("wgmma" in tw.explain(identity, p).instruction) == fast
+        assert "mma" in tw.explain(identity, p).instruction
     expected = oracle.values(q).float().T.to(dtype)
     # The planner takes other tiles for fewer tokens.
     for m in (8, 40, len(identity)):
@@ -44,14 +44,14 @@ def test_every_code_under_every_scale_of_a_window(device, format, dtype, highest
     widest, most = WIDEST[format], 254 - int(math.log2(SPECS[format].largest))
     highest = {"least": widest, "most": most}.get(highest, highest)
     q = mx_weights(format, highest - torch.arange(widest + 1))
-    assert_exact(q.to(device), dtype, fast=True)
+    assert_exact(q.to(device), dtype)
 
 
 @each_dtype
 @each_wide_mx
-def test_a_wider_window_takes_the_slow_path(device, format, dtype):
-    q = mx_weights(format, [133, 133 - WIDEST[format] - 1], global_scale=0.3)
-    assert_exact(q.to(device), dtype, fast=False)
+def test_a_wider_window_takes_more_passes(device, format, dtype):
+    q = mx_weights(format, [133, 133 - WIDEST[format] - 1, 49, 48, 20], global_scale=0.3)
+    assert_exact(q.to(device), dtype)
 
 
 @each_dtype
@@ -60,7 +60,7 @@ def test_all_zero_blocks_may_have_any_scale(device, format, dtype):
     codes = every_code(format, 64)
     codes[:, codes.shape[1] // 2 :] = 0
     scales = torch.stack([torch.full((256,), 127), torch.arange(256) % 255], dim=1).byte()
-    assert_exact(tw.Quantized(format, codes, scales).to(device), dtype, fast=True)
+    assert_exact(tw.Quantized(format, codes, scales).to(device), dtype)
 
 
 @each_dtype
@@ -70,4 +70,4 @@ def test_every_fp8_code_in_every_place(device, format, dtype, scale):
     shape = oracle.scale_shape(format, 256, 300)
     scales = scale * torch.linspace(1, 9, math.prod(shape)).reshape(shape)
     q = tw.Quantized(format, every_code(format, 300), scales, torch.linspace(0.3, 3, 256))
-    assert_exact(q.to(device), dtype, fast=True)
+    assert_exact(q.to(device), dtype)

@@ -42,23 +42,6 @@ std::vector<Tiling> tilings(Pair pair) {
     return all;
 }
 
-void expect(bool is_right, const std::string& name) {
-    if (is_right) return;
-    std::printf("wrong: %s\n", name.c_str());
-    ++failures;
-}
-
-Quantized copy_to(const ConstQuantizedView& q, Device device) {
-    Quantized copy(q.format, q.rows(), q.cols(), device, q.global_scale.cols > 1);
-    const QuantizedView to = copy.view();
-    for (const auto& [into, from] :
-         {std::pair{to.codes, q.codes}, {to.scales, q.scales}, {to.global_scale, q.global_scale}}) {
-        const size_t size = into.rows * into.cols * info(into.type).bits / 8;
-        cudaMemcpy(into.data, from.data, size, cudaMemcpyDefault);
-    }
-    return copy;
-}
-
 /// Gaussian values, whose size changes from row to row and along K, so that every bit of the codes
 /// and every scale counts.
 Quantized gaussian(Format format, int64_t rows, int64_t k, int seed) {
@@ -230,23 +213,23 @@ void run_batch_invariant(Pair pair) {
     run_dense(pair, "", 1, n, k, DType::f32);
 }
 
-/// Weights that TMA cannot reach, and on sm_100 an x of another type than 16-bit weights.
+/// Weights that TMA cannot reach, and on sm_100 a quantized x beside 16-bit weights.
 void run_misfits() {
     constexpr int m = 3, n = 9, k = 64;
-    compare("weights at an odd multiple of 16 bytes", [](Device device) {
-        const Buffer room(packed_bytes(mxfp4, n, k, device, {mxfp8}) + 16, device);
-        const PackedView w =
-            pack_into(make_weights(mxfp4, n, k, device), room.bytes().subspan(16), {mxfp8});
-        return linear(make_weights(mxfp8, m, k, device), w);
-    });
+    try {
+        const Buffer room(packed_bytes(mxfp4, n, k, gpu, {mxfp8}) + 16, gpu);
+        pack_into(make_weights(mxfp4, n, k, gpu), room.bytes().subspan(16), {mxfp8});
+        expect(false, "weights were packed at an odd multiple of 16 bytes");
+    } catch (const Error& error) {
+        expect(std::string_view(error.what()).ends_with("multiple of 32"), error.what());
+    }
     if (tilings({bf16, bf16}).empty()) return;
-    compare("quantized x on bf16 weights", [](Device device) {
-        return linear(make_weights(nvfp4, m, k, device), pack(make_weights(bf16, n, k, device)));
-    });
-    compare("f16 x on bf16 weights", [](Device device) {
-        return linear(make_values(m, k, DType::f16, device),
-                      pack(make_weights(bf16, n, k, device)));
-    });
+    for (const Format format : {bf16, fp16}) {
+        compare("quantized x on 16-bit weights", [&](Device device) {
+            return linear(make_weights(nvfp4, m, k, device),
+                          pack(make_weights(format, n, k, device)));
+        });
+    }
 }
 
 }  // namespace
@@ -292,8 +275,7 @@ int main(int argc, char** argv) {
 
     const char* own_family = capability() < 120 ? "5sm100" : "5sm120";
     for (const std::string& kernel : kernels_never_launched()) {
-        for (const char* own :
-             {own_family, "tile_scales", "quantize_tiles", "PadCodes", "PlainProduct"}) {
+        for (const char* own : {own_family, "tile_scales", "quantize_tiles", "PadCodes"}) {
             expect(kernel.find(own) == std::string::npos, "never launched: " + kernel);
         }
     }

@@ -88,7 +88,8 @@ function(tilewright_sim_library_program name)
 endfunction()
 
 # These are linked once to the simulator and once to NVIDIA's runtime.
-add_library(sim_shipped OBJECT shipped/linear.cpp shipped/main.cpp)
+add_library(sim_shipped OBJECT shipped/extremes.cpp shipped/linear.cpp shipped/main.cpp)
+target_include_directories(sim_shipped PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(sim_shipped PUBLIC sim_support)
 tilewright_warnings(sim_shipped)
 tilewright_sim_library_program(sim_shipped_kernels LIBRARIES sim_shipped)

@@ -10,7 +10,8 @@ namespace detail {
 
 template <int pairing, class Function, int shape>
 const void* custom_kernel() {
-    if constexpr (sm90::tile_shapes[shape].common && sm90::make_tile(pairing, shape).exists()) {
+    if constexpr (sm90::tile_shapes[shape].serves == sm90::Serves::all &&
+                  sm90::make_tile(pairing, shape).exists()) {
         return reinterpret_cast<const void*>(
             sm90::linear_kernel<sm90::Kernel<pairing, shape>, Function>);
     } else {
@@ -41,7 +42,7 @@ void linear_with(const ConstMatrixView& x, const PackedView& w, const Function& 
     using namespace detail;
     constexpr int pairing = slab::find_pairing(format, type);
     static_assert(pairing >= 0 && info(type).bits == 16,
-                  "make x's type bf16 or f16, and for 16-bit weights their own");
+                  "make x's type bf16 or f16, and bf16 beside bf16 weights");
     const ByElement<Function> epilogue{function, int(w.rows)};
     [&]<int... shape>(Indices<shape...>) {
         const void* const kernels[] = {custom_kernel<pairing, ByElement<Function>, shape>()...};

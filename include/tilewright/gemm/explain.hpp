@@ -25,7 +25,8 @@ struct Explanation {
     std::vector<Candidate> candidates;  ///< the first one runs
 };
 
-/// For the arguments of a real call. x's data is not read.
+/// For the arguments of a real call. x's data is not read, but on a GPU it waits to read a few
+/// bytes of w's.
 Explanation explain(const Input& x, const PackedView& w, const LinearOptions& options = {});
 
 struct ExplainOptions {
@@ -34,6 +35,7 @@ struct ExplainOptions {
     std::string_view target = {};
     int sm_count = 0;  ///< 0 means that of the GPU here, or else an H100 SXM's
     std::string_view config = {};
+    bool fast_accumulation = false;
 };
 
 /// For any target, whether or not this build or this machine has it.

@@ -37,7 +37,7 @@ struct LinearOptions {
     ConstMatrixView offsets = {};
     /// f32 [1, 1] on the device: x's calibrated global scale, if it is quantized to nvfp4.
     ConstMatrixView input_scale = {};
-    /// Lets FP8 weights and activations add up in Hopper's own accumulator of about 14 bits.
+    /// Lets products with FP8 activations add up in Hopper's own accumulator of about 14 bits.
     bool fast_accumulation = false;
     /// `workspace_bytes` of scratch on the device, with any contents. Calls that may run at the
     /// same time need their own.
@@ -56,9 +56,10 @@ std::size_t workspace_bytes(const Input& x, const PackedView& w, const LinearOpt
 std::size_t workspace_bytes(const Input& x, const PackedView& w, const Output& y,
                             const LinearOptions& options = {});
 
-/// y = activation(x w^T + bias) + residual. x is [M, K]: bf16, f16 or quantized. y is [M, N]: bf16,
-/// f16, f32, or the quantization of the result in x's type (bf16 if x is quantized). On a GPU it is
-/// asynchronous, never allocates, and can be captured in a CUDA graph.
+/// y = activation(x w^T + bias) + residual. x is [M, K]: bf16, f16, quantized or, unless w
+/// quantizes it, f32. y is [M, N]: bf16, f16, f32, or the quantization of the result in x's type
+/// (bf16 if x is quantized). On a GPU it is asynchronous, never allocates, and can be captured in a
+/// CUDA graph.
 void linear_into(const Input& x, const PackedView& w, const Output& y,
                  const LinearOptions& options = {}, Stream stream = nullptr);
 

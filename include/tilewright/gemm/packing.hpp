@@ -6,14 +6,14 @@
 namespace tilewright {
 
 namespace detail {
-/// From the order that holds any weights to the fastest slabs. Blackwell's own holds any, too.
+/// It follows from the device, the format and the activations, and holds any values.
 enum class WeightOrder { panels, slabs, slabs_fp8, native };
 }  // namespace detail
 
 /// The bytes hold no pointers and no mutable state: copy them elsewhere and change `data`. They are
 /// not a storage format.
 struct PackedView {
-    void* data = nullptr;  ///< `packed_bytes` long, at a multiple of 16
+    void* data = nullptr;  ///< `packed_bytes` long, at a multiple of 32
     Format format = Format::nvfp4;
     int64_t rows = 0;
     int64_t cols = 0;
@@ -23,6 +23,9 @@ struct PackedView {
     int experts = 0;                 ///< 0 for a dense layer
     bool scale_per_row = false;      ///< whether the global scale has N values
     detail::WeightOrder order = {};  ///< set by packing
+    /// A call starts to read weights while the kernel ahead of it still runs. Set this for one that
+    /// follows your own writes to `data` on its stream, and it waits instead.
+    bool was_written = false;
 
     /// One expert's weights, as a dense layer.
     PackedView expert(int index) const;
@@ -46,8 +49,8 @@ PackedView pack_into(const ConstQuantizedView& q, std::span<std::byte> out,
 PackedView pack_into(std::span<const ConstQuantizedView> experts, std::span<std::byte> out,
                      const PackOptions& options = {}, Stream stream = nullptr);
 
-/// Refills packed weights so that CUDA graphs captured on them stay right, or throws and leaves
-/// them as they were.
+/// Refills packed weights, and CUDA graphs captured on them stay right. If q is refused, they are
+/// left as they were.
 void repack(const ConstQuantizedView& q, PackedView& out, Stream stream = nullptr);
 void repack(std::span<const ConstQuantizedView> experts, PackedView& out, Stream stream = nullptr);
 

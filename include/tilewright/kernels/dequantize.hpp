@@ -5,17 +5,16 @@
 
 namespace tilewright::detail {
 
-/// Finds the first weight with a bad code, scale or value, and the range of each row's byte scales.
+/// Finds the first weight with a bad code, scale or value, and the byte scales that each row uses.
 /// An item is a run.
 struct Survey {
-    /// Of runs with a code that is not zero. Both stay 0 in a row that has none.
-    struct RowRange {
-        Maximum above_highest;  ///< the highest scale byte, plus 1
-        Maximum below_lowest;   ///< 256 less the lowest
+    /// A bit for each scale byte of a run with a code that is not zero. fp32 scales count as 0.
+    struct UsedScales {
+        Maximum words[4];
     };
     ConstQuantizedView q;
     Maximum* first_bad;
-    RowRange* ranges;
+    UsedScales* used;
 
     template <DType element>
     TILEWRIGHT_HOST_DEVICE void survey(const Run& run) const {
@@ -39,10 +38,7 @@ struct Survey {
             while (is_scale && is_finite(scales.weight(decode<element>(magnitude(col))))) ++col;
             report_first(first_bad, run.row * q.cols() + col);
         }
-        if (largest != 0) {
-            raise_to(&ranges[run.row].above_highest, byte + 1);
-            raise_to(&ranges[run.row].below_lowest, 256 - byte);
-        }
+        if (largest != 0) set_bit(&used[run.row].words[byte / 64], byte % 64);
     }
 
     int64_t count() const { return Run::count(q.format, q.rows(), q.cols()); }

@@ -174,6 +174,17 @@ TILEWRIGHT_HOST_DEVICE inline void raise_to(Unsigned* maximum, decltype(+*maximu
 #endif
 }
 
+/// The same for a shared set.
+TILEWRIGHT_HOST_DEVICE inline void set_bit(Maximum* word, int index) {
+    const Maximum bit = Maximum(1) << index;
+#if defined(__CUDA_ARCH__)
+    if (!(*static_cast<volatile Maximum*>(word) & bit)) atomicOr(word, bit);
+#else
+    if (!(__atomic_load_n(word, __ATOMIC_RELAXED) & bit))
+        __atomic_fetch_or(word, bit, __ATOMIC_RELAXED);
+#endif
+}
+
 /// Jobs report the first bad element by raising a zeroed maximum to its index's complement.
 TILEWRIGHT_HOST_DEVICE inline void report_first(Maximum* first, int64_t index) {
     raise_to(first, ~Maximum(index));

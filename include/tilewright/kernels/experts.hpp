@@ -30,6 +30,12 @@ struct Experts {
         return count > 0 ? -1 : 0;
     }
 
+    TILEWRIGHT_HOST_DEVICE bool has_expert(int token) const {
+        const bool is_inside =
+            count == 0 || (offsets[0] <= token && token < offsets[count * offset_stride]);
+        return is_inside || expert_of(token) >= 0;
+    }
+
     template <class T>
     TILEWRIGHT_HOST_DEVICE T* of(int expert, T* first) const {
         return reinterpret_cast<T*>(reinterpret_cast<char*>(first) + expert * bytes);

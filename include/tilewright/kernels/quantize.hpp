@@ -1,7 +1,7 @@
 // Jobs that make canonical data, from any type and strides.
 #pragma once
 
-#include "tilewright/kernels/elementwise.hpp"
+#include "tilewright/kernels/experts.hpp"
 #include "tilewright/kernels/recipes.hpp"
 
 namespace tilewright::detail {
@@ -15,19 +15,33 @@ TILEWRIGHT_HOST_DEVICE inline uint32_t largest_magnitude(const ConstMatrixView& 
     return largest;
 }
 
+/// What a run's largest magnitude means to a scale that all rows share. NVFP4's own block scale
+/// carries a NaN or an infinity, so those stay in their row. Rows of no expert may hold anything.
+struct SharedScale {
+    Format format;
+    Experts experts = {};
+
+    TILEWRIGHT_HOST_DEVICE uint32_t counted(uint32_t largest, int64_t row) const {
+        const bool is_carried = format == Format::nvfp4 && largest >= f32_infinity;
+        return is_carried || !experts.has_expert(int(row)) ? 0 : largest;
+    }
+};
+
 /// Raises zeroed maxima: one for each fp32 scale of the format, or else one in all. An item is a
 /// run.
 struct FindLargest {
     ConstMatrixView w;
     Format format;
     MatrixView maxima;
+    Experts experts = {};
 
     int64_t count() const { return Run::count(format, w.rows, w.cols); }
     TILEWRIGHT_HOST_DEVICE void operator()(int64_t item) const {
         const Run run(item, format, w.cols);
         const ScaleIndex at =
             has_float_scales(format) ? scale_index(format, run.row, run.first) : ScaleIndex{};
-        raise_to(&maxima.at<uint32_t>(at.row, at.col), largest_magnitude(w, run));
+        raise_to(&maxima.at<uint32_t>(at.row, at.col),
+                 SharedScale{format, experts}.counted(largest_magnitude(w, run), run.row));
     }
 };
 

@@ -86,31 +86,30 @@ struct ClusterShares {
 class Segments {
 public:
     TILEWRIGHT_HOST_DEVICE Segments(const Schedule& schedule, int block)
-        : next_whole_(schedule.shared_tiles + block) {
-        if (block < schedule.sharers) {
-            next_shared_ = schedule.run_begin(block);
-            shared_end_ = schedule.run_begin(block + 1);
-        }
-    }
+        : block_(block),
+          next_(block < schedule.sharers ? ~schedule.run_begin(block)
+                                         : schedule.shared_tiles + block) {}
 
     /// False when there are no more.
     TILEWRIGHT_HOST_DEVICE bool next(const Schedule& schedule, Segment& segment) {
-        if (next_shared_ < shared_end_) {
-            const int tile = uint32_t(next_shared_) / uint32_t(schedule.steps);
-            const int begin = next_shared_ - tile * schedule.steps;
-            const int end = shared_end_ - tile * schedule.steps;
-            segment = {tile, begin, end < schedule.steps ? end : schedule.steps};
-            next_shared_ += segment.end - begin;
+        if (next_ < 0) {
+            const int tile = uint32_t(~next_) / uint32_t(schedule.steps),
+                      first = tile * schedule.steps;
+            const int end = schedule.run_begin(block_ + 1) - first;
+            segment = {tile, ~next_ - first, lesser(end, schedule.steps)};
+            next_ =
+                end > schedule.steps ? ~(first + schedule.steps) : schedule.shared_tiles + block_;
             return true;
         }
-        segment = {next_whole_, 0, schedule.steps};
-        next_whole_ += schedule.blocks;
+        segment = {next_, 0, schedule.steps};
+        next_ += schedule.blocks;
         return segment.tile < schedule.tiles();
     }
 
 private:
-    int next_shared_ = 0, shared_end_ = 0;
-    int next_whole_;
+    int block_;
+    /// The complement of a shared step, and then a whole tile: wide tiles have one register for it.
+    int next_;
 };
 
 }  // namespace tilewright::detail

@@ -72,7 +72,7 @@ public:
 
         // Each load is a trip to L2, so small sums fetch several parts at once. Large ones go in
         // batches, or ptxas would start more loads than there are registers for.
-        constexpr int batch = quads >= 32 ? 16 : quads % 8 == 0 ? 8 : quads;
+        constexpr int batch = quads > 20 && quads % 8 ? quads / 2 : quads % 8 == 0 ? 8 : quads;
         constexpr int together = quads <= 4 ? 4 / quads : 1;
         const int parts = count - keeps;
 #pragma unroll

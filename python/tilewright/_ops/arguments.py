@@ -25,16 +25,14 @@ def check_optional_tensors(**values: object) -> None:
 
 def split_packed(name: str, w: Packed) -> tuple[torch.Tensor, list[int], torch.Tensor | None]:
     check_packed(name, w)
-    *before, per_row, order = w._facts
-    return w._data, [*before, int(per_row), order], w._static_scale
+    return w._data, list(w._facts), w._static_scale
 
 
 def join_packed(
     data: torch.Tensor, facts: Sequence[int], input_scale: torch.Tensor | None = None
 ) -> Packed:
-    format, n, k, activations, experts, per_row, order = facts
-    typed = (format, n, k, activations, experts, bool(per_row), order)
-    w = Packed(data, typed, [None] * max(experts, 1))
+    format, n, k, activations, experts = facts
+    w = Packed(data, (format, n, k, activations, experts), [None] * max(experts, 1))
     w._static_scale = input_scale
     return w
 

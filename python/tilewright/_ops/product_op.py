@@ -37,8 +37,8 @@ def _multiply(x: Tensor, w: Packed, transposed: bool, out: Tensor) -> None:
 
 
 def _expert(w: Packed, index: int) -> Packed:
-    format, n, k, activations, experts, *rest = w._facts
-    return join_packed(w._data.view(experts, -1)[index], (format, n, k, activations, 0, *rest))
+    format, n, k, activations, experts = w._facts
+    return join_packed(w._data.view(experts, -1)[index], (format, n, k, activations, 0))
 
 
 def _empty(call: Call) -> Tensor:

@@ -29,13 +29,24 @@ void print_digest(const std::string& name, const std::string& bytes) {
     std::printf("%016zx %s\n", std::hash<std::string>{}(bytes), name.c_str());
 }
 
+}  // namespace
+
 void expect(bool is_right, const std::string& name) {
     if (is_right) return;
     std::printf("wrong: %s\n", name.c_str());
     ++failures;
 }
 
-}  // namespace
+Quantized copy_to(const ConstQuantizedView& q, Device device) {
+    Quantized copy(q.format, q.rows(), q.cols(), device, q.global_scale.cols > 1);
+    const QuantizedView to = copy.view();
+    for (const auto& [into, from] :
+         {std::pair{to.codes, q.codes}, {to.scales, q.scales}, {to.global_scale, q.global_scale}}) {
+        const size_t size = into.rows * into.cols * info(into.type).bits / 8;
+        cudaMemcpy(into.data, from.data, size, cudaMemcpyDefault);
+    }
+    return copy;
+}
 
 Matrix make_values(int64_t rows, int64_t cols, DType type, Device device) {
     std::mt19937 random(rows * 1000 + cols);
@@ -68,14 +79,7 @@ Quantized make_weights(Format format, int64_t n, int64_t k, Device device, int s
         }
     }
     from.global_scale.at<float>(0, 0) = 0.125;
-    Quantized result(format, n, k, device);
-    for (const auto part :
-         {&QuantizedView::codes, &QuantizedView::scales, &QuantizedView::global_scale}) {
-        const MatrixView to = result.view().*part;
-        const size_t size = to.rows * to.cols * info(to.type).bits / 8;
-        cudaMemcpy(to.data, (from.*part).data, size, cudaMemcpyDefault);
-    }
-    return result;
+    return copy_to(from, device);
 }
 
 void compare(const std::string& name, const std::function<Matrix(Device)>& call, double tolerance) {

@@ -16,8 +16,12 @@ inline int failures = 0;
 /// Small integers, whose sums are exact, or with --digests anything.
 Matrix make_values(int64_t rows, int64_t cols, DType type, Device device);
 
+Quantized copy_to(const ConstQuantizedView& q, Device device);
+
 /// Codes of a few bits, with scales that keep sums exact.
 Quantized make_weights(Format format, int64_t n, int64_t k, Device device, int seed = 0);
+
+void expect(bool is_right, const std::string& name);
 
 /// The matrices that `call` gives on the two devices must differ by at most `tolerance` times
 /// their largest magnitude.
@@ -32,11 +36,16 @@ struct Family {
     std::string config = {};            ///< which leaves the choice among them to the planner
 };
 inline Family family;
+inline std::string_view family_on(Device device) {
+    return device.is_gpu() ? std::string_view(family.config) : "";
+}
 
 void run_linear(Format format, int64_t m, int64_t n, int64_t k);
 /// Each way to divide the work, once.
 void run_linear_divisions();
-/// Epilogues, experts, quantized x and the exact slow paths.
+/// Weights and x at the ends of what their types hold.
+void run_extreme_values();
+/// Epilogues, experts, quantized x and extreme values.
 void run_linear_options();
 /// Each kernel whose operands have so many bits.
 void run_linear_kernels(int operand_bits);

@@ -10,10 +10,6 @@ namespace {
 /// For Hopper's short FP8 accumulator and approximate functions, and then bf16's last bit.
 constexpr double inexact = 0.01;
 
-std::string_view family_on(Device device) {
-    return device.is_gpu() ? std::string_view(family.config) : "";
-}
-
 struct Setup {
     Format format;
     DType type = DType::bf16;
@@ -60,12 +56,14 @@ bool decodes_weights(const Explanation& plan) {
     return first.instruction.starts_with("wgmma") || first.config.starts_with("mma-");
 }
 
-Configs list_configs(Format format, Format activations) {
+Configs list_configs(Format format, Format activations, bool fast = false) {
     Configs kernels;
     for (const int m : {1, 16, 32, 64, 128, 256, 1024}) {
         for (const int n : {256, 5000}) {
-            ExplainOptions options{
-                .activations = activations, .target = family.target, .sm_count = 132};
+            ExplainOptions options{.activations = activations,
+                                   .target = family.target,
+                                   .sm_count = 132,
+                                   .fast_accumulation = fast};
             if (!decodes_weights(explain(m, n, 8192, format, options))) continue;
             options.config = family.config;
             for (const Candidate& candidate : explain(m, n, 8192, format, options).candidates) {
@@ -151,33 +149,6 @@ void run_options() {
     Setup{Format::mxfp4}.run(family.config, 3, 70, 2880);
 }
 
-/// Scales too far apart for 16-bit operands send weights to the kernels without tensor cores.
-void run_plain() {
-    const auto w = [](Device device) {
-        Quantized q = make_weights(Format::mxfp4, 40, 160, device);
-        const uint8_t tiny = 0;
-        cudaMemcpy(q.view().scales.data, &tiny, 1, cudaMemcpyDefault);
-        return q;
-    };
-    compare("plain", [&](Device device) {
-        return linear(make_values(5, 160, DType::f16, device), pack(w(device)));
-    });
-    compare_codes("unpack plain", [&](Device device) { return unpack(pack(w(device))); });
-    // Only GPUs before Ampere pack these as the CPU does.
-    const auto by_tile = [](Device device) {
-        const Packed packed =
-            pack(make_weights(Format::fp8_block, 8, 256, Device::cpu()), {Format::fp8});
-        const size_t size = packed_bytes(Format::fp8_block, 8, 256, Device::cpu(), {Format::fp8});
-        const Buffer copy(size, device);
-        PackedView moved = packed;
-        moved.data = copy.bytes().data();
-        moved.device = device;
-        cudaMemcpy(moved.data, packed.view().data, size, cudaMemcpyDefault);
-        return linear(make_values(3, 256, DType::bf16, device), moved);
-    };
-    compare("plain by tile", by_tile, inexact);
-}
-
 }  // namespace
 
 void run_linear(Format format, int64_t m, int64_t n, int64_t k) { Setup{format}.run("", m, n, k); }
@@ -195,7 +166,7 @@ void run_linear_divisions() {
 
 void run_linear_options() {
     run_options();
-    run_plain();
+    run_extreme_values();
     run_linear_divisions();
 }
 
@@ -211,9 +182,8 @@ void run_linear_kernels(int operand_bits) {
         run_each({format, DType::f16}, list_configs(format, Format::fp16));
     }
     if (operand_bits != 8 || family.instruction != "wgmma") return;
-    // `explain` cannot be asked about these without weights, but they have the same tiles.
-    run_each({Format::fp8_row, DType::bf16, Format::fp8, true},
-             list_configs(Format::fp8_row, Format::bf16));
+    for (const Format format : {Format::nvfp4, Format::mxfp4, Format::fp8_row})
+        run_each({format, DType::bf16, Format::fp8, true}, list_configs(format, Format::fp8, true));
     // The more of x an SM quantizes, the more each thread keeps.
     for (const DType type : {DType::bf16, DType::f16}) {
         for (const auto& [m, k] : {std::pair{130, 1056}, {2, 16416}})

@@ -57,6 +57,7 @@ TILEWRIGHT_CONSTEXPR int place_table_bytes(int experts) {
 struct Params {
     Source x, w;
     int m, n;
+    int x_term_pitch;  ///< see XTerms
     Experts experts;
     /// Its blocks are teams, and its row tiles are those of each member of the batch in turn. With
     /// experts, its token tiles are an upper bound, and no tile is split.

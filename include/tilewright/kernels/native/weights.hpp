@@ -2,8 +2,6 @@
 // canonical bits.
 #pragma once
 
-#include "tilewright/kernels/epilogue.hpp"
-#include "tilewright/kernels/experts.hpp"
 #include "tilewright/kernels/matmul.hpp"
 #include "tilewright/kernels/native/pairings.hpp"
 
@@ -41,11 +39,6 @@ struct Weights {
     TILEWRIGHT_HOST_DEVICE float* row_scales() const {
         return reinterpret_cast<float*>(data + code_bytes());
     }
-    /// The scale of that element.
-    TILEWRIGHT_HOST_DEVICE float scale(int64_t row, int64_t col) const {
-        if (!has_byte_scales(format)) return has_float_scales(format) ? row_scales()[row] : 1.0f;
-        return decode_scale(format, block_scales()(row, scale_index(format, row, col).col));
-    }
 };
 
 /// Copies codes into longer rows, which it fills up with zeros. An item is 16 bytes of them.
@@ -75,41 +68,6 @@ struct PadCodes {
         reinterpret_cast<Piece*>(to)[item] = info(from.type).bits == 16
                                                  ? gather<uint16_t>(row, byte / 2)
                                                  : gather<uint8_t>(row, byte);
-    }
-};
-
-/// The exact product in plain fp32, for an x that no kernel takes. An item is one token against two
-/// rows of w.
-struct PlainProduct {
-    ConstQuantizedView x;
-    Weights w;
-    Factors global_scales;
-    Experts experts;
-    ConstMatrixView bias;
-    Epilogue epilogue;
-
-    TILEWRIGHT_HOST_DEVICE float product(int expert, int token, int row) const {
-        Weights own = w;
-        own.data = experts.of(expert, w.data);
-        const ConstQuantizedView codes{w.format, own.codes({})};
-        const float global_scale = global_scales(row, expert);
-        const float sum = PlainMatmul::dot(x, token, codes, row, [&](int64_t col) {
-            return Scales(w.format, own.scale(row, col), global_scale);
-        });
-        return bias.data ? sum + load_float(bias, expert, row) : sum;
-    }
-
-    int64_t count() const { return x.rows() * ceil_div(w.rows, 2); }
-    TILEWRIGHT_HOST_DEVICE void operator()(int64_t item) const {
-        const int64_t pairs = ceil_div(w.rows, 2);
-        const int token = int(item / pairs), row = int(item % pairs * 2);
-        const int expert = experts.expert_of(token);
-        float first = 0, second = 0;
-        TILEWRIGHT_ROLLED
-        for (int i = 0; expert >= 0 && i < 2 && row + i < w.rows; ++i) {
-            (i ? second : first) = product(expert, token, row + i);
-        }
-        epilogue(token, row, first, second);
     }
 };
 

@@ -1,11 +1,14 @@
 // Turns packed chunks into an MMA's A registers. A decoder's `start` loads what a whole chunk
-// shares, and `decode` gives half a chunk: two K steps.
+// shares, and `decode` gives half a chunk: two K steps. `choose_term` is for terms.cuh.
 #pragma once
 
 #include "tilewright/atom/control.cuh"
 #include "tilewright/atom/copy.cuh"
 #include "tilewright/atom/mbarrier.cuh"
+#include "tilewright/atom/registers.cuh"
 #include "tilewright/atom/scalar.cuh"
+#include "tilewright/kernels/sixteen.cuh"
+#include "tilewright/kernels/slab/pairings.hpp"
 #include "tilewright/kernels/slab/scale_codes.hpp"
 
 namespace tilewright::detail::slab {
@@ -54,6 +57,87 @@ public:
     }
 };
 
+/// fp16 weights as two bf16 terms, exactly. The first is a little short of the weight, so that both
+/// have its sign and an infinite x gives no NaN.
+template <Order order>
+class Splitter : public Verbatim<order> {
+public:
+    using Verbatim<order>::Verbatim;
+    TILEWRIGHT_DEVICE void choose_term(const Weights&, int term) { is_rest_ = term; }
+    TILEWRIGHT_DEVICE void decode(const uint32_t* chunk, int thread, int half, HalfChunk& a) const {
+        Verbatim<order>::decode(chunk, thread, half, a);
+#pragma unroll
+        for (int i = 0; i < 8; ++i) {
+            uint32_t& pair = a[i / 4][i % 4];
+            pair = pick_bytes(term_of(pair, 0), term_of(pair, 1), 0x7632);
+        }
+    }
+
+private:
+    TILEWRIGHT_DEVICE uint32_t term_of(uint32_t pair, int half) const {
+        const float weight = Sixteen<DType::f16>::widen(pair, half);
+        const uint32_t first = __float_as_uint(weight * (1 - 0x1p-20f)) & 0xFFFF0000;
+        return is_rest_ ? __float_as_uint(weight - __uint_as_float(first)) : first;
+    }
+
+    bool is_rest_ = false;
+};
+
+/// What each scale byte stands for in the present term, in shared memory. A chunk has four bytes
+/// for a thread: its two rows in the first half, and then in the second.
+template <Order order, class Entry>
+class ScaleTable {
+public:
+    Entry entries[4];
+
+    TILEWRIGHT_DEVICE ScaleTable(const Weights& w, void* table, int threads)
+        : byte_pitches_(w.byte_pitches),
+          own_(static_cast<Entry*>(table)),
+          table_(warp_uniform(shared_address(table))),
+          threads_(threads) {}
+
+    /// Each of the block's consumers fills its part, and all wait for it.
+    template <class EntryOf>
+    TILEWRIGHT_DEVICE void fill(bool is_in_use, EntryOf entry_of) const {
+        if (is_in_use) sync_threads(1, threads_);
+        int first = threadIdx.x;
+        pin_registers(first);  // or what follows from it would be kept throughout the mainloop
+#pragma unroll 1
+        for (int byte = first; byte < 256; byte += threads_) own_[byte] = entry_of(byte);
+        sync_threads(1, threads_);
+    }
+
+    /// Where a chunk has the thread's bytes. A kernel may fetch them ahead.
+    static TILEWRIGHT_DEVICE int word_of(int thread) {
+        constexpr Order own = order;
+        constexpr int first = own.code_words(), pair_words = own.pair_words();
+        constexpr int block = info(own.format).block;
+        const int element = own.element_of(thread, 0);
+        return first + element % slab_rows / 2 * pair_words + element / slab_rows / block;
+    }
+
+    /// One dot product picks a byte and makes it an address.
+    TILEWRIGHT_DEVICE void look_up(uint32_t bytes) {
+#pragma unroll
+        for (int i = 0; i < 4; ++i)
+            entries[i] = *shared_pointer<Entry>(table_ + __dp4a(bytes, byte_pitches_[i], 0u));
+    }
+
+private:
+    const uint32_t* byte_pitches_;
+    Entry* own_;
+    uint32_t table_;
+    int threads_;
+};
+
+/// 2^top for an MX scale at the start of the term, less for deeper ones, and 0 outside the term.
+template <Format format, DType operand>
+TILEWRIGHT_DEVICE float scale_in_term(int depth, int first_depth, int top) {
+    constexpr uint32_t depths = term_depths(format, operand);
+    const uint32_t below = depth - first_depth;
+    return below < depths ? __uint_as_float((127 + top - below) << 23) : 0;
+}
+
 TILEWRIGHT_CONSTEXPR uint32_t both_halves(uint32_t half) { return half << 16 | half; }
 
 /// To bf16 or fp16, exactly.
@@ -63,35 +147,24 @@ TILEWRIGHT_CONSTEXPR uint32_t both_halves(uint32_t half) { return half << 16 | h
 /// the block's scale finishes a pair. Logic runs at half rate and bounds small batches, so shifts
 /// go left, where the multiplier can do them.
 template <Order order, DType type>
-class Widener {
+class WideCodes {
 public:
-    /// The shuffles keep ptxas from working these out again in every step.
-    TILEWRIGHT_DEVICE Widener(const Weights& w, void*, int) {
-        const int headroom = *w.headroom;
-        factor_ =
-            warp_uniform(is_bf16 ? both_halves((unit - headroom) << 7) : (126 - headroom) << 23);
-        if constexpr (is_bf16 && order.format == Format::nvfp4) {
-            minus_floor_ = warp_uniform(both_halves(0x8000 | (unit - headroom + floor - 127) << 7));
-        }
-    }
-
     /// What the sums need besides the row's factor.
     TILEWRIGHT_DEVICE float adjust(float row_factor) const {
-        return is_bf16 ? row_factor : row_factor * __uint_as_float(factor_);
+        return is_bf16 ? row_factor : row_factor * w_.header->f16_factor;
     }
 
-    TILEWRIGHT_DEVICE void start(const uint32_t* chunk, int thread) {
-        const uint32_t* scales = chunk + scales_at + at<rows>(thread, 0) / 2 * pair_words;
+protected:
+    static constexpr bool is_bf16 = type == DType::bf16;
+
+    TILEWRIGHT_DEVICE explicit WideCodes(const Weights& w) : w_(w) {}
+
+    TILEWRIGHT_DEVICE void load(const uint32_t* chunk, int thread) {
         if constexpr (bits < 8) load_words<order>(chunk, thread, 0, codes_);
-        if constexpr (pair_words == 2) {
-            const uint2 words = *reinterpret_cast<const uint2*>(scales);
-            scales_[0] = words.x, scales_[1] = words.y;
-        } else if constexpr (pair_words == 1) {
-            scales_[0] = *scales;
-        }
     }
 
-    TILEWRIGHT_DEVICE void decode(const uint32_t* chunk, int thread, int half, HalfChunk& a) const {
+    /// Half a chunk, yet to be scaled.
+    TILEWRIGHT_DEVICE void widen(const uint32_t* chunk, int thread, int half, HalfChunk& a) const {
         if constexpr (bits == 4) {
             widen_nibbles(codes_[2 * half], a[0]);
             widen_nibbles(codes_[2 * half + 1], a[1]);
@@ -105,26 +178,15 @@ public:
             load_words<order>(chunk, thread, 4 * half, words);
             widen_bytes(words, a);
         }
-#pragma unroll
-        for (int i = 0; i < 2; ++i) {
-            const uint32_t scales = widen_scales((2 * half + i) * 2 * pair_words / chunk_steps);
-            a[i][0] = multiply_pair<type, row_of<0>>(a[i][0], scales);
-            a[i][1] = multiply_pair<type, row_of<1>>(a[i][1], scales);
-            a[i][2] = multiply_pair<type, row_of<2>>(a[i][2], scales);
-            a[i][3] = multiply_pair<type, row_of<3>>(a[i][3], scales);
-        }
     }
 
-private:
-    static constexpr bool is_bf16 = type == DType::bf16;
-    static constexpr int bits = code_bits(order.format), pair_words = order.pair_words();
-    static constexpr int scales_at = order.code_words();
-    /// bf16 exponent fields: of a scale whose own exponent is 0, and of the factor that then takes
-    /// an e2m1 code times the top scale to its plain value.
-    static constexpr int floor = 192, unit = 127 + 126 + 127 - top_exponent - floor;
+    /// Which of the thread's two rows a register belongs to.
     static constexpr Layout rows = weight_rows(weight_atom(16).a_layout());
     template <int reg>
     static constexpr int row_of = at<rows>(0, 2 * reg);
+
+private:
+    static constexpr int bits = code_bits(order.format);
 
     static TILEWRIGHT_DEVICE void widen_nibbles(uint32_t word, uint32_t (&a)[4]) {
         // The last pair's bits, brought down to 0, 1, 3 and 4. Multiplying then makes several
@@ -158,14 +220,60 @@ private:
         }
     }
 
+    const Weights& w_;
+    uint32_t codes_[order.thread_words()];
+};
+
+/// For NVFP4's scales, and for FP8 weights, which have none in a chunk.
+template <Order order, DType type>
+class Widener : public WideCodes<order, type> {
+    using Codes = WideCodes<order, type>;
+
+public:
+    /// The shuffles keep ptxas from working these out again in every step.
+    TILEWRIGHT_DEVICE Widener(const Weights& w, void*, int) : Codes(w) {
+        if constexpr (is_bf16) {
+            const int exponent = unit - w.header->headroom;
+            factor_ = warp_uniform(both_halves(exponent << 7));
+            if constexpr (has_scales)
+                minus_floor_ = warp_uniform(both_halves(0x8000 | (exponent + floor - 127) << 7));
+        }
+    }
+
+    TILEWRIGHT_DEVICE void start(const uint32_t* chunk, int thread) {
+        Codes::load(chunk, thread);
+        if constexpr (has_scales) {
+            const uint2 words = *reinterpret_cast<const uint2*>(
+                chunk + scales_at + at<Codes::rows>(thread, 0) / 2 * pair_words);
+            scales_[0] = words.x, scales_[1] = words.y;
+        }
+    }
+
+    TILEWRIGHT_DEVICE void decode(const uint32_t* chunk, int thread, int half, HalfChunk& a) const {
+        Codes::widen(chunk, thread, half, a);
+#pragma unroll
+        for (int i = 0; i < 2; ++i) {
+            const uint32_t scales = widen_scales(2 * half + i);
+            a[i][0] = multiply_pair<type, Codes::template row_of<0>>(a[i][0], scales);
+            a[i][1] = multiply_pair<type, Codes::template row_of<1>>(a[i][1], scales);
+            a[i][2] = multiply_pair<type, Codes::template row_of<2>>(a[i][2], scales);
+            a[i][3] = multiply_pair<type, Codes::template row_of<3>>(a[i][3], scales);
+        }
+    }
+
+private:
+    static constexpr bool is_bf16 = Codes::is_bf16, has_scales = has_byte_scales(order.format);
+    static constexpr int pair_words = order.pair_words(), scales_at = order.code_words();
+    /// bf16 exponent fields: of a scale whose own exponent is 0, and of the factor that then takes
+    /// an e2m1 code times the top scale to its plain value.
+    static constexpr int floor = 192, unit = 127 + 126 + 127 - top_exponent - floor;
+
     /// A block's scales for the thread's two rows. Without byte scales, they are the top one.
     TILEWRIGHT_DEVICE uint32_t widen_scales(int block) const {
-        constexpr bool is_mx_scale = is_mx(order.format);
         constexpr int shift = info(type).mantissa_bits - 3;
-        constexpr uint32_t mask = both_halves((is_mx_scale ? 0xF8 : 0xFF) << shift);
-        constexpr uint32_t top = both_halves(top_exponent << 3 << shift);
-        uint32_t placed = top;
-        if constexpr (pair_words > 0) {
+        constexpr uint32_t mask = both_halves(0xFF << shift);
+        uint32_t placed = both_halves(top_exponent << 3 << shift);
+        if constexpr (has_scales) {
             const uint32_t word = scales_[block / 2];
             placed = block % 2 ? __funnelshift_l(word, word,
                                                  (shift - scale_shift - odd_scale_rotation) & 31)
@@ -177,58 +285,93 @@ private:
             return fma_bf16_pair(mask_or(placed, mask, both_halves(floor << 7)), factor_,
                                  minus_floor_);
         } else {
-            // An all-zero MX block may have any exponent, and infinity would make it NaN.
-            return is_mx_scale ? min_f16_pair(placed & mask, top) : placed & mask;
+            return placed & mask;
         }
     }
 
-    uint32_t factor_;  ///< bf16: two of 2^(unit - headroom). fp16: the fp32 2^-(headroom + 1)
+    uint32_t factor_ = 0;  ///< two of 2^(unit - headroom)
     uint32_t minus_floor_ = 0;
-    uint32_t codes_[order.thread_words()], scales_[2];
+    uint32_t scales_[2];
 };
 
-/// FP4 to e4m3, for the FP8 rate. A table in shared memory gives a scale's eight magnitudes, and
-/// the codes select among them. MX products are exact. NVFP4's are divided by 6 and rounded, which
-/// keeps each block's largest value exact.
+/// For MX scales, which may span more than the operand type does.
+template <Order order, DType type>
+class MxWidener : public WideCodes<order, type> {
+    using Codes = WideCodes<order, type>;
+
+public:
+    using Table = ScaleTable<order, uint32_t>;
+
+    TILEWRIGHT_DEVICE MxWidener(const Weights& w, void* table, int threads)
+        : Codes(w), table_(w, table, threads) {
+        fill(w, 0, false);
+    }
+    TILEWRIGHT_DEVICE void choose_term(const Weights& w, int term) {
+        fill(w, w.header->terms[type == DType::f16].depths[term], true);
+    }
+
+    TILEWRIGHT_DEVICE void start(const uint32_t* chunk, int thread) {
+        start(chunk, thread, chunk[Table::word_of(thread)]);
+    }
+    TILEWRIGHT_DEVICE void start(const uint32_t* chunk, int thread, uint32_t scales) {
+        Codes::load(chunk, thread);
+        table_.look_up(scales);
+    }
+
+    TILEWRIGHT_DEVICE void decode(const uint32_t* chunk, int thread, int half, HalfChunk& a) const {
+        Codes::widen(chunk, thread, half, a);
+        const uint32_t* scales = table_.entries + 2 * half;
+#pragma unroll
+        for (int i = 0; i < 2; ++i) {
+            a[i][0] = multiply_pair<type, 0>(a[i][0], scales[Codes::template row_of<0>]);
+            a[i][1] = multiply_pair<type, 0>(a[i][1], scales[Codes::template row_of<1>]);
+            a[i][2] = multiply_pair<type, 0>(a[i][2], scales[Codes::template row_of<2>]);
+            a[i][3] = multiply_pair<type, 0>(a[i][3], scales[Codes::template row_of<3>]);
+        }
+    }
+
+private:
+    /// The top scale is Widener's.
+    TILEWRIGHT_DEVICE void fill(const Weights& w, int first_depth, bool is_in_use) const {
+        const int top = Codes::is_bf16 ? 126 - w.header->headroom : top_exponent - 15;
+        table_.fill(is_in_use, [&](int depth) {
+            return round_pair<type>(scale_in_term<order.format, type>(depth, first_depth, top), 0);
+        });
+    }
+
+    Table table_;
+};
+
+/// FP4 to FP8, for the FP8 rate. The table gives a scale's eight magnitudes, and the codes select
+/// among them. MX products are exact. NVFP4's are divided by 6 and rounded, which keeps each
+/// block's largest value exact, unless they come as two terms.
 template <Order order>
 class Folder {
 public:
-    /// Each of `threads` consumers fills its part of the table, and all wait for it.
-    TILEWRIGHT_DEVICE Folder(const Weights&, void* table, int threads)
-        : table_(warp_uniform(shared_address(table))) {
-        for (int index = threadIdx.x; index < 256; index += threads) {
-            static_cast<uint2*>(table)[index] = {entry_word(index, 0), entry_word(index, 4)};
-        }
-        // Lane 0's constants, which ptxas would otherwise set again in every step.
-        for (int i = 0; i < 4; ++i)
-            byte_pitches_[i] = warp_uniform((sizeof(uint2) << 8 * i) + threadIdx.x % 32);
-        sync_threads(1, threads);
-    }
+    using Table = ScaleTable<order, uint2>;
 
+    TILEWRIGHT_DEVICE Folder(const Weights& w, void* table, int threads)
+        : table_(w, table, threads) {
+        fill(w, 0, false);
+    }
+    TILEWRIGHT_DEVICE void choose_term(const Weights& w, int term) {
+        fill(w, w.header->terms[0].depths[term], true);
+    }
     TILEWRIGHT_DEVICE float adjust(float row_factor) const { return row_factor; }
 
-    /// Where a chunk has the thread's scales. They choose what `start` loads, so a kernel may fetch
-    /// them ahead.
-    static TILEWRIGHT_DEVICE int scale_word(int thread) {
-        const int element = at<folded_chunk>(thread, 0);
-        return scales_at + element % slab_rows / 2 * pair_words + element / slab_rows / block;
-    }
     TILEWRIGHT_DEVICE void start(const uint32_t* chunk, int thread) {
-        start(chunk, thread, chunk[scale_word(thread)]);
+        start(chunk, thread, chunk[Table::word_of(thread)]);
     }
     TILEWRIGHT_DEVICE void start(const uint32_t* chunk, int thread, uint32_t scales) {
         load_words<order>(chunk, thread, 0, codes_);
-        // One dot product picks a byte and makes it an address.
-#pragma unroll
-        for (int i = 0; i < 4; ++i)
-            entries_[i] = *shared_pointer<uint2>(__dp4a(scales, byte_pitches_[i], table_));
+        table_.look_up(scales);
     }
 
     TILEWRIGHT_DEVICE void decode(const uint32_t*, int, int half, HalfChunk& a) const {
         constexpr uint32_t signs = 0x80808080;
 #pragma unroll
         for (int row = 0; row < 2; ++row) {
-            const uint2 entry = entries_[2 * half + row];
+            const uint2 entry = table_.entries[2 * half + row];
 #pragma unroll
             for (int i = 0; i < 2; ++i) {
                 const uint32_t word = codes_[4 * half + 2 * i + row], selectors = word & 0x77777777;
@@ -240,35 +383,60 @@ public:
     }
 
 private:
-    static constexpr int pair_words = order.pair_words(), scales_at = order.code_words();
-    static constexpr int block = info(order.format).block;
-
-    static TILEWRIGHT_DEVICE uint32_t entry_word(int index, int first_code) {
-        float values[4];
+    TILEWRIGHT_DEVICE void fill(const Weights& w, int first_depth, bool is_in_use) const {
+        const bool has_terms = w.header->terms[0].count > 0;
+        table_.fill(is_in_use, [&](int byte) {
+            float values[2][4];
 #pragma unroll
-        for (int i = 0; i < 4; ++i) {
-            const float magnitude = tilewright::decode<DType::e2m1>(first_code + i);
-            values[i] =
-                is_mx(order.format)
-                    ? magnitude * power_of_two(min(index, folded_top) - folded_top + folded_gain)
-                    : divide(magnitude * normalized_value(index), 6, 1.0f / 6);
-        }
-        return round_to_e4m3(values);
+            for (int code = 0; code < 8; ++code) {
+                values[code / 4][code % 4] =
+                    folded(tilewright::decode<DType::e2m1>(code), byte, first_depth, has_terms);
+            }
+            return uint2{encoded(values[0]), encoded(values[1])};
+        });
     }
 
-    uint32_t table_, byte_pitches_[4];
+    static TILEWRIGHT_DEVICE float folded(float magnitude, int byte, int first_depth,
+                                          bool has_terms) {
+        if constexpr (is_mx(order.format)) {
+            return magnitude *
+                   scale_in_term<order.format, DType::e4m3>(byte, first_depth, folded_gain);
+        } else {
+            const float weight = magnitude * normalized_value(byte), eighth = weight / 8;
+            if (!has_terms) return divide(weight, 6, 1.0f / 6);
+            const float cut =
+                floorf(__uint_as_float(__float_as_uint(eighth) & 0xFFF00000) * 512) / 512;
+            return first_depth == 0 ? cut : (eighth - cut) * (1 << folded_rest_depth);
+        }
+    }
+
+    /// An e5m2 is the upper byte of an fp16.
+    static TILEWRIGHT_DEVICE uint32_t encoded(const float (&values)[4]) {
+        if constexpr (is_mx(order.format)) {
+            return pick_bytes(round_pair<DType::f16>(values[0], values[1]),
+                              round_pair<DType::f16>(values[2], values[3]), 0x7531);
+        } else {
+            return round_to_e4m3(values);
+        }
+    }
+
+    Table table_;
     uint32_t codes_[order.thread_words()];
-    uint2 entries_[4];
 };
 
-template <Order order, DType type>
+template <Pairing pairing>
 TILEWRIGHT_DEVICE auto make_decoder(const Weights& w, void* table, int threads) {
+    constexpr Order order = pairing.order();
     if constexpr (order.folds()) {
         return Folder<order>(w, table, threads);
-    } else if constexpr (code_bits(order.format) == order.operand_bits) {
+    } else if constexpr (!pairing.decodes()) {
         return Verbatim<order>(w, table, threads);
+    } else if constexpr (pairing.format == Format::fp16) {
+        return Splitter<order>(w, table, threads);
+    } else if constexpr (is_mx(pairing.format)) {
+        return MxWidener<order, pairing.operand>(w, table, threads);
     } else {
-        return Widener<order, type>(w, table, threads);
+        return Widener<order, pairing.operand>(w, table, threads);
     }
 }
 

@@ -65,7 +65,7 @@ public:
 #pragma unroll
         for (int i = 0; i < 2; ++i) {
             float& factor = scales_.rows[i] = decoder.adjust(scales.rows[i]);
-            if (atom.a == DType::e4m3 && p.x_scales.global) factor *= *p.x_scales.global;
+            if (atom.b == DType::e4m3 && p.x_scales.global) factor *= *p.x_scales.global;
             const bool has_bias = p.bias.data && row_ + i < uint32_t(p.w.rows);
             bias_[i] = has_bias ? load_float(p.bias, range.expert, row_ + i) : 0;
         }
@@ -76,6 +76,7 @@ public:
     TILEWRIGHT_DEVICE void store(const Product& p, const Epilogue& epilogue,
                                  float (&sums)[size]) const {
         if (p.finish == Finish::rounded) return store_rounded(p, sums);
+        if (p.finish == Finish::in_fp32) return store_floats(p, sums);
         // Few sums are quick enough in the general loop.
         if constexpr (size >= 32 && same_type<Epilogue, detail::Epilogue>) {
             if (p.finish == Finish::gated) return store_gated(p, epilogue, sums);
@@ -84,7 +85,7 @@ public:
     }
 
 private:
-    static constexpr bool has_token_scales = atom.a == DType::e4m3 && !scales_x;
+    static constexpr bool has_token_scales = atom.b == DType::e4m3 && !scales_x;
     static constexpr Layout rows = weight_rows(atom.c_layout());
     static_assert(rows(0, 1) == 0 && rows(0, 2) == 1, "see the top comment");
 
@@ -109,26 +110,44 @@ private:
                 fmaf(pair[2], scales_.rows[1] * token_scale, bias_[1])};
     }
 
+    /// Of a thread's ith pair of sums. The whole warp asks.
+    TILEWRIGHT_DEVICE float token_scale(int i) const {
+        return has_token_scales
+                   ? __shfl_sync(0xFFFFFFFF, scales_.tokens[ahead(i) / 32], token_ + ahead(i) % 32)
+                   : 1;
+    }
+
+    template <int size>
+    TILEWRIGHT_DEVICE void store_floats(const Product& p, const float (&sums)[size]) const {
+        const int end = own_end(p);
+        float* to = &p.y.at<float>(first_ + token_, row_);
+#pragma unroll
+        for (int i = 0; i < size / 2; ++i) {
+            const float2 pair = finish(sums, i, token_scale(i));
+            store_if(owns(ahead(i), end), to, __float_as_uint(pair.x), __float_as_uint(pair.y));
+            to += (ahead(i + 1) - ahead(i)) * p.y.row_stride;
+        }
+    }
+
     /// In a batch, all the arithmetic comes before the first store, which would hold it up. A block
     /// of a cluster owns only some of the batches.
     template <int size, class Make, class Store>
     TILEWRIGHT_DEVICE void store_words(const Product& p, const float (&sums)[size], int col,
                                        Make make, Store store) const {
-        constexpr int pairs = size / 2, batch = skips_tokens && pairs >= 32 ? pairs / 4 : pairs;
+        constexpr int pairs = size / 2, is_long = has_token_scales && pairs >= 40;
+        constexpr int batch = skips_tokens && pairs >= 32 ? pairs / 4 : pairs >> is_long;
+        static_assert(pairs % batch == 0);
         const int end = own_end(p);
 #pragma unroll
         for (int first = 0; first < pairs; first += batch) {
-            if (batch < pairs && (ahead(first + batch) <= begin_ || ahead(first) >= end_)) continue;
+            if (batch < pairs &&
+                ((skips_tokens && ahead(first + batch) <= begin_) || ahead(first) >= end_))
+                continue;
             uint32_t words[batch];
 #pragma unroll
             for (int i = first; i < first + batch; ++i) {
-                const float scale = has_token_scales
-                                        ? __shfl_sync(0xFFFFFFFF, scales_.tokens[ahead(i) / 32],
-                                                      token_ + ahead(i) % 32)
-                                        : 1;
-                const float2 pair = make(finish(sums, i, scale));
-                words[i - first] =
-                    round_pair_to(atom.a == DType::e4m3 ? p.y.type : atom.a, pair.x, pair.y);
+                const float2 pair = make(finish(sums, i, token_scale(i)));
+                words[i - first] = round_pair_to(p.y.type, pair.x, pair.y);
             }
             pin_registers(words);
             uint16_t* to = &p.y.at<uint16_t>(first_ + token_ + ahead(first), col);

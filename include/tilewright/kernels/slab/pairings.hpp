@@ -9,10 +9,20 @@ namespace tilewright::detail::slab {
 struct Pairing {
     Format format;
     DType operand;
-    bool promotes;  ///< adds up in fp32 registers after every 128 of K, with the tile's scales
+    bool promotes;  ///< adds up in fp32 registers every 128 of K, or every 256 if it folds
     bool tuned;     ///< has every tile, and not only the common ones
 
     TILEWRIGHT_CONSTEXPR Order order() const { return {format, info(operand).bits}; }
+    /// The weights' operand type. FP8 instructions can mix two, and e5m2 holds more MX scales.
+    TILEWRIGHT_CONSTEXPR DType weight_operand() const {
+        return order().folds() && is_mx(format) ? DType::e5m2 : operand;
+    }
+    /// Whether weights are decoded, and not multiplied as they are.
+    TILEWRIGHT_CONSTEXPR bool decodes() const { return info(format).element != operand; }
+    /// Whether x may come as several terms. Only fp16 weights ask for fp16 ones.
+    TILEWRIGHT_CONSTEXPR bool takes_x_terms() const {
+        return operand == DType::bf16 || format == Format::fp16;
+    }
     /// x has a scale for every token and 128 of K.
     TILEWRIGHT_CONSTEXPR bool scales_x() const {
         return operand == DType::e4m3 && info(format).scaling == Scaling::tile;
@@ -24,9 +34,11 @@ struct Pairing {
 inline constexpr Pairing pairings[] = {
     {Format::nvfp4,      DType::bf16, false, true},
     {Format::nvfp4,      DType::f16,  false, true},
+    {Format::nvfp4,      DType::e4m3, true,  true},
     {Format::nvfp4,      DType::e4m3, false, true},
     {Format::mxfp4,      DType::bf16, false, true},
     {Format::mxfp4,      DType::f16,  false, true},
+    {Format::mxfp4,      DType::e4m3, true,  true},
     {Format::mxfp4,      DType::e4m3, false, true},
     {Format::mxfp6_e2m3, DType::bf16, false, false},
     {Format::mxfp6_e2m3, DType::f16,  false, false},
@@ -43,11 +55,12 @@ inline constexpr Pairing pairings[] = {
     {Format::fp8_block,  DType::e4m3, true,  true},
     {Format::bf16,       DType::bf16, false, true},
     {Format::fp16,       DType::f16,  false, false},
+    {Format::fp16,       DType::bf16, false, false},
 };
 // clang-format on
 inline constexpr int pairing_count = sizeof(pairings) / sizeof(Pairing);
 
-/// -1 if there is none. `fast` asks for FP8 weights on the tensor cores' own short accumulator.
+/// -1 if there is none. `fast` asks for FP8 operands on the tensor cores' own short accumulator.
 constexpr int find_pairing(Format format, DType operand, bool fast = false) {
     for (int i = 0; i < pairing_count; ++i) {
         const Pairing& p = pairings[i];

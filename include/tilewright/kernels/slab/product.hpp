@@ -1,6 +1,7 @@
 // The arguments that every kernel which multiplies by slabs has.
 #pragma once
 
+#include "tilewright/kernels/activations.hpp"
 #include "tilewright/kernels/experts.hpp"
 #include "tilewright/kernels/schedule.hpp"
 #include "tilewright/kernels/slab/pairings.hpp"
@@ -18,11 +19,12 @@ struct TokenScales {
     const float* global = nullptr;  ///< one more for all tokens, or null
 };
 
-/// How sums get into y. All but the last need a dense, aligned y of 16-bit elements.
+/// How sums get into y. All but the last need a dense, aligned y.
 enum class Finish {
-    rounded,
-    gated,  ///< by interleaved SwiGLU
-    any,    ///< through the epilogue, which is slower
+    rounded,  ///< to 16 bits
+    gated,    ///< by interleaved SwiGLU, and then rounded
+    in_fp32,
+    any,  ///< through the epilogue, which is slower
 };
 
 struct Product {
@@ -31,6 +33,7 @@ struct Product {
     Schedule schedule;
     int m;
     TokenScales x_scales;
+    XTerms x_terms;
     ConstMatrixView bias;  ///< a row for each expert
     MatrixView y;
     Finish finish;

@@ -6,7 +6,7 @@
 
 namespace tilewright::detail::slab {
 
-// For 16-bit operands a scale has five exponent bits and three of mantissa, and is
+// For 16-bit operands an NVFP4 scale has five exponent bits and three of mantissa, and is
 // 1.m x 2^(e - top_exponent) units. It then widens to bf16 or fp16 by a shift and a mask.
 inline constexpr int top_exponent = 30;
 /// e4m3's largest exponent, which is NVFP4's unit.
@@ -17,16 +17,24 @@ inline constexpr int e4m3_top = 8;
 /// overflow first. At its largest, operands are too small for any sum of 2^17 terms to overflow.
 inline constexpr int max_headroom = 32;
 
-/// Folding looks a scale up in a table. MX index i is 2^(i - folded_top) units, and a code counts
-/// 2^folded_gain times its value, which spans all of e4m3.
-inline constexpr int folded_top = 14, folded_gain = 6;
+/// An MX scale is stored as its depth: the binades by which it lies below its row's highest. Folded
+/// at depth 0, a code counts 2^folded_gain times its value, which reaches the top of e5m2.
+inline constexpr int folded_gain = 13;
 
-/// The most that a row's MX scale bytes may differ by. Below that, products would lose bits in fp16
-/// or in e4m3.
-TILEWRIGHT_CONSTEXPR int widest_spread(Order order) {
-    const int mantissa_bits = info(info(order.format).element).mantissa_bits;
-    return order.folds() ? folded_top : top_exponent - 5 - mantissa_bits;
+/// The depths that one term of MX weights covers. Below them, products would lose bits in the
+/// operand type.
+TILEWRIGHT_CONSTEXPR int term_depths(Format format, DType operand) {
+    const int mantissa_bits = info(info(format).element).mantissa_bits;
+    return operand == DType::bf16  ? 85
+           : operand == DType::f16 ? top_exponent - 4 - mantissa_bits
+                                   : folded_gain + 16;
 }
+
+/// Folded NVFP4 is rounded to e4m3, which has its full precision only from this lifted scale up.
+/// Weights with smaller ones are two exact terms: an eighth of each, cut to e4m3, and the rest,
+/// which is raised by `folded_rest_depth` binades.
+inline constexpr float least_rounded_scale = 0.1875f;
+inline constexpr int folded_rest_depth = 4;
 
 /// What an fp32's top bits exceed the code of the same e4m3 value by.
 inline constexpr uint32_t e4m3_rebias = (127 + e4m3_top - top_exponent) << 3;
@@ -46,15 +54,13 @@ TILEWRIGHT_HOST_DEVICE inline int folded_lift(Order order, int row_highest) {
     return int(normalized(largest_code(DType::ue4m3)) - normalized(row_highest)) / 8;
 }
 
-/// Blocks of zeros may have any scale, so the arithmetic wraps around and kernels mask the result.
+/// Blocks of zeros may have any scale, so the arithmetic wraps around.
 TILEWRIGHT_HOST_DEVICE inline uint32_t recode_scale(Order order, uint32_t byte, int row_highest) {
     if (!is_mx(order.format)) {
         return byte == 0 ? 0
                          : (normalized(byte) - 1 + 8 * folded_lift(order, row_highest)) % 255 + 1;
     }
-    if (order.folds()) return (byte - row_highest + folded_top) & 255;
-    const uint32_t exponent = (byte - row_highest + top_exponent) & 255;
-    return (exponent << 3 | exponent >> 5) & 255;
+    return (row_highest - byte) & 255;
 }
 
 TILEWRIGHT_HOST_DEVICE inline uint32_t restore_scale(Order order, uint32_t code, int row_highest) {
@@ -63,8 +69,7 @@ TILEWRIGHT_HOST_DEVICE inline uint32_t restore_scale(Order order, uint32_t code,
         const uint32_t lowered = (code + 254 - 8 * folded_lift(order, row_highest)) % 255 + 1;
         return encode<DType::ue4m3>(normalized_value(lowered));
     }
-    if (order.folds()) return (code + row_highest - folded_top) & 255;
-    return ((code >> 3 | code << 5) + row_highest - top_exponent) & 255;
+    return (row_highest - code) & 255;
 }
 
 }  // namespace tilewright::detail::slab

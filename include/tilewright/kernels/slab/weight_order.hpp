@@ -75,7 +75,7 @@ inline constexpr Layout operand_elements =
                 make_layout(weight_atom(8).a_layout().mode(1),
                             Layout(chunk_steps, slab_rows* weight_atom(8).k)));
 
-/// For 16-bit operands, a word of scales serves two rows, one in each half, and two blocks. A
+/// For widened NVFP4, a word of scales serves two rows, one in each half, and two blocks. A
 /// scale's byte sits at bits 4 to 11 of its half, where a bf16 has its lower exponent and upper
 /// mantissa bits. The odd block's are rotated into the bits between.
 inline constexpr int scale_shift = 4;
@@ -91,6 +91,14 @@ struct Order {
     TILEWRIGHT_CONSTEXPR bool folds() const { return operand_bits == 8 && code_bits(format) == 4; }
     /// Whether a chunk's codes are an `operand_slab`, and not in the threads' order.
     TILEWRIGHT_CONSTEXPR bool is_operand_tile() const { return operand_bits == 8 && !folds(); }
+    /// Whether decoders look each scale byte up in shared memory, and the size of that table.
+    TILEWRIGHT_CONSTEXPR bool has_scale_table() const { return folds() || is_mx(format); }
+    TILEWRIGHT_CONSTEXPR int scale_table_bytes() const {
+        return has_scale_table() ? 256 * (folds() ? 8 : 4) : 0;
+    }
+    TILEWRIGHT_CONSTEXPR uint32_t scale_pitch(int byte) const {
+        return scale_table_bytes() / 256 << 8 * byte;
+    }
     TILEWRIGHT_CONSTEXPR int step_depth() const { return 256 / operand_bits; }
     TILEWRIGHT_CONSTEXPR int chunk_depth() const { return chunk_steps * step_depth(); }
     TILEWRIGHT_CONSTEXPR int bundle_words() const { return bundle * code_bits(format) / 32; }
@@ -147,11 +155,11 @@ struct Order {
 
     /// Which of its pair's words has a block's scale, and how far its byte is rotated in there.
     TILEWRIGHT_CONSTEXPR int scale_word(int block) const {
-        return folds() ? block % pair_words() : block / 2;
+        return has_scale_table() ? block % pair_words() : block / 2;
     }
     TILEWRIGHT_CONSTEXPR int scale_rotation(int row, int block) const {
-        return folds() ? 8 * (row % 2) + 16 * (block / pair_words())
-                       : 16 * (row % 2) + scale_shift + odd_scale_rotation * (block % 2);
+        return has_scale_table() ? 8 * (row % 2) + 16 * (block / pair_words())
+                                 : 16 * (row % 2) + scale_shift + odd_scale_rotation * (block % 2);
     }
 
     /// `row + slab_rows * k` of a thread's value, and the way back to `thread + threads * value`.
@@ -167,14 +175,35 @@ struct Order {
     }
 };
 
+/// An operand type spans only so many binades, so weights whose scales span more are a sum of
+/// terms, each one pass along K. The kernel reads how many: no launch depends on weights' values.
+struct Terms {
+    /// 0 for the usual single pass. Otherwise each term's sums are scaled by 2^(the row's exponent
+    /// + gain - depth), and then added in fp32.
+    int16_t count;
+    int16_t gain;
+    uint8_t depths[12];  ///< the binades below a row's highest scale at which each term starts
+};
+
+struct Header {
+    int32_t headroom;  ///< see scale_codes.hpp
+    float f16_factor;  ///< what sums of fp16 operands need besides the row's factor
+    Terms terms[2];    ///< for the order's other operand type, and for fp16
+};
+
 struct Weights {
     Order order;
     int64_t rows, cols;
-    int32_t* headroom;     ///< see scale_codes.hpp
-    float* row_factors;    ///< [padded row]: what the sums are multiplied by
-    float* row_scales;     ///< [padded row]: the format's fp32 scale of a tensor or row
-    uint8_t* row_highest;  ///< [padded row]: the highest scale byte
+    Header* header;
+    float* row_factors;      ///< [padded row]: what the sums are multiplied by
+    float* row_scales;       ///< [padded row]: the format's fp32 scale of a tensor or row
+    int16_t* row_exponents;  ///< [padded row]: see Terms
+    uint8_t* row_highest;    ///< [padded row]: the highest scale byte
     uint32_t* chunks;
+    /// For a dot product that picks one of a word's scale bytes and makes it an offset in the
+    /// table. As a kernel's arguments they take no registers, and no instructions to set.
+    uint32_t byte_pitches[4] = {order.scale_pitch(0), order.scale_pitch(1), order.scale_pitch(2),
+                                order.scale_pitch(3)};
 
     TILEWRIGHT_CONSTEXPR int64_t slabs() const { return ceil_div(rows, slab_rows); }
     TILEWRIGHT_CONSTEXPR int64_t slab_chunks() const { return ceil_div(cols, order.chunk_depth()); }

@@ -80,9 +80,9 @@ private:
 
         const int w_group = place.group * p_.w.group_step, x_group = place.group * p_.x.group_step;
         const int row = place.row + b_.rank * block_rows;
-        load(0, p_.w.codes, w_group, row, step * code_step);
-        load(K::x_offset, p_.x.codes, x_group, place.token + b_.rank * (K::tokens / K::team),
-             step * code_step);
+        const int col = step * code_step;
+        load(0, p_.w.codes, w_group, row, p_.x_term_pitch > 0 ? col % p_.x_term_pitch : col);
+        load(K::x_offset, p_.x.codes, x_group, place.token + b_.rank * (K::tokens / K::team), col);
         if constexpr (K::scale_depth > 0) {
             load(K::scales_at(0, 0), p_.w.scales, w_group, uint32_t(row) / native::scale_block_rows,
                  step * scale_step);

@@ -7,8 +7,8 @@
 
 #include "tilewright/atom/mma_sync.cuh"
 #include "tilewright/atom/tiled_mma.hpp"
-#include "tilewright/kernels/slab/decode.cuh"
 #include "tilewright/kernels/slab/output.cuh"
+#include "tilewright/kernels/slab/terms.cuh"
 #include "tilewright/kernels/sm80/loader.cuh"
 #include "tilewright/kernels/split_sum.cuh"
 
@@ -21,12 +21,13 @@ class Block {
 public:
     TILEWRIGHT_DEVICE explicit Block(const Params& p)
         : p_(p),
-          decoder_(make_decoder<K::order, K::atom.a>(p.w, shared + K::fold_table_at, threads)),
+          passes_(p),
+          decoder_(make_decoder<K::pairing>(p.w, shared + K::scale_table_at, threads)),
           expert_tiles_(shared + K::expert_table_at, p.experts.count),
           x_lane_(computed_once(SharedCopy<load_x, x_box>::offset({}, threadIdx.x % 32, 0))) {}
 
     template <class Epilogue>
-    TILEWRIGHT_DEVICE void run(const Epilogue& epilogue) const {
+    TILEWRIGHT_DEVICE void run(const Epilogue& epilogue) {
         const Schedule& schedule = p_.schedule;
         Loader<K>::clear_x(shared);
         if (p_.experts.count > 0) {
@@ -39,14 +40,21 @@ public:
         for (Work work; next(segments, work);) {
             const bool is_split = work.segment.end - work.segment.begin < schedule.steps;
             const WorkspaceSum<K::team_threads> total(schedule, work.segment.tile, p_.workspace);
-            const Loader<K> loader(p_, work);
             // Weights do not depend on the kernel before this one.
-            if (overlaps) loader.prefetch(min(own_chunks(work.segment), early_chunks));
+            if (overlaps) Loader<K>(p_, work).prefetch(min(own_chunks(work.segment), early_chunks));
             await_inputs();
             if (is_split && K::team() == 0) total.prepare();
 
             Sums sums = {};
-            multiply(work, loader, sums);
+            passes_.template run<slabs>(
+                decoder_, work.tokens.expert, work.first_slab + K::own_slab(), sums, [&] {
+                    const int x_terms = K::pairing.takes_x_terms() ? p_.x_terms.count : 1;
+                    int term = 0;
+#pragma unroll 1
+                    do {
+                        multiply(work, term, sums);
+                    } while (++term < x_terms);
+                });
             add_up_teams(sums);
             if (K::team() == 0 && (!is_split || total.finish(sums))) store(work, sums, epilogue);
         }
@@ -58,11 +66,11 @@ private:
     static constexpr int threads = K::teams * K::team_threads, slabs = K::group_slabs;
 
     /// A group's sums for one slab lie in its threads as those of this wgmma would.
-    using Output = SlabOutput<wgmma_atom(K::tokens, K::atom.a, Storage::registers),
+    using Output = SlabOutput<wgmma_atom(K::tokens, K::atom.b, Storage::registers),
                               K::tile.pairing.scales_x()>;
     static constexpr int quads = Output::quads;
     using Sums = float[slabs * quads * 4];
-    using Decoder = decltype(make_decoder<K::order, K::atom.a>(Weights{}, nullptr, 0));
+    using Decoder = decltype(make_decoder<K::pairing>(Weights{}, nullptr, 0));
 
     /// One ldmatrix gives a warp one K step of this many quads.
     static constexpr int load_quads = lesser(quads, 2), operand_bits = K::order.operand_bits;
@@ -95,7 +103,9 @@ private:
     }
 
     /// The first turns of the loop only load.
-    TILEWRIGHT_DEVICE void multiply(const Work& work, Loader<K> loader, Sums& sums) const {
+    TILEWRIGHT_DEVICE void multiply(const Work& work, int x_term, Sums& sums) const {
+        Loader<K> loader(p_, work);
+        loader.skip_x(x_term * p_.x_terms.pitch);
         constexpr int ahead = K::stages - 1;
         const int steps = warp_uniform(work.segment.end - work.segment.begin);
         const int chunks = warp_uniform(own_chunks(work.segment));
@@ -235,6 +245,7 @@ private:
     }
 
     const Params& p_;
+    Passes<K::pairing> passes_;
     Decoder decoder_;
     ExpertTiles<K::tokens, 1> expert_tiles_;
     uint32_t x_lane_;  ///< what this lane points ldmatrix at, in the first quads and step

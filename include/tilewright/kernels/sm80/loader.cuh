@@ -8,9 +8,10 @@
 
 namespace tilewright::detail::sm80 {
 
-template <int pairing, int shape>
+template <int pairing_index, int shape>
 struct Kernel {
-    static constexpr Tile tile = make_tile(pairing, shape);
+    static constexpr Tile tile = make_tile(pairing_index, shape);
+    static constexpr Pairing pairing = tile.pairing;
     static constexpr Order order = tile.order();
     static constexpr MmaAtom atom = tile.atom();
     static_assert(tile.shared_bytes(0) <= Target{89}.chip().shared_bytes_per_block());
@@ -22,7 +23,7 @@ struct Kernel {
     static constexpr int weights_at = tile.weights_at(), x_scales_at = tile.x_scales_at();
     static constexpr int team_bytes = tile.team_bytes(), stage_bytes = tile.stage_bytes();
     static constexpr int stages = tile.stages();
-    static constexpr int fold_table_at = tile.fold_table_at(),
+    static constexpr int scale_table_at = tile.scale_table_at(),
                          expert_table_at = tile.expert_table_at();
 
     static TILEWRIGHT_DEVICE int team() { return teams == 1 ? 0 : threadIdx.x / team_threads; }
@@ -94,6 +95,9 @@ public:
                 prefetch_to_l2(own - piece * K::group_thread() + ahead);
         }
     }
+
+    /// Before the first copy: x starts so many 16-bit columns further on.
+    TILEWRIGHT_DEVICE void skip_x(int columns) { x_ += 2 * columns; }
 
     /// Starts the copies of the next chunk into the team's part of a stage.
     TILEWRIGHT_DEVICE void load(uint32_t to) {

@@ -19,7 +19,7 @@ struct TileShape {
     int team_groups;
     int teams;
     int sm_blocks;  ///< that its registers must leave room for
-    int ring_kib;   ///< the most for its stages and fold table. Every target gets the same
+    int ring_kib;   ///< the most for its stages and scale table. Every target gets the same
     Serves serves;
 };
 
@@ -51,7 +51,7 @@ struct Tile : TileShape {
     TILEWRIGHT_CONSTEXPR MmaAtom atom() const {
         const DType type = pairing.operand;
         const MmaFamily family = type == DType::e4m3 ? MmaFamily::sm89 : MmaFamily::sm80;
-        return {family, 16, 8, order().step_depth(), type, type};
+        return {family, 16, 8, order().step_depth(), pairing.weight_operand(), type};
     }
 
     /// Adding up in fp32 costs next to nothing here, so only a format's first pairing is built.
@@ -91,26 +91,31 @@ struct Tile : TileShape {
         return round_up(x_scales_at() + (scales_x() ? tokens * 4 : 0), row_bytes);
     }
     TILEWRIGHT_CONSTEXPR int stage_bytes() const { return teams * team_bytes(); }
-    TILEWRIGHT_CONSTEXPR int fold_table_bytes() const { return order().folds() ? 256 * 8 : 0; }
     TILEWRIGHT_CONSTEXPR int stages() const {
-        const int room = 1024 * ring_kib - fold_table_bytes();
+        const int room = 1024 * ring_kib - order().scale_table_bytes();
         return greater(min_stages, lesser(max_stages, room / stage_bytes()));
     }
     TILEWRIGHT_CONSTEXPR int partial_bytes() const { return team_threads() * accumulators() * 4; }
 
     /// Offsets in a block's shared memory. The stages are at 0, where the teams' sums later go too.
-    TILEWRIGHT_CONSTEXPR int fold_table_at() const {
+    TILEWRIGHT_CONSTEXPR int scale_table_at() const {
         return greater(stages() * stage_bytes(), (teams - 1) * partial_bytes());
     }
     TILEWRIGHT_CONSTEXPR int expert_table_at() const {
-        return fold_table_at() + fold_table_bytes();
+        return scale_table_at() + order().scale_table_bytes();
     }
     TILEWRIGHT_CONSTEXPR int shared_bytes(int experts) const {
         return expert_table_at() + (experts > 0 ? (experts + 1) * 8 : 0);
     }
 };
 
-constexpr Tile make_tile(int pairing, int shape) { return {tile_shapes[shape], pairings[pairing]}; }
+constexpr Tile make_tile(int pairing, int shape) {
+    Tile tile{tile_shapes[shape], pairings[pairing]};
+    // Looked-up scales and their passes need more registers than four blocks leave.
+    if (tile.order().has_scale_table() && tile.tokens > 8)
+        tile.sm_blocks = lesser(tile.sm_blocks, 3);
+    return tile;
+}
 
 /// The kernel's arguments, besides its epilogue.
 struct Params : slab::Product {

@@ -17,9 +17,10 @@ struct Place {
     int first_slab;
 };
 
-template <int pairing, int shape>
+template <int pairing_index, int shape>
 struct Kernel {
-    static constexpr Tile tile = make_tile(pairing, shape);
+    static constexpr Tile tile = make_tile(pairing_index, shape);
+    static constexpr Pairing pairing = tile.pairing;
     static constexpr Order order = tile.order();
     static constexpr SharedLayout x_boxes = tile.x_boxes();
     static constexpr Layout stage_weights = tile.stage_weights();
@@ -34,7 +35,7 @@ struct Kernel {
 
     static constexpr SharedMap fixed{tile, 0, 0, 0};
     static constexpr int x_at = fixed.x, x_scales_at = fixed.x_scales, weights_at = fixed.weights;
-    static constexpr int fold_table_at = fixed.fold_table;
+    static constexpr int scale_table_at = fixed.scale_table;
 
     static TILEWRIGHT_DEVICE bool is_grouped(const Params& p) {
         return !clustered && p.experts.count > 0;

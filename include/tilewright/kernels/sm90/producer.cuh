@@ -1,6 +1,7 @@
 // The two threads of Hopper's kernel that load: one the weights, and one x.
 #pragma once
 
+#include "tilewright/kernels/slab/terms.cuh"
 #include "tilewright/kernels/sm90/block.cuh"
 
 namespace tilewright::detail::sm90 {
@@ -17,15 +18,11 @@ public:
         // Weights that are read once should not push x out of L2.
         const bool read_once = p_.m <= K::tokens * max(p_.experts.count, 1);
         const CachePolicy policy = read_once ? CachePolicy::evict_first() : CachePolicy::normal();
-        RingCursor cursor, oldest;
-        int spare = p_.in_flight;
-        for_each_step([&](const Place& place, int step) {
-            if (spare > 0) {
-                --spare;
-            } else {
-                ring.wait(oldest);
-                ring.advance(oldest);
-            }
+        RingCursor cursor;
+        for_each_step([&](const Place& place, int step, int) {
+            // The oldest stage on its way. Before the first lap, the wait ends at once.
+            const int oldest = cursor.stage - p_.in_flight;
+            ring.wait({oldest < 0 ? oldest + p_.stages : oldest, cursor.lap ^ (oldest < 0)});
             const Mbarrier full = ring.acquire(cursor, K::weight_bytes + K::weight_scale_bytes);
             copy_weights(place, step, cursor.stage, full, policy);
             ring.advance(cursor);
@@ -36,12 +33,12 @@ public:
         const StageRing ring = Rings<K>(p_).x;
         RingCursor cursor;
         bool waited = false;
-        for_each_step([&](const Place& place, int step) {
+        for_each_step([&](const Place& place, int step, int first_column) {
             const Mbarrier full =
                 ring.acquire(cursor, K::x_bytes + K::chunks * scale_bytes(place.tokens.first));
             if (!waited) wait_for_prior_kernels();
             waited = true;
-            copy_x(place.tokens.first, step, cursor.stage, full);
+            copy_x(place.tokens.first, first_column, step, cursor.stage, full);
             ring.advance(cursor);
         });
         // A block without work keeps its SM's place, and the order of the stream.
@@ -56,12 +53,25 @@ private:
 
     template <class Visit>
     TILEWRIGHT_DEVICE void for_each_step(Visit visit) const {
+        const Passes<K::pairing> passes(p_);
+        // Reading it early hides the wait, but takes a register.
+        constexpr bool keeps_count = K::tile.producer_registers() > 24;
+        const int count = keeps_count ? passes.count() : 0;
         Segments segments(p_.schedule, K::worker(p_));
         Segment segment;
         Place place;
         while (K::next(p_, segments, segment, place)) {
+            int pass = 0;
 #pragma unroll 1
-            for (int step = segment.begin; step < segment.end; ++step) visit(place, step);
+            do {
+                const int x_terms = K::pairing.takes_x_terms() ? p_.x_terms.count : 1;
+#pragma unroll 1
+                for (int term = 0; term < x_terms; ++term) {
+#pragma unroll 1
+                    for (int step = segment.begin; step < segment.end; ++step)
+                        visit(place, step, term * p_.x_terms.pitch);
+                }
+            } while (++pass < (keeps_count ? count : passes.count()));
             if (K::clustered) return;
         }
     }
@@ -105,7 +115,8 @@ private:
         }
     }
 
-    TILEWRIGHT_DEVICE void copy_x(int token, int step, int stage, Mbarrier full) const {
+    TILEWRIGHT_DEVICE void copy_x(int token, int first_column, int step, int stage,
+                                  Mbarrier full) const {
         const uint32_t base = shared_address(shared);
 #pragma unroll
         for (int c = 0; c < K::chunks; ++c) {
@@ -113,9 +124,10 @@ private:
             const uint32_t box = base + K::x_at + stage * K::x_bytes + c * K::box_bytes;
             if (K::is_paired(p_)) {
                 tma_multicast(box + half * (K::box_bytes / 2), p_.x_map,
-                              token + half * (K::tokens / 2), chunk * chunk_depth, full, 0b11);
+                              token + half * (K::tokens / 2), first_column + chunk * chunk_depth,
+                              full, 0b11);
             } else {
-                tma_load(box, p_.x_map, token, chunk * chunk_depth, full);
+                tma_load(box, p_.x_map, token, first_column + chunk * chunk_depth, full);
             }
             if constexpr (K::scales_x) {
                 const int64_t row = min(chunk, slab_chunks() - 1) * p_.x_scales.chunk_stride;

@@ -15,37 +15,63 @@ enum class Grid {
     clustered,   ///< a cluster takes one tile, split along K, and adds up in shared memory
 };
 
+/// The pairings that a tile is compiled for.
+enum class Serves { all, tuned, fp4, widened_fp4, folded_fp4 };
+
 struct TileShape {
     Grid grid;
     int tokens;
     int slabs;         ///< side by side along N, a warpgroup each unless the tile is upright
     int depth_groups;  ///< warpgroups along K; more than one only if clustered
-    bool common;       ///< compiled for every pairing, and not only the tuned ones
+    Serves serves;
+    bool long_stages = false;  ///< twice as deep, so that their waits count for less
 };
 
 // clang-format off
 inline constexpr TileShape tile_shapes[] = {
-    {Grid::persistent,   8, 2, 1, false},
-    {Grid::persistent,  16, 2, 1, true},
-    {Grid::persistent,  32, 2, 1, false},
-    {Grid::persistent,  64, 2, 1, true},
-    {Grid::persistent,  64, 3, 1, false},
-    {Grid::persistent,  96, 2, 1, false},
-    {Grid::persistent, 128, 2, 1, true},
-    {Grid::persistent, 128, 3, 1, false},
-    {Grid::persistent, 128, 4, 1, false},
-    {Grid::persistent, 160, 2, 1, false},
-    {Grid::persistent, 256, 2, 1, true},
-    {Grid::clustered,    8, 1, 2, false},
-    {Grid::clustered,    8, 1, 4, false},
-    {Grid::clustered,   16, 1, 2, true},
-    {Grid::clustered,   32, 1, 2, false},
-    {Grid::clustered,   64, 1, 2, false},
-    {Grid::clustered,   64, 2, 1, true},
-    {Grid::clustered,   64, 3, 1, false},
-    {Grid::clustered,  128, 2, 1, false},
-    {Grid::clustered,  128, 3, 1, false},
-    {Grid::clustered,  256, 2, 1, false},
+    {Grid::persistent,   8, 2, 1, Serves::tuned},
+    {Grid::persistent,   8, 2, 1, Serves::widened_fp4, true},
+    {Grid::persistent,  16, 2, 1, Serves::all},
+    {Grid::persistent,  16, 2, 1, Serves::widened_fp4, true},
+    {Grid::persistent,  32, 2, 1, Serves::tuned},
+    {Grid::persistent,  32, 2, 1, Serves::widened_fp4, true},
+    {Grid::persistent,  48, 2, 1, Serves::fp4},
+    {Grid::persistent,  64, 2, 1, Serves::all},
+    {Grid::persistent,  64, 3, 1, Serves::tuned},
+    {Grid::persistent,  96, 2, 1, Serves::tuned},
+    {Grid::persistent, 104, 3, 1, Serves::widened_fp4},
+    {Grid::persistent, 112, 3, 1, Serves::folded_fp4},
+    {Grid::persistent, 128, 2, 1, Serves::all},
+    {Grid::persistent, 128, 3, 1, Serves::tuned},
+    {Grid::persistent, 128, 4, 1, Serves::tuned},
+    {Grid::persistent, 160, 2, 1, Serves::tuned},
+    {Grid::persistent, 176, 2, 1, Serves::fp4},
+    {Grid::persistent, 176, 3, 1, Serves::fp4},
+    {Grid::persistent, 192, 2, 1, Serves::fp4},
+    {Grid::persistent, 208, 2, 1, Serves::fp4},
+    {Grid::persistent, 240, 2, 1, Serves::fp4},
+    {Grid::persistent, 256, 2, 1, Serves::all},
+    {Grid::clustered,    8, 1, 2, Serves::tuned},
+    {Grid::clustered,    8, 1, 2, Serves::widened_fp4, true},
+    {Grid::clustered,    8, 1, 4, Serves::tuned},
+    {Grid::clustered,   16, 1, 2, Serves::all},
+    {Grid::clustered,   16, 1, 2, Serves::widened_fp4, true},
+    {Grid::clustered,   32, 1, 2, Serves::tuned},
+    {Grid::clustered,   32, 2, 1, Serves::fp4},
+    {Grid::clustered,   32, 2, 1, Serves::widened_fp4, true},
+    {Grid::clustered,   48, 1, 2, Serves::fp4},
+    {Grid::clustered,   48, 2, 1, Serves::fp4},
+    {Grid::clustered,   64, 1, 2, Serves::tuned},
+    {Grid::clustered,   64, 2, 1, Serves::all},
+    {Grid::clustered,   64, 3, 1, Serves::tuned},
+    {Grid::clustered,  104, 2, 1, Serves::widened_fp4},
+    {Grid::clustered,  112, 2, 1, Serves::folded_fp4},
+    {Grid::clustered,  104, 3, 1, Serves::widened_fp4},
+    {Grid::clustered,  112, 3, 1, Serves::folded_fp4},
+    {Grid::clustered,  128, 2, 1, Serves::tuned},
+    {Grid::clustered,  128, 3, 1, Serves::tuned},
+    {Grid::clustered,  208, 2, 1, Serves::fp4},
+    {Grid::clustered,  256, 2, 1, Serves::tuned},
 };
 // clang-format on
 inline constexpr int tile_count = sizeof(tile_shapes) / sizeof(TileShape);
@@ -61,6 +87,12 @@ struct Tile : TileShape {
     TILEWRIGHT_CONSTEXPR bool upright() const {
         return pairing.promotes && order().is_operand_tile() && tokens == 128;
     }
+    /// Whether promoted, folded sums go through a partial accumulator half the tile's size; see
+    /// transposed.cuh. Its halves pair different chunks, so one wide tile has a whole one, to serve
+    /// `batch_invariant`.
+    TILEWRIGHT_CONSTEXPR bool zigzags() const {
+        return pairing.promotes && order().folds() && tokens > 64 && tokens != 160;
+    }
     TILEWRIGHT_CONSTEXPR int groups() const {
         return upright() ? tokens / slab_rows : slabs * depth_groups;
     }
@@ -69,10 +101,10 @@ struct Tile : TileShape {
 
     /// Chunks that each warpgroup takes from a stage. Small ones go in twos, to spread its cost.
     TILEWRIGHT_CONSTEXPR int group_chunks() const {
+        if (order().folds()) return tokens <= 64 || (pairing.promotes && !zigzags()) ? 2 : 1;
         if (pairing.promotes) return 128 / order().chunk_depth();
-        if (order().folds()) return tokens <= 64 ? 2 : 1;
         const bool is_small = tokens * depth_groups <= 128 - (depth_groups > 1);
-        return order().thread_words() < 8 && is_small ? 2 : 1;
+        return (order().thread_words() < 8 && is_small ? 2 : 1) << long_stages;
     }
     TILEWRIGHT_CONSTEXPR int chunks() const { return group_chunks() * depth_groups; }
     TILEWRIGHT_CONSTEXPR int depth() const { return chunks() * order().chunk_depth(); }
@@ -80,10 +112,14 @@ struct Tile : TileShape {
     /// A thread's sums, and those of one wgmma.
     TILEWRIGHT_CONSTEXPR int sums() const { return tokens * rows() * depth_groups / consumers(); }
     TILEWRIGHT_CONSTEXPR int wgmma_sums() const { return sums() / (upright() ? slabs : 1); }
-    TILEWRIGHT_CONSTEXPR MmaAtom atom() const {
-        return wgmma_atom(2 * wgmma_sums(), pairing.operand, Storage::registers);
+    TILEWRIGHT_CONSTEXPR MmaAtom atom_of(int width) const {
+        MmaAtom atom = wgmma_atom(width, pairing.operand, Storage::registers);
+        atom.a = pairing.weight_operand();
+        return atom;
     }
+    TILEWRIGHT_CONSTEXPR MmaAtom atom() const { return atom_of(2 * wgmma_sums()); }
     TILEWRIGHT_CONSTEXPR int accumulators() const {
+        if (zigzags()) return sums() * 3 / 2;
         return sums() + (upright() ? 2 : pairing.promotes) * wgmma_sums();
     }
     TILEWRIGHT_CONSTEXPR int sm_blocks() const {
@@ -93,38 +129,64 @@ struct Tile : TileShape {
 
     /// Whether consumers need more registers than an even share. They then take them from a whole
     /// producer warpgroup; otherwise the producers are two warps.
-    TILEWRIGHT_CONSTEXPR bool moves_registers() const { return accumulators() >= 64; }
+    TILEWRIGHT_CONSTEXPR bool moves_registers() const {
+        return accumulators() >= 64 + (pairing.promotes && order().folds());
+    }
     TILEWRIGHT_CONSTEXPR int threads() const {
         return consumers() + (moves_registers() ? group_threads : 64);
     }
     /// Where it can, a block leaves a warpgroup's registers for the kernel that quantizes x.
     TILEWRIGHT_CONSTEXPR bool leaves_room() const {
-        return moves_registers() && groups() == 2 && accumulators() <= 80 &&
+        return moves_registers() && groups() == 2 && accumulators() <= (zigzags() ? 96 : 80) &&
                order().operand_bits == 8;
     }
     /// The threads that an SM's registers are divided among.
     TILEWRIGHT_CONSTEXPR int budgeted_threads() const {
         return threads() + leaves_room() * group_threads;
     }
-    TILEWRIGHT_CONSTEXPR int producer_registers() const { return groups() > 2 ? 56 : 40; }
+    TILEWRIGHT_CONSTEXPR int producer_registers() const {
+        return groups() > 2 ? 56 : zigzags() && tokens > 240 ? 24 : 40;
+    }
     TILEWRIGHT_CONSTEXPR int consumer_registers() const {
         const int at_launch = Chip::registers_per_sm / budgeted_threads() / 8 * 8;
         return (at_launch * (groups() + 1) - producer_registers()) / groups() / 8 * 8;
     }
 
+    /// To load the epilogue's scales before the mainloop.
+    TILEWRIGHT_CONSTEXPR bool has_spare_registers() const {
+        const bool is_crowded = sm_blocks() == 2 && sums() == 32 && order().has_scale_table();
+        return !zigzags() && !is_crowded && (!leaves_room() || sums() <= 64);
+    }
+
     /// Whether blocks can pair up to load x once, which spares L2 and so power.
     TILEWRIGHT_CONSTEXPR bool can_pair() const {
-        return grid == Grid::persistent && tokens >= 128 && (upright() || !pairing.promotes);
+        return grid == Grid::persistent && tokens >= 128 &&
+               (upright() || order().folds() || !pairing.promotes);
+    }
+
+    TILEWRIGHT_CONSTEXPR bool is_served() const {
+        if (serves == Serves::all || serves == Serves::tuned)
+            return serves == Serves::all || pairing.tuned;
+        return code_bits(pairing.format) == 4 &&
+               (serves == Serves::fp4 || (serves == Serves::folded_fp4) == order().folds());
     }
 
     /// A consumer needs some registers besides its accumulators.
     TILEWRIGHT_CONSTEXPR bool exists() const {
-        const int besides = upright() ? 40 : pairing.scales_x() ? 48 + tokens / 4 : 56;
+        const int besides = upright()            ? 40
+                            : zigzags()          ? 48
+                            : pairing.scales_x() ? 48 + tokens / 4
+                                                 : 56;
         // The largest clustered tile is short of registers to decode into 16 bits.
-        if (grid == Grid::clustered && tokens > 128 && !order().folds()) return false;
+        if (grid == Grid::clustered && tokens > 208 && !order().folds()) return false;
+        // And the largest persistent one is a register short to fold MXFP4 and promote.
+        if (grid == Grid::persistent && tokens > 240 && zigzags() && is_mx(pairing.format))
+            return false;
+        if (grid == Grid::clustered && tokens == 208 && order().folds() && !zigzags())
+            return false;  // it spills
         // With wider weights this one gains little for its time to compile.
         if (tokens == 64 && slabs == 3 && code_bits(pairing.format) > 4) return false;
-        return (common || pairing.tuned) &&
+        return is_served() &&
                (!moves_registers() || accumulators() + besides <= consumer_registers());
     }
 
@@ -138,6 +200,7 @@ struct Tile : TileShape {
     /// Enough for the time that L2 takes, or memory if x is large and the weights leave room.
     TILEWRIGHT_CONSTEXPR int x_stages() const {
         if (x_bytes() <= 4096) return 8;
+        if (long_stages && x_bytes() >= 16384) return 3;
         const bool is_deep =
             grid == Grid::persistent && tokens >= 128 && code_bits(pairing.format) == 4;
         return is_deep ? lesser(7, 160 * 1024 / x_bytes()) : 4;
@@ -173,10 +236,10 @@ inline constexpr int max_weight_stages = 32;
 /// Offsets in a block's shared memory, whose barriers are at 0. All up to `weights` depend on the
 /// tile alone. A cluster's sums later go to `x`.
 struct SharedMap {
-    int fold_table = 1024, x, x_scales, weights, weight_scales, expert_table, bytes;
+    int scale_table = 1024, x, x_scales, weights, weight_scales, expert_table, bytes;
 
     TILEWRIGHT_CONSTEXPR SharedMap(const Tile& tile, int stages, int cluster, int experts)
-        : x(fold_table + (tile.order().folds() ? 256 * 8 : 0)),
+        : x(scale_table + tile.order().scale_table_bytes()),
           x_scales(x + tile.x_stages() * tile.x_bytes()),
           weights(round_up(x_scales + tile.x_stages() * tile.x_scale_bytes(), 1024)),
           weight_scales(weights + stages * tile.weight_bytes()),

@@ -4,8 +4,8 @@
 #pragma once
 
 #include "tilewright/atom/wgmma.cuh"
-#include "tilewright/kernels/slab/decode.cuh"
 #include "tilewright/kernels/slab/output.cuh"
+#include "tilewright/kernels/slab/terms.cuh"
 #include "tilewright/kernels/sm90/reader.cuh"
 
 namespace tilewright::detail::sm90 {
@@ -20,7 +20,8 @@ public:
 
     TILEWRIGHT_DEVICE Transposed(const Params& p, int group)
         : p_(p),
-          decoder_(make_decoder<K::order, atom.a>(p.w, shared + K::fold_table_at, consumers)),
+          passes_(p),
+          decoder_(make_decoder<K::pairing>(p.w, shared + K::scale_table_at, consumers)),
           thread_(threadIdx.x % group_threads),
           slab_(group % K::slabs),
           depth_group_(depth_groups == 1 ? 0 : group / K::slabs),
@@ -30,11 +31,19 @@ public:
     TILEWRIGHT_DEVICE void multiply(const Place& place, int steps, Sums& sums) {
         Output::prefetch(p_, place.tokens, place.first_slab + slab_, thread_);
         if constexpr (loads_early) scales_ = load_scales(place);
-        if constexpr (K::tile.pairing.promotes) {
-            multiply_promoting(steps, sums);
-        } else {
-            multiply_in_place(steps, sums);
-        }
+        // The producers repeat the weights for each term of x.
+        if constexpr (K::pairing.takes_x_terms()) steps *= p_.x_terms.count;
+        passes_.template run<1>(decoder_, place.tokens.expert, place.first_slab + slab_, sums, [&] {
+            if constexpr (!K::pairing.promotes) {
+                multiply_in_place(steps, sums);
+            } else if constexpr (K::tile.zigzags()) {
+                multiply_in_halves(steps, sums);
+            } else if constexpr (K::order.folds()) {
+                multiply_folded(steps, sums);
+            } else {
+                multiply_promoting(steps, sums);
+            }
+        });
     }
 
     /// What stores those quads of a thread's sums.
@@ -51,9 +60,10 @@ public:
 private:
     static constexpr int consumers = K::tile.consumers(), depth_groups = K::tile.depth_groups;
     static constexpr int chunks = K::tile.group_chunks(), step_depth = K::order.step_depth();
-    using Decoder = decltype(make_decoder<K::order, atom.a>(Weights{}, nullptr, 0));
+    using Decoder = decltype(make_decoder<K::pairing>(Weights{}, nullptr, 0));
 
-    static constexpr bool loads_early = !K::tile.leaves_room() || K::tile.sums() <= 64;
+    static constexpr bool has_table = K::order.has_scale_table();
+    static constexpr bool loads_early = K::tile.has_spare_registers();
 
     TILEWRIGHT_DEVICE auto load_scales(const Place& place) const {
         return Output::load_scales(p_, place.tokens, place.first_slab + slab_, thread_);
@@ -62,9 +72,8 @@ private:
     /// The tensor cores keep the sums, and never drain between stages. A warp is held up while its
     /// wgmmas start, so each wait and load stands a step ahead of what needs it.
     TILEWRIGHT_DEVICE void multiply_in_place(int steps, Sums& sums) {
-        constexpr bool folds = K::order.folds();
         int scale_word = 0;
-        if constexpr (folds) scale_word = kept(Decoder::scale_word(thread_));
+        if constexpr (has_table) scale_word = kept(Decoder::Table::word_of(thread_));
         pin_registers(sums);
         reader_.wait_for_weights();
         decoder_.start(own_chunk(reader_, 0), thread_);
@@ -78,7 +87,7 @@ private:
             for (int c = 0; c < chunks; ++c) {
                 const uint32_t* coming =
                     own_chunk(c + 1 < chunks ? reader_ : next, (c + 1) % chunks);
-                const uint32_t coming_scales = folds ? coming[scale_word] : 0;
+                const uint32_t coming_scales = has_table ? coming[scale_word] : 0;
                 HalfChunk first[1], second[1];
                 wgmma_wait<1>();  // frees the registers of the half before last
                 decoder_.decode(own_chunk(reader_, c), thread_, 0, first[0]);
@@ -87,7 +96,7 @@ private:
                 wgmma_wait<1>();
                 if (c == 0) reader_.release_previous(step > 0);
                 decoder_.decode(own_chunk(reader_, c), thread_, 1, second[0]);
-                if constexpr (folds) {
+                if constexpr (has_table) {
                     decoder_.start(coming, thread_, coming_scales);
                 } else {
                     decoder_.start(coming, thread_);
@@ -98,6 +107,135 @@ private:
         }
         wgmma_wait<0>();
         pin_registers(sums);
+        leave_stage();
+    }
+
+    /// The tensor cores' FP8 accumulator keeps about 14 bits, so each stage, which is 256 of K, is
+    /// summed alone and added in fp32. The next half chunk is decoded before the wait.
+    TILEWRIGHT_DEVICE void multiply_folded(int steps, Sums& sums) {
+        const int scale_word = kept(Decoder::Table::word_of(thread_));
+        Sums part = {};
+        HalfChunk first[1], second[1];
+        reader_.wait_for_weights();
+        decoder_.start(own_chunk(reader_, 0), thread_);
+        decoder_.decode(nullptr, thread_, 0, first[0]);
+#pragma unroll 1
+        for (int step = 0; step < steps; ++step) {
+            const Reader<K> next = reader_.ahead(step + 1 < steps);
+            reader_.wait_for_x();
+            next.wait_for_weights();
+            pin_registers(part);
+#pragma unroll
+            for (int c = 0; c < chunks; ++c) {
+                const uint32_t* coming =
+                    own_chunk(c + 1 < chunks ? reader_ : next, (c + 1) % chunks);
+                const uint32_t coming_scales = coming[scale_word];
+                issue(part, first, 2 * c, c > 0);
+                wgmma_wait<1>();
+                if (c == 0) reader_.release_previous(step > 0);
+                decoder_.decode(nullptr, thread_, 1, second[0]);
+                decoder_.start(coming, thread_, coming_scales);
+                issue(part, second, 2 * c + 1, true);
+                wgmma_wait<1>();
+                decoder_.decode(nullptr, thread_, 0, first[0]);
+            }
+            reader_ = next;
+            add_part<0>(part, sums);
+        }
+        leave_stage();
+    }
+
+    /// The same with a partial accumulator for only half the tokens. Chunks meet the halves in the
+    /// order A B, B A, A B, so that each part spans two chunks while only one is held decoded.
+    TILEWRIGHT_DEVICE void multiply_in_halves(int steps, Sums& sums) {
+        Halves halves{kept(Decoder::Table::word_of(thread_)), steps};
+        Reader<K> next = reader_;
+        reader_.wait_for_weights();
+        decoder_.start(own_chunk(reader_, 0), thread_);
+        pin_registers(halves.part);
+        // The ends are peeled, as a branch among the wgmmas makes ptxas serialize them.
+        end_half<0>(halves, next, sums, false);
+#pragma unroll 1
+        while (halves.steps_left > 1) {
+            begin_half<1>(halves);
+            end_half<1>(halves, next, sums, true);
+            begin_half<0>(halves);
+            end_half<0>(halves, next, sums, true);
+        }
+        begin_half<1>(halves);
+        if (halves.steps_left > 0) {
+            end_half<1>(halves, next, sums, true);
+            begin_half<0>(halves);
+            add_part<0>(halves.part, sums);
+        } else {
+            add_part<1>(halves.part, sums);
+        }
+        leave_stage();
+    }
+
+    static constexpr MmaAtom half_atom = K::tile.atom_of(round_up(K::tokens / 2, 8));
+
+    struct Halves {
+        int scale_word, steps_left;
+        CRegisters<half_atom> part = {};
+        HalfChunk a[2];
+    };
+
+    /// Starts a part with the chunk that is already decoded.
+    template <int half>
+    TILEWRIGHT_DEVICE void begin_half(Halves& halves) {
+        pin_registers(halves.part);
+        wgmma_fence();
+        issue_half<half>(halves, 0, false);
+        issue_half<half>(halves, 1, true);
+    }
+
+    /// Decodes the next chunk, ends the part with it, and adds that up.
+    template <int half>
+    TILEWRIGHT_DEVICE void end_half(Halves& halves, Reader<K>& next, Sums& sums, bool was_begun) {
+        reader_ = next;
+        next = reader_.ahead(--halves.steps_left > 0);
+        reader_.wait_for_x();
+        next.wait_for_weights();
+        const uint32_t coming_scales = own_chunk(next, 0)[halves.scale_word];
+#pragma unroll
+        for (int i = 0; i < 2; ++i) {
+            wgmma_wait<1>();
+            if (i == 1 && was_begun) reader_.release_previous();
+            decoder_.decode(nullptr, thread_, i, halves.a[i]);
+            pin_registers(halves.a[i]);
+            wgmma_fence();
+            issue_half<half>(halves, i, was_begun || i > 0);
+        }
+        decoder_.start(own_chunk(next, 0), thread_, coming_scales);
+        add_part<half>(halves.part, sums);
+    }
+
+    template <int half>
+    TILEWRIGHT_DEVICE void issue_half(Halves& halves, int chunk_half, bool accumulate) {
+        const uint64_t x = reader_.x_descriptor();
+#pragma unroll
+        for (int i = 0; i < 2; ++i) {
+            const int k = (2 * chunk_half + i) * step_depth;
+            wgmma<half_atom>(halves.part, halves.a[chunk_half][i],
+                             x + advance_descriptor<K::x_boxes>(0, half * half_atom.n, k, 0),
+                             accumulate || i > 0);
+        }
+        wgmma_commit();
+    }
+
+    /// To the nth run of sums that is as long as the part.
+    template <int n, int size>
+    static TILEWRIGHT_DEVICE void add_part(float (&part)[size], Sums& sums) {
+        wgmma_wait<0>();
+        pin_registers(part);
+#pragma unroll
+        for (int i = 0; i < size; ++i) sums[n * size + i] += part[i];
+        pin_registers(sums);
+    }
+
+    /// No wgmma may still read it.
+    TILEWRIGHT_DEVICE void leave_stage() {
         __syncwarp();
         reader_.advance();
         reader_.release_previous();
@@ -138,9 +276,7 @@ private:
             if constexpr (K::scales_x) pin_registers(scales);
             wgmma_wait<0>();
             pin_registers(part);
-            __syncwarp();
-            reader_.advance();
-            reader_.release_previous();
+            leave_stage();
 #pragma unroll
             for (int i = 0; i < 4 * Output::quads; ++i) {
                 sums[i] = fmaf(part[i], scales[i / 4][i % 2], sums[i]);
@@ -169,6 +305,7 @@ private:
     }
 
     const Params& p_;
+    Passes<K::pairing> passes_;
     Decoder decoder_;
     int thread_, slab_, depth_group_;
     Reader<K> reader_;
