@@ -50,8 +50,8 @@ __global__ __launch_bounds__(consumers + 128, 1) void attend(const __grid_consta
     mma<QK>(s, q, keys.wait(), thread, false);
     mma_wait<0>(s);
     keys.release();
-    s = where(
-        s, thread, [](int query, int key) { return key <= query; }, -INFINITY);
+    const auto is_visible = [](int query, int key) { return key <= query; };
+    s = where(s, thread, is_visible, -INFINITY);
     auto top = reduce<Per::row>(s, Maximum{}) * scale;
     s = fast_exp2(s * scale - top);
     auto total = reduce_in_thread<Per::row>(s, Plus{});

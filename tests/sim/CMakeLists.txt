@@ -48,7 +48,8 @@ endforeach()
 set_tests_properties(sim_runtime_sm100a PROPERTIES
     PASS_REGULAR_EXPRESSION "printed 13296.0 -1099511627776 x%\n0 failures\n$")
 
-foreach(example 3_one_warp:80 4_shared_tiles:80 5_pipeline:90a 7_block_pairs:100f 8_block_scales:120f)
+foreach(example 3_one_warp:80 4_shared_tiles:80 5_pipeline:90a 7_block_pairs:100f 8_block_scales:120f
+        9_attention:90a)
     string(REPLACE ":" ";" example ${example})
     list(POP_FRONT example step)
     tilewright_sim_program(example_${step} ${PROJECT_SOURCE_DIR}/examples/tile/${step}.cu ${example})
@@ -62,7 +63,7 @@ tilewright_sim_test(right_descriptors sim_refusals right)
 foreach(mistake major step base)
     tilewright_sim_test(refuses_${mistake} sim_refusals ${mistake})
     set_tests_properties(sim_refuses_${mistake} PROPERTIES
-        PASS_REGULAR_EXPRESSION "trap.*descriptor.hpp")
+        PASS_REGULAR_EXPRESSION "descriptor.hpp.*fault.hpp")
 endforeach()
 
 tilewright_sim_program(small_maps programs/small_maps.cu 100a)
