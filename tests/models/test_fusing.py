@@ -269,6 +269,36 @@ def test_an_adapter_of_the_plain_model_on_any_projection(device, target, product
     assert_near(*(torch.cat([g.flatten() for g in found.values()]) for found in gradients), 16)
 
 
+@pytest.mark.parametrize(
+    ("kind", "targets"),
+    [
+        ("qwen3_moe", {"target_modules": PROJECTIONS}),
+        ("gpt_oss", {"target_modules": [], "target_parameters": ["gate_up_proj", "down_proj"]}),
+    ],
+)
+def test_an_adapter_on_experts(device, kind, targets, tmp_path):
+    peft = pytest.importorskip("peft")
+    reference = dequantized(tiny(kind), "nvfp4")
+    model = tw.transformers.quantize(tiny(kind).float(), "nvfp4")
+    keys, size = set(model.state_dict()), model.get_memory_footprint()
+    reference = peft.get_peft_model(reference, peft.LoraConfig(**targets, init_lora_weights=False))
+    reference.save_pretrained(tmp_path)
+    model = peft.PeftModel.from_pretrained(model, tmp_path, is_trainable=True)
+    model, gradients = copy.deepcopy(model).to(device), []
+    assert_same_logits(model, reference, 2**-2)
+    for m in (model, reference):
+        m(IDS.to(m.device), labels=IDS.to(m.device)).loss.backward()
+        gradients.append({n: p.grad.cpu() for n, p in m.named_parameters() if p.requires_grad})
+    assert gradients[0].keys() == gradients[1].keys() and "experts" in str(gradients[0].keys())
+    for name, expected in gradients[1].items():
+        assert_near(gradients[0][name], expected)
+    bare = copy.deepcopy(model).unload().cpu()
+    assert (set(bare.state_dict()), bare.get_memory_footprint()) == (keys, size)
+    if kind == "gpt_oss":
+        with pytest.raises(TypeError, match="frozen"):
+            model.merge_and_unload(safe_merge=True)(IDS.to(device))
+
+
 @pytest.mark.parametrize("recomputes", [False, True])
 def test_peft_trains_and_saves_adapters(recomputes, tmp_path):
     peft = pytest.importorskip("peft")

@@ -209,8 +209,6 @@ def test_refusals(tmp_path):
     model = tw.transformers.load(tmp_path)
     with pytest.raises(ValueError, match="already quantized"):
         tw.transformers.quantize(model, "nvfp4")
-    with pytest.raises(ValueError, match="not serializable"):
-        model.save_pretrained(tmp_path / "again")
 
 
 @torch.no_grad()

@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 import torch
 
@@ -13,9 +13,11 @@ from .._epilogue import SwiGLU
 from .._functional import autocast, grouped_linear
 from .._packed import Packed, pack
 from .._quantized import Quantized
+from ._adaptable import AdaptableStacks
 from ._config import Config
+from ._linear import FollowsCasts
 from ._modules import is_watched, probes
-from ._rows import alternated, interleaved
+from ._rows import alternated, interleaved, take_rows
 
 
 def can_be_packed(module: Any, names: tuple[str, str]) -> bool:
@@ -58,7 +60,7 @@ def _activate(module: Any, y: torch.Tensor) -> Any:
     return module.act_fn(gate) * up
 
 
-class Experts(nn.MoE):
+class Experts(AdaptableStacks, FollowsCasts, nn.MoE):
     """A SwiGLU runs inside the product. Any other activation, or one with hooks, is the model's
     own code, between two grouped products."""
 
@@ -78,6 +80,8 @@ class Experts(nn.MoE):
             self.activation = None
         if bias is not None and self.was_reordered:
             bias = torch.nn.Parameter(alternated(bias.detach()), bias.requires_grad)
+        self.stack_shapes = {name: tuple(getattr(module, name).shape) for name in weights}
+        self.was_transposed, self.dtype = is_transposed(module, first), module.down_proj.dtype
         self.num_experts, self.batch_invariant = up.shape[0], config.batch_invariant
         self.fast_accumulation = config.fast_accumulation
         self.gate_up = pack(up, activations=config.activations)
@@ -96,6 +100,7 @@ class Experts(nn.MoE):
         top_k_index: torch.Tensor | None = None,
         top_k_weights: torch.Tensor | None = None,
     ) -> torch.Tensor:
+        self.check_unmerged()
         x, count = hidden_states.flatten(0, -2), self.num_experts
         if top_k_index is None or top_k_weights is None:
             offsets = torch.arange(count + 1, dtype=torch.int32, device=x.device)
@@ -110,7 +115,25 @@ class Experts(nn.MoE):
         total: torch.Tensor = (y * top_k_weights.reshape(-1, top_k, 1).float()).sum(1)
         return total.to(y.dtype).view(hidden_states.shape)
 
+    def unpack(self) -> tuple[dict[str, Quantized], dict[str, torch.Tensor]]:
+        """The weights and the biases, under the model's names and with rows in its order."""
+        self.check_unmerged()
+        up, bias = self.gate_up.unpack(), self.gate_up_bias
+        if self.was_reordered:
+            rows = alternated(torch.arange(up.shape[1], device=up.device)).argsort()
+            up, bias = take_rows(up, rows), None if bias is None else bias[:, rows]
+        biases = zip(self.stack_shapes, (bias, self.down_bias), strict=True)
+        return (
+            dict(zip(self.stack_shapes, (up, self.down.unpack()), strict=True)),
+            {f"{name}_bias": bias.detach() for name, bias in biases if bias is not None},
+        )
+
+    def _zero(self) -> torch.Tensor:
+        return torch.zeros((), dtype=self.dtype, device=self.down.device)
+
     def _is_bare(self) -> bool:
+        if "parametrizations" in self._modules:
+            return False
         children = [child for child in self._modules.values() if child is not None]
         return self.activation is not None and not any(is_watched(child) for child in children)
 
@@ -126,14 +149,15 @@ class Experts(nn.MoE):
                 batch_invariant=self.batch_invariant,
             )
 
+        first, second = self.stack_shapes
         if self._is_bare():
-            y = product(x, self.gate_up, self.gate_up_bias, self.activation)
+            hidden = product(x, self.gate_up, self.gate_up_bias, self.activation)
         else:
             y = product(x, self.gate_up, self.gate_up_bias)
             y = torch.cat([y[:, 0::2], y[:, 1::2]], 1) if self.was_reordered else y
-            y = _activate(self.original, y).to(y.dtype)
-        result: torch.Tensor = product(y, self.down, self.down_bias)
-        return result
+            hidden = _activate(self.original, self.adapt(first, y, x, offsets)).to(y.dtype)
+        y = self.adapt(second, product(hidden, self.down, self.down_bias), hidden, offsets)
+        return cast(torch.Tensor, y)
 
 
 def _swiglu(experts: Any) -> SwiGLU | None:

@@ -1,7 +1,10 @@
 """The modules of Transformers that can run packed."""
 
 import copy
-from collections.abc import Mapping
+import dis
+import inspect
+import re
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import torch
@@ -55,8 +58,22 @@ def recognize(module: torch.nn.Module) -> Layer | None:
     else:
         return None
     weights = {name: getattr(module, name) for name in names}
+    if not all(w.numel() for w in weights.values()):
+        return None
     shapes = {name: tuple((w.mT if is_transposed else w).shape) for name, w in weights.items()}
     return Layer(module, shapes, is_transposed, is_usual and not is_patched(module))
+
+
+def rewritten_layers(classes: Iterable[type]) -> set[str]:
+    """The names of layers whose weights these classes change in place as they run, as RWKV does."""
+    found: set[str] = set()
+    for kind in classes:
+        for name, method in vars(kind).items():
+            code = getattr(inspect.unwrap(method), "__code__", None) if callable(method) else None
+            if code is not None and "init" not in name and "weight" in code.co_names:
+                steps = " ".join(str(step.argval) for step in dis.get_instructions(code))
+                found.update(re.findall(r"(\w+) weight [a-z]+_ ", steps))
+    return found
 
 
 def _acts_as_linear(module: torch.nn.Module) -> bool:

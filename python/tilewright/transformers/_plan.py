@@ -10,7 +10,7 @@ import torch
 from .._checkpoint.layers import is_kept_plain, matches
 from .._formats import find_activations, find_format
 from ._config import Config
-from ._layers import Layer, recognize
+from ._layers import Layer, recognize, rewritten_layers
 from ._sources import Source
 
 _SIXTEEN_BITS = {torch.bfloat16: "bf16", torch.float16: "fp16"}
@@ -33,6 +33,7 @@ class Plan:
         uses = Counter(id(p) for _, p in model.named_parameters(remove_duplicate=False))
         tied = {*model.all_tied_weights_keys, *model.all_tied_weights_keys.values()}
         head, in_fp32 = model.get_output_embeddings(), model._keep_in_fp32_modules_strict or ()
+        rewritten = rewritten_layers({type(module) for module in modules.values()})
         quantized = {key for key, source in sources.items() if not source.is_plain}
         for name, module in modules.items():
             if (layer := recognize(module)) is None:
@@ -47,7 +48,8 @@ class Plan:
                 module is head or is_kept_plain(name) or any(matches(name, p) for p in in_fp32)
             )
             is_wanted = quantized.intersection(weights) or (config.format and not is_kept)
-            if is_wanted and not (layer.can_be_packed and self._add(name, layer)):
+            can_be_packed = layer.can_be_packed and name.rpartition(".")[2] not in rewritten
+            if is_wanted and not (can_be_packed and self._add(name, layer)):
                 self.unfit.add(name)
         plain = (key.rpartition(".")[0] for key in quantized - self.formats.keys())
         self.unfit |= {name for name in plain if not self._is_skipped(name)}

@@ -1,6 +1,5 @@
 """The hook that `from_pretrained` calls."""
 
-import logging
 import warnings
 from typing import Any
 
@@ -13,6 +12,7 @@ from ._config import METHOD, Config
 from ._fuse import fuse
 from ._loading import Loading
 from ._plan import Plan
+from ._saving import Saving, conversions_to_undo
 from ._sizes import count_packed
 
 
@@ -21,6 +21,7 @@ class Quantizer(HfQuantizer):
     """Transformers loads the plain tensors, and afterwards each layer is read and packed."""
 
     quantization_config: Config
+    _conversions: list[Any] | None = None
     # These last only while a model is being loaded.
     _request: tuple[Any, list[str]] | None = None
     _loading: Loading | None = None
@@ -87,11 +88,20 @@ class Quantizer(HfQuantizer):
         return model
 
     def is_serializable(self, *_: Any, **__: Any) -> bool:
-        logging.getLogger(__package__).warning(
-            "save_pretrained cannot store packed weights: write a checkpoint with "
-            "`tilewright quantize`, or save model.state_dict()"
-        )
-        return False
+        return True
+
+    def get_state_dict_and_metadata(self, model: Any, *_: Any, **__: Any) -> Any:
+        if getattr(model, "_hf_peft_config_loaded", False):  # only the adapter is saved
+            return None, {}
+        if self._conversions is None:
+            self._conversions = conversions_to_undo(model)
+        saving = Saving(model, self._conversions)
+        # Transformers would otherwise convert the quantized tensors as it does plain ones.
+        model._weight_conversions = []
+        vars(model.config).pop("quantization_config", None)
+        if saving.section is not None:
+            model.config.quantization_config = saving.section
+        return saving.tensors, {}
 
     @property
     def is_trainable(self) -> bool:
