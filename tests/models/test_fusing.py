@@ -62,6 +62,7 @@ def test_a_compiled_layer_has_four_products_and_no_silu(mode):
         return graph
 
     (model, _), graphs = pair(), []
+    model.set_attn_implementation("eager")  # SDPA's kernel may change under a compiler
     torch.compiler.reset()
     with mode():
         fast = torch.compile(model, fullgraph=True, backend=backend)

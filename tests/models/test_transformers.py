@@ -124,6 +124,7 @@ def test_copies_and_state_dicts_of_a_fused_model():
 
 def test_a_compiled_model(device):
     model = tw.transformers.quantize(tiny("qwen3_moe").to(device), "nvfp4")
+    model.set_attn_implementation("eager")  # SDPA's kernel may change under a compiler
     fast = torch.compile(model, fullgraph=True, backend="aot_eager")
     with torch.no_grad():
         for ids in (IDS.to(device), IDS.to(device) - 1):
