@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import safetensors.torch
 import torch
 from checkpoints.release import RELEASED
 from checkpoints.saved import LINEAR, PLAIN, names, save
@@ -192,3 +193,10 @@ def test_an_interrupted_run_leaves_no_output(cli, source, tmp_path, stop):
     assert names(tmp_path) == [".out.partial"] * (stop == signal.SIGKILL) + ["in"]
     assert cli(*arguments)[0] == 0
     assert names(tmp_path) == ["in", "out"]
+
+
+def test_a_shard_that_the_user_saved_again_is_never_replaced(cli, source, tmp_path):
+    cli("quantize", source, out := tmp_path / "out")
+    shard = out / "model.safetensors"
+    safetensors.torch.save_file(safetensors.torch.load(shard.read_bytes()), shard)
+    assert_refused(cli, source, out, "nothing more than a checkpoint that tilewright")

@@ -102,3 +102,12 @@ def test_run_takes_quantized_checkpoints(cli, tmp_path, device, name, options, f
     assert code == 0, error
     report = json.loads(text)
     assert (report["format"], [layer["name"] for layer in report["layers"]]) == (format, layers)
+
+
+def test_an_adapter_beside_the_model_is_neither_dropped_nor_mixed_in(cli, source, tmp_path):
+    (source / "adapter_config.json").write_text("{}")
+    save(source, {"fc.lora_A.weight": torch.ones(8, 128)}, name="adapter_model.safetensors")
+    code, _, error = cli("quantize", source, out := tmp_path / "out")
+    assert (code, "holds an adapter" in error) == (2, True)
+    assert cli("quantize", source / "model.safetensors", out)[0] == 0
+    assert names(out) == ["config.json", "model.safetensors", "tokenizer.json"]

@@ -103,3 +103,11 @@ def test_an_adapter_that_transformers_added_is_saved_alone(tmp_path):
     model.save_pretrained(tmp_path)
     fresh.load_adapter(tmp_path)
     assert torch.equal(fresh(IDS).logits, model(IDS).logits)
+
+
+def test_the_command_never_overwrites_a_saved_model(cli, tmp_path):
+    (model := tiny("llama")).save_pretrained(tmp_path / "plain")
+    tw.transformers.quantize(model, "mxfp4").save_pretrained(out := tmp_path / "tuned")
+    before = (out / "model.safetensors").read_bytes()
+    assert cli("quantize", tmp_path / "plain", out, "--overwrite")[0] == 2
+    assert (out / "model.safetensors").read_bytes() == before

@@ -43,6 +43,8 @@ def section(groups: list[Json], ignored: Iterable[str], stop: str | None) -> Jso
         "version": "0.14.0",
         "config_groups": named,
         "ignore": list(dict.fromkeys(ignored)),
+        # Release 0.1's configs lack this key, which is how --overwrite knows that release's files.
+        "kv_cache_scheme": None,
     }
 
 

@@ -16,7 +16,7 @@ from .choosing import Choice
 from .fields import Json
 from .reading import Checkpoint
 from .schemes import COMPRESSED
-from .side_files import find_side_files
+from .side_files import ADAPTER_CONFIG, find_side_files
 
 _SLAB_ELEMENTS = 2**17
 _WITH_GLOBAL_SCALE = ("nvfp4", "fp8")
@@ -72,6 +72,11 @@ class Conversion:
         quantize(torch.zeros(1, format.depth_multiple), format.name, rounding=rounding)
         if source._draft_fault:
             raise ValueError(source._draft_fault)
+        if (source._path / ADAPTER_CONFIG).exists():
+            raise ValueError(
+                f"{source._path} holds an adapter, which Transformers applies as it loads: merge "
+                "it into the model, or give the path of the model's own file or index"
+            )
         for name, entry in source._entries.items():
             if entry.format is not None:
                 raise ValueError(
