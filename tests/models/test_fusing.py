@@ -329,7 +329,7 @@ def test_merging_an_adapter_is_refused(target, safe_merge):
     config = peft.LoraConfig(target_modules=[target], init_lora_weights=False)
     model = peft.get_peft_model(pair()[0], config)
     expected = model(IDS).logits
-    with pytest.raises((TypeError, RuntimeError), match=r"frozen|size"):
+    with pytest.raises((TypeError, AttributeError), match="frozen"):
         model.merge_and_unload(safe_merge=safe_merge)
     assert torch.equal(model(IDS).logits, expected)
 
@@ -344,3 +344,39 @@ def test_the_first_release_s_states_and_pickles():
             for part, (arguments, y) in sample["calls"][name].items():
                 for module in (old, layer.get_submodule(name)):
                     assert_near(module.get_submodule(part)(*arguments), y)
+
+
+WRITES = {
+    "data": lambda w: w.data.mul_(2),
+    "new data": lambda w: setattr(w, "data", torch.zeros(w.shape)),
+    "row": lambda w: w[0].zero_(),
+    "row of data": lambda w: torch.nn.init.zeros_(w.data[0]),
+    "column": lambda w: w.T.__setitem__(0, 0),
+    "view of a view": lambda w: w.view(-1).chunk(2)[1].__imul__(2),
+    "out": lambda w: torch.neg(w[0], out=w[1]),
+}
+
+
+@pytest.mark.parametrize("name", ["up_proj", "down_proj"])
+def test_a_weight_reads_as_its_values_and_no_write_is_lost(name):
+    w, expected = (m.model.layers[0].mlp.get_submodule(name).weight for m in pair())
+    for mode in MODES:
+        with mode():
+            for write in WRITES.values():
+                with pytest.raises((TypeError, AttributeError, RuntimeError), match="frozen"):
+                    write(w)
+            assert torch.equal(w.data.float(), expected.bfloat16().float())
+            for own in (w.float(), w.T.clone(), w[[0, 1]], w.T @ w):
+                assert type(own.zero_()) is torch.Tensor
+
+
+def test_an_adapter_that_came_first_stays_trainable():
+    peft = pytest.importorskip("peft")
+    model = tiny("llama")
+    model.add_adapter(
+        peft.LoraConfig(r=32, target_modules=["q_proj"], modules_to_save=["down_proj"])
+    )
+    before = [name for name, p in model.named_parameters() if p.requires_grad]
+    tw.transformers.quantize(model, "nvfp4")(IDS).logits.sum().backward()
+    assert [name for name, p in model.named_parameters() if p.grad is not None] == before
+    assert model.model.layers[0].self_attn.q_proj.base_layer.weight.format == "nvfp4"

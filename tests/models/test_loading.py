@@ -317,6 +317,27 @@ def test_a_model_may_read_a_weight_but_not_change_it(name):
     x = torch.randn(3, plain.shape[1]).to(w.dtype)
     assert (w.dtype, w.shape) == (plain.dtype, plain.shape) and torch.equal(w.T, plain.T)
     assert torch.equal(torch.nn.functional.linear(x, w), torch.nn.functional.linear(x, plain))
-    with pytest.raises(TypeError, match="frozen"):
+    with pytest.raises(RuntimeError, match="frozen"):
         torch.nn.init.normal_(w)
     assert model.to(torch.float16).get_submodule(name).weight.dtype == torch.float16
+
+
+def test_each_variant_in_a_folder_loads_its_own_weights(tmp_path):
+    models = {None: exact("llama"), "tuned": exact("llama")}
+    for w in models["tuned"].parameters():
+        w.data.copy_(w.flip(0))
+    for variant, model in models.items():
+        model.save_pretrained(tmp_path, max_shard_size="40KB", variant=variant)
+    for variant, model in models.items():
+        assert_same_logits(tw.transformers.load(tmp_path, "mxfp4", variant=variant), model.float())
+
+
+@pytest.mark.parametrize("strict", [True, False])
+def test_a_pickle_of_quantized_weights_is_refused(tmp_path, strict):
+    model, key = tiny("llama"), "model.layers.0.mlp.up_proj.weight"
+    state = model.state_dict()
+    q = tw.quantize(state[key], "fp8_row")
+    torch.save(state | {key: q.codes, f"{key}_scale": q.scales}, tmp_path / "pytorch_model.bin")
+    model.config.save_pretrained(tmp_path)
+    with pytest.raises(ValueError, match="only from safetensors"):
+        tw.transformers.load(tmp_path, "mxfp4", strict=strict)

@@ -110,10 +110,6 @@ class Rows(ReadOnlyWeight):
         self.device, self.format = self._whole.device, self._whole.format
         self.activations = self._whole.activations
 
-    @property
-    def data(self) -> torch.Tensor:
-        raise TypeError("a packed weight is frozen: nothing can be merged into it")
-
     def unpack(self) -> Quantized:
         return take_rows(self._whole.unpack(), torch.arange(*self._span))
 

@@ -1,5 +1,6 @@
 """Linear layers whose `weight` answers what models ask of a tensor."""
 
+import re
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -10,8 +11,40 @@ from .. import nn
 from .._packed import Packed
 
 # What models call on a weight that they multiply by themselves.
-_READS = ("T", "mT", "t", "transpose", "permute", "view", "reshape", "squeeze", "unsqueeze")
-_READS += ("chunk", "split", "contiguous", "float", "to", "type", "type_as")  # type: ignore[assignment]
+_READS = (
+    *("T", "mT", "t", "transpose", "permute", "view", "reshape", "squeeze", "unsqueeze", "chunk"),
+    *("split", "contiguous", "float", "to", "type", "type_as", "clone", "detach", "cpu"),
+)
+_WRITES = re.compile(r".*[^_]_|__(setitem|i(add|sub|mul|truediv|floordiv|div|mod|pow))__")
+
+
+def _read(function: Any, args: Any, kwargs: Any) -> Any:
+    """Calls a function of torch on dequantized weights, unless it would write to one."""
+    is_in_place = _WRITES.fullmatch(function.__name__)
+    target = (args or [*kwargs.values()])[0] if is_in_place else kwargs.get("out")
+    if isinstance(target, ReadOnlyWeight | _View):
+        # After a TypeError, Python would run `*=` as `*`.
+        raise RuntimeError(f"a packed weight is frozen, but {function.__name__} would change it")
+    args, kwargs = tree_map_only(ReadOnlyWeight, ReadOnlyWeight.dequantize, (args, kwargs))
+    return function(*args, **kwargs)
+
+
+class _View(torch.Tensor):
+    """Of a dequantized copy. A write to it would be lost, where it changes a plain weight."""
+
+    @classmethod
+    def __torch_function__(cls, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        with torch._C.DisableTorchFunctionSubclass():
+            result = _read(function, args, kwargs or {})
+            return _guarded(result, args[0]) if args and isinstance(args[0], _View) else result
+
+
+def _guarded(result: Any, values: torch.Tensor) -> Any:
+    def guard(t: torch.Tensor) -> torch.Tensor:
+        is_view = torch._C._is_alias_of(t, values)  # type: ignore[attr-defined]
+        return t.as_subclass(_View) if is_view else t
+
+    return result if torch.compiler.is_compiling() else tree_map_only(torch.Tensor, guard, result)
 
 
 class ReadOnlyWeight:
@@ -25,27 +58,34 @@ class ReadOnlyWeight:
     def dtype(self) -> torch.dtype:
         return self._dtype
 
+    @property
+    def data(self) -> Any:
+        """A layer's values, as for any weight, and not the packed bytes."""
+        return self
+
+    @data.setter
+    def data(self, _: Any) -> None:
+        raise TypeError("a packed weight is frozen: nothing can be merged into it or replace it")
+
     def dequantize(self) -> torch.Tensor:
         values: torch.Tensor = self.unpack().dequantize()
         return values.to(self._dtype)
 
+    def _readable(self) -> Any:
+        values = self.dequantize()
+        return _guarded(values, values)
+
     def __getattr__(self, name: str) -> Any:
         if name not in _READS:
             raise AttributeError(f"a packed weight is frozen, and has no {name}")
-        return getattr(self.dequantize(), name)
+        return getattr(self._readable(), name)
 
-    def __getitem__(self, index: Any) -> torch.Tensor:
-        return self.dequantize()[index]
+    def __getitem__(self, index: Any) -> Any:
+        return self._readable()[index]
 
     @classmethod
     def __torch_function__(cls, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        is_in_place = function.__name__.endswith("_") and not function.__name__.endswith("__")
-        target = (args or [*kwargs.values()])[0] if is_in_place else kwargs.get("out")
-        if isinstance(target, ReadOnlyWeight):
-            raise TypeError(f"a packed weight is frozen, but {function.__name__} would change it")
-        args, kwargs = tree_map_only(ReadOnlyWeight, ReadOnlyWeight.dequantize, (args, kwargs))
-        return function(*args, **kwargs)
+        return _read(function, args, kwargs or {})
 
 
 class Weight(ReadOnlyWeight, Packed):

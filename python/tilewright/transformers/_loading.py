@@ -12,7 +12,7 @@ from transformers.core_model_loading import WeightRenaming
 from .._formats import find_format
 from .._quantized import Quantized
 from .._words import naming
-from ._complete import check_filled, check_shapes, check_used, is_unneeded
+from ._complete import check_filled, check_shapes, check_used, is_unneeded, listing
 from ._config import Config
 from ._layers import Layer
 from ._plan import Plan
@@ -20,6 +20,7 @@ from ._sources import OneByOne, Source
 from ._stored import Stored
 
 _TAKEN = "tilewright"
+_SCALE = re.compile(r"\.(weight_scale|scale_weight|qscale_weight)")
 
 
 class _Hiding(WeightRenaming):
@@ -72,6 +73,12 @@ class Loading:
         model = self._model
         type(model)._adjust_missing_and_unexpected_keys(model, info)
         info.unexpected_keys = {key for key in info.unexpected_keys if not key.endswith(_TAKEN)}
+        scales = [key for key in info.unexpected_keys if _SCALE.search(key)]
+        if scales and not self._sources:
+            raise ValueError(
+                f"the checkpoint has {listing(scales)}, but quantized weights are read only from "
+                "safetensors files: convert it"
+            )
         if self._strict:
             check_used(model, info.unexpected_keys)
             check_filled(model, info.missing_keys)

@@ -45,3 +45,14 @@ def probes(*shapes: tuple[int, ...]) -> list[torch.Tensor]:
     """Values to try a module's code on, drawn without touching the user's seed."""
     draw = torch.Generator().manual_seed(0)
     return [torch.randn(s, generator=draw, dtype=torch.float64, device="cpu") for s in shapes]
+
+
+def adapters(model: torch.nn.Module) -> set[torch.nn.Module]:
+    """The modules that PEFT added. They are trained, so they must not be frozen."""
+    return {
+        module
+        for wrapper in model.modules()
+        for name in getattr(type(wrapper), "adapter_layer_names", ())
+        if (added := wrapper._modules.get(name.partition(".")[0])) is not None
+        for module in added.modules()
+    }

@@ -11,6 +11,7 @@ from .._checkpoint.layers import is_kept_plain, matches
 from .._formats import find_activations, find_format
 from ._config import Config
 from ._layers import Layer, recognize, rewritten_layers
+from ._modules import adapters
 from ._sources import Source
 
 _SIXTEEN_BITS = {torch.bfloat16: "bf16", torch.float16: "fp16"}
@@ -35,8 +36,9 @@ class Plan:
         head, in_fp32 = model.get_output_embeddings(), model._keep_in_fp32_modules_strict or ()
         rewritten = rewritten_layers({type(module) for module in modules.values()})
         quantized = {key for key, source in sources.items() if not source.is_plain}
+        trained = adapters(model)
         for name, module in modules.items():
-            if (layer := recognize(module)) is None:
+            if module in trained or (layer := recognize(module)) is None:
                 continue
             self.layers[name] = layer
             weights = {f"{name}.{weight}": getattr(module, weight) for weight in layer.shapes}

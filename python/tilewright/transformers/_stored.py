@@ -12,6 +12,7 @@ from transformers.core_model_loading import (
 )
 
 from .._checkpoint import load
+from .._checkpoint.folder import INDEX, weight_map
 from .._checkpoint.placing import Renaming
 from ._sources import Converted, Direct, OneByOne, Source
 
@@ -20,11 +21,20 @@ _EXPERT = re.compile(r"(.*)\.(\d+)\.(\w+\.)?(weight|bias)")
 _ROLES = {"w1": "gate_proj", "w3": "up_proj", "w2": "down_proj"}
 
 
+def _index_of(shards: Sequence[str]) -> Path:
+    """A folder may hold several variants of a model, each with its own index."""
+    folder = Path(shards[0]).parent
+    for index in sorted(folder.glob("*.safetensors.index*.json"), key=lambda i: i.name != INDEX):
+        if {*map(Path, shards)} <= {folder / file for file in weight_map(index).values()}:
+            return index
+    raise ValueError(f"{shards[0]} needs an index beside it that names it and the other shards")
+
+
 class Stored:
     """`sources` has what fills each of the model's tensors, and `unmatched` the other names."""
 
     def __init__(self, model: Any, files: Sequence[str], rules: Sequence[Any]) -> None:
-        self.checkpoint = load(files[0] if len(files) == 1 else Path(files[0]).parent)
+        self.checkpoint = load(files[0] if len(files) == 1 else _index_of(files))
         self._model, self._state = model, model.state_dict()
         self._rename = Renaming(model, self._state, rules)
         self.sources: dict[str, Source] = {}
