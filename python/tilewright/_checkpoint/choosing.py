@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from importlib.util import find_spec
 
 from .._formats import Format
+from .._words import matches
 from . import layers
 from .layers import Architecture, Matrix
 from .reading import Checkpoint
@@ -90,8 +91,8 @@ class Choice:
 
     def _ignore(self, pattern: str) -> None:
         matrices = self.architecture.matrices
-        found = {name for name in self.source if layers.matches(name, pattern)}
-        found |= {name for name, m in matrices.items() if layers.matches(m.module, pattern)}
+        found = {name for name in self.source if matches(name, pattern)}
+        found |= {name for name, m in matrices.items() if matches(m.module, pattern)}
         if not found:
             raise ValueError(f"--ignore is {pattern!r}, which matches no tensor's name")
         self._drop([name for name in matrices if name in found], "--ignore")

@@ -1,7 +1,6 @@
 """Tells a checkpoint's linear layers from its other tensors, by their names."""
 
 import re
-from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 import torch
@@ -50,11 +49,6 @@ class Architecture(NamedTuple):
     matrices: dict[str, Matrix]  # by stored name
     linear_modules: list[str] | None = None  # stored or not; None if the model is unknown
     base_prefix: str = ""
-
-
-def matches(name: str, pattern: str) -> bool:
-    """Whether the pattern, with shell wildcards, is a run of the name's parts."""
-    return fnmatchcase(f".{name}.", f"*.{pattern.removesuffix('.weight')}.*")
 
 
 def is_kept_plain(name: str) -> bool:

@@ -36,7 +36,7 @@ def quantize(
     if not isinstance(model, transformers.PreTrainedModel):
         raise TypeError(
             f"model is a {type(model).__name__}, but must be a transformers.PreTrainedModel: "
-            "see tilewright.nn for other modules, and tilewright.transformers.load for a name"
+            "tilewright.nn.quantize takes other modules, and tilewright.transformers.load a name"
         )
     if getattr(model, "is_quantized", False):
         raise ValueError("model is already quantized: start from its 16-bit weights")

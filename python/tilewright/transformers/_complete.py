@@ -7,6 +7,7 @@ from typing import Any
 from transformers import PreTrainedModel
 
 from .._checkpoint.drafts import is_draft
+from .._words import listing
 
 # The scales of a quantized KV cache or activation, constants, and what only pretraining uses.
 _UNNEEDED = re.compile(
@@ -57,14 +58,3 @@ def check_shapes(found: Mapping[str, Any], needed: Mapping[str, Any]) -> None:
                 f"{key} is stored with shape {list(tensor.shape)}, but the model's config needs "
                 f"{list(needed[key].shape)}"
             )
-
-
-def listing(names: Collection[str]) -> str:
-    """Names that differ only in their numbers count as one kind."""
-    kinds: dict[str, list[str]] = {}
-    for name in sorted(names):
-        kinds.setdefault(re.sub(r"\.\d+\b", ".*", name), []).append(name)
-    shown = [
-        first + (f" and {len(rest)} like it" if rest else "") for first, *rest in kinds.values()
-    ]
-    return "; ".join(shown[:8]) + (f"; and {len(shown) - 8} other kinds" if shown[8:] else "")

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from transformers.quantizers.auto import register_quantization_config
 from transformers.utils.quantization_config import QuantizationConfigMixin
 
-from .._formats import find_activations, find_format
+from ..nn._plan import Options
 
 METHOD = "tilewright"
 
 
 @register_quantization_config(METHOD)
-class Config(QuantizationConfigMixin):
+class Config(QuantizationConfigMixin, Options):
     """A `quantization_config` for `from_pretrained`.
 
     `format` is for weights that are not quantized yet, and `activations` is as in `pack`. `skip`
@@ -35,10 +35,5 @@ class Config(QuantizationConfigMixin):
         if quant_method != METHOD:
             raise ValueError(f"quant_method is {quant_method!r}, but must be {METHOD!r}")
         self.quant_method = METHOD  # type: ignore[assignment]
-        self.format = None if format is None else find_format(format).name
-        self.activations = None if activations is None else find_activations(activations).name
-        self.skip = skip.replace(",", " ").split() if isinstance(skip, str) else [*(skip or ())]
-        if not all(isinstance(pattern, str) for pattern in self.skip):
-            raise TypeError(f"skip is {skip!r}, but must be a list of modules' names")
-        self.fuse, self.batch_invariant = bool(fuse), bool(batch_invariant)
-        self.fast_accumulation, self.strict = bool(fast_accumulation), bool(strict)
+        Options.__init__(self, format, activations, skip, fast_accumulation, batch_invariant)
+        self.fuse, self.strict = bool(fuse), bool(strict)

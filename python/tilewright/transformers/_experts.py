@@ -13,10 +13,10 @@ from .._epilogue import SwiGLU
 from .._functional import autocast, grouped_linear
 from .._packed import Packed, pack
 from .._quantized import Quantized
+from ..nn._modules import is_watched, probes
+from ..nn._plan import Options
+from ..nn._stand_in import FollowsCasts
 from ._adaptable import AdaptableStacks
-from ._config import Config
-from ._linear import FollowsCasts
-from ._modules import is_watched, probes
 from ._rows import alternated, interleaved, take_rows
 
 
@@ -69,7 +69,7 @@ class Experts(AdaptableStacks, FollowsCasts, nn.MoE):
     was_reordered = False
 
     def __init__(
-        self, module: Any, first: str, weights: Mapping[str, Quantized], config: Config
+        self, module: Any, first: str, weights: Mapping[str, Quantized], options: Options
     ) -> None:
         torch.nn.Module.__init__(self)
         up, bias, gate = weights[first], getattr(module, f"{first}_bias", None), _swiglu(module)
@@ -82,10 +82,10 @@ class Experts(AdaptableStacks, FollowsCasts, nn.MoE):
             bias = torch.nn.Parameter(alternated(bias.detach()), bias.requires_grad)
         self.stack_shapes = {name: tuple(getattr(module, name).shape) for name in weights}
         self.was_transposed, self.dtype = is_transposed(module, first), module.down_proj.dtype
-        self.num_experts, self.batch_invariant = up.shape[0], config.batch_invariant
-        self.fast_accumulation = config.fast_accumulation
-        self.gate_up = pack(up, activations=config.activations)
-        self.down = pack(weights["down_proj"], activations=config.activations)
+        self.num_experts, self.batch_invariant = up.shape[0], options.batch_invariant
+        self.fast_accumulation = options.fast_accumulation
+        self.gate_up = pack(up, activations=options.activations)
+        self.down = pack(weights["down_proj"], activations=options.activations)
         self._add_bias("gate_up_bias", bias, self.gate_up)
         self._add_bias("down_bias", getattr(module, "down_proj_bias", None), self.down)
         original = copy.copy(module)

@@ -9,10 +9,10 @@ from transformers.models.llama.modeling_llama import LlamaMLP
 from .._epilogue import SwiGLU
 from .._formats import find_format
 from .._quantized import concat
+from ..nn._modules import become, change_class
+from ..nn._stand_in import Linear
 from ._joined import GROUPS, SILU, Joined, parent_class
 from ._joined import Part as JoinedPart
-from ._linear import Linear
-from ._modules import become, change_class
 from ._rows import interleaved
 
 

@@ -13,8 +13,8 @@ from .._functional import autocast, linear
 from .._module import PackedModule
 from .._packed import pack
 from .._quantized import Quantized
-from ._linear import FollowsCasts, Linear, ReadOnlyWeight
-from ._modules import is_watched
+from ..nn._modules import is_watched
+from ..nn._stand_in import FollowsCasts, Linear, ReadOnlyWeight
 from ._rows import take_rows
 
 GROUPS = {"qkv_proj": ("q_proj", "k_proj", "v_proj"), "gate_up_proj": ("gate_proj", "up_proj")}

@@ -11,10 +11,10 @@ from transformers.core_model_loading import WeightRenaming
 
 from .._formats import find_format
 from .._quantized import Quantized
-from .._words import naming
-from ._complete import check_filled, check_shapes, check_used, is_unneeded, listing
+from .._words import listing, naming
+from ..nn._plan import Layer
+from ._complete import check_filled, check_shapes, check_used, is_unneeded
 from ._config import Config
-from ._layers import Layer
 from ._plan import Plan
 from ._sources import OneByOne, Source
 from ._stored import Stored
@@ -145,6 +145,9 @@ class Loading:
             setattr(*self._place(absent), model.get_parameter(present))
         model.all_tied_weights_keys |= self._ties
 
-    def read(self, key: str, layer: Layer) -> Quantized:
+    def read(self, key: str, layer: Layer) -> Quantized | None:
+        """None for a weight that Transformers has loaded."""
+        if key not in self.plan.read:
+            return None
         shape = layer.shapes[key.rpartition(".")[2]]
         return self._sources[key].read(layer, shape, self.plan.formats[key], self._vacate(key))

@@ -1,69 +1,58 @@
-"""The one rule: a weight runs packed where it can, and otherwise plain."""
+"""Which weights of a model of Transformers run packed, and which come from its checkpoint."""
 
-import math
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
 import torch
 
-from .._checkpoint.layers import is_kept_plain, matches
-from .._formats import find_activations, find_format
+from .._checkpoint.layers import is_kept_plain
+from .._words import matches
+from ..nn import _plan
+from ..nn._plan import Layer
 from ._config import Config
-from ._layers import Layer, recognize, rewritten_layers
-from ._modules import adapters
+from ._layers import recognize
 from ._sources import Source
 
 _SIXTEEN_BITS = {torch.bfloat16: "bf16", torch.float16: "fp16"}
 
 
-class Plan:
-    """`formats` has the format of each weight that will be packed, and `read` those of them that
-    come straight from the checkpoint. `unfit` has the layers that should be packed but cannot."""
+class Plan(_plan.Plan):
+    """`read` has the packed weights that come straight from the checkpoint."""
 
     def __init__(self, model: Any, config: Config, sources: Mapping[str, Source]) -> None:
-        self._config, self._sources = config, sources
-        self.layers: dict[str, Layer] = {}
-        self.formats: dict[str, str] = {}
+        self._sources = sources
         self.read: set[str] = set()
-        self.unfit: set[str] = set()
-        modules = dict(model.named_modules())
-        for pattern in config.skip:
-            if not any(matches(name, pattern) for name in modules):
-                raise ValueError(f"skip has {pattern!r}, but no module of the model has that name")
-        uses = Counter(id(p) for _, p in model.named_parameters(remove_duplicate=False))
-        tied = {*model.all_tied_weights_keys, *model.all_tied_weights_keys.values()}
-        head, in_fp32 = model.get_output_embeddings(), model._keep_in_fp32_modules_strict or ()
-        rewritten = rewritten_layers({type(module) for module in modules.values()})
-        quantized = {key for key, source in sources.items() if not source.is_plain}
-        trained = adapters(model)
-        for name, module in modules.items():
-            if module in trained or (layer := recognize(module)) is None:
-                continue
-            self.layers[name] = layer
-            weights = {f"{name}.{weight}": getattr(module, weight) for weight in layer.shapes}
-            if self._is_skipped(name) or any(
-                k in tied or uses[id(w)] > 1 for k, w in weights.items()
-            ):
-                continue
-            is_kept = (
-                module is head or is_kept_plain(name) or any(matches(name, p) for p in in_fp32)
-            )
-            is_wanted = quantized.intersection(weights) or (config.format and not is_kept)
-            can_be_packed = layer.can_be_packed and name.rpartition(".")[2] not in rewritten
-            if is_wanted and not (can_be_packed and self._add(name, layer)):
-                self.unfit.add(name)
-        plain = (key.rpartition(".")[0] for key in quantized - self.formats.keys())
+        self._quantized = {key for key, source in sources.items() if not source.is_plain}
+        self._head = model.get_output_embeddings()
+        self._in_fp32 = model._keep_in_fp32_modules_strict or ()
+        # A checkpoint has a module that the model holds twice under only one of its names.
+        parameters = dict(model.named_parameters(remove_duplicate=False))
+        uses = Counter(map(id, parameters.values()))
+        self._tied = {key for key, p in parameters.items() if uses[id(p)] > 1}
+        self._tied |= {*model.all_tied_weights_keys, *model.all_tied_weights_keys.values()}
+        super().__init__(model, config)
+        plain = (key.rpartition(".")[0] for key in self._quantized - self.formats.keys())
         self.unfit |= {name for name in plain if not self._is_skipped(name)}
-        if not self.formats and not quantized:
-            raise ValueError(
-                f"the model has no layer that can be quantized to {config.format}"
-                if config.format
-                else "the checkpoint has no quantized layer: give a format, such as 'nvfp4'"
-            )
+        if not self._quantized:
+            if config.format is None:
+                raise ValueError(
+                    "the checkpoint has no quantized layer: give a format, such as 'nvfp4'"
+                )
+            self.check_any()
 
-    def _is_skipped(self, name: str) -> bool:
-        return any(matches(name, pattern) for pattern in self._config.skip)
+    def _recognize(self, module: torch.nn.Module) -> Layer | None:
+        return super()._recognize(module) or recognize(module)
+
+    def _is_wanted(self, name: str, layer: Layer) -> bool:
+        keys = {f"{name}.{weight}" for weight in layer.shapes}
+        is_kept = (
+            layer.module is self._head
+            or is_kept_plain(name)
+            or any(matches(name, pattern) for pattern in self._in_fp32)
+        )
+        is_asked_for = self._options.format is not None and not is_kept
+        return not keys & self._tied and (is_asked_for or bool(keys & self._quantized))
 
     def _add(self, name: str, layer: Layer) -> bool:
         formats, read = {}, set()
@@ -71,8 +60,7 @@ class Plan:
             key = f"{name}.{weight}"
             source = self._sources.get(key)
             stored = {None} if source is None else source.formats
-            for_plain = self._format_for(getattr(layer.module, weight).dtype, shape)
-            format, *others = {format or for_plain for format in stored}
+            format, *others = {format or self._format_for(layer, weight) for format in stored}
             if format is None or others:
                 return False
             formats[key] = format
@@ -84,12 +72,8 @@ class Plan:
         self.read |= read
         return True
 
-    def _format_for(self, dtype: torch.dtype, shape: tuple[int, ...]) -> str | None:
-        """Of a plain weight. Without a format, it lies beside a quantized one, and stays exact."""
-        config = self._config
-        if config.format is None:
-            return _SIXTEEN_BITS.get(dtype) if config.activations is None else None
-        block = find_format(config.format).depth_multiple
-        if config.activations is not None:
-            block = math.lcm(block, find_activations(config.activations).depth_multiple)
-        return None if shape[-1] % block else config.format
+    def _format_for(self, layer: Layer, weight: str) -> str | None:
+        """Without a format, a plain weight lies beside a quantized one, and stays exact."""
+        if self._options.format is None and self._options.activations is None:
+            return _SIXTEEN_BITS.get(getattr(layer.module, weight).dtype)
+        return super()._format_for(layer, weight)

@@ -1,13 +1,10 @@
 """The hook that `from_pretrained` calls."""
 
-import warnings
 from typing import Any
 
 from transformers.quantizers.auto import register_quantizer
 from transformers.quantizers.base import HfQuantizer
 
-from .._words import naming
-from ._complete import listing
 from ._config import METHOD, Config
 from ._fuse import fuse
 from ._loading import Loading
@@ -29,12 +26,7 @@ class Quantizer(HfQuantizer):
 
     def quantize_loaded(self, model: Any) -> None:
         self._plan = Plan(model, self.quantization_config, {})
-        # Before any layer is packed, so that a refusal leaves the model as it was.
-        for key in self._plan.formats:
-            tensor = model.get_parameter(key)
-            if tensor.is_meta or not all(bound.isfinite() for bound in tensor.aminmax()):
-                raise ValueError(f"{key} must be finite, and on the CPU or a GPU")
-        del tensor
+        self._plan.check_weights()
         self.postprocess_model(model)
         model.is_quantized, model.quantization_method, model.hf_quantizer = True, METHOD, self
 
@@ -62,26 +54,11 @@ class Quantizer(HfQuantizer):
                 "device_map offloads layers to the CPU or to disk, but packed weights must stay "
                 "where they run: use more GPUs, or the CPU alone"
             )
-        if plan.unfit:
-            warnings.warn(
-                f"{len(plan.unfit)} layers cannot be packed, and run on plain weights: "
-                + listing(plan.unfit),
-                stacklevel=2,
-            )
-        if loading is not None:
+        if loading is None:
+            plan.pack()
+        else:
             loading.fill_plain()
-        for name, layer in plan.layers.items():
-            keys = {weight: f"{name}.{weight}" for weight in layer.shapes}
-            if not plan.formats.keys() >= set(keys.values()):
-                continue
-            with naming(name):
-                weights = {
-                    weight: loading.read(key, layer)
-                    if loading is not None and key in plan.read
-                    else layer.quantized(getattr(layer.module, weight), plan.formats[key])
-                    for weight, key in keys.items()
-                }
-                layer.pack(weights, config)
+            plan.pack(loading.read)
         if config.fuse:
             fuse(model)
         count_packed(model)

@@ -22,10 +22,10 @@ from .._checkpoint.placing import Renaming, weight_names
 from .._checkpoint.quantizing import check_writable, compressed_tensors
 from .._formats import Scaling, find_format
 from .._quantized import Quantized
-from ._complete import listing
+from .._words import listing
+from ..nn._stand_in import Linear
 from ._experts import Experts
 from ._joined import Part
-from ._linear import Linear
 from ._rows import keeps_tiles, take_rows
 
 Tensors = dict[str, torch.Tensor]

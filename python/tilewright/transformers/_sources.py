@@ -12,7 +12,7 @@ from .._checkpoint import Checkpoint
 from .._formats import Scaling, find_format
 from .._quantized import Quantized, concat, quantize, stack
 from .._words import naming
-from ._layers import Layer
+from ..nn._plan import Layer
 from ._rows import alternated, keeps_tiles, take_rows
 
 Tensors = Callable[[str], torch.Tensor]

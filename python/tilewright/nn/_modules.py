@@ -1,5 +1,11 @@
 """Examines modules, and changes them in place, so that hooks and references stay good."""
 
+import copy
+import dis
+import inspect
+import re
+from collections.abc import Iterable
+
 import torch
 from torch.nn.modules.module import _has_any_global_hook
 
@@ -56,3 +62,46 @@ def adapters(model: torch.nn.Module) -> set[torch.nn.Module]:
         if (added := wrapper._modules.get(name.partition(".")[0])) is not None
         for module in added.modules()
     }
+
+
+def rewritten_layers(classes: Iterable[type]) -> set[str]:
+    """The names of layers whose weights these classes change in place as they run, as RWKV does."""
+    found: set[str] = set()
+    for kind in classes:
+        for name, method in vars(kind).items():
+            code = getattr(inspect.unwrap(method), "__code__", None) if callable(method) else None
+            if code is not None and "init" not in name and "weight" in code.co_names:
+                steps = " ".join(str(step.argval) for step in dis.get_instructions(code))
+                found.update(re.findall(r"(\w+) weight [a-z]+_ ", steps))
+    return found
+
+
+def acts_as_linear(module: torch.nn.Linear) -> bool:
+    """Whether it has only Linear's tensors and methods, and gives its results."""
+    if type(module) is torch.nn.Linear:
+        return True
+    if module._modules or module._buffers:
+        return False
+    classes = [kind for kind in type(module).__mro__ if kind not in torch.nn.Linear.__mro__]
+    added = {name for kind in classes for name in vars(kind) if not name.startswith("__")}
+    if not added <= {"forward", "reset_parameters", "extra_repr"}:
+        return False
+    if not module._parameters.keys() <= {"weight", "bias"}:
+        return False
+    probe, values = copy.copy(module), [100 * t for t in probes((2, 3, 8), (5, 8), (5,))]
+    for dtype, tolerance, probe.training in (
+        (torch.float64, 1e-9, False),
+        (torch.float64, 1e-9, True),
+        (torch.bfloat16, 2**-6, False),
+    ):
+        x, weight, bias = (t.to(dtype) for t in values)
+        parameters = {"weight": weight, "bias": None if module.bias is None else bias}
+        vars(probe)["_parameters"] = parameters
+        expected = torch.nn.functional.linear(x, weight, parameters["bias"])
+        try:
+            y = type(probe).forward(probe, x)
+            bound = tolerance * float(expected.abs().max())
+            torch.testing.assert_close(y, expected, rtol=0, atol=bound)
+        except Exception:  # whatever it needs, it is more than a Linear does
+            return False
+    return True

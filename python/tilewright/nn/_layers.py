@@ -1,16 +1,14 @@
-"""Modules over frozen quantized weights."""
+"""`Linear` and `MoE`."""
 
 from collections.abc import Sequence
 
 import torch
 
-from ._epilogue import SwiGLU, halves_columns, raw_activation
-from ._functional import autocast, linear, moe
-from ._module import PackedModule
-from ._packed import Packed, pack
-from ._quantized import Quantized, check_quantized, stack
-
-__all__ = ["Linear", "MoE"]
+from .._epilogue import SwiGLU, halves_columns, raw_activation
+from .._functional import autocast, linear, moe
+from .._module import PackedModule
+from .._packed import Packed, pack
+from .._quantized import Quantized, check_quantized, stack
 
 
 class Linear(PackedModule, torch.nn.Linear):

@@ -7,14 +7,15 @@ from typing import Any, Self
 import torch
 from torch.utils._pytree import tree_map_only
 
-from .. import nn
 from .._packed import Packed
+from . import _layers
 
 # What models call on a weight that they multiply by themselves.
 _READS = (
     *("T", "mT", "t", "transpose", "permute", "view", "reshape", "squeeze", "unsqueeze", "chunk"),
     *("split", "contiguous", "float", "to", "type", "type_as", "clone", "detach", "cpu"),
 )
+_SIZES = ("size", "dim", "ndim", "numel", "requires_grad")
 _WRITES = re.compile(r".*[^_]_|__(setitem|i(add|sub|mul|truediv|floordiv|div|mod|pow))__")
 
 
@@ -76,6 +77,8 @@ class ReadOnlyWeight:
         return _guarded(values, values)
 
     def __getattr__(self, name: str) -> Any:
+        if name in _SIZES:
+            return getattr(torch.empty(self.shape, device="meta"), name)
         if name not in _READS:
             raise AttributeError(f"a packed weight is frozen, and has no {name}")
         return getattr(self._readable(), name)
@@ -103,7 +106,7 @@ class FollowsCasts(torch.nn.Module):
         return self
 
 
-class Linear(FollowsCasts, nn.Linear):
+class Linear(FollowsCasts, _layers.Linear):
     def __setattr__(self, name: str, value: Any) -> None:
         super().__setattr__(name, value)
         if name in ("weight", "dtype") and isinstance(weight := vars(self).get("weight"), Packed):
