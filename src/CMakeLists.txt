@@ -46,8 +46,8 @@ function(tilewright_add_gpu_part target architectures)
         # Tests also want readable PTX for the simulator, and no silent loss of speed.
         list(TRANSFORM architectures REPLACE "-real$" "")
         target_compile_options(${target} PRIVATE -lineinfo --no-compress -Xptxas=--warn-on-spills)
-        # Kernels on slabs keep the sums of rare further passes in local memory.
-        if(NOT target MATCHES "_sm(80|89|90)$")
+        # Kernels that add up terms keep the earlier ones in local memory.
+        if(NOT target MATCHES "_(sm80|sm89|sm90_terms)$")
             target_compile_options(${target} PRIVATE -Xptxas=--warn-on-local-memory-usage)
         endif()
         set_property(TARGET ${target} PROPERTY CUDA_COMPILER_LAUNCHER
@@ -94,9 +94,16 @@ endif()
 
 if(sm_90a IN_LIST TILEWRIGHT_TARGETS)
     set(parts 11)
+    set(term_parts 6)
     tilewright_split_kernels(part_sources sm90 ${parts})
-    tilewright_add_gpu_part(tilewright_sm90 90a-real sm90/launch.cu ${part_sources})
-    target_compile_definitions(tilewright_sm90 PRIVATE TILEWRIGHT_SM90_PARTS=${parts})
+    list(SUBLIST part_sources 0 ${term_parts} sm90_terms)
+    list(SUBLIST part_sources ${term_parts} -1 sm90)
+    list(APPEND sm90 sm90/launch.cu)
+    foreach(group sm90_terms sm90)
+        tilewright_add_gpu_part(tilewright_${group} 90a-real ${${group}})
+        target_compile_definitions(tilewright_${group} PRIVATE
+            TILEWRIGHT_SM90_PARTS=${parts} TILEWRIGHT_SM90_TERM_PARTS=${term_parts})
+    endforeach()
 else()
     target_sources(tilewright_gemm_core PRIVATE sm90/absent.cpp)
 endif()

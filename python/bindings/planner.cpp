@@ -41,7 +41,7 @@ struct Points {
 
 void bind_planner(nb::module_& module) {
     nb::module_ planner = module.def_submodule("planner");
-    planner.attr("costs") = std::bit_cast<Constants>(h100_costs);
+    planner.attr("costs") = std::bit_cast<Constants>(fitted_costs);
     nb::class_<Points>(planner, "Points")
         .def(nb::init<>())
         .def("add", &Points::add)

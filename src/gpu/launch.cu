@@ -17,6 +17,12 @@ void launch(const void* kernel, LaunchShape shape, std::initializer_list<const v
             check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
                                        target.chip().shared_bytes_per_block()),
                   "loading a kernel");
+            // Or an SM is set up for one block of this size, and must drain before it takes
+            // another.
+            check(cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout,
+                                       shape.shares_sms ? cudaSharedmemCarveoutMaxShared
+                                                        : cudaSharedmemCarveoutDefault),
+                  "loading a kernel");
             ready.insert(kernel);
         }
     }

@@ -10,6 +10,8 @@ struct LaunchShape {
     int shared_bytes = 0;
     int cluster = 0;
     int rows = 1;  ///< of `threads` threads in a block
+    bool shares_sms =
+        false;  ///< with the next kernel, whatever its size; the same in each launch of a kernel
 };
 
 /// On the current device, which must be the queue's. Where the GPU and the queue let it, the kernel

@@ -45,18 +45,21 @@ struct Launch {
 
 /// The kernel's short ways store `run` columns of the product at once.
 inline Finish choose_finish(const Pairing& pairing, const Launch& call, int run) {
-    const MatrixView& y = call.epilogue.y;
-    const bool gates = call.epilogue.activation == Activation::swiglu;
-    const bool is_simple = !call.custom_kernel && !call.epilogue.residual.data &&
-                           (gates || call.epilogue.activation == Activation::none);
-    // Only FP8 kernels scale tokens on the short ways.
-    const bool has_scales = pairing.operand == DType::e4m3 || !call.x.scales.data;
+    const auto& [y, residual, activation, gate] = call.epilogue;
+    const bool gates = activation == Activation::swiglu;
     if (gates) run /= 2;
-    const bool in_runs = y.col_stride == 1 && y.cols % run == 0 && y.row_stride % run == 0 &&
-                         reinterpret_cast<uintptr_t>(y.data) % (run * info(y.type).bits / 8) == 0;
-    if (!is_simple || !has_scales || !in_runs) return Finish::any;
-    if (y.type == DType::f32) return gates ? Finish::any : Finish::in_fp32;
-    return gates ? Finish::gated : Finish::rounded;
+    const auto is_in_runs = [&](const ConstMatrixView& matrix) {
+        return matrix.col_stride == 1 && matrix.cols % run == 0 && matrix.row_stride % run == 0 &&
+               reinterpret_cast<uintptr_t>(matrix.data) % (run * info(matrix.type).bits / 8) == 0;
+    };
+    if (call.custom_kernel || !is_in_runs(y)) return Finish::any;
+    // Only FP8 kernels scale tokens on the shortest ways.
+    const bool is_simple = !residual.data && (gates || activation == Activation::none) &&
+                           (pairing.operand == DType::e4m3 || !call.x.scales.data);
+    if (y.type == DType::f32) return is_simple && !gates ? Finish::in_fp32 : Finish::any;
+    if (is_simple) return gates ? Finish::gated : Finish::rounded;
+    const bool can_add = !residual.data || (residual.type == y.type && is_in_runs(residual));
+    return can_add && !gates ? Finish::activated : Finish::any;
 }
 
 inline Product product_of(const Launch& call, const Pairing& pairing, const Schedule& schedule,

@@ -30,7 +30,7 @@ double unit_of(Order order, const Row& row, bool has_terms) {
     return std::ldexp(scale, (format == Format::nvfp4 ? e4m3_top : mx_exponent) - gain);
 }
 
-int headroom_of(Order order, std::span<const Row> rows) {
+int wanted_headroom(Order order, std::span<const Row> rows) {
     if (!widens(order)) return 0;
     // Tiles' scales come later, so the sum of one tile must be safe by itself.
     if (info(order.format).scaling == Scaling::tile) return 24;
@@ -56,16 +56,23 @@ bool loses_precision(Order order, const Row& row) {
            normalized_value(recode_scale(order, *lowest, highest_of(row))) < least_rounded_scale;
 }
 
-/// The fewest terms that cover every depth in use.
-Terms mx_terms(Format format, DType operand, std::span<const Row> rows) {
-    std::bitset<256> in_use;
+using Depths = std::bitset<256>;
+
+Depths depths_in_use(std::span<const Row> rows) {
+    Depths in_use;
     for (const Row& row : rows) {
         for (const int byte : row.scale_bytes) in_use.set(highest_of(row) - byte);
     }
+    return in_use;
+}
+
+/// The fewest terms that cover them. Only with a scale table can a term start anywhere.
+Terms mx_terms(Format format, DType operand, const Depths& in_use) {
+    const int span = term_depths(format, operand);
     Terms terms{1, 0, {}};
     for (int depth = 0; depth < 256; ++depth) {
-        if (in_use[depth] && depth >= terms.depths[terms.count - 1] + term_depths(format, operand))
-            terms.depths[terms.count++] = uint8_t(depth);
+        if (in_use[depth] && depth >= terms.depths[terms.count - 1] + span)
+            terms.depths[terms.count++] = uint8_t(operand == DType::bf16 ? span : depth);
     }
     return terms;
 }
@@ -73,13 +80,18 @@ Terms mx_terms(Format format, DType operand, std::span<const Row> rows) {
 }  // namespace
 
 Header choose_header(Order order, std::span<const Row> rows) {
-    const int headroom = headroom_of(order, rows);
+    const Depths in_use = is_mx(order.format) ? depths_in_use(rows) : Depths();
+    int headroom = wanted_headroom(order, rows);
+    for (int depth = 0; depth < 256; ++depth) {
+        const int spare = bf16_binades - depth % term_depths(order.format, DType::bf16);
+        if (in_use[depth]) headroom = std::clamp(spare, 0, headroom);
+    }
     const bool have_factors = std::all_of(
         rows.begin(), rows.end(), [&](const Row& row) { return has_factor(order, row, headroom); });
     Terms own{1, 0, {}}, in_f16 = own;
     if (is_mx(order.format)) {
-        own = mx_terms(order.format, order.folds() ? DType::e4m3 : DType::bf16, rows);
-        if (!order.folds()) in_f16 = mx_terms(order.format, DType::f16, rows);
+        own = mx_terms(order.format, order.folds() ? DType::e4m3 : DType::bf16, in_use);
+        if (!order.folds()) in_f16 = mx_terms(order.format, DType::f16, in_use);
     } else if (order.folds()) {
         const bool is_wide = std::any_of(
             rows.begin(), rows.end(), [&](const Row& row) { return loses_precision(order, row); });
@@ -87,7 +99,7 @@ Header choose_header(Order order, std::span<const Row> rows) {
     }
     if (have_factors && own.count == 1 && in_f16.count == 1)
         return {headroom, std::ldexp(0.5f, -headroom), {}};
-    own.gain = int16_t(headroom);
+    own.gain = headroom;
     in_f16.gain = -1;
     return {headroom, 1, {own, in_f16}};
 }

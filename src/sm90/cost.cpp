@@ -6,8 +6,6 @@
 namespace tilewright::detail::sm90 {
 namespace {
 
-constexpr double bytes_per_us = 3.5e6;  // above the real rate, for soft_max's rounding
-
 /// The largest of three limits, rounded off, since they never overlap perfectly.
 double soft_max(double a, double b, double c) {
     return std::cbrt(a * a * a + b * b * b + c * c * c);
@@ -26,7 +24,8 @@ double decode_cycles(const Tile& tile, const Costs& costs) {
     if (tile.upright()) return costs.upright_cycles;
     const Order order = tile.order();
     const int bits = code_bits(order.format);
-    const double promotion = tile.pairing.promotes ? costs.promote_cycles * tile.tokens : 0;
+    const double promotion = tile.pairing.promotes * tile.tokens *
+                             (order.folds() ? costs.drain_cycles : costs.promote_cycles);
     if (bits == order.operand_bits) return promotion + costs.load_cycles;
     const bool is_quickest = bits == 4 && tile.pairing.operand == DType::bf16;
     return promotion + (order.folds() ? costs.fold_cycles
@@ -58,7 +57,7 @@ double mainloop_us(const Problem& problem, const Plan& plan, const Schedule& s, 
                             (order.operand_bits == 8 ? costs.fp8_power_ghz : costs.power_ghz);
     const double weight_us = layers * double(ceil_div(problem.n, slab_rows)) *
                              ceil_div(problem.k, order.chunk_depth()) * order.chunk_bytes() /
-                             bytes_per_us / s.tiles();
+                             costs.bytes_per_us / s.tiles();
 
     // Some of the tiles, with each block taking that many steps.
     const auto phase_us = [&](double tiles, double block_steps) {
@@ -82,6 +81,10 @@ double lost_share(const Problem& problem, const Plan& plan, const Costs& costs) 
     if (plan.config.seating == Seating::half)
         share += is_wide ? costs.wide_half_share : costs.half_share;
     if (plan.config.seating == Seating::twos) share += is_wide * costs.wide_twos_share;
+    const Tile& tile = plan.tile;
+    if (tile.long_stages) share += costs.long_share;
+    if (tile.pairing.promotes && tile.order().folds() && tile.tokens > 64)
+        share += tile.zigzags() ? costs.halves_share : costs.second_share;
     // With experts, the kernel that quantizes x waits for the one before in any case.
     const bool is_crowded = plan.tile.groups() * plan.config.resident() >= 4;
     if (is_crowded && plan.tile.order().folds() && problem.experts == 0)

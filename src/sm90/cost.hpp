@@ -1,4 +1,4 @@
-// The planner's model of a call's time. bench/fit_planner.py fits its constants to measurements.
+// The planner's model of a call's time. bench/fit_planner.py fits its constants to an H200's.
 #pragma once
 
 #include "sm90/plan.hpp"
@@ -7,12 +7,14 @@ namespace tilewright::detail::sm90 {
 
 /// Times are in µs, and a share is of the mainloop's time.
 struct Costs {
+    double bytes_per_us = 4.8e6;  ///< above the real rate, for soft_max's rounding
     double clock_ghz = 2.91;
     double decode_cycles = 33.7;    ///< per wgmma, besides a quarter of its tokens: FP4 to bf16,
     double widen_cycles = 47.6;     ///< other ways to 16 bits,
     double fold_cycles = 41.1;      ///< FP4 to FP8,
     double load_cycles = 52.5;      ///< or no decoding;
     double promote_cycles = 0.148;  ///< and for each token, to add up in fp32
+    double drain_cycles = 0.1;      ///< or to do so after folding
     double upright_cycles = 69.5;   ///< in place of all those
     double latency_cycles = 4;      ///< more per wgmma, divided by the warpgroups that hide it
     double step = 0.14;             ///< each stage that a block waits for
@@ -28,6 +30,9 @@ struct Costs {
     double wide_twos_share = 0.0385;  ///< the same with two blocks on an SM
     double crowded_share = 0.137;     ///< if four warpgroups leave no room to quantize x
     double cluster_share = 0.0324;    ///< for each block of a cluster past the third
+    double long_share = 0.01;         ///< for stages twice as deep
+    double halves_share = 0.05;       ///< for promoting in halves,
+    double second_share = 0.1;        ///< or with a second accumulator in a tile that wide
     double persistent_share = 0.0401;
 
     double start = 0.246;
@@ -51,7 +56,7 @@ struct Costs {
     double uneven_share = 0.034;     ///< and no longer read the same x at the same time
 };
 
-inline constexpr Costs h100_costs;
+inline constexpr Costs fitted_costs;
 
 /// The time of one call in a chain of such calls, with weights that are not in L2.
 double estimate_us(const Problem& problem, const Plan& plan, const Costs& costs);

@@ -62,7 +62,7 @@ void launch_sm90(const Plan& plan, const Launch& call, const Queue& queue) {
     launch(call.custom_kernel ? call.custom_kernel
                               : find_kernel(plan.pairing, config.shape, indices<part_count>()),
            {plan.blocks, tile.threads(), claimed_shared_bytes(plan, queue),
-            std::max(plan.schedule.cluster, config.members())},
+            std::max(plan.schedule.cluster, config.members()), 1, tile.sm_blocks() > 1},
            {&params, call.custom_kernel ? call.custom_epilogue : &call.epilogue}, queue);
 }
 

@@ -103,7 +103,7 @@ std::optional<Plan> make_plan(const Problem& problem, const Config& config) {
               config.members() * schedule->workspace_bytes(tile.consumers(), tile.partial_bytes()),
               0};
     if (problem.custom && (tile.serves != Serves::all || plan.workspace_bytes > 0)) return {};
-    plan.estimated_us = estimate_us(problem, plan, h100_costs);
+    plan.estimated_us = estimate_us(problem, plan, fitted_costs);
     return plan;
 }
 

@@ -34,6 +34,23 @@ PATHS = [
 
 
 @pytest.mark.parametrize(("format", "activations"), PATHS)
+@pytest.mark.parametrize("activation", [None, "gelu", "silu"])
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
+def test_a_16_bit_result_is_the_fp32_one_rounded(device, format, activations, activation, dtype):
+    p = tw.pack(random_weights(format, 262, 320, device), activations=activations)
+    x, bias = randn(150, 320, device=device), randn(262, device=device)
+    residual = randn(150, 262, device=device, dtype=dtype, seed=1)
+    for candidate in tw.explain(x, p).candidates:
+        options = {"activation": activation, "config": candidate.config}
+        wide = tw.linear(x, p, bias, out_dtype=torch.float32, **options)
+        assert torch.equal(tw.linear(x, p, bias, out_dtype=dtype, **options), wide.to(dtype))
+        y = residual.clone()
+        tw.linear(x, p, bias, residual=y, out=y, **options)
+        # The last multiply of an activation may be fused with the addition.
+        torch.testing.assert_close(y, (wide + residual).to(dtype))
+
+
+@pytest.mark.parametrize(("format", "activations"), PATHS)
 @pytest.mark.parametrize("activation", ACTIVATIONS, ids=str)
 def test_activation_and_residual(device, format, activations, activation):
     """The product is checked elsewhere, so this starts from the same kernel's fp32 output."""

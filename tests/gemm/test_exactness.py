@@ -69,7 +69,7 @@ def test_mx_rows_are_rebased(device, dtype, lowest):
 
 
 @each_dtype
-@pytest.mark.parametrize("spread", [24, 25, 49, 50, 84, 85, 135])
+@pytest.mark.parametrize("spread", [24, 25, 49, 50, 118, 127, 128, 135])
 def test_mx_rows_at_the_edges_of_a_pass(device, dtype, spread):
     assert_exact(every_code("mxfp4", [[135, 135 - spread]], device), dtype)
 

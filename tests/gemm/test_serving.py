@@ -113,7 +113,9 @@ def test_graph_replay_sees_new_inputs_and_refilled_weights(offset):
 @pytest.mark.parametrize("activations", [torch.bfloat16, torch.float16, "fp8"], ids=str)
 def test_a_graph_is_right_for_any_refill(format, activations):
     narrow, wide = (random_weights(format, 64, 128, "cuda") for _ in range(2))
-    wide.scales.view(torch.uint8)[9, 0] = 1 if format == "nvfp4" else 30
+    wide.scales.view(torch.uint8)[9, :2] = torch.tensor(
+        [1, 0x50] if format == "nvfp4" else [30, 127]
+    )
     options = {"activations": "fp8"} if activations == "fp8" else {}
     dtype = torch.bfloat16 if options else activations
     p, x = tw.pack(narrow, **options), 448 * torch.eye(128, device="cuda", dtype=dtype)

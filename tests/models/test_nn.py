@@ -152,15 +152,13 @@ def test_reload_under_a_captured_graph():
 
 
 @pytest.mark.gpu
-def test_a_reload_that_needs_another_kernel_takes_assign():
+def test_a_compiled_layer_reloads_weights_of_any_spread():
     narrow, wide = (random_weights("mxfp4", 64, 64, "cuda") for _ in range(2))
     wide.scales[9, 0] = 30
     layer, state = tw.nn.Linear(narrow), tw.nn.Linear(wide).state_dict()
-    x, fast = randn(4, 64, device="cuda"), torch.compile(layer, backend="aot_eager")
-    with pytest.raises(RuntimeError, match=r"row 9.*assign=True"):
-        layer.load_state_dict(state)
+    x, fast = torch.eye(64, device="cuda").bfloat16(), torch.compile(layer, backend="aot_eager")
     oracle.assert_product(fast(x), x, oracle.values(narrow))
-    layer.load_state_dict(state, assign=True)
+    layer.load_state_dict(state)
     oracle.assert_product(fast(x), x, oracle.values(wide))
 
 

@@ -30,9 +30,10 @@ TILEWRIGHT_DEVICE uint32_t multiply_pair(uint32_t pair, uint32_t factors) {
     return product;
 }
 
-TILEWRIGHT_DEVICE uint32_t min_f16_pair(uint32_t a, uint32_t b) {
+/// In each half the product, or 0 if that is negative.
+TILEWRIGHT_DEVICE uint32_t relu_product_bf16_pair(uint32_t a, uint32_t b) {
     uint32_t result;
-    asm("min.f16x2 %0, %1, %2;" : "=r"(result) : "r"(a), "r"(b));
+    asm("fma.rn.relu.bf16x2 %0, %1, %2, %3;" : "=r"(result) : "r"(a), "r"(b), "r"(0));
     return result;
 }
 

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "tilewright/kernels/elementwise.hpp"
+#include "tilewright/layout/view.hpp"
 
 namespace tilewright {
 
@@ -42,7 +43,9 @@ struct Epilogue {
     TILEWRIGHT_HOST_DEVICE void operator()(int token, int col, float first, float second) const {
         if (activation == Activation::swiglu) return store(token, col / 2, gated(first, second));
         for (int i = 0; i < (col + 1 < y.cols ? 2 : 1); ++i) {
-            store(token, col + i, activated(i ? second : first));
+            float value[] = {i ? second : first};
+            activate(value);
+            store(token, col + i, value[0]);
         }
     }
 
@@ -53,14 +56,21 @@ struct Epilogue {
         return g * sigmoid(gate.alpha * g) * (u + gate.offset);
     }
 
-private:
-    TILEWRIGHT_HOST_DEVICE float activated(float v) const {
-        if (activation == Activation::none) return v;
-        if (activation == Activation::gelu) return 0.5f * v * (1 + erff(v * 0.70710678f));
-        const bool is_silu = activation == Activation::silu;
-        return v * sigmoid(is_silu ? v : 1.59576912f * v * (1 + 0.044715f * v * v));
+    /// By anything but SwiGLU. Choosing once lets the values' arithmetic overlap.
+    template <int count>
+    TILEWRIGHT_HOST_DEVICE void activate(float (&values)[count]) const {
+        if (activation == Activation::gelu) {
+            TILEWRIGHT_UNROLL
+            for (float& v : values) v = 0.5f * v * (1 + erff(v * 0.70710678f));
+        } else if (activation != Activation::none) {
+            const bool is_silu = activation == Activation::silu;
+            TILEWRIGHT_UNROLL
+            for (float& v : values)
+                v *= sigmoid(is_silu ? v : 1.59576912f * v * (1 + 0.044715f * v * v));
+        }
     }
 
+private:
     TILEWRIGHT_HOST_DEVICE void store(int token, int col, float value) const {
         store_float(y, token, col,
                     residual.data ? value + load_float(residual, token, col) : value);

@@ -34,11 +34,18 @@ TILEWRIGHT_DEVICE void load_words(const uint32_t* chunk, int thread, int first,
     }
 }
 
+/// What a decoder is made from.
+struct DecoderRoom {
+    const Weights& w;
+    Header& header;  ///< in shared memory, with the scale table after it
+    int threads;     ///< of the block's consumers
+};
+
 /// For weights that already have the operand's type.
 template <Order order>
 class Verbatim {
 public:
-    TILEWRIGHT_DEVICE Verbatim(const Weights&, void*, int) {}
+    TILEWRIGHT_DEVICE explicit Verbatim(const DecoderRoom&) {}
     TILEWRIGHT_DEVICE float adjust(float row_factor) const { return row_factor; }
     TILEWRIGHT_DEVICE void start(const uint32_t*, int) {}
     TILEWRIGHT_DEVICE void decode(const uint32_t* chunk, int thread, int half, HalfChunk& a) const {
@@ -63,7 +70,7 @@ template <Order order>
 class Splitter : public Verbatim<order> {
 public:
     using Verbatim<order>::Verbatim;
-    TILEWRIGHT_DEVICE void choose_term(const Weights&, int term) { is_rest_ = term; }
+    TILEWRIGHT_DEVICE void choose_term(int term) { is_rest_ = term; }
     TILEWRIGHT_DEVICE void decode(const uint32_t* chunk, int thread, int half, HalfChunk& a) const {
         Verbatim<order>::decode(chunk, thread, half, a);
 #pragma unroll
@@ -83,18 +90,18 @@ private:
     bool is_rest_ = false;
 };
 
-/// What each scale byte stands for in the present term, in shared memory. A chunk has four bytes
-/// for a thread: its two rows in the first half, and then in the second.
+/// What each scale byte stands for in the present term, in shared memory. A chunk has a word of
+/// them for a thread: its two rows in each of the two halves.
 template <Order order, class Entry>
 class ScaleTable {
 public:
     Entry entries[4];
 
-    TILEWRIGHT_DEVICE ScaleTable(const Weights& w, void* table, int threads)
-        : byte_pitches_(w.byte_pitches),
-          own_(static_cast<Entry*>(table)),
-          table_(warp_uniform(shared_address(table))),
-          threads_(threads) {}
+    TILEWRIGHT_DEVICE explicit ScaleTable(const DecoderRoom& room)
+        : byte_pitches_(room.w.byte_pitches),
+          own_(reinterpret_cast<Entry*>(&room.header + 1)),
+          table_(warp_uniform(shared_address(own_))),
+          threads_(room.threads) {}
 
     /// Each of the block's consumers fills its part, and all wait for it.
     template <class EntryOf>
@@ -151,13 +158,14 @@ class WideCodes {
 public:
     /// What the sums need besides the row's factor.
     TILEWRIGHT_DEVICE float adjust(float row_factor) const {
-        return is_bf16 ? row_factor : row_factor * w_.header->f16_factor;
+        return is_bf16 ? row_factor : row_factor * header_.f16_factor;
     }
 
 protected:
     static constexpr bool is_bf16 = type == DType::bf16;
 
-    TILEWRIGHT_DEVICE explicit WideCodes(const Weights& w) : w_(w) {}
+    TILEWRIGHT_DEVICE explicit WideCodes(const Header& header) : header_(header) {}
+    const Header& header_;
 
     TILEWRIGHT_DEVICE void load(const uint32_t* chunk, int thread) {
         if constexpr (bits < 8) load_words<order>(chunk, thread, 0, codes_);
@@ -180,13 +188,20 @@ protected:
         }
     }
 
-    /// Which of the thread's two rows a register belongs to.
     static constexpr Layout rows = weight_rows(weight_atom(16).a_layout());
-    template <int reg>
-    static constexpr int row_of = at<rows>(0, 2 * reg);
+
+    /// By the scales of the thread's two rows.
+    static TILEWRIGHT_DEVICE void scale(uint32_t (&step)[4], uint32_t scales) {
+        step[0] = multiply_pair<type, row_of<0>>(step[0], scales);
+        step[1] = multiply_pair<type, row_of<1>>(step[1], scales);
+        step[2] = multiply_pair<type, row_of<2>>(step[2], scales);
+        step[3] = multiply_pair<type, row_of<3>>(step[3], scales);
+    }
 
 private:
     static constexpr int bits = code_bits(order.format);
+    template <int reg>
+    static constexpr int row_of = at<rows>(0, 2 * reg);
 
     static TILEWRIGHT_DEVICE void widen_nibbles(uint32_t word, uint32_t (&a)[4]) {
         // The last pair's bits, brought down to 0, 1, 3 and 4. Multiplying then makes several
@@ -220,7 +235,6 @@ private:
         }
     }
 
-    const Weights& w_;
     uint32_t codes_[order.thread_words()];
 };
 
@@ -231,9 +245,9 @@ class Widener : public WideCodes<order, type> {
 
 public:
     /// The shuffles keep ptxas from working these out again in every step.
-    TILEWRIGHT_DEVICE Widener(const Weights& w, void*, int) : Codes(w) {
+    TILEWRIGHT_DEVICE explicit Widener(const DecoderRoom& room) : Codes(room.header) {
         if constexpr (is_bf16) {
-            const int exponent = unit - w.header->headroom;
+            const int exponent = unit - room.header.headroom;
             factor_ = warp_uniform(both_halves(exponent << 7));
             if constexpr (has_scales)
                 minus_floor_ = warp_uniform(both_halves(0x8000 | (exponent + floor - 127) << 7));
@@ -252,13 +266,7 @@ public:
     TILEWRIGHT_DEVICE void decode(const uint32_t* chunk, int thread, int half, HalfChunk& a) const {
         Codes::widen(chunk, thread, half, a);
 #pragma unroll
-        for (int i = 0; i < 2; ++i) {
-            const uint32_t scales = widen_scales(2 * half + i);
-            a[i][0] = multiply_pair<type, Codes::template row_of<0>>(a[i][0], scales);
-            a[i][1] = multiply_pair<type, Codes::template row_of<1>>(a[i][1], scales);
-            a[i][2] = multiply_pair<type, Codes::template row_of<2>>(a[i][2], scales);
-            a[i][3] = multiply_pair<type, Codes::template row_of<3>>(a[i][3], scales);
-        }
+        for (int i = 0; i < 2; ++i) Codes::scale(a[i], widen_scales(2 * half + i));
     }
 
 private:
@@ -294,20 +302,53 @@ private:
     uint32_t scales_[2];
 };
 
-/// For MX scales, which may span more than the operand type does.
-template <Order order, DType type>
-class MxWidener : public WideCodes<order, type> {
-    using Codes = WideCodes<order, type>;
+/// For MX scales in bf16, whose exponent has room for half of all depths.
+template <Order order>
+class MxToBf16 : public WideCodes<order, DType::bf16> {
+    using Codes = WideCodes<order, DType::bf16>;
+
+public:
+    /// The top scale is Widener's.
+    TILEWRIGHT_DEVICE explicit MxToBf16(const DecoderRoom& room)
+        : Codes(room.header),
+          factor_(warp_uniform(both_halves(0x8000 | (127 + 125 - room.header.headroom) << 7))) {}
+    TILEWRIGHT_DEVICE void choose_term(int term) { flipped_ = term ? 0x7F7F7F7F : 0xFFFFFFFF; }
+
+    TILEWRIGHT_DEVICE void start(const uint32_t* chunk, int thread) {
+        Codes::load(chunk, thread);
+        depths_ = chunk[scales_at + at<Codes::rows>(thread, 0) / 2];
+    }
+
+    /// A depth in the term is flipped into 128 to 255, and becomes a negative number with an
+    /// exponent of 1 to 128. Others become positive, and so zeros under a negative factor.
+    TILEWRIGHT_DEVICE void decode(const uint32_t* chunk, int thread, int half, HalfChunk& a) const {
+        Codes::widen(chunk, thread, half, a);
+        const uint32_t bytes = (depths_ ^ flipped_) & both_halves(0xFF << 8 * half);
+        const uint32_t placed = (half ? bytes >> 1 : bytes << 7) + both_halves(0x8000 - (127 << 7));
+        const uint32_t scales = relu_product_bf16_pair(placed, factor_);
+#pragma unroll
+        for (auto& step : a) Codes::scale(step, scales);
+    }
+
+private:
+    static constexpr int scales_at = order.code_words();
+
+    uint32_t factor_, flipped_ = 0xFFFFFFFF, depths_;
+};
+
+/// For MX scales in fp16.
+template <Order order>
+class MxToF16 : public WideCodes<order, DType::f16> {
+    using Codes = WideCodes<order, DType::f16>;
 
 public:
     using Table = ScaleTable<order, uint32_t>;
 
-    TILEWRIGHT_DEVICE MxWidener(const Weights& w, void* table, int threads)
-        : Codes(w), table_(w, table, threads) {
-        fill(w, 0, false);
+    TILEWRIGHT_DEVICE explicit MxToF16(const DecoderRoom& room) : Codes(room.header), table_(room) {
+        fill(0, false);
     }
-    TILEWRIGHT_DEVICE void choose_term(const Weights& w, int term) {
-        fill(w, w.header->terms[type == DType::f16].depths[term], true);
+    TILEWRIGHT_DEVICE void choose_term(int term) {
+        fill(Codes::header_.terms[1].depths[term], true);
     }
 
     TILEWRIGHT_DEVICE void start(const uint32_t* chunk, int thread) {
@@ -320,22 +361,17 @@ public:
 
     TILEWRIGHT_DEVICE void decode(const uint32_t* chunk, int thread, int half, HalfChunk& a) const {
         Codes::widen(chunk, thread, half, a);
-        const uint32_t* scales = table_.entries + 2 * half;
+        const uint32_t scales = pick_bytes(table_.entries[half], table_.entries[2 + half], 0x5410);
 #pragma unroll
-        for (int i = 0; i < 2; ++i) {
-            a[i][0] = multiply_pair<type, 0>(a[i][0], scales[Codes::template row_of<0>]);
-            a[i][1] = multiply_pair<type, 0>(a[i][1], scales[Codes::template row_of<1>]);
-            a[i][2] = multiply_pair<type, 0>(a[i][2], scales[Codes::template row_of<2>]);
-            a[i][3] = multiply_pair<type, 0>(a[i][3], scales[Codes::template row_of<3>]);
-        }
+        for (auto& step : a) Codes::scale(step, scales);
     }
 
 private:
     /// The top scale is Widener's.
-    TILEWRIGHT_DEVICE void fill(const Weights& w, int first_depth, bool is_in_use) const {
-        const int top = Codes::is_bf16 ? 126 - w.header->headroom : top_exponent - 15;
+    TILEWRIGHT_DEVICE void fill(int first_depth, bool is_in_use) const {
         table_.fill(is_in_use, [&](int depth) {
-            return round_pair<type>(scale_in_term<order.format, type>(depth, first_depth, top), 0);
+            return round_pair<DType::f16>(
+                scale_in_term<order.format, DType::f16>(depth, first_depth, top_exponent - 15), 0);
         });
     }
 
@@ -350,13 +386,11 @@ class Folder {
 public:
     using Table = ScaleTable<order, uint2>;
 
-    TILEWRIGHT_DEVICE Folder(const Weights& w, void* table, int threads)
-        : table_(w, table, threads) {
-        fill(w, 0, false);
+    TILEWRIGHT_DEVICE explicit Folder(const DecoderRoom& room)
+        : terms_(room.header.terms[0]), table_(room) {
+        fill(0, false);
     }
-    TILEWRIGHT_DEVICE void choose_term(const Weights& w, int term) {
-        fill(w, w.header->terms[0].depths[term], true);
-    }
+    TILEWRIGHT_DEVICE void choose_term(int term) { fill(terms_.depths[term], true); }
     TILEWRIGHT_DEVICE float adjust(float row_factor) const { return row_factor; }
 
     TILEWRIGHT_DEVICE void start(const uint32_t* chunk, int thread) {
@@ -383,8 +417,8 @@ public:
     }
 
 private:
-    TILEWRIGHT_DEVICE void fill(const Weights& w, int first_depth, bool is_in_use) const {
-        const bool has_terms = w.header->terms[0].count > 0;
+    TILEWRIGHT_DEVICE void fill(int first_depth, bool is_in_use) const {
+        const bool has_terms = terms_.count > 0;
         table_.fill(is_in_use, [&](int byte) {
             float values[2][4];
 #pragma unroll
@@ -420,23 +454,35 @@ private:
         }
     }
 
+    const Terms& terms_;
     Table table_;
     uint32_t codes_[order.thread_words()];
 };
 
+/// All `threads` consumers of a block call it. `shared` has the pairing's `decoder_bytes`. The
+/// header goes there at once, since a load after the mainloop would queue behind the next weights.
 template <Pairing pairing>
-TILEWRIGHT_DEVICE auto make_decoder(const Weights& w, void* table, int threads) {
+TILEWRIGHT_DEVICE auto make_decoder(const Weights& w, void* shared, int threads) {
     constexpr Order order = pairing.order();
+    const DecoderRoom room{w, *static_cast<Header*>(shared), threads};
+    if constexpr (pairing.has_header()) {
+        if (threadIdx.x < sizeof(Header) / sizeof(uint4))
+            static_cast<uint4*>(shared)[threadIdx.x] =
+                reinterpret_cast<const uint4*>(w.header)[threadIdx.x];
+        sync_threads(1, threads);
+    }
     if constexpr (order.folds()) {
-        return Folder<order>(w, table, threads);
+        return Folder<order>(room);
     } else if constexpr (!pairing.decodes()) {
-        return Verbatim<order>(w, table, threads);
+        return Verbatim<order>(room);
     } else if constexpr (pairing.format == Format::fp16) {
-        return Splitter<order>(w, table, threads);
+        return Splitter<order>(room);
+    } else if constexpr (pairing.has_scale_table()) {
+        return MxToF16<order>(room);
     } else if constexpr (is_mx(pairing.format)) {
-        return MxWidener<order, pairing.operand>(w, table, threads);
+        return MxToBf16<order>(room);
     } else {
-        return Widener<order, pairing.operand>(w, table, threads);
+        return Widener<order, pairing.operand>(room);
     }
 }
 

@@ -6,6 +6,7 @@
 #include "tilewright/atom/scalar.cuh"
 #include "tilewright/kernels/epilogue.hpp"
 #include "tilewright/kernels/expert_tiles.cuh"
+#include "tilewright/kernels/sixteen.cuh"
 #include "tilewright/kernels/slab/product.hpp"
 
 namespace tilewright::detail::slab {
@@ -81,6 +82,9 @@ public:
         if constexpr (size >= 32 && same_type<Epilogue, detail::Epilogue>) {
             if (p.finish == Finish::gated) return store_gated(p, epilogue, sums);
         }
+        if constexpr (same_type<Epilogue, detail::Epilogue>) {
+            if (p.finish == Finish::activated) return store_activated(p, epilogue, sums);
+        }
         store_through(p, epilogue, sums);
     }
 
@@ -129,30 +133,30 @@ private:
         }
     }
 
-    /// In a batch, all the arithmetic comes before the first store, which would hold it up. A block
-    /// of a cluster owns only some of the batches.
+    /// In a run, all the arithmetic comes before the first store, which would hold it up. A block
+    /// of a cluster owns only some of the runs.
     template <int size, class Make, class Store>
     TILEWRIGHT_DEVICE void store_words(const Product& p, const float (&sums)[size], int col,
                                        Make make, Store store) const {
         constexpr int pairs = size / 2, is_long = has_token_scales && pairs >= 40;
-        constexpr int batch = skips_tokens && pairs >= 32 ? pairs / 4 : pairs >> is_long;
-        static_assert(pairs % batch == 0);
+        constexpr int run = skips_tokens && pairs >= 32 ? pairs / 4 : pairs >> is_long;
+        static_assert(pairs % run == 0);
         const int end = own_end(p);
 #pragma unroll
-        for (int first = 0; first < pairs; first += batch) {
-            if (batch < pairs &&
-                ((skips_tokens && ahead(first + batch) <= begin_) || ahead(first) >= end_))
+        for (int first = 0; first < pairs; first += run) {
+            if (run < pairs &&
+                ((skips_tokens && ahead(first + run) <= begin_) || ahead(first) >= end_))
                 continue;
-            uint32_t words[batch];
+            uint32_t words[run];
 #pragma unroll
-            for (int i = first; i < first + batch; ++i) {
+            for (int i = first; i < first + run; ++i) {
                 const float2 pair = make(finish(sums, i, token_scale(i)));
                 words[i - first] = round_pair_to(p.y.type, pair.x, pair.y);
             }
             pin_registers(words);
             uint16_t* to = &p.y.at<uint16_t>(first_ + token_ + ahead(first), col);
 #pragma unroll
-            for (int i = first; i < first + batch; ++i) {
+            for (int i = first; i < first + run; ++i) {
                 store(owns(ahead(i), end), to, words[i - first]);
                 to += (ahead(i + 1) - ahead(i)) * p.y.row_stride;
             }
@@ -177,31 +181,93 @@ private:
             [](bool owned, void* to, uint32_t word) { store_if(owned, to, uint16_t(word)); });
     }
 
-    /// Any epilogue, in a loop that holds one copy of its code. Registers cannot be indexed, so the
-    /// sums move down after each batch.
-    template <int size, class Epilogue>
-    TILEWRIGHT_DEVICE void store_through(const Product& p, const Epilogue& epilogue,
-                                         float (&sums)[size]) const {
-        constexpr int batch = size % 16 == 0 ? 16 : 4;
+    /// The sums in a batch, and the first token of the first one that is the block's own.
+    static constexpr int batch = atom.n % 16 != 0 || atom.n <= 16   ? 4
+                                 : atom.n % 32 == 0 && atom.n > 160 ? 16
+                                                                    : 8;
+    TILEWRIGHT_DEVICE int first_batch() const {
+        return skips_tokens ? max(begin_, 0) & -ahead(batch / 2) : 0;
+    }
+
+    /// Hands `use(first, values)` the finished pairs of a batch at a time, from so far ahead of the
+    /// thread's first token, in a loop that holds one copy of its code. Registers cannot be
+    /// indexed, so the sums move down after each batch.
+    template <int size, class Use>
+    TILEWRIGHT_DEVICE void for_each_batch(const Product& p, float (&sums)[size], Use use) const {
         const int token = first_ + token_, end = own_end(p);
 #pragma unroll 1
         for (int first = 0; first < end; first += ahead(batch / 2)) {
-            float2 pairs[batch / 2];
+            if (first >= first_batch()) {
+                float values[batch];
 #pragma unroll
-            for (int i = 0; i < batch / 2; ++i) {
-                const bool scaled = has_token_scales || (!scales_x && p.x_scales.data);
-                pairs[i] = finish(sums, i, scaled ? scale_of(p, token + first + ahead(i)) : 1);
-            }
-#pragma unroll 1
-            for (int i = 0; i < batch / 2; ++i) {
-                if (owns(first + ahead(i), end))
-                    epilogue(token + first + ahead(i), int(row_), pairs[0].x, pairs[0].y);
-#pragma unroll
-                for (int j = 0; j + 1 < batch / 2; ++j) pairs[j] = pairs[j + 1];
+                for (int i = 0; i < batch / 2; ++i) {
+                    const bool scaled = has_token_scales || (!scales_x && p.x_scales.data);
+                    const float2 pair =
+                        finish(sums, i, scaled ? scale_of(p, token + first + ahead(i)) : 1);
+                    values[2 * i] = pair.x, values[2 * i + 1] = pair.y;
+                }
+                use(first, values);
             }
 #pragma unroll
             for (int j = 0; j < size - batch; ++j) sums[j] = sums[j + batch];
         }
+    }
+
+    /// Each batch's residual is loaded while the batch before it is stored.
+    template <int size>
+    TILEWRIGHT_DEVICE void store_activated(const Product& p, const Epilogue& epilogue,
+                                           float (&sums)[size]) const {
+        const int token = first_ + token_, end = own_end(p);
+        const ConstMatrixView& residual = epilogue.residual;
+        uint32_t added[batch / 2];
+        const auto load_residual = [&](int first) {
+#pragma unroll
+            for (int i = 0; i < batch / 2; ++i) {
+                const void* from = &residual.at<const uint16_t>(token + first + ahead(i), row_);
+                const bool wanted = residual.data && owns(first + ahead(i), end);
+                // Adding -0 changes nothing.
+                added[i] = __float_as_uint(
+                    load_if(wanted, static_cast<const float*>(from), __uint_as_float(0x80008000)));
+            }
+        };
+        load_residual(first_batch());
+        // A token's columns in a slab are one line.
+        for (int own = threadIdx.x % group_threads; size > 32 && residual.data && own < end_;
+             own += group_threads)
+            prefetch_to_l2(
+                &residual.at<const uint16_t>(first_ + own, min(row_, uint32_t(p.w.rows) - 1)));
+        for_each_batch(p, sums, [&](int first, float(&values)[batch]) {
+            epilogue.activate(values);
+#pragma unroll
+            for (int i = 0; i < batch; ++i) {
+                values[i] += p.y.type == DType::bf16
+                                 ? Sixteen<DType::bf16>::widen(added[i / 2], i % 2)
+                                 : Sixteen<DType::f16>::widen(added[i / 2], i % 2);
+            }
+            load_residual(first + ahead(batch / 2));
+#pragma unroll
+            for (int i = 0; i < batch / 2; ++i) {
+                store_if(owns(first + ahead(i), end),
+                         &p.y.at<uint16_t>(token + first + ahead(i), row_),
+                         round_pair_to(p.y.type, values[2 * i], values[2 * i + 1]));
+            }
+        });
+    }
+
+    /// Any epilogue.
+    template <int size, class Epilogue>
+    TILEWRIGHT_DEVICE void store_through(const Product& p, const Epilogue& epilogue,
+                                         float (&sums)[size]) const {
+        const int token = first_ + token_, end = own_end(p);
+        for_each_batch(p, sums, [&](int first, float(&values)[batch]) {
+#pragma unroll 1
+            for (int i = 0; i < batch / 2; ++i) {
+                if (owns(first + ahead(i), end))
+                    epilogue(token + first + ahead(i), int(row_), values[0], values[1]);
+#pragma unroll
+                for (int j = 0; j + 2 < batch; ++j) values[j] = values[j + 2];
+            }
+        });
     }
 
     uint32_t row_;

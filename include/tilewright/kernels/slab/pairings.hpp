@@ -19,6 +19,18 @@ struct Pairing {
     }
     /// Whether weights are decoded, and not multiplied as they are.
     TILEWRIGHT_CONSTEXPR bool decodes() const { return info(format).element != operand; }
+    /// Whether the kernel reads the weights' Header.
+    TILEWRIGHT_CONSTEXPR bool has_header() const { return decodes() && format != Format::fp16; }
+    TILEWRIGHT_CONSTEXPR bool has_scale_table() const {
+        return order().has_terms() && operand != DType::bf16;
+    }
+    TILEWRIGHT_CONSTEXPR int scale_table_bytes() const {
+        return has_scale_table() ? 256 * order().entry_bytes() : 0;
+    }
+    /// A decoder's shared memory holds a copy of the header, and then the scale table.
+    TILEWRIGHT_CONSTEXPR int decoder_bytes() const {
+        return has_header() ? sizeof(Header) + scale_table_bytes() : 0;
+    }
     /// Whether x may come as several terms. Only fp16 weights ask for fp16 ones.
     TILEWRIGHT_CONSTEXPR bool takes_x_terms() const {
         return operand == DType::bf16 || format == Format::fp16;

@@ -24,7 +24,8 @@ enum class Finish {
     rounded,  ///< to 16 bits
     gated,    ///< by interleaved SwiGLU, and then rounded
     in_fp32,
-    any,  ///< through the epilogue, which is slower
+    activated,  ///< by anything else or nothing, plus any residual of y's type, and then rounded
+    any,        ///< through the epilogue, which is slower
 };
 
 struct Product {

@@ -25,10 +25,14 @@ inline constexpr int folded_gain = 13;
 /// operand type.
 TILEWRIGHT_CONSTEXPR int term_depths(Format format, DType operand) {
     const int mantissa_bits = info(info(format).element).mantissa_bits;
-    return operand == DType::bf16  ? 85
+    return operand == DType::bf16  ? 128
            : operand == DType::f16 ? top_exponent - 4 - mantissa_bits
                                    : folded_gain + 16;
 }
+
+/// In bf16, the headroom gives way to keep it and any depth within its term under this, so that
+/// products stay clear of underflow.
+inline constexpr int bf16_binades = 118;
 
 /// Folded NVFP4 is rounded to e4m3, which has its full precision only from this lifted scale up.
 /// Weights with smaller ones are two exact terms: an eighth of each, cut to e4m3, and the rest,

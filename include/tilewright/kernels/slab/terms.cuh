@@ -11,7 +11,9 @@ namespace tilewright::detail::slab {
 template <Pairing pairing>
 class Passes {
 public:
-    TILEWRIGHT_DEVICE explicit Passes(const Product& p) : p_(p) {}
+    /// `header` is the weights' own, or a decoder's copy.
+    TILEWRIGHT_DEVICE Passes(const Product& p, const void* header)
+        : p_(p), header_(static_cast<const Header*>(header)) {}
 
     /// 0 stands for 1.
     TILEWRIGHT_DEVICE int count() const { return splits_weights ? 2 : may_add ? terms().count : 1; }
@@ -21,12 +23,10 @@ public:
     template <int slabs, class Decoder, int size, class Multiply>
     TILEWRIGHT_DEVICE void run(Decoder& decoder, int expert, int first_slab, float (&sums)[size],
                                Multiply multiply) const {
-        // The count is read after the first pass, as some tiles have no register to keep it in.
-        if constexpr (may_scale) prefetch_global(&terms());
         if constexpr (splits_weights) {
 #pragma unroll 1
             for (int pass = 0; pass < count(); ++pass) {
-                decoder.choose_term(p_.w, pass);
+                decoder.choose_term(pass);
                 multiply();
             }
         } else if constexpr (may_add) {
@@ -44,9 +44,11 @@ public:
                 for (int q = 0; q < size / 4; ++q) {
                     if (term > 0) add_quad(sums, q, earlier[q]);
                     earlier[q] = quad_of(sums, q);
+                    if (q % 4 == 3)
+                        __syncwarp();  // or ptxas starts more loads than it has registers for
                 }
                 term = term + 1 < terms ? term + 1 : 0;
-                decoder.choose_term(p_.w, term);
+                decoder.choose_term(term);
                 if (term == 0) break;
 #pragma unroll
                 for (float& sum : sums) sum = 0;
@@ -61,12 +63,12 @@ public:
 
 private:
     static constexpr bool splits_weights = pairing.format == Format::fp16 && pairing.decodes();
-    static constexpr bool may_scale = pairing.decodes() && !splits_weights;
+    static constexpr bool may_scale = pairing.has_header();
     static constexpr Layout rows = weight_rows(weight_atom(16).c_layout());
-    static constexpr bool may_add = pairing.order().has_scale_table();
+    static constexpr bool may_add = pairing.order().has_terms();
 
     TILEWRIGHT_DEVICE const Terms& terms() const {
-        return p_.w.header->terms[pairing.operand == DType::f16];
+        return header_->terms[pairing.operand == DType::f16];
     }
 
     /// In two steps, since the power may lie outside fp32 where the sums do not.
@@ -92,6 +94,7 @@ private:
     }
 
     const Product& p_;
+    const Header* header_;
 };
 
 }  // namespace tilewright::detail::slab

@@ -75,9 +75,9 @@ inline constexpr Layout operand_elements =
                 make_layout(weight_atom(8).a_layout().mode(1),
                             Layout(chunk_steps, slab_rows* weight_atom(8).k)));
 
-/// For widened NVFP4, a word of scales serves two rows, one in each half, and two blocks. A
-/// scale's byte sits at bits 4 to 11 of its half, where a bf16 has its lower exponent and upper
-/// mantissa bits. The odd block's are rotated into the bits between.
+/// For 16-bit operands, a word of scales serves two rows, one in each half, and two blocks. An
+/// NVFP4 scale's byte sits at bits 4 to 11 of its half, where a bf16 has its lower exponent and
+/// upper mantissa bits. The odd block's are rotated into the bits between.
 inline constexpr int scale_shift = 4;
 inline constexpr int odd_scale_rotation = 8;
 
@@ -91,14 +91,10 @@ struct Order {
     TILEWRIGHT_CONSTEXPR bool folds() const { return operand_bits == 8 && code_bits(format) == 4; }
     /// Whether a chunk's codes are an `operand_slab`, and not in the threads' order.
     TILEWRIGHT_CONSTEXPR bool is_operand_tile() const { return operand_bits == 8 && !folds(); }
-    /// Whether decoders look each scale byte up in shared memory, and the size of that table.
-    TILEWRIGHT_CONSTEXPR bool has_scale_table() const { return folds() || is_mx(format); }
-    TILEWRIGHT_CONSTEXPR int scale_table_bytes() const {
-        return has_scale_table() ? 256 * (folds() ? 8 : 4) : 0;
-    }
-    TILEWRIGHT_CONSTEXPR uint32_t scale_pitch(int byte) const {
-        return scale_table_bytes() / 256 << 8 * byte;
-    }
+    /// Whether weights may be a sum of Terms. Their scales then lie in whole bytes.
+    TILEWRIGHT_CONSTEXPR bool has_terms() const { return folds() || is_mx(format); }
+    /// Of a table in which decoders look those bytes up.
+    TILEWRIGHT_CONSTEXPR uint32_t entry_bytes() const { return folds() ? 8 : 4; }
     TILEWRIGHT_CONSTEXPR int step_depth() const { return 256 / operand_bits; }
     TILEWRIGHT_CONSTEXPR int chunk_depth() const { return chunk_steps * step_depth(); }
     TILEWRIGHT_CONSTEXPR int bundle_words() const { return bundle * code_bits(format) / 32; }
@@ -155,11 +151,11 @@ struct Order {
 
     /// Which of its pair's words has a block's scale, and how far its byte is rotated in there.
     TILEWRIGHT_CONSTEXPR int scale_word(int block) const {
-        return has_scale_table() ? block % pair_words() : block / 2;
+        return folds() ? block % pair_words() : block / 2;
     }
     TILEWRIGHT_CONSTEXPR int scale_rotation(int row, int block) const {
-        return has_scale_table() ? 8 * (row % 2) + 16 * (block / pair_words())
-                                 : 16 * (row % 2) + scale_shift + odd_scale_rotation * (block % 2);
+        if (folds()) return 8 * (row % 2) + 16 * (block / pair_words());
+        return 16 * (row % 2) + (has_terms() ? 0 : scale_shift) + odd_scale_rotation * (block % 2);
     }
 
     /// `row + slab_rows * k` of a thread's value, and the way back to `thread + threads * value`.
@@ -180,12 +176,12 @@ struct Order {
 struct Terms {
     /// 0 for the usual single pass. Otherwise each term's sums are scaled by 2^(the row's exponent
     /// + gain - depth), and then added in fp32.
-    int16_t count;
-    int16_t gain;
+    int32_t count;
+    int32_t gain;
     uint8_t depths[12];  ///< the binades below a row's highest scale at which each term starts
 };
 
-struct Header {
+struct alignas(16) Header {
     int32_t headroom;  ///< see scale_codes.hpp
     float f16_factor;  ///< what sums of fp16 operands need besides the row's factor
     Terms terms[2];    ///< for the order's other operand type, and for fp16
@@ -202,8 +198,8 @@ struct Weights {
     uint32_t* chunks;
     /// For a dot product that picks one of a word's scale bytes and makes it an offset in the
     /// table. As a kernel's arguments they take no registers, and no instructions to set.
-    uint32_t byte_pitches[4] = {order.scale_pitch(0), order.scale_pitch(1), order.scale_pitch(2),
-                                order.scale_pitch(3)};
+    uint32_t byte_pitches[4] = {order.entry_bytes(), order.entry_bytes() << 8,
+                                order.entry_bytes() << 16, order.entry_bytes() << 24};
 
     TILEWRIGHT_CONSTEXPR int64_t slabs() const { return ceil_div(rows, slab_rows); }
     TILEWRIGHT_CONSTEXPR int64_t slab_chunks() const { return ceil_div(cols, order.chunk_depth()); }

@@ -21,8 +21,8 @@ class Block {
 public:
     TILEWRIGHT_DEVICE explicit Block(const Params& p)
         : p_(p),
-          passes_(p),
-          decoder_(make_decoder<K::pairing>(p.w, shared + K::scale_table_at, threads)),
+          passes_(p, shared + K::decoder_at),
+          decoder_(make_decoder<K::pairing>(p.w, shared + K::decoder_at, threads)),
           expert_tiles_(shared + K::expert_table_at, p.experts.count),
           x_lane_(computed_once(SharedCopy<load_x, x_box>::offset({}, threadIdx.x % 32, 0))) {}
 
@@ -103,7 +103,8 @@ private:
     }
 
     /// The first turns of the loop only load.
-    TILEWRIGHT_DEVICE void multiply(const Work& work, int x_term, Sums& sums) const {
+    TILEWRIGHT_DEVICE void multiply(Work work, int x_term, Sums& sums) const {
+        pin_registers(work.first_slab);  // or the loader's start is kept throughout each pass
         Loader<K> loader(p_, work);
         loader.skip_x(x_term * p_.x_terms.pitch);
         constexpr int ahead = K::stages - 1;

@@ -23,8 +23,7 @@ struct Kernel {
     static constexpr int weights_at = tile.weights_at(), x_scales_at = tile.x_scales_at();
     static constexpr int team_bytes = tile.team_bytes(), stage_bytes = tile.stage_bytes();
     static constexpr int stages = tile.stages();
-    static constexpr int scale_table_at = tile.scale_table_at(),
-                         expert_table_at = tile.expert_table_at();
+    static constexpr int decoder_at = tile.decoder_at(), expert_table_at = tile.expert_table_at();
 
     static TILEWRIGHT_DEVICE int team() { return teams == 1 ? 0 : threadIdx.x / team_threads; }
     static TILEWRIGHT_DEVICE int team_thread() { return threadIdx.x % team_threads; }

@@ -19,7 +19,7 @@ struct TileShape {
     int team_groups;
     int teams;
     int sm_blocks;  ///< that its registers must leave room for
-    int ring_kib;   ///< the most for its stages and scale table. Every target gets the same
+    int ring_kib;   ///< the most for its stages and decoder. Every target gets the same
     Serves serves;
 };
 
@@ -92,17 +92,17 @@ struct Tile : TileShape {
     }
     TILEWRIGHT_CONSTEXPR int stage_bytes() const { return teams * team_bytes(); }
     TILEWRIGHT_CONSTEXPR int stages() const {
-        const int room = 1024 * ring_kib - order().scale_table_bytes();
+        const int room = 1024 * ring_kib - pairing.decoder_bytes();
         return greater(min_stages, lesser(max_stages, room / stage_bytes()));
     }
     TILEWRIGHT_CONSTEXPR int partial_bytes() const { return team_threads() * accumulators() * 4; }
 
     /// Offsets in a block's shared memory. The stages are at 0, where the teams' sums later go too.
-    TILEWRIGHT_CONSTEXPR int scale_table_at() const {
+    TILEWRIGHT_CONSTEXPR int decoder_at() const {
         return greater(stages() * stage_bytes(), (teams - 1) * partial_bytes());
     }
     TILEWRIGHT_CONSTEXPR int expert_table_at() const {
-        return scale_table_at() + order().scale_table_bytes();
+        return decoder_at() + pairing.decoder_bytes();
     }
     TILEWRIGHT_CONSTEXPR int shared_bytes(int experts) const {
         return expert_table_at() + (experts > 0 ? (experts + 1) * 8 : 0);
@@ -111,9 +111,8 @@ struct Tile : TileShape {
 
 constexpr Tile make_tile(int pairing, int shape) {
     Tile tile{tile_shapes[shape], pairings[pairing]};
-    // Looked-up scales and their passes need more registers than four blocks leave.
-    if (tile.order().has_scale_table() && tile.tokens > 8)
-        tile.sm_blocks = lesser(tile.sm_blocks, 3);
+    // Passes over terms need more registers than four blocks leave.
+    if (tile.order().has_terms() && tile.tokens > 8) tile.sm_blocks = lesser(tile.sm_blocks, 3);
     return tile;
 }
 

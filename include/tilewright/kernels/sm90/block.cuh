@@ -35,7 +35,7 @@ struct Kernel {
 
     static constexpr SharedMap fixed{tile, 0, 0, 0};
     static constexpr int x_at = fixed.x, x_scales_at = fixed.x_scales, weights_at = fixed.weights;
-    static constexpr int scale_table_at = fixed.scale_table;
+    static constexpr int decoder_at = fixed.decoder;
 
     static TILEWRIGHT_DEVICE bool is_grouped(const Params& p) {
         return !clustered && p.experts.count > 0;

@@ -53,7 +53,7 @@ private:
 
     template <class Visit>
     TILEWRIGHT_DEVICE void for_each_step(Visit visit) const {
-        const Passes<K::pairing> passes(p_);
+        const Passes<K::pairing> passes(p_, p_.w.header);
         // Reading it early hides the wait, but takes a register.
         constexpr bool keeps_count = K::tile.producer_registers() > 24;
         const int count = keeps_count ? passes.count() : 0;

@@ -47,9 +47,8 @@ inline constexpr TileShape tile_shapes[] = {
     {Grid::persistent, 160, 2, 1, Serves::tuned},
     {Grid::persistent, 176, 2, 1, Serves::fp4},
     {Grid::persistent, 176, 3, 1, Serves::fp4},
-    {Grid::persistent, 192, 2, 1, Serves::fp4},
     {Grid::persistent, 208, 2, 1, Serves::fp4},
-    {Grid::persistent, 240, 2, 1, Serves::fp4},
+    {Grid::persistent, 240, 2, 1, Serves::folded_fp4},
     {Grid::persistent, 256, 2, 1, Serves::all},
     {Grid::clustered,    8, 1, 2, Serves::tuned},
     {Grid::clustered,    8, 1, 2, Serves::widened_fp4, true},
@@ -57,10 +56,8 @@ inline constexpr TileShape tile_shapes[] = {
     {Grid::clustered,   16, 1, 2, Serves::all},
     {Grid::clustered,   16, 1, 2, Serves::widened_fp4, true},
     {Grid::clustered,   32, 1, 2, Serves::tuned},
-    {Grid::clustered,   32, 2, 1, Serves::fp4},
-    {Grid::clustered,   32, 2, 1, Serves::widened_fp4, true},
     {Grid::clustered,   48, 1, 2, Serves::fp4},
-    {Grid::clustered,   48, 2, 1, Serves::fp4},
+    {Grid::clustered,   48, 2, 1, Serves::widened_fp4},
     {Grid::clustered,   64, 1, 2, Serves::tuned},
     {Grid::clustered,   64, 2, 1, Serves::all},
     {Grid::clustered,   64, 3, 1, Serves::tuned},
@@ -154,8 +151,9 @@ struct Tile : TileShape {
 
     /// To load the epilogue's scales before the mainloop.
     TILEWRIGHT_CONSTEXPR bool has_spare_registers() const {
-        const bool is_crowded = sm_blocks() == 2 && sums() == 32 && order().has_scale_table();
-        return !zigzags() && !is_crowded && (!leaves_room() || sums() <= 64);
+        if (sm_blocks() == 2 && sums() == 32 && (grid == Grid::persistent || order().folds()))
+            return !order().has_terms();
+        return zigzags() ? tokens <= 208 : !leaves_room() || sums() <= 64;
     }
 
     /// Whether blocks can pair up to load x once, which spares L2 and so power.
@@ -179,9 +177,6 @@ struct Tile : TileShape {
                                                  : 56;
         // The largest clustered tile is short of registers to decode into 16 bits.
         if (grid == Grid::clustered && tokens > 208 && !order().folds()) return false;
-        // And the largest persistent one is a register short to fold MXFP4 and promote.
-        if (grid == Grid::persistent && tokens > 240 && zigzags() && is_mx(pairing.format))
-            return false;
         if (grid == Grid::clustered && tokens == 208 && order().folds() && !zigzags())
             return false;  // it spills
         // With wider weights this one gains little for its time to compile.
@@ -236,10 +231,10 @@ inline constexpr int max_weight_stages = 32;
 /// Offsets in a block's shared memory, whose barriers are at 0. All up to `weights` depend on the
 /// tile alone. A cluster's sums later go to `x`.
 struct SharedMap {
-    int scale_table = 1024, x, x_scales, weights, weight_scales, expert_table, bytes;
+    int decoder = 1024 - sizeof(Header), x, x_scales, weights, weight_scales, expert_table, bytes;
 
     TILEWRIGHT_CONSTEXPR SharedMap(const Tile& tile, int stages, int cluster, int experts)
-        : x(scale_table + tile.order().scale_table_bytes()),
+        : x(1024 + tile.pairing.scale_table_bytes()),
           x_scales(x + tile.x_stages() * tile.x_bytes()),
           weights(round_up(x_scales + tile.x_stages() * tile.x_scale_bytes(), 1024)),
           weight_scales(weights + stages * tile.weight_bytes()),

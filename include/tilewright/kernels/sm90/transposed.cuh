@@ -20,8 +20,8 @@ public:
 
     TILEWRIGHT_DEVICE Transposed(const Params& p, int group)
         : p_(p),
-          passes_(p),
-          decoder_(make_decoder<K::pairing>(p.w, shared + K::scale_table_at, consumers)),
+          passes_(p, shared + K::decoder_at),
+          decoder_(make_decoder<K::pairing>(p.w, shared + K::decoder_at, consumers)),
           thread_(threadIdx.x % group_threads),
           slab_(group % K::slabs),
           depth_group_(depth_groups == 1 ? 0 : group / K::slabs),
@@ -62,7 +62,7 @@ private:
     static constexpr int chunks = K::tile.group_chunks(), step_depth = K::order.step_depth();
     using Decoder = decltype(make_decoder<K::pairing>(Weights{}, nullptr, 0));
 
-    static constexpr bool has_table = K::order.has_scale_table();
+    static constexpr bool has_table = K::pairing.has_scale_table();
     static constexpr bool loads_early = K::tile.has_spare_registers();
 
     TILEWRIGHT_DEVICE auto load_scales(const Place& place) const {
@@ -114,7 +114,6 @@ private:
     /// summed alone and added in fp32. The next half chunk is decoded before the wait.
     TILEWRIGHT_DEVICE void multiply_folded(int steps, Sums& sums) {
         const int scale_word = kept(Decoder::Table::word_of(thread_));
-        Sums part = {};
         HalfChunk first[1], second[1];
         reader_.wait_for_weights();
         decoder_.start(own_chunk(reader_, 0), thread_);
@@ -124,7 +123,7 @@ private:
             const Reader<K> next = reader_.ahead(step + 1 < steps);
             reader_.wait_for_x();
             next.wait_for_weights();
-            pin_registers(part);
+            Sums part;  // its first wgmma overwrites it
 #pragma unroll
             for (int c = 0; c < chunks; ++c) {
                 const uint32_t* coming =
