@@ -111,3 +111,21 @@ def test_the_command_never_overwrites_a_saved_model(cli, tmp_path):
     before = (out / "model.safetensors").read_bytes()
     assert cli("quantize", tmp_path / "plain", out, "--overwrite")[0] == 2
     assert (out / "model.safetensors").read_bytes() == before
+
+
+def test_a_packed_layer_that_cannot_be_saved_is_not_left_out(tmp_path):
+    model = tw.transformers.quantize(tiny("llama"), "mxfp4")
+    model.model.layers[0].mlp.down_proj = tw.nn.Linear(tw.quantize(torch.ones(64, 96), "mxfp4"))
+    with pytest.raises(ValueError, match=r"layers\.0\.mlp\.down_proj was added by hand"):
+        model.save_pretrained(tmp_path)
+    assert not [*tmp_path.glob("*.safetensors")]
+
+
+def test_a_model_quantized_as_any_module_saves_only_its_adapter(tmp_path):
+    peft = pytest.importorskip("peft")
+    model = tiny("llama")
+    tuned = peft.get_peft_model(model, peft.LoraConfig(target_modules=["q_proj"]))
+    tw.nn.quantize(tuned, "mxfp4").save_pretrained(tmp_path)
+    with pytest.raises(TypeError, match="would start them at random"):
+        model.save_pretrained(tmp_path)
+    assert [file.name for file in tmp_path.glob("*.safetensors")] == ["adapter_model.safetensors"]

@@ -53,6 +53,10 @@ def probes(*shapes: tuple[int, ...]) -> list[torch.Tensor]:
     return [torch.randn(s, generator=draw, dtype=torch.float64, device="cpu") for s in shapes]
 
 
+def is_from_peft(module: torch.nn.Module) -> bool:
+    return type(module).__module__.startswith("peft.")
+
+
 def adapters(model: torch.nn.Module) -> set[torch.nn.Module]:
     """The modules that PEFT added. They are trained, so they must not be frozen."""
     return {

@@ -1,11 +1,13 @@
 """`quantize`, for any module."""
 
 from collections.abc import Sequence
-from typing import TypeVar
+from typing import NoReturn, TypeVar
 
 import torch
 
 from .._formats import find_format
+from ._layers import Linear
+from ._modules import is_from_peft
 from ._plan import Options, Plan
 
 _Module = TypeVar("_Module", bound=torch.nn.Module)
@@ -31,4 +33,16 @@ def quantize(
     plan = Plan(module, Options(format, activations, skip, fast_accumulation, batch_invariant))
     plan.check_weights()
     plan.pack()
+    for part in module.modules():
+        # PEFT's own method saves only the adapter.
+        can_save = hasattr(type(part), "save_pretrained") and not is_from_peft(part)
+        if can_save and any(isinstance(layer, Linear) for layer in part.modules()):
+            vars(part)["save_pretrained"] = _refuse_to_save
     return module
+
+
+def _refuse_to_save(*_: object, **__: object) -> NoReturn:
+    raise TypeError(
+        "from_pretrained would not read the quantized weights, and would start them at random: "
+        "save state_dict(), or use tilewright.transformers.quantize for a model of Transformers"
+    )

@@ -13,7 +13,7 @@ from .._functional import autocast, linear
 from .._module import PackedModule
 from .._packed import pack
 from .._quantized import Quantized
-from ..nn._modules import is_watched
+from ..nn._modules import is_from_peft, is_watched
 from ..nn._stand_in import FollowsCasts, Linear, ReadOnlyWeight
 from ._rows import take_rows
 
@@ -137,7 +137,7 @@ class Part(FollowsCasts, torch.nn.Linear):
 
 def _leaves_x_alone(module: Any) -> bool:
     """Of what stands where a part was put."""
-    is_known = type(module) is Part or type(module).__module__.startswith("peft.")
+    is_known = type(module) is Part or is_from_peft(module)
     return is_known and not is_watched(module)
 
 

@@ -21,11 +21,12 @@ from .._checkpoint.fields import Json
 from .._checkpoint.placing import Renaming, weight_names
 from .._checkpoint.quantizing import check_writable, compressed_tensors
 from .._formats import Scaling, find_format
+from .._module import PackedModule
 from .._quantized import Quantized
 from .._words import listing
 from ..nn._stand_in import Linear
 from ._experts import Experts
-from ._joined import Part
+from ._joined import Joined, Part
 from ._rows import keeps_tiles, take_rows
 
 Tensors = dict[str, torch.Tensor]
@@ -46,6 +47,15 @@ class Saving:
         modules = dict(model.named_modules())
         linear = {name: m for name, m in modules.items() if isinstance(m, Linear | Part)}
         experts = {name: m for name, m in modules.items() if isinstance(m, Experts)}
+        for name, module in modules.items():
+            is_known = isinstance(module, Linear | Joined) or (
+                isinstance(module, Experts) and module.stack_shapes
+            )
+            if isinstance(module, PackedModule) and not is_known:
+                raise ValueError(
+                    f"{name} was added by hand or unpickled from release 0.1, and has no place in "
+                    "a checkpoint: save state_dict() instead"
+                )
         keys = [f"{name}.weight" for name in linear]
         keys += [f"{name}.{w}" for name, m in experts.items() for w in m.stack_shapes]
         state = dict.fromkeys([*keys, *self._plain], True)
