@@ -94,7 +94,7 @@ endif()
 
 if(sm_90a IN_LIST TILEWRIGHT_TARGETS)
     set(parts 11)
-    set(term_parts 6)
+    set(term_parts 5)
     tilewright_split_kernels(part_sources sm90 ${parts})
     list(SUBLIST part_sources 0 ${term_parts} sm90_terms)
     list(SUBLIST part_sources ${term_parts} -1 sm90)

@@ -45,18 +45,16 @@ Explanation explain_plain(const Call& call, const PackedView& w) {
             {{plain_config, "one thread for each token and two rows, in fp32", "fma.rn.f32"}}};
 }
 
-/// The passes along K that these weights' scales ask for. Imagined weights are usual ones.
-int weight_terms(const slab::Pairing& pairing, const PackedView& w) {
-    if (!w.data) return 1;
-    const slab::Header header =
-        Queue{w.device, nullptr}.read(*PackedMap(w).slab_weights(w.data).header);
-    return std::max<int>(header.terms[pairing.operand == DType::f16].count, 1);
+/// Header::terms. Imagined weights are usual ones.
+int weight_terms(const PackedView& w) {
+    if (!w.data) return 0;
+    return Queue{w.device, nullptr}.read(*PackedMap(w).slab_weights(w.data).header).terms;
 }
 
 /// What the arithmetic does besides the plain product.
 std::string arithmetic_note(const Call& call, const Input& x, const PackedView& w) {
     const slab::Pairing& pairing = slab::pairings[call.problem.pairing];
-    const int terms = weight_terms(pairing, w);
+    const int terms = weight_terms(w);
     std::string note;
     if (pairing.order().folds()) {
         note = join("; weights are folded into ", info(pairing.weight_operand()).name,
@@ -66,8 +64,10 @@ std::string arithmetic_note(const Call& call, const Input& x, const PackedView& 
             join("; ", to_string(call.gpu.code),
                  " has no instruction for this pairing, so quantized x takes the exact bf16 path");
     }
-    if (terms > 1)
-        note += join("; the weights' scales spread widely, which takes ", terms, " passes");
+    if (terms > (pairing.spreads_by_blocks() ? 0 : 1)) {
+        note += join("; the weights' scales spread widely, so they go ",
+                     pairing.spreads_by_blocks() ? "block by block" : "in two terms");
+    }
     if (w.format == Format::fp16 && pairing.decodes()) note += "; the weights are two bf16 terms";
     if (const auto [type, x_terms] = x_form(x, w); x_terms.count > 1)
         note += join("; x is ", x_terms.count, " ", info(type).name, " terms");

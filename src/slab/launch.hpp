@@ -53,11 +53,11 @@ inline Finish choose_finish(const Pairing& pairing, const Launch& call, int run)
                reinterpret_cast<uintptr_t>(matrix.data) % (run * info(matrix.type).bits / 8) == 0;
     };
     if (call.custom_kernel || !is_in_runs(y)) return Finish::any;
-    // Only FP8 kernels scale tokens on the shortest ways.
-    const bool is_simple = !residual.data && (gates || activation == Activation::none) &&
-                           (pairing.operand == DType::e4m3 || !call.x.scales.data);
+    const bool is_simple = !residual.data && (gates || activation == Activation::none);
     if (y.type == DType::f32) return is_simple && !gates ? Finish::in_fp32 : Finish::any;
-    if (is_simple) return gates ? Finish::gated : Finish::rounded;
+    // Only FP8 kernels scale tokens on the shortest ways.
+    if (is_simple && (pairing.operand == DType::e4m3 || !call.x.scales.data))
+        return gates ? Finish::gated : Finish::rounded;
     const bool can_add = !residual.data || (residual.type == y.type && is_in_runs(residual));
     return can_add && !gates ? Finish::activated : Finish::any;
 }

@@ -1,7 +1,6 @@
 #include "slab/tables.hpp"
 
 #include <algorithm>
-#include <bitset>
 #include <cmath>
 
 namespace tilewright::detail::slab {
@@ -14,14 +13,14 @@ bool widens(Order order) { return order.operand_bits == 16 && code_bits(order.fo
 int highest_of(const Row& row) { return row.scale_bytes.empty() ? 0 : row.scale_bytes.back(); }
 
 /// What a sum of the decoder's operands must be multiplied by, before any headroom.
-double unit_of(Order order, const Row& row, bool has_terms) {
+double unit_of(Order order, const Row& row, bool is_spread) {
     if (row.scale_bytes.empty()) return 0;
     const Format format = order.format;
     const double scale = row.scale * row.global_scale;  // rounded to fp32, as a weight's value is
     const int mx_exponent = is_mx(format) ? highest_of(row) - info(DType::ue8m0).bias() : 0;
     if (order.folds()) {
-        if (is_mx(format)) return std::ldexp(scale, mx_exponent - folded_gain);
-        return std::ldexp(has_terms ? 8 * scale : float(6 * scale),
+        if (is_mx(format)) return std::ldexp(scale, mx_exponent - (is_spread ? 0 : folded_gain));
+        return std::ldexp(is_spread ? 8 * scale : float(6 * scale),
                           -folded_lift(order, highest_of(row)));
     }
     if (!widens(order)) return scale;
@@ -56,66 +55,45 @@ bool loses_precision(Order order, const Row& row) {
            normalized_value(recode_scale(order, *lowest, highest_of(row))) < least_rounded_scale;
 }
 
-using Depths = std::bitset<256>;
-
-Depths depths_in_use(std::span<const Row> rows) {
-    Depths in_use;
+/// The most binades by which an MX scale lies below its row's highest.
+int deepest_scale(std::span<const Row> rows) {
+    int deepest = 0;
     for (const Row& row : rows) {
-        for (const int byte : row.scale_bytes) in_use.set(highest_of(row) - byte);
+        if (!row.scale_bytes.empty())
+            deepest = std::max(deepest, highest_of(row) - row.scale_bytes.front());
     }
-    return in_use;
-}
-
-/// The fewest terms that cover them. Only with a scale table can a term start anywhere.
-Terms mx_terms(Format format, DType operand, const Depths& in_use) {
-    const int span = term_depths(format, operand);
-    Terms terms{1, 0, {}};
-    for (int depth = 0; depth < 256; ++depth) {
-        if (in_use[depth] && depth >= terms.depths[terms.count - 1] + span)
-            terms.depths[terms.count++] = uint8_t(operand == DType::bf16 ? span : depth);
-    }
-    return terms;
+    return deepest;
 }
 
 }  // namespace
 
 Header choose_header(Order order, std::span<const Row> rows) {
-    const Depths in_use = is_mx(order.format) ? depths_in_use(rows) : Depths();
-    int headroom = wanted_headroom(order, rows);
-    for (int depth = 0; depth < 256; ++depth) {
-        const int spare = bf16_binades - depth % term_depths(order.format, DType::bf16);
-        if (in_use[depth]) headroom = std::clamp(spare, 0, headroom);
-    }
-    const bool have_factors = std::all_of(
-        rows.begin(), rows.end(), [&](const Row& row) { return has_factor(order, row, headroom); });
-    Terms own{1, 0, {}}, in_f16 = own;
-    if (is_mx(order.format)) {
-        own = mx_terms(order.format, order.folds() ? DType::e4m3 : DType::bf16, in_use);
-        if (!order.folds()) in_f16 = mx_terms(order.format, DType::f16, in_use);
-    } else if (order.folds()) {
-        const bool is_wide = std::any_of(
-            rows.begin(), rows.end(), [&](const Row& row) { return loses_precision(order, row); });
-        if (is_wide || !have_factors) own = {2, 0, {0, folded_rest_depth}};
-    }
-    if (have_factors && own.count == 1 && in_f16.count == 1)
-        return {headroom, std::ldexp(0.5f, -headroom), {}};
-    own.gain = headroom;
-    in_f16.gain = -1;
-    return {headroom, 1, {own, in_f16}};
+    const Format format = order.format;
+    const int deepest = is_mx(format) ? deepest_scale(rows) : 0;
+    const int headroom = std::clamp(bf16_binades - deepest, 0, wanted_headroom(order, rows));
+    const bool is_usual =
+        deepest < operand_depths(format, order.folds() ? DType::e4m3 : DType::f16) &&
+        std::all_of(rows.begin(), rows.end(), [&](const Row& row) {
+            return has_factor(order, row, headroom) &&
+                   !(order.folds() && !is_mx(format) && loses_precision(order, row));
+        });
+    if (is_usual) return {headroom, std::ldexp(0.5f, -headroom), 0};
+    const bool takes_two =
+        is_mx(format) ? deepest >= operand_depths(format, DType::bf16) : order.folds();
+    return {headroom, 1, takes_two ? 2 : 1};
 }
 
 void fill_tables(std::span<const Row> rows, const Header& header, const Weights& tables) {
     const Order order = tables.order;
-    const bool has_terms = header.terms[0].count > 0;
+    const bool is_spread = header.terms > 0;
     *tables.header = header;
     for (int64_t i = 0; i < tables.rows; ++i) {
         const Row& row = rows[i];
-        const double unit = unit_of(order, row, has_terms);
-        // Terms are added at the size of the results. FP8 x has codes of up to 2^9 times its
-        // values.
+        const double unit = unit_of(order, row, is_spread);
+        // Sums are added at the size of the results. FP8 x has codes of up to 2^9 times its values.
         const int exponent =
-            has_terms && unit != 0 ? std::ilogb(unit) - (order.folds() ? 9 : 0) : 0;
-        tables.row_factors[i] = float(std::ldexp(unit, has_terms ? -exponent : header.headroom));
+            is_spread && unit != 0 ? std::min(std::ilogb(unit) - (order.folds() ? 9 : 0), 127) : 0;
+        tables.row_factors[i] = float(std::ldexp(unit, is_spread ? -exponent : header.headroom));
         tables.row_exponents[i] = int16_t(exponent);
         tables.row_scales[i] = row.scale;
         tables.row_highest[i] = uint8_t(highest_of(row));

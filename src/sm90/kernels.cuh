@@ -8,7 +8,7 @@ namespace tilewright::detail::sm90 {
 inline constexpr int part_count = TILEWRIGHT_SM90_PARTS, term_parts = TILEWRIGHT_SM90_TERM_PARTS;
 
 constexpr int part_of(int pairing) {
-    return slab::pairings[pairing].order().has_terms()
+    return slab::pairings[pairing].spreads_by_terms()
                ? pairing % term_parts
                : term_parts + pairing % (part_count - term_parts);
 }

@@ -206,7 +206,7 @@ def assert_same_bits(a, b):
     assert torch.equal(a.global_scale.cpu(), b.global_scale.cpu())
 
 
-def all_configs(device):
+def all_configs(device, format="nvfp4", dtype=torch.bfloat16):
     """Every config that the planner lists for some problem."""
     if device == "cpu":
         x, w = randn(1, 32), tw.pack(random_weights("nvfp4", 1, 32, device))
@@ -214,9 +214,13 @@ def all_configs(device):
     from tilewright._explain import explain_shape
 
     problems = [(2**i, n, 8192) for i in range(3, 11) for n in (256, 5120, 70000)]
-    return sorted({c.config for p in problems for c in explain_shape(*p, "nvfp4").candidates})
+    activations = "fp16" if dtype == torch.float16 else "bf16"
+    plans = (explain_shape(*p, format, activations=activations) for p in problems)
+    return sorted({c.config for plan in plans for c in plan.candidates})
 
 
-def one_config_per_kernel(device):
-    kernels = {(name.split("-")[0], "cluster" in name): name for name in all_configs(device)}
+def one_config_per_kernel(device, *pairing):
+    kernels = {
+        (name.split("-")[0], "cluster" in name): name for name in all_configs(device, *pairing)
+    }
     return list(kernels.values())

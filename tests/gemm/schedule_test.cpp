@@ -50,6 +50,18 @@ TEST(Planner, PlansCoverTheProblemAndFitTheGpu) {
     }
 }
 
+TEST(Planner, ChoosesTilesThatSuitTheShape) {
+    const auto plan = [](int64_t m) { return choose_plan({m, 4096, 4096, 0, 132}, ""); };
+    for (const int m : {1, 16, 48, 200, 4096})
+        EXPECT_GE(plan(m).schedule.blocks * plan(m).config.members(), 96) << m;
+    EXPECT_LE(plan(1).tile.tokens, 16);
+    EXPECT_EQ(plan(200).tile.tokens % 104, 0);
+    EXPECT_GE(plan(4096).tile.tokens, 176);
+    // An H200 takes about 4.5 and 175 µs.
+    EXPECT_NEAR(plan(1).estimated_us, 4.5, 1.5);
+    EXPECT_NEAR(plan(4096).estimated_us, 175, 35);
+}
+
 TEST(Planner, TimeHasNoCliffAsMGrows) {
     for (const int64_t n : {576, 4096, 50257}) {
         double before = 1e9;

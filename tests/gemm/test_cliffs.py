@@ -1,4 +1,4 @@
-"""No type of x, and no tiny block or row of weights, makes a call four times as slow."""
+"""No type of x, and no values of the weights, makes a call four times as slow."""
 
 import pytest
 import torch
@@ -45,3 +45,14 @@ def test_tiny_blocks_and_rows(m, n, k, format, activations):
     x = randn(m, k, device="cuda", dtype=torch.float16 if activations == "fp16" else torch.bfloat16)
     usual, unusual = (tw.pack(tw.quantize(v, format), activations=activations) for v in (w, tiny))
     assert_no_cliff((x, usual), (x, unusual))
+
+
+@each_size
+@pytest.mark.parametrize("format", ["nvfp4", "mxfp4", "mxfp8"])
+@pytest.mark.parametrize("activations", ["bf16", "fp16", "fp8"])
+def test_scales_from_all_over_their_range(m, n, k, format, activations):
+    q = tw.quantize(randn(n, k, device="cuda"), format)
+    scales = torch.randint_like(q.scales.view(torch.uint8), 127 if format == "nvfp4" else 240)
+    x = randn(m, k, device="cuda", dtype=torch.float16 if activations == "fp16" else torch.bfloat16)
+    weights = q, tw.Quantized(format, q.codes, scales)
+    assert_no_cliff(*((x, tw.pack(w, activations=activations)) for w in weights))

@@ -45,14 +45,14 @@ def test_every_nvfp4_code_and_scale(device, dtype, global_scale):
 def test_every_kernel_decodes_exactly(device, format, dtype):
     steps = torch.arange(25)[:, None] + 7 * torch.arange(8)
     scales = steps * 5 % 127 if format == "nvfp4" else 112 + steps % 25
-    configs = oracle.one_config_per_kernel(device)
+    configs = oracle.one_config_per_kernel(device, format, dtype)
     assert_exact(every_code(format, scales, device), dtype, configs=configs)
 
 
 @each_dtype
 def test_every_mx_scale_in_one_row(device, dtype):
     scales = (torch.arange(255)[:, None] + 67 * torch.arange(4)) % 255
-    configs = oracle.one_config_per_kernel(device)
+    configs = oracle.one_config_per_kernel(device, "mxfp4", dtype)
     assert_exact(every_code("mxfp4", scales, device), dtype, configs=configs)
 
 
@@ -70,7 +70,7 @@ def test_mx_rows_are_rebased(device, dtype, lowest):
 
 @each_dtype
 @pytest.mark.parametrize("spread", [24, 25, 49, 50, 118, 127, 128, 135])
-def test_mx_rows_at_the_edges_of_a_pass(device, dtype, spread):
+def test_mx_rows_at_the_edges_of_an_operand(device, dtype, spread):
     assert_exact(every_code("mxfp4", [[135, 135 - spread]], device), dtype)
 
 

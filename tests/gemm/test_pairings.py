@@ -115,7 +115,7 @@ def test_folding_every_code_and_scale(device, format):
 
 
 @pytest.mark.parametrize(
-    ("spread", "words"), [(28, "exactly"), (29, "2 passes"), (120, "2 passes")]
+    ("spread", "words"), [(28, "exactly"), (29, "block by block"), (120, "block by block")]
 )
 def test_mxfp4_is_always_folded_exactly(device, spread, words):
     q, x = random_weights("mxfp4", 70, 128, device), randn(9, 128, device=device)

@@ -57,7 +57,7 @@ def test_ragged_n_and_k(device, format, dtype, n, k):
 def test_every_config(device, format, dtype, m, n, k):
     q = random_weights(format, n, k, device)
     p, weights, x = tw.pack(q), oracle.values(q), randn(m, k, device=device, dtype=dtype)
-    for config in oracle.all_configs(device):
+    for config in oracle.all_configs(device, format, dtype):
         checked_linear(x, p, weights, randn(n, device=device, dtype=dtype), config=config)
 
 
@@ -69,8 +69,7 @@ def test_fp4_has_the_most_hopper_tiles(format, activations):
         plans = (explain_shape(2**i, 5120, 8192, format, **options) for i in range(3, 11))
         return {c.config.split("-")[0] for plan in plans for c in plan.candidates}
 
-    alike = tiles("nvfp4", "fp8" if activations == "fp8" else "bf16")
-    assert tiles(format, activations) == alike > tiles("mxfp8", "bf16")
+    assert tiles(format, activations) > tiles("fp8_row", "fp8") | tiles("mxfp8", "bf16")
 
 
 @pytest.mark.gpu

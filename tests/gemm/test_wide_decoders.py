@@ -9,7 +9,7 @@ import tilewright as tw
 from gemm import oracle
 from gemm.oracle import FP8, SPECS, each_dtype
 
-# The most that a row's scale bytes may differ by in one pass with fp16 x.
+# The most that a row's scale bytes may differ by in the usual mainloop with fp16 x.
 WIDEST = {"mxfp6_e2m3": 22, "mxfp6_e3m2": 23, "mxfp8": 22}
 each_wide_mx = pytest.mark.parametrize("format", WIDEST)
 
@@ -49,7 +49,7 @@ def test_every_code_under_every_scale_of_a_window(device, format, dtype, highest
 
 @each_dtype
 @each_wide_mx
-def test_a_wider_window_takes_more_passes(device, format, dtype):
+def test_a_wider_window(device, format, dtype):
     q = mx_weights(format, [133, 133 - WIDEST[format] - 1, 49, 48, 20], global_scale=0.3)
     assert_exact(q.to(device), dtype)
 

@@ -1,5 +1,5 @@
 // Turns packed chunks into an MMA's A registers. A decoder's `start` loads what a whole chunk
-// shares, and `decode` gives half a chunk: two K steps. `choose_term` is for terms.cuh.
+// shares, and `decode` gives half a chunk: two K steps. `choose_term` is for spread.cuh.
 #pragma once
 
 #include "tilewright/atom/control.cuh"
@@ -124,9 +124,9 @@ public:
     }
 
     /// One dot product picks a byte and makes it an address.
-    TILEWRIGHT_DEVICE void look_up(uint32_t bytes) {
+    TILEWRIGHT_DEVICE void look_up(uint32_t bytes, int half) {
 #pragma unroll
-        for (int i = 0; i < 4; ++i)
+        for (int i = 2 * half; i < 2 * half + 2; ++i)
             entries[i] = *shared_pointer<Entry>(table_ + __dp4a(bytes, byte_pitches_[i], 0u));
     }
 
@@ -137,12 +137,12 @@ private:
     int threads_;
 };
 
-/// 2^top for an MX scale at the start of the term, less for deeper ones, and 0 outside the term.
+/// An MX scale whose depth 0 stands for 2^top. Blocks of zeros may lie deeper than the type
+/// reaches.
 template <Format format, DType operand>
-TILEWRIGHT_DEVICE float scale_in_term(int depth, int first_depth, int top) {
-    constexpr uint32_t depths = term_depths(format, operand);
-    const uint32_t below = depth - first_depth;
-    return below < depths ? __uint_as_float((127 + top - below) << 23) : 0;
+TILEWRIGHT_DEVICE float scale_at_depth(int depth, int top) {
+    constexpr int depths = operand_depths(format, operand);
+    return depth < depths ? __int_as_float((127 + top - depth) << 23) : 0;
 }
 
 TILEWRIGHT_CONSTEXPR uint32_t both_halves(uint32_t half) { return half << 16 | half; }
@@ -344,19 +344,24 @@ class MxToF16 : public WideCodes<order, DType::f16> {
 public:
     using Table = ScaleTable<order, uint32_t>;
 
+    /// The top scale is Widener's. Block by block, codes keep their plain values.
     TILEWRIGHT_DEVICE explicit MxToF16(const DecoderRoom& room) : Codes(room.header), table_(room) {
-        fill(0, false);
+        constexpr int top = top_exponent - 15;
+        const bool by_blocks = room.header.terms > 0;
+        table_.fill(false, [&](int depth) {
+            return round_pair<DType::f16>(
+                scale_at_depth<order.format, DType::f16>(by_blocks ? 1 : depth, top), 0);
+        });
     }
-    TILEWRIGHT_DEVICE void choose_term(int term) {
-        fill(Codes::header_.terms[1].depths[term], true);
-    }
+    TILEWRIGHT_DEVICE void keep_block(int, int) {}
 
     TILEWRIGHT_DEVICE void start(const uint32_t* chunk, int thread) {
         start(chunk, thread, chunk[Table::word_of(thread)]);
     }
     TILEWRIGHT_DEVICE void start(const uint32_t* chunk, int thread, uint32_t scales) {
         Codes::load(chunk, thread);
-        table_.look_up(scales);
+        table_.look_up(scales, 0);
+        table_.look_up(scales, 1);
     }
 
     TILEWRIGHT_DEVICE void decode(const uint32_t* chunk, int thread, int half, HalfChunk& a) const {
@@ -367,14 +372,6 @@ public:
     }
 
 private:
-    /// The top scale is Widener's.
-    TILEWRIGHT_DEVICE void fill(int first_depth, bool is_in_use) const {
-        table_.fill(is_in_use, [&](int depth) {
-            return round_pair<DType::f16>(
-                scale_in_term<order.format, DType::f16>(depth, first_depth, top_exponent - 15), 0);
-        });
-    }
-
     Table table_;
 };
 
@@ -387,18 +384,31 @@ public:
     using Table = ScaleTable<order, uint2>;
 
     TILEWRIGHT_DEVICE explicit Folder(const DecoderRoom& room)
-        : terms_(room.header.terms[0]), table_(room) {
+        : header_(room.header), table_(room) {
         fill(0, false);
     }
-    TILEWRIGHT_DEVICE void choose_term(int term) { fill(terms_.depths[term], true); }
+    TILEWRIGHT_DEVICE void choose_term(int term) { fill(term, true); }
     TILEWRIGHT_DEVICE float adjust(float row_factor) const { return row_factor; }
 
     TILEWRIGHT_DEVICE void start(const uint32_t* chunk, int thread) {
         start(chunk, thread, chunk[Table::word_of(thread)]);
     }
     TILEWRIGHT_DEVICE void start(const uint32_t* chunk, int thread, uint32_t scales) {
-        load_words<order>(chunk, thread, 0, codes_);
-        table_.look_up(scales);
+        start_half(chunk, thread, scales, 0);
+        start_half(chunk, thread, scales, 1);
+    }
+    TILEWRIGHT_DEVICE void start_half(const uint32_t* chunk, int thread, uint32_t scales,
+                                      int half) {
+        load_words<order>(chunk, thread, 4 * half, codes_[half]);
+        table_.look_up(scales, half);
+    }
+
+    /// After `start`, zeros the other blocks that share each half chunk with this one.
+    TILEWRIGHT_DEVICE void keep_block(int thread, int block) {
+        constexpr int first = order.code_words(), pair_words = order.pair_words();
+        const uint32_t mask = (Table::word_of(thread) - first) % pair_words == block ? ~0u : 0;
+#pragma unroll
+        for (uint2& entry : table_.entries) entry.x &= mask, entry.y &= mask;
     }
 
     TILEWRIGHT_DEVICE void decode(const uint32_t*, int, int half, HalfChunk& a) const {
@@ -408,7 +418,7 @@ public:
             const uint2 entry = table_.entries[2 * half + row];
 #pragma unroll
             for (int i = 0; i < 2; ++i) {
-                const uint32_t word = codes_[4 * half + 2 * i + row], selectors = word & 0x77777777;
+                const uint32_t word = codes_[half][2 * i + row], selectors = word & 0x77777777;
                 a[i][row] = mask_or(word, signs, pick_bytes(entry.x, entry.y, selectors));
                 a[i][2 + row] =
                     mask_or(word << 4, signs, pick_bytes(entry.x, entry.y, selectors >> 16));
@@ -417,30 +427,29 @@ public:
     }
 
 private:
-    TILEWRIGHT_DEVICE void fill(int first_depth, bool is_in_use) const {
-        const bool has_terms = terms_.count > 0;
+    TILEWRIGHT_DEVICE void fill(int term, bool is_in_use) const {
+        const bool is_spread = header_.terms > 0;
         table_.fill(is_in_use, [&](int byte) {
             float values[2][4];
 #pragma unroll
             for (int code = 0; code < 8; ++code) {
                 values[code / 4][code % 4] =
-                    folded(tilewright::decode<DType::e2m1>(code), byte, first_depth, has_terms);
+                    folded(tilewright::decode<DType::e2m1>(code), byte, term, is_spread);
             }
             return uint2{encoded(values[0]), encoded(values[1])};
         });
     }
 
-    static TILEWRIGHT_DEVICE float folded(float magnitude, int byte, int first_depth,
-                                          bool has_terms) {
+    static TILEWRIGHT_DEVICE float folded(float magnitude, int byte, int term, bool is_spread) {
         if constexpr (is_mx(order.format)) {
-            return magnitude *
-                   scale_in_term<order.format, DType::e4m3>(byte, first_depth, folded_gain);
+            return magnitude * scale_at_depth<order.format, DType::e4m3>(
+                                   is_spread ? folded_gain : byte, folded_gain);
         } else {
             const float weight = magnitude * normalized_value(byte), eighth = weight / 8;
-            if (!has_terms) return divide(weight, 6, 1.0f / 6);
+            if (!is_spread) return divide(weight, 6, 1.0f / 6);
             const float cut =
                 floorf(__uint_as_float(__float_as_uint(eighth) & 0xFFF00000) * 512) / 512;
-            return first_depth == 0 ? cut : (eighth - cut) * (1 << folded_rest_depth);
+            return term == 0 ? cut : (eighth - cut) * (1 << folded_rest_depth);
         }
     }
 
@@ -454,9 +463,9 @@ private:
         }
     }
 
-    const Terms& terms_;
+    const Header& header_;
     Table table_;
-    uint32_t codes_[order.thread_words()];
+    uint32_t codes_[2][4];
 };
 
 /// All `threads` consumers of a block call it. `shared` has the pairing's `decoder_bytes`. The
@@ -466,9 +475,7 @@ TILEWRIGHT_DEVICE auto make_decoder(const Weights& w, void* shared, int threads)
     constexpr Order order = pairing.order();
     const DecoderRoom room{w, *static_cast<Header*>(shared), threads};
     if constexpr (pairing.has_header()) {
-        if (threadIdx.x < sizeof(Header) / sizeof(uint4))
-            static_cast<uint4*>(shared)[threadIdx.x] =
-                reinterpret_cast<const uint4*>(w.header)[threadIdx.x];
+        if (threadIdx.x == 0) room.header = *w.header;
         sync_threads(1, threads);
     }
     if constexpr (order.folds()) {

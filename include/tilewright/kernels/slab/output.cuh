@@ -127,7 +127,9 @@ private:
         float* to = &p.y.at<float>(first_ + token_, row_);
 #pragma unroll
         for (int i = 0; i < size / 2; ++i) {
-            const float2 pair = finish(sums, i, token_scale(i));
+            const bool is_scaled = atom.b != DType::e4m3 && p.x_scales.data;
+            const float2 pair = finish(
+                sums, i, is_scaled ? scale_of(p, first_ + token_ + ahead(i)) : token_scale(i));
             store_if(owns(ahead(i), end), to, __float_as_uint(pair.x), __float_as_uint(pair.y));
             to += (ahead(i + 1) - ahead(i)) * p.y.row_stride;
         }

@@ -22,10 +22,17 @@ struct Pairing {
     /// Whether the kernel reads the weights' Header.
     TILEWRIGHT_CONSTEXPR bool has_header() const { return decodes() && format != Format::fp16; }
     TILEWRIGHT_CONSTEXPR bool has_scale_table() const {
-        return order().has_terms() && operand != DType::bf16;
+        return order().may_spread() && operand != DType::bf16;
     }
     TILEWRIGHT_CONSTEXPR int scale_table_bytes() const {
         return has_scale_table() ? 256 * order().entry_bytes() : 0;
+    }
+    /// How weights whose scales spread widely are multiplied; see spread.cuh.
+    TILEWRIGHT_CONSTEXPR bool spreads_by_blocks() const {
+        return has_scale_table() && is_mx(format);
+    }
+    TILEWRIGHT_CONSTEXPR bool spreads_by_terms() const {
+        return order().may_spread() && !spreads_by_blocks();
     }
     /// A decoder's shared memory holds a copy of the header, and then the scale table.
     TILEWRIGHT_CONSTEXPR int decoder_bytes() const {

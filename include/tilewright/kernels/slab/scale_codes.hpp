@@ -21,16 +21,15 @@ inline constexpr int max_headroom = 32;
 /// at depth 0, a code counts 2^folded_gain times its value, which reaches the top of e5m2.
 inline constexpr int folded_gain = 13;
 
-/// The depths that one term of MX weights covers. Below them, products would lose bits in the
-/// operand type.
-TILEWRIGHT_CONSTEXPR int term_depths(Format format, DType operand) {
+/// The depths of MX weights that an operand type holds. Below them, products would lose bits.
+TILEWRIGHT_CONSTEXPR int operand_depths(Format format, DType operand) {
     const int mantissa_bits = info(info(format).element).mantissa_bits;
     return operand == DType::bf16  ? 128
            : operand == DType::f16 ? top_exponent - 4 - mantissa_bits
                                    : folded_gain + 16;
 }
 
-/// In bf16, the headroom gives way to keep it and any depth within its term under this, so that
+/// In bf16, the headroom gives way to keep it and any depth together under this, so that
 /// products stay clear of underflow.
 inline constexpr int bf16_binades = 118;
 

@@ -91,8 +91,9 @@ struct Order {
     TILEWRIGHT_CONSTEXPR bool folds() const { return operand_bits == 8 && code_bits(format) == 4; }
     /// Whether a chunk's codes are an `operand_slab`, and not in the threads' order.
     TILEWRIGHT_CONSTEXPR bool is_operand_tile() const { return operand_bits == 8 && !folds(); }
-    /// Whether weights may be a sum of Terms. Their scales then lie in whole bytes.
-    TILEWRIGHT_CONSTEXPR bool has_terms() const { return folds() || is_mx(format); }
+    /// Whether a row's scales may span more than the operand type does. They then lie in whole
+    /// bytes.
+    TILEWRIGHT_CONSTEXPR bool may_spread() const { return folds() || is_mx(format); }
     /// Of a table in which decoders look those bytes up.
     TILEWRIGHT_CONSTEXPR uint32_t entry_bytes() const { return folds() ? 8 : 4; }
     TILEWRIGHT_CONSTEXPR int step_depth() const { return 256 / operand_bits; }
@@ -155,7 +156,7 @@ struct Order {
     }
     TILEWRIGHT_CONSTEXPR int scale_rotation(int row, int block) const {
         if (folds()) return 8 * (row % 2) + 16 * (block / pair_words());
-        return 16 * (row % 2) + (has_terms() ? 0 : scale_shift) + odd_scale_rotation * (block % 2);
+        return 16 * (row % 2) + (may_spread() ? 0 : scale_shift) + odd_scale_rotation * (block % 2);
     }
 
     /// `row + slab_rows * k` of a thread's value, and the way back to `thread + threads * value`.
@@ -171,20 +172,13 @@ struct Order {
     }
 };
 
-/// An operand type spans only so many binades, so weights whose scales span more are a sum of
-/// terms, each one pass along K. The kernel reads how many: no launch depends on weights' values.
-struct Terms {
-    /// 0 for the usual single pass. Otherwise each term's sums are scaled by 2^(the row's exponent
-    /// + gain - depth), and then added in fp32.
-    int32_t count;
-    int32_t gain;
-    uint8_t depths[12];  ///< the binades below a row's highest scale at which each term starts
-};
-
+/// What the weights' values ask of a kernel. It reads this, so that no launch depends on them.
 struct alignas(16) Header {
     int32_t headroom;  ///< see scale_codes.hpp
     float f16_factor;  ///< what sums of fp16 operands need besides the row's factor
-    Terms terms[2];    ///< for the order's other operand type, and for fp16
+    /// 0 for usual weights. Otherwise their scales span more than an operand or a row's factor
+    /// holds, and each row has an exponent too. See spread.cuh, which also says what 1 and 2 mean.
+    int32_t terms;
 };
 
 struct Weights {
@@ -193,7 +187,7 @@ struct Weights {
     Header* header;
     float* row_factors;      ///< [padded row]: what the sums are multiplied by
     float* row_scales;       ///< [padded row]: the format's fp32 scale of a tensor or row
-    int16_t* row_exponents;  ///< [padded row]: see Terms
+    int16_t* row_exponents;  ///< [padded row]: see Header::terms
     uint8_t* row_highest;    ///< [padded row]: the highest scale byte
     uint32_t* chunks;
     /// For a dot product that picks one of a word's scale bytes and makes it an offset in the

@@ -8,7 +8,7 @@
 #include "tilewright/atom/mma_sync.cuh"
 #include "tilewright/atom/tiled_mma.hpp"
 #include "tilewright/kernels/slab/output.cuh"
-#include "tilewright/kernels/slab/terms.cuh"
+#include "tilewright/kernels/slab/spread.cuh"
 #include "tilewright/kernels/sm80/loader.cuh"
 #include "tilewright/kernels/split_sum.cuh"
 
@@ -46,15 +46,7 @@ public:
             if (is_split && K::team() == 0) total.prepare();
 
             Sums sums = {};
-            passes_.template run<slabs>(
-                decoder_, work.tokens.expert, work.first_slab + K::own_slab(), sums, [&] {
-                    const int x_terms = K::pairing.takes_x_terms() ? p_.x_terms.count : 1;
-                    int term = 0;
-#pragma unroll 1
-                    do {
-                        multiply(work, term, sums);
-                    } while (++term < x_terms);
-                });
+            multiply(work, sums);
             add_up_teams(sums);
             if (K::team() == 0 && (!is_split || total.finish(sums))) store(work, sums, epilogue);
         }
@@ -102,9 +94,30 @@ private:
         return min(segment.end, in_slab) - segment.begin;
     }
 
+    TILEWRIGHT_DEVICE void multiply(const Work& work, Sums& sums) {
+        if constexpr (K::pairing.spreads_by_blocks()) {
+            if (passes_.goes_by_blocks()) return multiply_by_blocks(work, sums);
+        }
+        passes_.template run<slabs>(
+            decoder_, work.tokens.expert, work.first_slab + K::own_slab(), sums, [&] {
+                const int x_terms = K::pairing.takes_x_terms() ? p_.x_terms.count : 1;
+                int term = 0;
+#pragma unroll 1
+                do {
+                    for_each_stage(work, term, [&](const uint8_t* stage, int tokens) {
+                        multiply_chunk(stage, tokens, sums);
+                    });
+                } while (++term < x_terms);
+            });
+    }
+
     /// The first turns of the loop only load.
-    TILEWRIGHT_DEVICE void multiply(Work work, int x_term, Sums& sums) const {
-        pin_registers(work.first_slab);  // or the loader's start is kept throughout each pass
+    template <class MultiplyStage>
+    TILEWRIGHT_DEVICE void for_each_stage(Work work, int x_term,
+                                          MultiplyStage multiply_stage) const {
+        // Or the loader's start is kept throughout each pass.
+        pin_registers(work.first_slab);
+        pin_registers(work.segment.begin);
         Loader<K> loader(p_, work);
         loader.skip_x(x_term * p_.x_terms.pitch);
         constexpr int ahead = K::stages - 1;
@@ -126,8 +139,45 @@ private:
             cp_async_commit();
             stage = stage == last ? first : stage + K::stage_bytes;
             if (uint32_t(step) < uint32_t(chunks))
-                multiply_chunk(shared_pointer<uint8_t>(stage), tokens, sums);
+                multiply_stage(shared_pointer<uint8_t>(stage), tokens);
         }
+    }
+
+    /// For widely spread scales; see spread.cuh.
+    TILEWRIGHT_DEVICE void multiply_by_blocks(const Work& work, Sums& sums) const {
+        BlockScales<K::order> scales[slabs];
+#pragma unroll
+        for (int s = 0; s < slabs; ++s)
+            scales[s] = {p_, work.tokens.expert, work.first_slab + K::own_slab() + s};
+        for_each_stage(work, 0, [&](const uint8_t* stage, int tokens) {
+#pragma unroll 1
+            for (int block = 0; block < scales[0].half_blocks; ++block) {
+#pragma unroll
+                for (int half = 0; half < 2; ++half) {
+                    Operands a;
+#pragma unroll
+                    for (int s = 0; s < slabs; ++s) {
+                        Decoder decoder = decoder_;
+                        decoder.start(chunk_of(stage, s), K::group_thread());
+                        decoder.keep_block(K::group_thread(), block);
+                        decoder.decode(chunk_of(stage, s), K::group_thread(), half, a[s][half]);
+                        scales[s].choose(chunk_of(stage, s), K::group_thread(), half, block);
+                    }
+#pragma unroll
+                    for (int q = 0; q < quads; q += load_quads) {
+                        // The branch also keeps ptxas from starting more sums than it has registers
+                        // for.
+                        if (q > 0 && q * Output::quad_tokens >= tokens) break;
+                        float parts[slabs][4 * load_quads] = {};
+                        multiply_step(stage, a, 2 * half, q, parts[0], load_quads);
+                        multiply_step(stage, a, 2 * half + 1, q, parts[0], load_quads);
+#pragma unroll
+                        for (int s = 0; s < slabs; ++s)
+                            scales[s].add(parts[s], sums + 4 * (s * quads + q));
+                    }
+                }
+            }
+        });
     }
 
     TILEWRIGHT_DEVICE void multiply_chunk(const uint8_t* stage, int tokens, Sums& sums) const {
@@ -143,7 +193,9 @@ private:
 #pragma unroll
             for (int q = 0; q < quads; q += load_quads) {
                 // The branch also keeps ptxas from starting more sums than it has registers for.
-                if (q > 0 && q % 4 == 0 && q * Output::quad_tokens >= tokens) break;
+                if (q > 0 && q % (K::scales_x && slabs * quads > 16 ? 2 : 4) == 0 &&
+                    q * Output::quad_tokens >= tokens)
+                    break;
                 multiply_quads(stage, a, q, sums);
             }
         } else {

@@ -111,8 +111,8 @@ struct Tile : TileShape {
 
 constexpr Tile make_tile(int pairing, int shape) {
     Tile tile{tile_shapes[shape], pairings[pairing]};
-    // Passes over terms need more registers than four blocks leave.
-    if (tile.order().has_terms() && tile.tokens > 8) tile.sm_blocks = lesser(tile.sm_blocks, 3);
+    // Widely spread scales need more registers than four blocks leave.
+    if (tile.order().may_spread() && tile.tokens > 8) tile.sm_blocks = lesser(tile.sm_blocks, 3);
     return tile;
 }
 

@@ -1,7 +1,7 @@
 // The two threads of Hopper's kernel that load: one the weights, and one x.
 #pragma once
 
-#include "tilewright/kernels/slab/terms.cuh"
+#include "tilewright/kernels/slab/spread.cuh"
 #include "tilewright/kernels/sm90/block.cuh"
 
 namespace tilewright::detail::sm90 {

@@ -142,17 +142,23 @@ struct Tile : TileShape {
         return threads() + leaves_room() * group_threads;
     }
     TILEWRIGHT_CONSTEXPR int producer_registers() const {
-        return groups() > 2 ? 56 : zigzags() && tokens > 240 ? 24 : 40;
+        return groups() > 2 ? 56 : zigzags() && tokens > 208 ? 24 : 40;
     }
     TILEWRIGHT_CONSTEXPR int consumer_registers() const {
         const int at_launch = Chip::registers_per_sm / budgeted_threads() / 8 * 8;
         return (at_launch * (groups() + 1) - producer_registers()) / groups() / 8 * 8;
     }
 
+    /// As many as registers allow, for the mainloop that goes block by block.
+    TILEWRIGHT_CONSTEXPR int slice_tokens() const {
+        if (sm_blocks() > 1 && tokens > 32) return code_bits(pairing.format) == 6 ? 8 : 16;
+        return lesser(tokens, groups() > 2 ? 32 : zigzags() && tokens > 240 ? 40 : 64);
+    }
+
     /// To load the epilogue's scales before the mainloop.
     TILEWRIGHT_CONSTEXPR bool has_spare_registers() const {
         if (sm_blocks() == 2 && sums() == 32 && (grid == Grid::persistent || order().folds()))
-            return !order().has_terms();
+            return !order().may_spread();
         return zigzags() ? tokens <= 208 : !leaves_room() || sums() <= 64;
     }
 
@@ -179,6 +185,9 @@ struct Tile : TileShape {
         if (grid == Grid::clustered && tokens > 208 && !order().folds()) return false;
         if (grid == Grid::clustered && tokens == 208 && order().folds() && !zigzags())
             return false;  // it spills
+        // These have no registers for a second mainloop.
+        const bool is_crowded = slabs == 3 && (tokens == 112 || tokens == 176) && !zigzags();
+        if (is_crowded && pairing.spreads_by_blocks()) return false;
         // With wider weights this one gains little for its time to compile.
         if (tokens == 64 && slabs == 3 && code_bits(pairing.format) > 4) return false;
         return is_served() &&

@@ -5,7 +5,7 @@
 
 #include "tilewright/atom/wgmma.cuh"
 #include "tilewright/kernels/slab/output.cuh"
-#include "tilewright/kernels/slab/terms.cuh"
+#include "tilewright/kernels/slab/spread.cuh"
 #include "tilewright/kernels/sm90/reader.cuh"
 
 namespace tilewright::detail::sm90 {
@@ -31,6 +31,9 @@ public:
     TILEWRIGHT_DEVICE void multiply(const Place& place, int steps, Sums& sums) {
         Output::prefetch(p_, place.tokens, place.first_slab + slab_, thread_);
         if constexpr (loads_early) scales_ = load_scales(place);
+        if constexpr (K::pairing.spreads_by_blocks()) {
+            if (passes_.goes_by_blocks()) return multiply_by_blocks(place, steps, sums);
+        }
         // The producers repeat the weights for each term of x.
         if constexpr (K::pairing.takes_x_terms()) steps *= p_.x_terms.count;
         passes_.template run<1>(decoder_, place.tokens.expert, place.first_slab + slab_, sums, [&] {
@@ -150,7 +153,7 @@ private:
         Halves halves{kept(Decoder::Table::word_of(thread_)), steps};
         Reader<K> next = reader_;
         reader_.wait_for_weights();
-        decoder_.start(own_chunk(reader_, 0), thread_);
+        start_chunk(halves, reader_, own_chunk(reader_, 0)[halves.scale_word]);
         pin_registers(halves.part);
         // The ends are peeled, as a branch among the wgmmas makes ptxas serialize them.
         end_half<0>(halves, next, sums, false);
@@ -176,9 +179,19 @@ private:
 
     struct Halves {
         int scale_word, steps_left;
+        uint32_t scales = 0;
         CRegisters<half_atom> part = {};
         HalfChunk a[2];
     };
+
+    /// Beside a second mainloop, the widest tile has registers to load only half a chunk ahead.
+    static constexpr bool starts_by_halves = K::tokens > 240 && K::pairing.spreads_by_blocks();
+
+    TILEWRIGHT_DEVICE void start_chunk(Halves& halves, const Reader<K>& stage, uint32_t scales) {
+        halves.scales = scales;
+        decoder_.start_half(own_chunk(stage, 0), thread_, scales, 0);
+        if (!starts_by_halves) decoder_.start_half(own_chunk(stage, 0), thread_, scales, 1);
+    }
 
     /// Starts a part with the chunk that is already decoded.
     template <int half>
@@ -205,8 +218,10 @@ private:
             pin_registers(halves.a[i]);
             wgmma_fence();
             issue_half<half>(halves, i, was_begun || i > 0);
+            if (starts_by_halves && i == 0)
+                decoder_.start_half(own_chunk(reader_, 0), thread_, halves.scales, 1);
         }
-        decoder_.start(own_chunk(next, 0), thread_, coming_scales);
+        start_chunk(halves, next, coming_scales);
         add_part<half>(halves.part, sums);
     }
 
@@ -231,6 +246,53 @@ private:
 #pragma unroll
         for (int i = 0; i < size; ++i) sums[n * size + i] += part[i];
         pin_registers(sums);
+    }
+
+    /// For widely spread scales; see spread.cuh. A block meets a slice of the tokens at a time, and
+    /// the last slice may overlap the one before.
+    TILEWRIGHT_DEVICE void multiply_by_blocks(const Place& place, int steps, Sums& sums) {
+        constexpr int width = K::tile.slice_tokens();
+        constexpr MmaAtom slice = K::tile.atom_of(width);
+        BlockScales<K::order> scales(p_, place.tokens.expert, place.first_slab + slab_);
+        CRegisters<slice> part = {};
+        // False, but ptxas must not know, or it starts more parts than it has registers for.
+        const bool continues = p_.m < 0;
+#pragma unroll 1
+        for (int step = 0; step < steps; ++step) {
+            reader_.wait();
+#pragma unroll 1
+            for (int i = 0; i < chunks * scales.half_blocks; ++i) {
+                const int c = i / scales.half_blocks, block = i % scales.half_blocks;
+                const uint64_t x = reader_.x_descriptor() + c * (K::box_bytes / 16);
+                decoder_.start(own_chunk(reader_, c), thread_);
+                decoder_.keep_block(thread_, block);
+#pragma unroll
+                for (int half = 0; half < 2; ++half) {
+                    HalfChunk a;
+                    decoder_.decode(own_chunk(reader_, c), thread_, half, a);
+                    scales.choose(own_chunk(reader_, c), thread_, half, block);
+                    pin_registers(a);
+#pragma unroll
+                    for (int own = 0; own < K::tokens; own += width) {
+                        const int first = lesser(own, K::tokens - width);
+                        pin_registers(part);
+                        wgmma_fence();
+#pragma unroll
+                        for (int j = 0; j < 2; ++j) {
+                            const int k = (2 * half + j) * step_depth;
+                            wgmma<slice>(part, a[j],
+                                         x + advance_descriptor<K::x_boxes>(0, first, k, 0),
+                                         j > 0 || continues);
+                        }
+                        wgmma_commit();
+                        wgmma_wait<0>();
+                        pin_registers(part);
+                        scales.add(part, sums + first / 2, (own - first) / 2);
+                    }
+                }
+            }
+            leave_stage();
+        }
     }
 
     /// No wgmma may still read it.
