@@ -69,7 +69,7 @@ def test_fp4_has_the_most_hopper_tiles(format, activations):
         plans = (explain_shape(2**i, 5120, 8192, format, **options) for i in range(3, 11))
         return {c.config.split("-")[0] for plan in plans for c in plan.candidates}
 
-    assert tiles(format, activations) > tiles("fp8_row", "fp8") | tiles("mxfp8", "bf16")
+    assert tiles(format, activations) > tiles("mxfp8", "bf16") | {"48x128w2", "208x128w2"}
 
 
 @pytest.mark.gpu

@@ -117,7 +117,7 @@ private:
                                           MultiplyStage multiply_stage) const {
         // Or the loader's start is kept throughout each pass.
         pin_registers(work.first_slab);
-        pin_registers(work.segment.begin);
+        if constexpr (code_bits(K::order.format) == 6) pin_registers(work.segment.begin);
         Loader<K> loader(p_, work);
         loader.skip_x(x_term * p_.x_terms.pitch);
         constexpr int ahead = K::stages - 1;
