@@ -88,8 +88,8 @@ TEST_P(Api, ErrorsNameTheArgumentAndBothValues) {
     const Quantized q = quantize(matrix(n, k, DType::f32, weight), Format::nvfp4);
     const Packed p = pack(q);
     const Matrix x = matrix(m, k, DType::bf16, input), y(DType::bf16, m, n, device);
-    EXPECT_EQ(error_of([&] { linear(matrix(m, k, DType::f32, input), p); }),
-              "x has dtype f32, but must have one of: bf16, f16");
+    EXPECT_EQ(error_of([&] { linear(matrix(m, k, DType::f64, input), p); }),
+              "x has dtype f64, but must have one of: bf16, f16, f32");
     EXPECT_EQ(error_of([&] { linear_into(x, p, x.view()); }),
               "out has shape [3, 64], but must have [3, 70]");
     EXPECT_EQ(error_of([&] { pack_into(q, {}); }).find("out has 0 bytes, but needs "), 0);

@@ -72,7 +72,7 @@ void run_spread_scales(Format format, Format activations) {
     for (const int m : {19, 150}) {
         if (m > 19 && info(info(format).element).bits > 4) continue;
         for (const std::string& config : divisions(m, n, k, format, activations)) {
-            compare(name + " " + config, [&](Device device) {
+            compare((name + " ").append(config), [&](Device device) {
                 return in_fp32(picking(m, k, type, device),
                                pack(spread_weights(format, n, k, device), {activations}),
                                {.config = config});
