@@ -61,6 +61,8 @@ void bind_tables(nb::module_& gemm) {
 }  // namespace
 
 void bind_linear(nb::module_& gemm);
+void bind_matmul(nb::module_& gemm);
+void bind_moe(nb::module_& gemm);
 
 void bind_gemm(nb::module_& module) {
     using Unlocked = nb::call_guard<nb::gil_scoped_release>;
@@ -102,4 +104,6 @@ void bind_gemm(nb::module_& module) {
         },
         Unlocked());
     bind_linear(gemm);
+    bind_matmul(gemm);
+    bind_moe(gemm);
 }

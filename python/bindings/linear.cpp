@@ -7,16 +7,13 @@
 #include "packed.hpp"
 
 namespace nb = nanobind;
+using namespace nb::literals;
 using namespace tilewright;
 using namespace tilewright::bindings;
 
 namespace {
 
 using RawOperand = std::variant<RawMatrix, RawQuantized>;
-/// Bias, activation, residual, offsets, input scale, fast accumulation, config, threads, and batch
-/// invariance.
-using RawOptions = std::tuple<Maybe, std::optional<RawActivation>, Maybe, Maybe, Maybe, bool,
-                              std::string_view, int, bool>;
 
 int id_of(std::optional<Format> format) { return format ? int(*format) : -1; }
 
@@ -25,49 +22,24 @@ Operand operand(const RawOperand& raw) {
     return std::visit([](const auto& either) { return Operand(view(either)); }, raw);
 }
 
-LinearOptions options_of(const RawOptions& raw) {
-    const auto& [bias, activation, residual, offsets, input_scale, fast, config, threads,
-                 invariant] = raw;
-    LinearOptions options{.bias = maybe(bias),
-                          .residual = maybe(residual),
-                          .offsets = maybe(offsets),
-                          .input_scale = maybe(input_scale),
-                          .fast_accumulation = fast,
-                          .config = config,
-                          .threads = threads,
-                          .batch_invariant = invariant};
-    set_activation(options, activation);
-    return options;
-}
-
 /// Returns 0, or without running, the bytes of workspace that the call lacks.
-std::size_t linear_if_ready(const RawOperand& raw_x, const RawPacked& w, const RawOperand& raw_y,
-                            const RawOptions& raw_options, Address stream, Address workspace,
-                            std::size_t bytes) {
+std::size_t linear_if_ready(const RawOperand& raw_x, const PackedView& w, const RawOperand& raw_y,
+                            const LinearOptions& options, Address stream) {
     const auto x = operand<Input>(raw_x);
     const auto y = operand<Output>(raw_y);
-    LinearOptions options = options_of(raw_options);
-    options.workspace = {pointer<std::byte>(workspace), bytes};
-    if (bytes == 0) {
-        if (const std::size_t needed = workspace_bytes(x, packed(w), y, options)) return needed;
+    if (options.workspace.empty()) {
+        if (const std::size_t needed = workspace_bytes(x, w, y, options)) return needed;
     }
-    linear_into(x, packed(w), y, options, stream_of(stream));
+    linear_into(x, w, y, options, stream_of(stream));
     return 0;
 }
 
-/// Returns whether the global scale has a value for each row.
-bool pack_parts(const std::vector<RawQuantized>& parts, bool are_experts, const RawPacked& out,
-                Address stream) {
-    PackedView w = packed(out);
-    are_experts ? repack(views(parts), w, stream_of(stream))
-                : repack(view(parts[0]), w, stream_of(stream));
-    return w.scale_per_row;
+void pack_parts(const std::vector<RawQuantized>& parts, PackedView& out, Address stream) {
+    out.experts > 0 ? repack(views(parts), out, stream_of(stream))
+                    : repack(view(parts.at(0)), out, stream_of(stream));
 }
 
-void unpack_part(const RawPacked& raw, int expert, bool scale_per_row, const RawQuantized& out,
-                 Address stream) {
-    PackedView w = packed(raw);
-    w.scale_per_row = scale_per_row;
+void unpack_part(const PackedView& w, int expert, const RawQuantized& out, Address stream) {
     unpack_into(w.experts > 0 ? w.expert(expert) : w, view(out), stream_of(stream));
 }
 
@@ -80,10 +52,46 @@ nb::tuple as_tuple(const Explanation& explanation) {
     return nb::make_tuple(explanation.target, explanation.reason, candidates);
 }
 
+void bind_arguments(nb::module_& gemm) {
+    nb::class_<PackedView>(gemm, "PackedView")
+        .def("__init__", make_packed_view, nb::kw_only(), "data"_a, "gpu"_a, "format"_a, "rows"_a,
+             "cols"_a, "activations"_a, "experts"_a, "was_written"_a)
+        .def_ro("rows", &PackedView::rows)
+        .def_ro("was_written", &PackedView::was_written)
+        .def_rw("scale_per_row", &PackedView::scale_per_row);
+    nb::enum_<Activation>(gemm, "Activation")
+        .value("none", Activation::none)
+        .value("gelu", Activation::gelu)
+        .value("gelu_tanh", Activation::gelu_tanh)
+        .value("silu", Activation::silu)
+        .value("swiglu", Activation::swiglu);
+    nb::class_<Gate>(gemm, "Gate")
+        .def(nb::init<>())
+        .def_rw("interleaved", &Gate::interleaved)
+        .def_rw("alpha", &Gate::alpha)
+        .def_rw("offset", &Gate::offset)
+        .def_rw("limit", &Gate::limit);
+    bind_layer_options<LinearOptions>(gemm, "LinearOptions")
+        .def_rw("bias", &LinearOptions::bias)
+        .def_rw("residual", &LinearOptions::residual)
+        .def_rw("offsets", &LinearOptions::offsets)
+        .def_rw("input_scale", &LinearOptions::input_scale)
+        .def_rw("config", &LinearOptions::config);
+    nb::class_<ExplainOptions>(gemm, "ExplainOptions")
+        .def(nb::init<>())
+        .def_prop_rw(
+            "activations", [](const ExplainOptions& options) { return id_of(options.activations); },
+            [](ExplainOptions& options, int id) { options.activations = maybe_format(id); })
+        .def_rw("target", &ExplainOptions::target)
+        .def_rw("sm_count", &ExplainOptions::sm_count)
+        .def_rw("config", &ExplainOptions::config);
+}
+
 }  // namespace
 
 void bind_linear(nb::module_& gemm) {
     using Unlocked = nb::call_guard<nb::gil_scoped_release>;
+    bind_arguments(gemm);
     gemm.def("packed_bytes", [](int format, int64_t rows, int64_t cols, int gpu, int activations) {
         return packed_bytes(Format(format), rows, cols, {gpu}, {maybe_format(activations)});
     });
@@ -94,15 +102,16 @@ void bind_linear(nb::module_& gemm) {
     gemm.def("unpack", unpack_part, Unlocked());
     gemm.def("linear", linear_if_ready, Unlocked());
     gemm.def("explain_call",
-             [](const RawOperand& x, const RawPacked& w, const RawOptions& options) {
-                 return as_tuple(explain(operand<Input>(x), packed(w), options_of(options)));
+             [](const RawOperand& x, const PackedView& w, const LinearOptions& options) {
+                 return as_tuple(explain(operand<Input>(x), w, options));
              });
     gemm.def("explain_shape",
-             [](int64_t m, int64_t n, int64_t k, int format, int activations,
-                std::string_view target, int sm_count, std::string_view config, bool matmul) {
-                 const ExplainOptions options{maybe_format(activations), target, sm_count, config};
-                 return as_tuple(matmul ? explain_matmul(m, n, k, Format(format), options)
-                                        : explain(m, n, k, Format(format), options));
+             [](int64_t m, int64_t n, int64_t k, int format, const ExplainOptions& options) {
+                 return as_tuple(explain(m, n, k, Format(format), options));
+             });
+    gemm.def("explain_matmul_shape",
+             [](int64_t m, int64_t n, int64_t k, int format, const ExplainOptions& options) {
+                 return as_tuple(explain_matmul(m, n, k, Format(format), options));
              });
     gemm.def("explain_matmul", [](const RawQuantized& a, const RawQuantized& b) {
         return as_tuple(explain_matmul(view(a), view(b)));

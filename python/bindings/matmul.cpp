@@ -1,54 +1,43 @@
 // The general GEMM.
 #include "tilewright/gemm/matmul.hpp"
 
-#include <algorithm>
-
 #include "matmul/arguments.hpp"
 #include "views.hpp"
 
 namespace nb = nanobind;
+using namespace nb::literals;
 using namespace tilewright;
 using namespace tilewright::bindings;
 
 namespace {
 
-/// A count, then the strides of a, b, c and out.
-using RawBatch = std::tuple<int64_t, int64_t, int64_t, int64_t, int64_t>;
-/// a, b, out, c and the batch.
-using RawProduct =
-    std::tuple<RawQuantized, RawQuantized, RawMatrix, std::optional<RawMatrix>, RawBatch>;
+/// Throws what `matmul_into` would, and returns the bytes of workspace that it needs.
+std::size_t check_matmul(const RawQuantized& a, const RawQuantized& b, const RawMatrix& out,
+                         const MatmulOptions& options) {
+    const std::size_t needed = matmul_workspace_bytes(view(a), view(b), options);
+    detail::check_product_out(detail::check_product(view(a), view(b), options), view(out), options);
+    return needed;
+}
 
-/// Checks every product before it runs any. Returns 0, or without running, the bytes of workspace
-/// that the call lacks.
-std::size_t matmul_if_ready(const std::vector<RawProduct>& products, float alpha,
-                            const std::optional<RawMatrix>& device_alpha, float beta, int threads,
-                            Address stream, Address workspace, std::size_t bytes) {
-    const auto options_for = [&](const std::optional<RawMatrix>& c, const RawBatch& batch) {
-        const auto [count, a_stride, b_stride, c_stride, out_stride] = batch;
-        return MatmulOptions{.alpha = alpha,
-                             .device_alpha = device_alpha ? view(*device_alpha) : MatrixView{},
-                             .beta = beta,
-                             .c = c ? view(*c) : MatrixView{},
-                             .batch = {count, a_stride, b_stride, c_stride, out_stride},
-                             .workspace = {pointer<std::byte>(workspace), bytes},
-                             .threads = threads};
-    };
-    std::size_t needed = 0;
-    for (const auto& [a, b, out, c, batch] : products) {
-        const MatmulOptions options = options_for(c, batch);
-        needed = std::max(needed, matmul_workspace_bytes(view(a), view(b), options));
-        detail::check_product_out(detail::check_product(view(a), view(b), options), view(out),
-                                  options);
-    }
-    if (needed > bytes) return needed;
-    for (const auto& [a, b, out, c, batch] : products) {
-        matmul_into(view(a), view(b), view(out), options_for(c, batch), stream_of(stream));
-    }
-    return 0;
+void run_matmul(const RawQuantized& a, const RawQuantized& b, const RawMatrix& out,
+                const MatmulOptions& options, Address stream) {
+    matmul_into(view(a), view(b), view(out), options, stream_of(stream));
 }
 
 }  // namespace
 
-void bind_matmul(nb::module_& module) {
-    module.def("matmul", matmul_if_ready, nb::call_guard<nb::gil_scoped_release>());
+void bind_matmul(nb::module_& gemm) {
+    using Unlocked = nb::call_guard<nb::gil_scoped_release>;
+    nb::class_<MatmulBatch>(gemm, "MatmulBatch")
+        .def(nb::init<int64_t, int64_t, int64_t, int64_t, int64_t>(), nb::kw_only(), "count"_a,
+             "a_stride"_a, "b_stride"_a, "c_stride"_a, "out_stride"_a);
+    bind_options<MatmulOptions>(gemm, "MatmulOptions")
+        .def(nb::init<const MatmulOptions&>())
+        .def_rw("alpha", &MatmulOptions::alpha)
+        .def_rw("device_alpha", &MatmulOptions::device_alpha)
+        .def_rw("beta", &MatmulOptions::beta)
+        .def_rw("c", &MatmulOptions::c)
+        .def_rw("batch", &MatmulOptions::batch);
+    gemm.def("check_matmul", check_matmul, Unlocked());
+    gemm.def("matmul", run_matmul, Unlocked());
 }

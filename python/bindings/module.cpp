@@ -7,8 +7,6 @@ namespace nb = nanobind;
 
 void bind_tile(nb::module_& module);
 void bind_gemm(nb::module_& module);
-void bind_matmul(nb::module_& module);
-void bind_moe(nb::module_& module);
 void bind_planner(nb::module_& module);
 void bind_tuning(nb::module_& module);
 
@@ -29,11 +27,11 @@ void translate(const std::exception_ptr& thrown, void*) {
 }  // namespace
 
 NB_MODULE(_core, module) {
+    // torch's registered ops outlive the interpreter, and hold our Python modules' constants.
+    nb::set_leak_warnings(false);
     nb::register_exception_translator(translate);
     bind_tile(module);
     bind_gemm(module);
-    bind_matmul(module);
-    bind_moe(module);
     bind_planner(module);
     bind_tuning(module);
 }

@@ -1,4 +1,4 @@
-// Packed weights and activations, as they arrive from Python.
+// What the calls on packed weights share.
 #pragma once
 
 #include "packed_map.hpp"
@@ -6,37 +6,27 @@
 
 namespace tilewright::bindings {
 
-/// Format, N, K, the activations' format or -1, and experts. No value of a weight changes them.
-using PackedFacts = std::tuple<int, int64_t, int64_t, int, int>;
-/// The bytes, their GPU, the facts, and whether they were written.
-using RawPacked = std::tuple<Address, int, PackedFacts, bool>;
-using Maybe = std::optional<RawMatrix>;
-/// Activation; the gate's interleaved, alpha, offset and limit.
-using RawActivation = std::tuple<int, bool, float, float, float>;
-
-inline MatrixView maybe(const Maybe& matrix) { return matrix ? view(*matrix) : MatrixView{}; }
-
 inline std::optional<Format> maybe_format(int id) {
     return id < 0 ? std::nullopt : std::optional(Format(id));
 }
 
-inline PackedView packed(const RawPacked& raw) {
-    const auto& [data, gpu, facts, was_written] = raw;
-    const auto [format, rows, cols, activations, experts] = facts;
+inline void make_packed_view(PackedView* place, Address data, int gpu, int format, int64_t rows,
+                             int64_t cols, int activations, int experts, bool was_written) {
     PackedView w{pointer(data), Format(format), rows, cols, {gpu}, maybe_format(activations),
                  experts};
     w.order = detail::order_of(w);
     w.was_written = was_written;
-    return w;
+    new (place) PackedView(w);
 }
 
+/// `bind_options`, and the fields that `linear` and `moe` both have.
 template <class Options>
-void set_activation(Options& options, const std::optional<RawActivation>& raw) {
-    options.activation = Activation::none;
-    if (!raw) return;
-    const auto [kind, interleaved, alpha, offset, limit] = *raw;
-    options.activation = Activation(kind);
-    options.gate = {interleaved, alpha, offset, limit};
+nanobind::class_<Options> bind_layer_options(nanobind::module_& gemm, const char* name) {
+    return bind_options<Options>(gemm, name)
+        .def_rw("activation", &Options::activation)
+        .def_rw("gate", &Options::gate)
+        .def_rw("fast_accumulation", &Options::fast_accumulation)
+        .def_rw("batch_invariant", &Options::batch_invariant);
 }
 
 }  // namespace tilewright::bindings

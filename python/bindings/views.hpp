@@ -1,4 +1,5 @@
-// Views arrive from Python as tuples, which _views.py makes.
+// Views arrive from Python as tuples, which _views.py makes. Options are the C++ structs, whose
+// fields Python sets by name.
 #pragma once
 
 #include <nanobind/nanobind.h>
@@ -38,4 +39,35 @@ inline std::vector<ConstQuantizedView> views(const std::vector<RawQuantized>& ra
     return all;
 }
 
+/// Binds a struct of options, with the fields that every call has. A view or a string in it borrows
+/// from an object that Python keeps alive.
+template <class Options>
+nanobind::class_<Options> bind_options(nanobind::module_& gemm, const char* name) {
+    return nanobind::class_<Options>(gemm, name)
+        .def(nanobind::init<>())
+        .def_rw("threads", &Options::threads)
+        .def("set_workspace", [](Options& options, Address data, std::size_t bytes) {
+            options.workspace = {pointer<std::byte>(data), bytes};
+        });
+}
+
 }  // namespace tilewright::bindings
+
+template <>
+struct nanobind::detail::type_caster<tilewright::ConstMatrixView> {
+    NB_TYPE_CASTER(tilewright::ConstMatrixView, const_name("RawMatrix"))
+
+    bool from_python(handle source, uint32_t flags, cleanup_list* cleanup) noexcept {
+        make_caster<tilewright::bindings::RawMatrix> raw;
+        if (!raw.from_python(source, flags, cleanup)) return false;
+        value = tilewright::bindings::view(raw.operator tilewright::bindings::RawMatrix());
+        return true;
+    }
+
+    static handle from_cpp(const Value& m, rv_policy policy, cleanup_list* cleanup) noexcept {
+        const tilewright::bindings::RawMatrix raw(reinterpret_cast<std::uintptr_t>(m.data),
+                                                  int(m.type), m.rows, m.cols, m.device.gpu,
+                                                  m.row_stride, m.col_stride);
+        return make_caster<tilewright::bindings::RawMatrix>::from_cpp(raw, policy, cleanup);
+    }
+};

@@ -31,9 +31,9 @@ _SCHEMA_TYPES: dict[object, str] = {
     Sequence[Tensor]: "Tensor[]",
     torch.dtype | None: "ScalarType?",
     Sequence[int]: "SymInt[]",
-    Sequence[float] | None: "float[]?",
     int: "int",
     float: "float",
+    float | None: "float?",
     str: "str",
     str | None: "str?",
     bool: "bool",
@@ -99,7 +99,7 @@ def operand(t: Tensor) -> Tensor:
 
 
 class Derivatives(NamedTuple):
-    """Of an op, with respect to the arguments in `inputs`. Any other's raises an error.
+    """An op's derivatives with respect to the arguments in `inputs`. Any other's raises an error.
 
     Each function takes the op's arguments as its named tuple.
     """

@@ -1,22 +1,12 @@
 """Activations of `linear`."""
 
+import functools
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
+from ._core import gemm
 from ._words import spelling
-
-RawActivation = tuple[int, bool, float, float, float]
-
-# As in epilogue.hpp.
-GELU, GELU_TANH, SILU, _SWIGLU = range(1, 5)
-_KINDS = {
-    "gelu": GELU,
-    "gelutanh": GELU_TANH,
-    "geluapprox": GELU_TANH,
-    "gelupytorchtanh": GELU_TANH,
-    "silu": SILU,
-    "swish": SILU,
-}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,27 +26,47 @@ class SwiGLU:
         return SwiGLU(interleaved=True, alpha=1.702, offset=1.0, limit=7.0)
 
 
-def raw_activation(activation: str | SwiGLU) -> RawActivation:
+class Activation(NamedTuple):
+    """An `activation` argument, as the extension's options take it."""
+
+    function: gemm.Activation
+    gate: gemm.Gate = gemm.Gate()
+    halves_columns: bool = False
+
+
+_NONE = Activation(gemm.Activation.none)
+_BY_SPELLING = {
+    "gelu": Activation(gemm.Activation.gelu),
+    **dict.fromkeys(
+        ("gelutanh", "geluapprox", "gelupytorchtanh"), Activation(gemm.Activation.gelu_tanh)
+    ),
+    **dict.fromkeys(("silu", "swish"), Activation(gemm.Activation.silu)),
+    "swiglu": Activation(gemm.Activation.swiglu, halves_columns=True),
+}
+
+
+def find_activation(activation: str | SwiGLU | None) -> Activation:
+    if activation is None:
+        return _NONE
     if isinstance(activation, SwiGLU):
         gate = activation
         try:
-            constants = float(gate.alpha), float(gate.offset), float(gate.limit)
+            alpha, offset, limit = float(gate.alpha), float(gate.offset), float(gate.limit)
         except (TypeError, ValueError):
             raise TypeError(f"activation is {gate}, but its constants must be numbers") from None
-        return (_SWIGLU, bool(gate.interleaved), *constants)
+        return _swiglu(bool(gate.interleaved), alpha, offset, limit)
     if not isinstance(activation, str):
         raise TypeError(f"activation is {activation!r}, but must be a name or a SwiGLU")
-    name = spelling(activation)
-    plain = raw_activation(SwiGLU())
-    if name == "swiglu":
-        return plain
-    if name not in _KINDS:
-        raise ValueError(
-            f"activation is {activation!r}, but must be one of: gelu, gelu_tanh, silu, swiglu"
-            + ("; it is `activations` that quantizes x" if "fp" in name else "")
-        )
-    return (_KINDS[name], *plain[1:])
+    if found := _BY_SPELLING.get(activation) or _BY_SPELLING.get(spelling(activation)):
+        return found
+    raise ValueError(
+        f"activation is {activation!r}, but must be one of: gelu, gelu_tanh, silu, swiglu"
+        + ("; it is `activations` that quantizes x" if "fp" in spelling(activation) else "")
+    )
 
 
-def halves_columns(activation: RawActivation | None) -> bool:
-    return activation is not None and activation[0] == _SWIGLU
+@functools.lru_cache
+def _swiglu(interleaved: bool, alpha: float, offset: float, limit: float) -> Activation:
+    gate = gemm.Gate()
+    gate.interleaved, gate.alpha, gate.offset, gate.limit = interleaved, alpha, offset, limit
+    return Activation(gemm.Activation.swiglu, gate, halves_columns=True)

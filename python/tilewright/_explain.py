@@ -49,10 +49,13 @@ def explain(
     config: str | None = None,
 ) -> Explanation:
     """What `linear` or `grouped_linear` would do with these arguments."""
-    from ._linear import as_rows, raw_operand
+    from ._linear import as_rows, raw_rows
 
-    options = (*[None] * 5, bool(fast_accumulation), config_name(config), 0, bool(batch_invariant))
-    return _explanation(*gemm.explain_call(raw_operand(as_rows(x, w)), w._raw(), options))
+    options = gemm.LinearOptions()
+    options.fast_accumulation = bool(fast_accumulation)
+    options.batch_invariant = bool(batch_invariant)
+    options.config = config_name(config)
+    return _explanation(*gemm.explain_call(raw_rows("x", as_rows(x, w)), w._view(), options))
 
 
 def explain_matmul(a: "_matmul.Operand", b: "_matmul.Operand") -> Explanation:
@@ -77,9 +80,9 @@ def explain_shape(
     for name, value in {"M": m, "N": n, "K": k, "the SM count": sm_count}.items():
         if not 0 <= value < 2**31:
             raise ValueError(f"{name} is {value}, but must be from 0 to {2**31 - 1}")
-    wanted = -1 if activations is None else find_activations(activations).id
-    return _explanation(
-        *gemm.explain_shape(
-            m, n, k, find_format(format).id, wanted, target, sm_count, config, matmul
-        )
-    )
+    options = gemm.ExplainOptions()
+    if activations is not None:
+        options.activations = find_activations(activations).id
+    options.target, options.sm_count, options.config = target, sm_count, config
+    run = gemm.explain_matmul_shape if matmul else gemm.explain_shape
+    return _explanation(*run(m, n, k, find_format(format).id, options))

@@ -39,16 +39,15 @@ def linear(
     return run(
         _autocast_float32(x),
         w,
-        None,
-        bias,
-        activation,
-        residual,
-        out_dtype,
-        out_format,
-        out,
-        fast_accumulation,
-        batch_invariant,
-        config,
+        bias=bias,
+        activation=activation,
+        residual=residual,
+        out_dtype=out_dtype,
+        out_format=out_format,
+        out=out,
+        fast_accumulation=fast_accumulation,
+        batch_invariant=batch_invariant,
+        config=config,
     )
 
 
@@ -78,16 +77,15 @@ def grouped_linear(
     return run(
         _autocast_float32(x),
         w,
-        offsets,
-        bias,
-        activation,
-        None,
-        out_dtype,
-        out_format,
-        out,
-        fast_accumulation,
-        batch_invariant,
-        config,
+        offsets=offsets,
+        bias=bias,
+        activation=activation,
+        out_dtype=out_dtype,
+        out_format=out_format,
+        out=out,
+        fast_accumulation=fast_accumulation,
+        batch_invariant=batch_invariant,
+        config=config,
     )
 
 
@@ -119,13 +117,13 @@ def moe(
         down,
         expert_ids,
         expert_weights,
-        activation,
-        gate_up_bias,
-        down_bias,
-        out_dtype,
-        out,
-        fast_accumulation,
-        batch_invariant,
+        activation=activation,
+        gate_up_bias=gate_up_bias,
+        down_bias=down_bias,
+        out_dtype=out_dtype,
+        out=out,
+        fast_accumulation=fast_accumulation,
+        batch_invariant=batch_invariant,
     )
 
 
@@ -149,7 +147,7 @@ def matmul(
     """
     listed = [q for operand in (a, b) if isinstance(operand, (list, tuple)) for q in operand]
     run = matmul_op.run if needs_op(a, b, alpha, c, out, *listed) else _matmul.run
-    return run(a, b, alpha, beta, c, out, out_dtype)
+    return run(a, b, alpha=alpha, beta=beta, c=c, out=out, out_dtype=out_dtype)
 
 
 def quantize(

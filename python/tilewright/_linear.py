@@ -1,12 +1,13 @@
 """`linear` and `grouped_linear`, from tensors to the extension."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 
 from . import _views
 from ._core import gemm
-from ._epilogue import SwiGLU, halves_columns, raw_activation
+from ._epilogue import SwiGLU, find_activation
 from ._formats import config_name, find_format
 from ._packed import Packed, check_packed
 from ._quantized import Quantized, empty_quantized
@@ -18,28 +19,29 @@ Operand = torch.Tensor | Quantized
 def run(
     x: Operand,
     w: Packed,
-    offsets: torch.Tensor | None,
-    bias: torch.Tensor | None,
-    activation: str | SwiGLU | None,
-    residual: torch.Tensor | None,
-    out_dtype: torch.dtype | None,
-    out_format: str | None,
-    out: Operand | None,
-    fast_accumulation: bool,
-    batch_invariant: bool,
-    config: str | None,
+    *,
+    offsets: torch.Tensor | None = None,
+    bias: torch.Tensor | None = None,
+    activation: str | SwiGLU | None = None,
+    residual: torch.Tensor | None = None,
+    out_dtype: torch.dtype | None = None,
+    out_format: str | None = None,
+    out: Operand | None = None,
+    fast_accumulation: bool = False,
+    batch_invariant: bool = False,
+    config: str | None = None,
 ) -> Operand:
-    x = _checked_x(x, w)
+    # The options borrow from tensors and strings, which names here keep alive.
+    x, options, n = _checked_x(x, w), gemm.LinearOptions(), w._facts.n
     if offsets is not None:
-        _views.check_tensor("offsets", offsets, (torch.int32,), dims=1)
-        if (experts := w._facts[4]) and offsets.shape[0] != experts + 1:
-            raise ValueError(
-                f"offsets has shape {list(offsets.shape)}, but {experts} experts need "
-                f"[{experts + 1}]: where each starts, and where the last one ends"
-            )
-    kind = None if activation is None else raw_activation(activation)
-    n = w._facts[1]
-    shape = (*x.shape[:-1], n // 2 if halves_columns(kind) else n)
+        _check_offsets(offsets, w._facts.experts)
+        options.offsets = _views.vector(offsets)
+    if activation is not None:
+        found = find_activation(activation)
+        options.activation, options.gate = found.function, found.gate
+        n = n // 2 if found.halves_columns else n
+    *shape, _ = x.shape
+    shape.append(n)
     like, input_scale = (x.codes, None) if isinstance(x, Quantized) else (x, w._static_scale)
     if out is None and out_format is None and out_dtype is None:
         y: Operand = (
@@ -47,7 +49,9 @@ def run(
         )
     else:
         y = chosen_output(out, out_dtype, out_format, shape, like)
-    bias = None if bias is None else checked_bias("bias", bias, w)
+    if bias is not None:
+        bias = checked_bias("bias", bias, w)
+        options.bias = _views.row_or_matrix(bias)
 
     if like is x and like.dtype is torch.float32:
         if isinstance(y, Quantized):
@@ -56,28 +60,36 @@ def run(
             )
         x = _narrowed(like, w)
 
-    options = (
-        None if bias is None else _views.vector(bias) if bias.dim() == 1 else _views.matrix(bias),
-        kind,
-        None if residual is None else _raw_residual(residual, shape),
-        None if offsets is None else _views.vector(offsets),
-        None if input_scale is None else _views.vector(input_scale),
-        bool(fast_accumulation),
-        config_name(config),
-        0 if like.is_cuda else torch.get_num_threads(),
-        bool(batch_invariant),
-    )
-    call = (
-        raw_rows("x", x),
-        w._raw(multiplies=True),
-        raw_rows("out", y),
-        options,
-        _views.stream(like),
-    )
-    if needed := gemm.linear(*call, 0, 0):
+    if residual is not None:
+        _check_like_y("residual", residual, shape)
+        options.residual = raw_rows("residual", residual)
+    if input_scale is not None:
+        options.input_scale = _views.vector(input_scale)
+    if fast_accumulation:
+        options.fast_accumulation = True
+    if batch_invariant:
+        options.batch_invariant = True
+    if config is not None:
+        options.config = config_name(config)
+    if not like.is_cuda:
+        options.threads = torch.get_num_threads()
+
+    weights, stream = w._view(multiplies=True), _views.stream(like)
+    call = (raw_rows("x", x), weights, raw_rows("out", y), options, stream)
+    if needed := gemm.linear(*call):
         workspace = like.new_empty(needed, dtype=torch.uint8)
-        gemm.linear(*call, workspace.data_ptr(), needed)
+        options.set_workspace(workspace.data_ptr(), needed)
+        gemm.linear(*call)
     return y
+
+
+def _check_offsets(offsets: torch.Tensor, experts: int) -> None:
+    _views.check_tensor("offsets", offsets, (torch.int32,), dims=1)
+    if experts and offsets.shape[0] != experts + 1:
+        raise ValueError(
+            f"offsets has shape {list(offsets.shape)}, but {experts} experts need "
+            f"[{experts + 1}]: where each starts, and where the last one ends"
+        )
 
 
 def _narrowed(x: torch.Tensor, w: Packed) -> torch.Tensor:
@@ -105,32 +117,23 @@ def as_rows(x: Operand, w: Packed) -> Operand:
     return _narrowed(flattened(x), w)
 
 
-def raw_operand(operand: Operand) -> object:
-    return operand._raw() if isinstance(operand, Quantized) else _views.matrix(operand)
-
-
 def checked_bias(name: str, bias: torch.Tensor, w: Packed) -> torch.Tensor:
     _views.check_tensor(name, bias, _views.RESULT_TYPES)
-    if bias.shape not in (w.shape[-2:-1], w.shape[:-1]):
+    if bias.shape != (w._facts.n,) and bias.shape != w.shape[:-1]:
         raise ValueError(f"{name} has shape {list(bias.shape)}, but must have {list(w.shape[:-1])}")
     return _views.aligned(bias)
 
 
-def _check_like_y(name: str, tensor: torch.Tensor, shape: tuple[int, ...]) -> None:
+def _check_like_y(name: str, tensor: torch.Tensor, shape: Sequence[int]) -> None:
     _views.check_tensor(name, tensor, _views.RESULT_TYPES)
-    if tensor.shape != shape:
+    if tensor.shape != tuple(shape):
         raise ValueError(f"{name} has shape {list(tensor.shape)}, but must have {list(shape)}")
 
 
-def _raw_residual(residual: torch.Tensor, shape: tuple[int, ...]) -> object:
-    _check_like_y("residual", residual, shape)
-    return raw_rows("residual", residual)
-
-
 def check_one_output(out: Operand | None, dtype: torch.dtype | None, format: str | None) -> None:
-    choices = {"out": out, "out_dtype": dtype, "out_format": format}
-    given = [name for name, choice in choices.items() if choice is not None]
-    if len(given) > 1:
+    if (out is not None) + (dtype is not None) + (format is not None) > 1:
+        choices = {"out": out, "out_dtype": dtype, "out_format": format}
+        given = [name for name, choice in choices.items() if choice is not None]
         raise ValueError(f"{' and '.join(given)} are given, but only one may be")
 
 
@@ -138,7 +141,7 @@ def chosen_output(
     out: Operand | None,
     dtype: torch.dtype | None,
     format: str | None,
-    shape: tuple[int, ...],
+    shape: Sequence[int],
     like: torch.Tensor,
 ) -> Operand:
     check_one_output(out, dtype, format)
@@ -161,9 +164,11 @@ def mark_written(out: Operand) -> None:
 
 
 def raw_rows(name: str, y: Operand) -> object:
-    """As one matrix, whatever its leading dimensions."""
-    if isinstance(y, Quantized) or y.dim() == 2:
-        return raw_operand(y)
+    """The operand as one matrix, whatever its leading dimensions."""
+    if isinstance(y, Quantized):
+        return y._raw()
+    if y.dim() == 2:
+        return _views.matrix(y)
     if y.is_contiguous():
         return _views.dense_rows(y)
     try:

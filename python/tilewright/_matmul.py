@@ -6,29 +6,32 @@ from numbers import Real
 
 import torch
 
-from . import _core, _views
+from . import _views
+from ._core import gemm
 from ._formats import find_format
 from ._linear import mark_written
 from ._quantized import Quantized, check_quantized
 
 Operand = torch.Tensor | Quantized | Sequence[Quantized]
+_Checked = torch.Tensor | Quantized | list[Quantized]
 
 _PLAIN_FORMATS = {torch.bfloat16: find_format("bf16").id, torch.float16: find_format("fp16").id}
+_FLOAT32_MAX = torch.finfo(torch.float32).max
 _NO_MATRIX = _views.matrix(torch.empty(0, 0, device="cpu"))
 
 
 def run(
     a: Operand,
     b: Operand,
+    *,
     alpha: float | torch.Tensor,
     beta: float,
     c: torch.Tensor | None,
     out: torch.Tensor | None,
     out_dtype: torch.dtype | None,
 ) -> torch.Tensor:
-    a, b = ([*t._matrices()] if isinstance(t, Quantized) and t._is_stack else t for t in (a, b))
-    (a_batch, m, device), (b_batch, n, _) = _describe("a", a), _describe("b", b)
-    a, b = (_views.aligned(t) if isinstance(t, torch.Tensor) else t for t in (a, b))
+    a, a_batch, m, device = _describe("a", a)
+    b, b_batch, n, _ = _describe("b", b)
     if a_batch and b_batch and a_batch != b_batch:
         raise ValueError(
             f"a is a batch of {a_batch[0]}, but b is a batch of {b_batch[0]}: "
@@ -38,30 +41,52 @@ def run(
     dtype = result_type(a, b, out, out_dtype)
     if out is not None and out.shape != shape:
         raise ValueError(f"out has shape {list(out.shape)}, but must have {list(shape)}")
-    y = torch.empty(shape, dtype=dtype, device=device) if out is None else out
+    y = torch.empty(*shape, dtype=dtype, device=device) if out is None else out
     if out is not None:
         mark_written(out)
     addend = None if c is None else _broadcast_c(c, shape)
 
-    if isinstance(a, Sequence) or isinstance(b, Sequence):
+    options = gemm.MatmulOptions()
+    if isinstance(alpha, torch.Tensor):
+        options.device_alpha = _device_alpha(alpha)
+    else:
+        options.alpha = _number("alpha", alpha)
+    options.beta = _number("beta", beta)
+    if not y.is_cuda:
+        options.threads = torch.get_num_threads()
+    if isinstance(a, list) or isinstance(b, list):
         products = [
-            _product(_member(a, i), _member(b, i), y[i], None if addend is None else addend[i])
-            for i in range(len(y))
+            _product(
+                _member(a, i),
+                _member(b, i),
+                y[i],
+                None if addend is None else addend[i],
+                gemm.MatmulOptions(options),
+            )
+            for i in range(shape[0])
         ]
     else:
-        products = [_product(a, b, y, addend)]
-    threads = 0 if y.is_cuda else torch.get_num_threads()
-    call = (products, *_alphas(alpha), _number("beta", beta), threads, _views.stream(y))
-    if needed := _core.matmul(*call, 0, 0):
+        products = [_product(a, b, y, addend, options)]
+
+    needed = 0
+    for product in products:  # every one is checked before any runs
+        needed = max(needed, gemm.check_matmul(*product))
+    if needed:
         workspace = y.new_empty(needed, dtype=torch.uint8)
-        _core.matmul(*call, workspace.data_ptr(), needed)
+        for *_, own_options in products:
+            own_options.set_workspace(workspace.data_ptr(), needed)
+    stream = _views.stream(y)
+    for product in products:
+        gemm.matmul(*product, stream)
     return y
 
 
-def _describe(name: str, operand: Operand) -> tuple[tuple[int, ...], int, torch.device]:
-    """Its batch as a shape, its rows and its device."""
+def _describe(name: str, operand: Operand) -> tuple[_Checked, tuple[int, ...], int, torch.device]:
+    """The operand as `_product` reads it, its batch as a shape, its rows and its device."""
     if isinstance(operand, Quantized):
-        return (), len(operand.codes), operand.device
+        if operand._is_stack:
+            return _describe(name, [*operand._matrices()])
+        return operand, (), operand.codes.shape[0], operand.device
     if isinstance(operand, torch.Tensor):
         _views.check_tensor(name, operand, _views.ACTIVATION_TYPES)
         if operand.dim() not in (2, 3):
@@ -69,7 +94,8 @@ def _describe(name: str, operand: Operand) -> tuple[tuple[int, ...], int, torch.
                 f"{name} has shape {list(operand.shape)}, but must have 2 dimensions, or 3 for a "
                 "batch: reshape it"
             )
-        return tuple(operand.shape[:-2]), operand.shape[-2], operand.device
+        *batch, rows, _ = operand.shape
+        return _views.aligned(operand), tuple(batch), rows, operand.device
     if not isinstance(operand, list | tuple):
         raise TypeError(
             f"{name} is a {type(operand).__name__}, but must be a tensor, a Quantized or a list of "
@@ -84,7 +110,7 @@ def _describe(name: str, operand: Operand) -> tuple[tuple[int, ...], int, torch.
                 f"{name}[{index}] has shape {list(q.shape)}, but {name}[0] has "
                 f"{list(operand[0].shape)}: a batch has one shape"
             )
-    return (len(operand),), *_describe(name, operand[0])[1:]
+    return [*operand], (len(operand),), operand[0].codes.shape[0], operand[0].device
 
 
 def result_type(
@@ -94,8 +120,13 @@ def result_type(
         _views.check_out_dtype(wanted)
     if out is not None:
         _views.check_tensor("out", out, _views.RESULT_TYPES if wanted is None else (wanted,))
-    tensors = (t.dtype for t in (out, a, b) if isinstance(t, torch.Tensor))
-    return wanted or next(tensors, torch.bfloat16)
+        return out.dtype
+    if wanted is not None:
+        return wanted
+    for operand in (a, b):
+        if isinstance(operand, torch.Tensor):
+            return operand.dtype
+    return torch.bfloat16
 
 
 def _broadcast_c(c: torch.Tensor, shape: tuple[int, ...]) -> torch.Tensor:
@@ -109,25 +140,22 @@ def _broadcast_c(c: torch.Tensor, shape: tuple[int, ...]) -> torch.Tensor:
 
 
 def _number(name: str, value: object) -> float:
-    if not isinstance(value, Real):
+    if not isinstance(value, (float, Real)):  # the abstract class alone is slow
         raise TypeError(f"{name} is a {type(value).__name__}, but must be a number")
     number = float(value)
-    if math.isfinite(number) and abs(number) > torch.finfo(torch.float32).max:
+    if math.isfinite(number) and abs(number) > _FLOAT32_MAX:
         raise ValueError(f"{name} is {number}, but must be within the range of float32")
     return number
 
 
-def _alphas(alpha: float | torch.Tensor) -> tuple[float, _views.RawMatrix | None]:
-    """Its part on the host and its part on the device."""
-    if not isinstance(alpha, torch.Tensor):
-        return _number("alpha", alpha), None
+def _device_alpha(alpha: torch.Tensor) -> _views.RawMatrix:
     _views.check_tensor("alpha", alpha, (torch.float32,))
     if alpha.numel() != 1:
         raise ValueError(f"alpha has shape {list(alpha.shape)}, but must have one value")
-    return 1.0, _views.vector(alpha.view(1))
+    return _views.vector(alpha.view(1))
 
 
-def _member(operand: Operand, index: int) -> torch.Tensor | Quantized:
+def _member(operand: _Checked, index: int) -> torch.Tensor | Quantized:
     if isinstance(operand, Quantized) or (isinstance(operand, torch.Tensor) and operand.dim() == 2):
         return operand
     return operand[index]
@@ -147,10 +175,12 @@ def _raw(operand: torch.Tensor | Quantized) -> object:
 
 
 def first_matrix(name: str, operand: Operand) -> object:
-    if isinstance(operand, Quantized) and operand._is_stack:
-        operand = [*operand._matrices()]
-    _describe(name, operand)
-    return _raw(operand[0] if isinstance(operand, Sequence) else operand)
+    checked, *_ = _describe(name, operand)
+    return _raw(checked[0] if isinstance(checked, list) else checked)
+
+
+def _batch_stride(t: torch.Tensor | Quantized | None) -> int:
+    return t.stride(0) if isinstance(t, torch.Tensor) and t.dim() == 3 else 0
 
 
 def _product(
@@ -158,9 +188,17 @@ def _product(
     b: torch.Tensor | Quantized,
     y: torch.Tensor,
     c: torch.Tensor | None,
-) -> object:
-    strides = (
-        t.stride(0) if isinstance(t, torch.Tensor) and t.dim() == 3 else 0 for t in (a, b, c, y)
-    )
-    batch = (len(y) if y.dim() == 3 else 1, *strides)
-    return (_raw(a), _raw(b), _first(y), None if c is None else _first(c), batch)
+    options: gemm.MatmulOptions,
+) -> tuple[object, object, object, gemm.MatmulOptions]:
+    """The extension's arguments. It completes `options`."""
+    if c is not None:
+        options.c = _first(c)
+    if y.dim() == 3:
+        options.batch = gemm.MatmulBatch(
+            count=y.shape[0],
+            a_stride=_batch_stride(a),
+            b_stride=_batch_stride(b),
+            c_stride=_batch_stride(c),
+            out_stride=y.stride(0),
+        )
+    return _raw(a), _raw(b), _first(y), options

@@ -5,11 +5,12 @@ from typing import Any, cast
 
 import torch
 
-from . import _core, _linear, _views
-from ._epilogue import SwiGLU, raw_activation
+from . import _linear, _views
+from ._core import gemm
+from ._epilogue import SwiGLU, find_activation
 from ._linear import checked_bias, chosen_output, raw_rows
 from ._packed import Packed, check_packed
-from ._unfused import Routing
+from ._unfused import Routing, flattened
 
 
 def run(
@@ -18,6 +19,7 @@ def run(
     down: Packed,
     ids: torch.Tensor,
     weights: torch.Tensor,
+    *,
     activation: str | SwiGLU | None,
     gate_up_bias: torch.Tensor | None,
     down_bias: torch.Tensor | None,
@@ -26,32 +28,43 @@ def run(
     fast_accumulation: bool,
     batch_invariant: bool,
 ) -> torch.Tensor:
-    kind = None if activation is None else raw_activation(activation)
+    # The options borrow from tensors, which names here keep alive until the call is queued.
+    options, found = gemm.MoeOptions(), find_activation(activation)
+    options.activation, options.gate = found.function, found.gate
     _check_routing(x, ids, weights)
-    first, second = _product("gate_up", gate_up, gate_up_bias), _product("down", down, down_bias)
+    check_packed("gate_up", gate_up)
+    if gate_up_bias is not None:
+        gate_up_bias = checked_bias("gate_up_bias", gate_up_bias, gate_up)
+        options.gate_up_bias = _views.row_or_matrix(gate_up_bias)
+    check_packed("down", down)
+    if down_bias is not None:
+        down_bias = checked_bias("down_bias", down_bias, down)
+        options.down_bias = _views.row_or_matrix(down_bias)
+    if gate_up._static_scale is not None:
+        options.gate_up_input_scale = _views.vector(gate_up._static_scale)
+    if down._static_scale is not None:
+        options.down_input_scale = _views.vector(down._static_scale)
+    options.fast_accumulation = bool(fast_accumulation)
+    options.batch_invariant = bool(batch_invariant)
+    if not x.is_cuda:
+        options.threads = torch.get_num_threads()
+
     if out is not None:
         _views.check_tensor("out", out, _views.RESULT_TYPES)
     dtype = x.dtype if out is None and out_dtype is None else out_dtype
-    y = cast(torch.Tensor, chosen_output(out, dtype, None, (*x.shape[:-1], down.shape[-2]), x))
-    tokens = math.prod(x.shape[:-1])
-    # These names keep any copies alive until the call is queued.
-    x, ids, weights = (_views.aligned(t).reshape(tokens, t.shape[-1]) for t in (x, ids, weights))
+    y = cast(torch.Tensor, chosen_output(out, dtype, None, (*x.shape[:-1], down._facts.n), x))
+    x, ids, weights = (flattened(_views.aligned(t)) for t in (x, ids, weights))
     narrow = x.bfloat16() if x.dtype is torch.float32 else x
-    threads = 0 if x.is_cuda else torch.get_num_threads()
-    call = (
-        _views.matrix(narrow),
-        _raw_product(*first),
-        _raw_product(*second),
-        _views.matrix(ids),
-        _views.matrix(weights),
-        raw_rows("out", y),
-        (kind, bool(fast_accumulation), bool(batch_invariant), threads),
-        _views.stream(x),
+    experts = gemm.MoeWeights(
+        gate_up=gate_up._view(multiplies=True), down=down._view(multiplies=True)
     )
-    needed = _core.moe(*call, 0, 0)  # also checks the arguments
+    choice = gemm.MoeRouting(expert_ids=_views.matrix(ids), expert_weights=_views.matrix(weights))
+    inputs, rows_out = (_views.matrix(narrow), experts, choice), raw_rows("out", y)
+    needed = gemm.moe_workspace_bytes(*inputs, options)  # also checks the arguments
     if narrow is x or (gate_up.activations and down.activations):
         workspace = x.new_empty(needed, dtype=torch.uint8)
-        _core.moe(*call, workspace.data_ptr(), needed)
+        options.set_workspace(workspace.data_ptr(), needed)
+        gemm.moe(*inputs, rows_out, options, _views.stream(x))
         return y
 
     # The fused layer would round x and the hidden values to 16 bits.
@@ -59,8 +72,15 @@ def run(
     routing = Routing.of(ids, gate_up.shape[0])
     rows: Any = x[routing.tokens]
     for w, bias, function in ((gate_up, gate_up_bias, activation), (down, down_bias, None)):
-        plan = (fast_accumulation, batch_invariant, None)
-        rows = _linear.run(rows, w, routing.offsets, bias, function, None, None, None, None, *plan)
+        rows = _linear.run(
+            rows,
+            w,
+            offsets=routing.offsets,
+            bias=bias,
+            activation=function,
+            fast_accumulation=fast_accumulation,
+            batch_invariant=batch_invariant,
+        )
     return y.copy_(routing.total(rows * routing.shares(weights)).view(y.shape))
 
 
@@ -78,17 +98,3 @@ def _check_routing(x: torch.Tensor, ids: torch.Tensor, weights: torch.Tensor) ->
         raise ValueError(
             f"expert_weights has shape {list(weights.shape)}, but must have {list(ids.shape)}"
         )
-
-
-def _product(name: str, w: Packed, bias: torch.Tensor | None) -> tuple[Packed, torch.Tensor | None]:
-    check_packed(name, w)
-    return w, None if bias is None else torch.atleast_2d(checked_bias(f"{name}_bias", bias, w))
-
-
-def _raw_product(w: Packed, bias: torch.Tensor | None) -> tuple[object, object, object]:
-    scale = w._static_scale
-    return (
-        w._raw(multiplies=True),
-        None if bias is None else _views.matrix(bias),
-        None if scale is None else _views.vector(scale),
-    )

@@ -12,10 +12,15 @@ from ._dispatch import check_untraced
 from ._formats import FORMATS, find_activations
 from ._quantized import Quantized, check_quantized, empty_quantized, shared_input_scale
 
-# Format, N, K, the activations' format or -1, and experts. Compiled graphs hold these as constants,
-# so none may depend on the weights' values.
-_Facts = tuple[int, int, int, int, int]
-_InputScales = list[torch.Tensor | None]
+
+class Facts(NamedTuple):
+    """Compiled graphs hold these as constants, so none may depend on the weights' values."""
+
+    format: int
+    n: int
+    k: int
+    activations: int  # a format, or -1 to leave x as it is
+    experts: int  # 0 for a dense layer
 
 
 class _Origin(NamedTuple):
@@ -24,6 +29,10 @@ class _Origin(NamedTuple):
     scale_per_row: bool = True
     was_stack: bool = False
     divisors: Sequence[torch.Tensor | None] = ()
+    input_scales: Sequence[torch.Tensor | None] = ()
+
+
+_NO_ORIGIN = _Origin()
 
 
 class Packed:
@@ -36,15 +45,14 @@ class Packed:
     def __init__(
         self,
         data: torch.Tensor,
-        facts: _Facts,
-        input_scales: _InputScales,
-        origin: _Origin | None = None,
+        facts: Facts,
+        static_scale: torch.Tensor | None = None,
+        origin: _Origin = _NO_ORIGIN,
     ) -> None:
         self._data = data
         self._facts = facts
-        self._input_scales = input_scales
-        self._origin = origin or _Origin()
-        self._static_scale = _static_scale(input_scales) if self.activations == "nvfp4" else None
+        self._static_scale = static_scale  # x's global scale, if that is calibrated
+        self._origin = origin
 
     @property
     def data(self) -> torch.Tensor:
@@ -63,13 +71,14 @@ class Packed:
 
     @property
     def format(self) -> str:
-        return FORMATS[self._facts[0]].name
+        return FORMATS[self._facts.format].name
 
     @property
     def shape(self) -> torch.Size:
         """[N, K], or [E, N, K] for experts."""
-        _, n, k, _, experts = self._facts
-        return torch.Size((experts, n, k) if experts else (n, k))
+        facts = self._facts
+        matrix = (facts.n, facts.k)
+        return torch.Size((facts.experts, *matrix) if facts.experts else matrix)
 
     @property
     def device(self) -> torch.device:
@@ -87,31 +96,31 @@ class Packed:
     @property
     def activations(self) -> str | None:
         """The format that x is quantized to; None leaves it as it is."""
-        return None if self._facts[3] < 0 else FORMATS[self._facts[3]].name
+        return None if self._facts.activations < 0 else FORMATS[self._facts.activations].name
 
     def unpack(self) -> Any:
         """What was last packed, bit for bit: a matrix, a stack or a list."""
         check_untraced("unpack")
-        format, n, k, _, experts = self._facts
-        per_row, was_stack, divisors = self._origin
+        format, experts, origin = FORMATS[self._facts.format], self._facts.experts, self._origin
 
-        def empty(*shape: int) -> Quantized:
-            size = torch.Size(shape)
-            return empty_quantized(FORMATS[format], size, self.device, scale_per_row=per_row)
+        def empty(shape: torch.Size) -> Quantized:
+            return empty_quantized(format, shape, self.device, scale_per_row=origin.scale_per_row)
 
         def moved(scale: torch.Tensor | None) -> torch.Tensor | None:
             return None if scale is None else scale.to(self.device)
 
-        wholes = [empty(experts, n, k)] if was_stack else [empty(n, k) for _ in self._input_scales]
+        shapes = [self.shape] if origin.was_stack else [self.shape[-2:]] * max(experts, 1)
+        wholes, view = [empty(shape) for shape in shapes], self._view()
+        view.scale_per_row = origin.scale_per_row
         for index, q in enumerate(q for whole in wholes for q in whole._matrices()):
-            gemm.unpack(self._raw(), index, per_row, q._raw(), _views.stream(self._data))
-        for whole, divisor in zip(wholes, divisors, strict=False):
+            gemm.unpack(view, index, q._raw(), _views.stream(self._data))
+        for whole, divisor in zip(wholes, origin.divisors, strict=False):
             whole._divisor = moved(divisor)
-        if was_stack:
-            if given := [scale for scale in self._input_scales if scale is not None]:
+        if origin.was_stack:
+            if given := [scale for scale in origin.input_scales if scale is not None]:
                 wholes[0].input_scale = moved(torch.stack(given))
             return wholes[0]
-        for whole, input_scale in zip(wholes, self._input_scales, strict=True):
+        for whole, input_scale in zip(wholes, origin.input_scales, strict=False):
             whole.input_scale = moved(input_scale)
         return wholes if experts else wholes[0]
 
@@ -122,21 +131,29 @@ class Packed:
         data = self._data.clone()
         if data.is_cuda:  # so that no call has to wait for the copy
             torch.cuda.current_stream(data.device).synchronize()
-        return Packed(data, self._facts, self._input_scales, self._origin)
+        return self._with_data(data)
 
     def __copy__(self) -> "Packed":
-        return Packed(self._data, self._facts, self._input_scales, self._origin)
+        return self._with_data(self._data)
+
+    def _with_data(self, data: torch.Tensor) -> "Packed":
+        scale = None if self._static_scale is None else self._static_scale.clone()
+        return Packed(data, self._facts, scale, self._origin)
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("packed weights change between releases and GPUs: store unpack()'s tensors")
 
-    def _raw(self, *, multiplies: bool = False) -> tuple[int, int, _Facts, bool]:
-        data = self._data
-        return (
-            data.data_ptr(),
-            data.get_device(),
-            self._facts,
-            multiplies and _writes.must_wait(data),
+    def _view(self, *, multiplies: bool = False) -> gemm.PackedView:
+        data, facts = self._data, self._facts
+        return gemm.PackedView(
+            data=data.data_ptr(),
+            gpu=data.get_device(),
+            format=facts.format,
+            rows=facts.n,
+            cols=facts.k,
+            activations=facts.activations,
+            experts=facts.experts,
+            was_written=multiplies and _writes.must_wait(data),
         )
 
 
@@ -147,7 +164,9 @@ def check_packed(name: str, value: object) -> None:
         )
 
 
-def _static_scale(input_scales: _InputScales) -> torch.Tensor | None:
+def _static_scale(facts: Facts, input_scales: Sequence[torch.Tensor | None]) -> torch.Tensor | None:
+    if facts.activations < 0 or FORMATS[facts.activations].name != "nvfp4":
+        return None
     largest = shared_input_scale(input_scales)
     if largest is not None and not 0 < largest < math.inf:
         raise ValueError(f"input_scale is {float(largest)}, but must be finite and above 0")
@@ -169,7 +188,6 @@ def pack(
     for index, item in enumerate(given):
         check_quantized(f"q[{index}]" if is_list else "q", item)
     was_stack = not is_list and given[0]._is_stack
-    are_experts = is_list or was_stack
     parts = list(given[0]._matrices()) if was_stack else given
     if not parts:
         raise ValueError("q has 0 experts, but needs at least 1")
@@ -179,24 +197,34 @@ def pack(
     wanted = -1
     if activations is not None:
         wanted = gemm.resolve_activations(format, k, find_activations(activations).id)
+    facts = Facts(format, n, k, wanted, experts=len(parts) if is_list or was_stack else 0)
     if out is None:
         size = len(parts) * gemm.packed_bytes(format, n, k, first.codes.get_device(), wanted)
-        facts = (format, n, k, wanted, len(parts) if are_experts else 0)
-        out = Packed(first.codes.new_empty(size, dtype=torch.uint8), facts, input_scales)
-    check_packed("out", out)
-    if activations is not None and wanted != out._facts[3]:
-        raise ValueError(f"activations is {activations}, but out was packed with {out.activations}")
-    scale = _static_scale(input_scales) if out.activations == "nvfp4" else None
+        scale = _static_scale(facts, input_scales)
+        out = Packed(first.codes.new_empty(size, dtype=torch.uint8), facts, scale)
+    else:
+        _check_refill(out, facts, activations)
+        scale = _static_scale(out._facts, input_scales)
     if (scale is None) != (out._static_scale is None):
         raise ValueError(
             f"q's input_scale is {scale}, but out's is {out._static_scale}: "
             "both or neither must have one, so pack anew, or load the state with assign=True"
         )
-    per_row = gemm.pack(raws, are_experts, out._raw(), stream)
+    view = out._view()
+    gemm.pack(raws, view, stream)
     torch.autograd.graph.increment_version(out._data)
-    out._input_scales = input_scales
-    out._origin = _Origin(per_row, was_stack, [item._divisor for item in given])
-    if scale is not None and out._static_scale is not None:
+    divisors = [item._divisor for item in given]
+    out._origin = _Origin(view.scale_per_row, was_stack, divisors, input_scales)
+    if scale is not None and out._static_scale is not None and scale is not out._static_scale:
         with torch.inference_mode(out._static_scale.is_inference()):
             out._static_scale.copy_(scale)
     return out
+
+
+def _check_refill(out: Packed, facts: Facts, activations: str | None) -> None:
+    """The extension compares the formats and shapes."""
+    check_packed("out", out)
+    if activations is not None and facts.activations != out._facts.activations:
+        raise ValueError(f"activations is {activations}, but out was packed with {out.activations}")
+    if facts.experts != out._facts.experts:
+        raise ValueError(f"q has {facts.experts} experts, but out has {out._facts.experts}")

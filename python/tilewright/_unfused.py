@@ -1,4 +1,7 @@
-"""The kernels' routing and epilogues in torch's own ops, for a float32 x and for derivatives."""
+"""The kernels' routing and epilogues in torch's own ops, which derivatives are made of.
+
+`moe` also routes a float32 x this way.
+"""
 
 import math
 from typing import NamedTuple
@@ -7,9 +10,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ._epilogue import GELU, GELU_TANH, SILU, RawActivation
+from ._core import gemm
+from ._epilogue import Activation
 
-_GELU_KINDS = {GELU: "none", GELU_TANH: "tanh"}
+_GELU_KINDS = {gemm.Activation.gelu: "none", gemm.Activation.gelu_tanh: "tanh"}
 
 
 def flattened(x: Tensor) -> Tensor:
@@ -17,7 +21,7 @@ def flattened(x: Tensor) -> Tensor:
 
 
 def settled(offsets: Tensor, rows: int) -> Tensor:
-    """As the kernels read them."""
+    """The offsets as the kernels read them."""
     return offsets.clamp(0, rows).cummax(0).values
 
 
@@ -27,7 +31,7 @@ def owners(offsets: Tensor, rows: int) -> Tensor:
 
 
 def add_bias(sums: Tensor, bias: Tensor | None, offsets: Tensor | None) -> Tensor:
-    """To [M, N]. Rows of no expert get none."""
+    """Adds the bias to sums of shape [M, N]. Rows of no expert get none."""
     if bias is None:
         return sums
     if offsets is None:
@@ -36,38 +40,27 @@ def add_bias(sums: Tensor, bias: Tensor | None, offsets: Tensor | None) -> Tenso
     return sums + table[owners(offsets, sums.shape[0]) + 1]
 
 
-def gate_axis(activation: RawActivation) -> int:
+def gate_axis(activation: Activation) -> int:
     """The axis of `paired` that holds gate and up."""
-    return -1 if activation[1] else -2
+    return -1 if activation.gate.interleaved else -2
 
 
-def paired(sums: Tensor, activation: RawActivation) -> Tensor:
+def paired(sums: Tensor, activation: Activation) -> Tensor:
     half = sums.shape[-1] // 2
-    return torch.unflatten(sums, -1, (half, 2) if activation[1] else (2, half))
+    return torch.unflatten(sums, -1, (half, 2) if activation.gate.interleaved else (2, half))
 
 
-def activate(sums: Tensor, activation: RawActivation) -> Tensor:
-    kind, _, alpha, offset, limit = activation
-    if kind in _GELU_KINDS:
-        return F.gelu(sums, approximate=_GELU_KINDS[kind])
-    if kind == SILU:
-        return F.silu(sums)
-    gate, up = paired(sums, activation).unbind(gate_axis(activation))
-    g, u = gate.clamp(max=limit), up.clamp(-limit, limit) + offset
-    return g * torch.sigmoid(alpha * g) * u
-
-
-def slopes(sums: Tensor, activation: RawActivation) -> Tensor:
-    """Of `activate`, with respect to each sum. A SwiGLU's are `paired`."""
-    kind, _, alpha, offset, limit = activation
-    if kind in _GELU_KINDS:
-        ones, approximate = torch.ones_like(sums), _GELU_KINDS[kind]
+def slopes(sums: Tensor, activation: Activation) -> Tensor:
+    """The activation's derivative with respect to each sum. A SwiGLU's are `paired`."""
+    if activation.function in _GELU_KINDS:
+        ones, approximate = torch.ones_like(sums), _GELU_KINDS[activation.function]
         result: Tensor = torch.ops.aten.gelu_backward(ones, sums, approximate=approximate)
         return result
-    if kind == SILU:
+    if activation.function == gemm.Activation.silu:
         return _swish_slope(sums, 1.0)
+    alpha, limit = activation.gate.alpha, activation.gate.limit
     gate, up = paired(sums, activation).unbind(gate_axis(activation))
-    g, u = gate.clamp(max=limit), up.clamp(-limit, limit) + offset
+    g, u = gate.clamp(max=limit), up.clamp(-limit, limit) + activation.gate.offset
     by_gate = u * _swish_slope(g, alpha) * (gate <= limit)
     by_up = g * torch.sigmoid(alpha * g) * (up.abs() <= limit)
     return torch.stack([by_gate, by_up], gate_axis(activation))

@@ -7,6 +7,7 @@ import torch
 
 from ._core import gemm
 
+# Views, with the fields of C++'s MatrixView and QuantizedView.
 RawMatrix = tuple[int, int, int, int, int, int, int]
 RawQuantized = tuple[int, RawMatrix, RawMatrix, RawMatrix]
 
@@ -61,30 +62,33 @@ def aligned(t: torch.Tensor) -> torch.Tensor:
 
 
 def matrix(t: torch.Tensor) -> RawMatrix:
-    """Of a tensor with two dimensions."""
+    """The view of a tensor with two dimensions."""
     rows, cols = t.shape
     row_stride, col_stride = t.stride()
     return (t.data_ptr(), _TYPES[t.dtype], rows, cols, t.get_device(), row_stride, col_stride)
 
 
 def dense_rows(t: torch.Tensor) -> RawMatrix:
-    """Of a contiguous tensor, without the time that a view of it takes to make."""
+    """A contiguous tensor as one matrix, without the time that `Tensor.view` takes."""
     *leading, cols = t.shape
     rows = math.prod(leading)
     return (t.data_ptr(), _TYPES[t.dtype], rows, cols, t.get_device(), max(cols, 1), 1)
 
 
 def vector(t: torch.Tensor) -> RawMatrix:
-    """Of a tensor with at most one dimension, as one row."""
+    """A tensor with at most one dimension, as one row."""
     stride = t.stride(0) if t.dim() else 1
     return (t.data_ptr(), _TYPES[t.dtype], 1, t.numel(), t.get_device(), 0, stride)
 
 
+def row_or_matrix(t: torch.Tensor) -> RawMatrix:
+    return matrix(t) if t.dim() == 2 else vector(t)
+
+
 def quantized(format: int, *tensors: torch.Tensor) -> RawQuantized:
-    """Of one matrix's codes, scales and global scale."""
+    """The view of one matrix's codes, scales and global scale."""
     codes, scales, global_scale = tensors
-    as_matrix = matrix if scales.dim() else vector
-    return (format, matrix(codes), as_matrix(scales), vector(global_scale))
+    return (format, matrix(codes), row_or_matrix(scales), vector(global_scale))
 
 
 def stream(t: torch.Tensor) -> int:

@@ -175,7 +175,7 @@ def test_a_call_waits_for_a_writer_that_lets_it_start_early():
 @pytest.mark.gpu
 def test_calls_wait_for_as_long_as_the_user_holds_the_bytes():
     def waits():
-        return p._raw(multiplies=True)[-1]
+        return p._view(multiplies=True).was_written
 
     p = tw.pack(random_weights("nvfp4", 64, 64, "cuda"))
     assert not waits()

@@ -27,8 +27,8 @@ def products(monkeypatch):
     widths, real = [], gemm.linear
 
     def linear(x, w, *rest):
-        if not (needed := real(x, w, *rest)) or rest[-1]:
-            widths.append(w[2][1])
+        if not (needed := real(x, w, *rest)):
+            widths.append(w.rows)
         return needed
 
     monkeypatch.setattr(gemm, "linear", linear)

@@ -8,7 +8,7 @@ import torch
 from .. import _dispatch, _stored, _views
 from .._epilogue import SwiGLU
 from .._formats import FORMATS, Format, Scaling, find_format
-from .._packed import Packed, check_packed
+from .._packed import Facts, Packed, check_packed
 from .._quantized import Quantized, assemble
 
 Triple = tuple[torch.Tensor, torch.Tensor, torch.Tensor]
@@ -31,10 +31,7 @@ def split_packed(name: str, w: Packed) -> tuple[torch.Tensor, list[int], torch.T
 def join_packed(
     data: torch.Tensor, facts: Sequence[int], input_scale: torch.Tensor | None = None
 ) -> Packed:
-    format, n, k, activations, experts = facts
-    w = Packed(data, (format, n, k, activations, experts), [None] * max(experts, 1))
-    w._static_scale = input_scale
-    return w
+    return Packed(data, Facts._make(facts), input_scale)
 
 
 def split_quantized(q: Quantized) -> Triple:
@@ -77,19 +74,31 @@ def fake_quantized(name: str, w: torch.Tensor) -> Triple:
     )
 
 
-def split_activation(activation: str | SwiGLU | None) -> tuple[str | None, list[float] | None]:
+def split_activation(activation: str | SwiGLU | None) -> dict[str, Any]:
+    """The arguments that stand for it, in each op that has an activation."""
     if isinstance(activation, SwiGLU):
-        gate = activation
-        return None, [float(v) for v in (gate.interleaved, gate.alpha, gate.offset, gate.limit)]
+        return {
+            "activation": "swiglu",
+            "gate_interleaved": bool(activation.interleaved),
+            "gate_alpha": float(activation.alpha),
+            "gate_offset": float(activation.offset),
+            "gate_limit": float(activation.limit),
+        }
     if activation is not None and not isinstance(activation, str):
         raise TypeError(f"activation is {activation!r}, but must be a name or a SwiGLU")
-    return activation, None
+    return {"activation": activation}
 
 
-def join_activation(name: str | None, gate: Sequence[float] | None) -> str | SwiGLU | None:
-    if gate is None:
+def join_activation(call: Any) -> str | SwiGLU | None:
+    name: str | None = call.activation
+    if name is None or call.gate_alpha is None:
         return name
-    return SwiGLU(interleaved=bool(gate[0]), alpha=gate[1], offset=gate[2], limit=gate[3])
+    return SwiGLU(
+        interleaved=call.gate_interleaved,
+        alpha=call.gate_alpha,
+        offset=call.gate_offset,
+        limit=call.gate_limit,
+    )
 
 
 def fill(out: torch.Tensor, result: torch.Tensor) -> torch.Tensor:

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from .. import _dispatch, _linear, _unfused
-from .._epilogue import RawActivation, SwiGLU, halves_columns, raw_activation
+from .._epilogue import Activation, SwiGLU, find_activation
 from .._formats import config_name
 from .._linear import Operand
-from .._packed import Packed
+from .._packed import Facts, Packed
 from .._quantized import Quantized
 from .._unfused import flattened
 from . import arguments
@@ -27,14 +27,17 @@ class Call(NamedTuple):
     offsets: Tensor | None
     bias: Tensor | None
     activation: str | None = None
-    gate: Sequence[float] | None = None
+    gate_interleaved: bool = False
+    gate_alpha: float | None = None
+    gate_offset: float | None = None
+    gate_limit: float | None = None
     residual: Tensor | None = None
     out_dtype: torch.dtype | None = None
     out_format: str | None = None
     fast_accumulation: bool = False
     batch_invariant: bool = False
     config: str = ""
-    # Of a quantized x, whose codes are `x`.
+    # The rest of a quantized x, whose codes are `x`.
     x_scales: Tensor | None = None
     x_global_scale: Tensor | None = None
     x_format: str | None = None
@@ -48,26 +51,24 @@ def _run(call: Call) -> Any:
     return _linear.run(
         x,
         arguments.join_packed(call.data, call.facts, call.input_scale),
-        call.offsets,
-        call.bias,
-        arguments.join_activation(call.activation, call.gate),
-        call.residual,
-        call.out_dtype,
-        call.out_format,
-        None,
-        call.fast_accumulation,
-        call.batch_invariant,
-        call.config,
+        offsets=call.offsets,
+        bias=call.bias,
+        activation=arguments.join_activation(call),
+        residual=call.residual,
+        out_dtype=call.out_dtype,
+        out_format=call.out_format,
+        fast_accumulation=call.fast_accumulation,
+        batch_invariant=call.batch_invariant,
+        config=call.config,
     )
 
 
-def _activation(call: Call) -> RawActivation | None:
-    activation = arguments.join_activation(call.activation, call.gate)
-    return None if activation is None else raw_activation(activation)
+def _activation(call: Call) -> Activation:
+    return find_activation(arguments.join_activation(call))
 
 
 def _fake(call: Call) -> Tensor:
-    n = call.facts[1] // 2 if halves_columns(_activation(call)) else call.facts[1]
+    n = Facts(*call.facts).n // (2 if _activation(call).halves_columns else 1)
     natural = call.x.dtype if call.x_format is None else torch.bfloat16
     return call.x.new_empty((*call.x.shape[:-1], n), dtype=call.out_dtype or natural)
 
@@ -77,9 +78,9 @@ def _fake_quantized(call: Call) -> arguments.Triple:
     return arguments.fake_quantized(call.out_format, flattened(_fake(call)))
 
 
-def _slopes(call: Call, activation: RawActivation) -> Tensor:
+def _slopes(call: Call, activation: Activation) -> Tensor:
     """Computes the activation's input again."""
-    bare = call._replace(activation=None, gate=None, residual=None, out_dtype=torch.float32)
+    bare = call._replace(activation=None, residual=None, out_dtype=torch.float32)
     return _unfused.slopes(plain_output(*bare), activation)
 
 
@@ -95,9 +96,10 @@ def _bias_gradient(grad: Tensor, offsets: Tensor | None) -> Tensor:
 
 def backward(call: Call, wants_x: bool, wants_bias: bool, grad: Tensor) -> dict[str, Tensor]:
     found = {}
-    if (wants_x or wants_bias) and (activation := _activation(call)):
+    if (wants_x or wants_bias) and call.activation is not None:
+        activation = _activation(call)
         slopes = _slopes(call, activation)
-        if halves_columns(activation):
+        if activation.halves_columns:
             grad = (grad.unsqueeze(_unfused.gate_axis(activation)) * slopes).flatten(-2)
         else:
             grad = grad * slopes
@@ -114,16 +116,17 @@ def _backward(call: Call, wanted: Any, grad: Tensor) -> dict[str, Tensor]:
 
 
 def tangent(call: Call, x: Tensor, bias: Tensor | None) -> Tensor:
-    """In float32, from the tangents of x and the bias."""
+    """The result's tangent in float32, from those of x and the bias."""
     if call.x_format is None:
         sums = product(x.to(call.x.dtype), call.data, call.facts, call.offsets, True).float()
     else:
-        sums = x.new_zeros((x.shape[0], call.facts[1]), dtype=torch.float32)
+        sums = x.new_zeros((x.shape[0], Facts(*call.facts).n), dtype=torch.float32)
     sums = _unfused.add_bias(flattened(sums), bias, call.offsets).view(sums.shape)
-    if (activation := _activation(call)) is None:
+    if call.activation is None:
         return sums
+    activation = _activation(call)
     slopes = _slopes(call, activation)
-    if halves_columns(activation):
+    if activation.halves_columns:
         return (_unfused.paired(sums, activation) * slopes).sum(_unfused.gate_axis(activation))
     return sums * slopes
 
@@ -134,7 +137,7 @@ def _tangent(call: Call, tangents: Call) -> Tensor:
 
 
 def _kept(call: Call) -> Call:
-    if _activation(call) is None:
+    if call.activation is None:
         call = call._replace(x=call.x.new_empty(0), bias=None)  # only x's dtype is read
     return call._replace(residual=None)
 
@@ -169,16 +172,17 @@ _quantized_output = _dispatch.define(
 def run(
     x: Operand,
     w: Packed,
-    offsets: Tensor | None,
-    bias: Tensor | None,
-    activation: str | SwiGLU | None,
-    residual: Tensor | None,
-    out_dtype: torch.dtype | None,
-    out_format: str | None,
-    out: Operand | None,
-    fast_accumulation: bool,
-    batch_invariant: bool,
-    config: str | None,
+    *,
+    offsets: Tensor | None = None,
+    bias: Tensor | None = None,
+    activation: str | SwiGLU | None = None,
+    residual: Tensor | None = None,
+    out_dtype: torch.dtype | None = None,
+    out_format: str | None = None,
+    out: Operand | None = None,
+    fast_accumulation: bool = False,
+    batch_invariant: bool = False,
+    config: str | None = None,
 ) -> Any:
     """`_linear.run` in a form that can be traced."""
     _linear.check_one_output(out, out_dtype, out_format)
@@ -187,24 +191,28 @@ def run(
     elif out is not None:
         arguments.check_optional_tensors(out=out)
         out_dtype = out.dtype
-    rest: tuple[Any, ...] = (None, None, None)
+    x_scales = x_global_scale = x_format = None
     if isinstance(x, Quantized):
-        codes, *scales = arguments.as_input(x)
-        rest, x = (*scales, x.format), codes
+        x_format, (x, x_scales, x_global_scale) = x.format, arguments.as_input(x)
     arguments.check_optional_tensors(x=x, bias=bias, residual=residual)
-    call = (
-        x,
-        *arguments.split_packed("w", w),
-        offsets,
-        bias,
-        *arguments.split_activation(activation),
-        residual,
-        out_dtype,
-        out_format,
-        bool(fast_accumulation),
-        bool(batch_invariant),
-        config_name(config),
-        *rest,
+    data, facts, input_scale = arguments.split_packed("w", w)
+    call = Call(
+        x=x,
+        data=data,
+        facts=facts,
+        input_scale=input_scale,
+        offsets=offsets,
+        bias=bias,
+        **arguments.split_activation(activation),
+        residual=residual,
+        out_dtype=out_dtype,
+        out_format=out_format,
+        fast_accumulation=bool(fast_accumulation),
+        batch_invariant=bool(batch_invariant),
+        config=config_name(config),
+        x_scales=x_scales,
+        x_global_scale=x_global_scale,
+        x_format=x_format,
     )
     if out_format is None:
         y = plain_output(*call)

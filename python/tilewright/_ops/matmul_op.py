@@ -50,11 +50,13 @@ class Call(NamedTuple):
 def _run(call: Call) -> Tensor:
     a, b = _join(call.a, call.a_formats), _join(call.b, call.b_formats)
     alpha = call.alpha if call.device_alpha is None else call.device_alpha
-    return _matmul.run(a, b, alpha, call.beta, call.c, None, call.out_dtype)
+    return _matmul.run(
+        a, b, alpha=alpha, beta=call.beta, c=call.c, out=None, out_dtype=call.out_dtype
+    )
 
 
 def _fake(call: Call) -> Tensor:
-    a, a_formats, b, b_formats = call[:4]
+    a, a_formats, b, b_formats = call.a, call.a_formats, call.b, call.b_formats
 
     def extents(tensors: Sequence[Tensor], formats: str) -> tuple[int, ...]:
         """The batch, if any, and the rows."""
@@ -74,6 +76,7 @@ _product = _dispatch.define(
 def run(
     a: Operand,
     b: Operand,
+    *,
     alpha: float | Tensor,
     beta: float,
     c: Tensor | None,
@@ -82,11 +85,19 @@ def run(
 ) -> Tensor:
     """`_matmul.run` in a form that can be traced."""
     arguments.check_optional_tensors(c=c, out=out)
-    alphas = (1.0, alpha) if isinstance(alpha, Tensor) else (float(alpha), None)
-    call = (*_split("a", a), *_split("b", b), *alphas, float(beta), c)
-    if out is None:
-        y: Tensor = _product(*call, out_dtype)
-        return y
-    if out_dtype is not None and out_dtype != out.dtype:
+    (a_tensors, a_formats), (b_tensors, b_formats) = _split("a", a), _split("b", b)
+    if out is not None and out_dtype is not None and out_dtype != out.dtype:
         raise TypeError(f"out has dtype {out.dtype}, but must have {out_dtype}")
-    return arguments.fill(out, _product(*call, out.dtype))
+    call = Call(
+        a=a_tensors,
+        a_formats=a_formats,
+        b=b_tensors,
+        b_formats=b_formats,
+        alpha=1.0 if isinstance(alpha, Tensor) else float(alpha),
+        device_alpha=alpha if isinstance(alpha, Tensor) else None,
+        beta=float(beta),
+        c=c,
+        out_dtype=out_dtype if out is None else out.dtype,
+    )
+    y: Tensor = _product(*call)
+    return y if out is None else arguments.fill(out, y)

@@ -9,7 +9,7 @@ from torch import Tensor
 from .. import _dispatch, _moe
 from .._epilogue import SwiGLU
 from .._linear import check_one_output
-from .._packed import Packed
+from .._packed import Facts, Packed
 from .._unfused import Routing, flattened
 from . import arguments, linear_op
 
@@ -26,13 +26,16 @@ class Call(NamedTuple):
     down_input_scale: Tensor | None
     ids: Tensor
     weights: Tensor
-    activation: str | None
-    gate: Sequence[float] | None
     gate_up_bias: Tensor | None
     down_bias: Tensor | None
     out_dtype: torch.dtype | None
     fast_accumulation: bool
     batch_invariant: bool
+    activation: str | None
+    gate_interleaved: bool = False
+    gate_alpha: float | None = None
+    gate_offset: float | None = None
+    gate_limit: float | None = None
 
 
 def _run(call: Call) -> Tensor:
@@ -42,23 +45,23 @@ def _run(call: Call) -> Tensor:
         arguments.join_packed(call.down, call.down_facts, call.down_input_scale),
         call.ids,
         call.weights,
-        arguments.join_activation(call.activation, call.gate),
-        call.gate_up_bias,
-        call.down_bias,
-        call.out_dtype,
-        None,
-        call.fast_accumulation,
-        call.batch_invariant,
+        activation=arguments.join_activation(call),
+        gate_up_bias=call.gate_up_bias,
+        down_bias=call.down_bias,
+        out_dtype=call.out_dtype,
+        out=None,
+        fast_accumulation=call.fast_accumulation,
+        batch_invariant=call.batch_invariant,
     )
 
 
 def _fake(call: Call) -> Tensor:
-    return call.x.new_empty((*call.x.shape[:-1], call.down_facts[1]), dtype=call.out_dtype)
+    return call.x.new_empty((*call.x.shape[:-1], Facts(*call.down_facts).n), dtype=call.out_dtype)
 
 
 def _products(call: Call, computes: bool) -> tuple[Routing, linear_op.Call, linear_op.Call]:
     """The layer as two grouped products. The second has its x only if `computes`."""
-    routing = Routing.of(call.ids, call.gate_up_facts[4])
+    routing = Routing.of(call.ids, Facts(*call.gate_up_facts).experts)
     first = linear_op.Call(
         x=flattened(call.x)[routing.tokens],
         data=call.gate_up,
@@ -66,8 +69,7 @@ def _products(call: Call, computes: bool) -> tuple[Routing, linear_op.Call, line
         input_scale=call.gate_up_input_scale,
         offsets=routing.offsets,
         bias=call.gate_up_bias,
-        activation=call.activation,
-        gate=call.gate,
+        **arguments.split_activation(arguments.join_activation(call)),
     )
     second = linear_op.Call(
         x=linear_op.plain_output(*first) if computes else call.x.new_empty(0),
@@ -123,6 +125,7 @@ def run(
     down: Packed,
     ids: Tensor,
     weights: Tensor,
+    *,
     activation: str | SwiGLU | None,
     gate_up_bias: Tensor | None,
     down_bias: Tensor | None,
@@ -137,18 +140,24 @@ def run(
     )
     arguments.check_optional_tensors(out=out)
     check_one_output(out, out_dtype, None)
-    call = (
-        x.clone() if out is x else x,  # the backward pass reads x
-        *arguments.split_packed("gate_up", gate_up),
-        *arguments.split_packed("down", down),
-        ids,
-        weights,
-        *arguments.split_activation(activation),
-        gate_up_bias,
-        down_bias,
-        out_dtype if out is None else out.dtype,
-        bool(fast_accumulation),
-        bool(batch_invariant),
+    gate_up_data, gate_up_facts, gate_up_input_scale = arguments.split_packed("gate_up", gate_up)
+    down_data, down_facts, down_input_scale = arguments.split_packed("down", down)
+    call = Call(
+        x=x.clone() if out is x else x,  # the backward pass reads x
+        gate_up=gate_up_data,
+        gate_up_facts=gate_up_facts,
+        gate_up_input_scale=gate_up_input_scale,
+        down=down_data,
+        down_facts=down_facts,
+        down_input_scale=down_input_scale,
+        ids=ids,
+        weights=weights,
+        gate_up_bias=gate_up_bias,
+        down_bias=down_bias,
+        out_dtype=out_dtype if out is None else out.dtype,
+        fast_accumulation=bool(fast_accumulation),
+        batch_invariant=bool(batch_invariant),
+        **arguments.split_activation(activation),
     )
     y: Tensor = _layer(*call)
     return y if out is None else arguments.fill(out, y)

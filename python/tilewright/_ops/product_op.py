@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from .. import _dispatch
-from .._packed import Packed
+from .._packed import Facts, Packed
 from .._unfused import flattened, settled
 from .arguments import join_packed
 
@@ -37,12 +37,12 @@ def _multiply(x: Tensor, w: Packed, transposed: bool, out: Tensor) -> None:
 
 
 def _expert(w: Packed, index: int) -> Packed:
-    format, n, k, activations, experts = w._facts
-    return join_packed(w._data.view(experts, -1)[index], (format, n, k, activations, 0))
+    return Packed(w._data.view(w._facts.experts, -1)[index], w._facts._replace(experts=0))
 
 
 def _empty(call: Call) -> Tensor:
-    return call.x.new_empty((*call.x.shape[:-1], call.facts[1 if call.transposed else 2]))
+    facts = Facts(*call.facts)
+    return call.x.new_empty((*call.x.shape[:-1], facts.n if call.transposed else facts.k))
 
 
 def _run(call: Call) -> Tensor:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import torch
 
-from .._epilogue import SwiGLU, halves_columns, raw_activation
+from .._epilogue import SwiGLU, find_activation
 from .._functional import autocast, linear, moe
 from .._module import PackedModule
 from .._packed import Packed, pack
@@ -118,8 +118,7 @@ class MoE(PackedModule):
 
 
 def _outputs(rows: int, activation: str | SwiGLU | None) -> int:
-    halves = activation is not None and halves_columns(raw_activation(activation))
-    return rows // 2 if halves else rows
+    return rows // 2 if find_activation(activation).halves_columns else rows
 
 
 def _as_stack(name: str, experts: Quantized | Sequence[Quantized]) -> Quantized:
