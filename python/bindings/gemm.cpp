@@ -37,7 +37,7 @@ void release_to_torch(void* data, Device) noexcept {
 
 void bind_tables(nb::module_& gemm) {
     nb::dict dtypes;
-    for (int i = 0; i < dtype_count; ++i) dtypes[info(DType(i)).name] = i;
+    for (int i = 0; i < detail::dtype_count; ++i) dtypes[info(DType(i)).name] = i;
     gemm.attr("dtypes") = dtypes;
     nb::list formats;
     for (int i = 0; i < format_count; ++i) {

@@ -18,6 +18,7 @@
 namespace nb = nanobind;
 using namespace nb::literals;
 using namespace tilewright;
+using namespace tilewright::detail;
 using namespace tilewright::explaining;
 
 namespace {
@@ -132,12 +133,12 @@ nb::tuple explain_tiled(const TiledMma& mma, Mnk tile, int64_t thread) {
         "repeats"_a = triple({tile.m / shape.m, tile.n / shape.n, tile.k / shape.k}),
         "thread"_a = thread);
     nb::dict partitions;
-    for (const Operand operand : story.operands()) {
+    for (const MmaOperand operand : story.operands()) {
         const char* key = std::array{"a", "b", "c", "a_scales", "b_scales"}[int(operand)];
         std::vector<std::array<int, 2>> places;
         for (const auto [row, column] : story.held(operand)) places.push_back({row, column});
         data[key] = places;
-        partitions[key] = to_string(mma.partition(operand, tile).layout);
+        partitions[key] = to_string(partition(mma, operand, tile).layout);
     }
     data["partitions"] = partitions;
     return nb::make_tuple(data, story.report());

@@ -8,6 +8,9 @@
 #include "tilewright/layout/recast.hpp"
 
 namespace tilewright::explaining {
+
+using namespace detail;
+
 namespace {
 
 /// The target's newest atom with the same input types and scales, as near in shape as it has.
@@ -19,7 +22,7 @@ std::optional<MmaAtom> substitute(const MmaAtom& atom, Target target) {
     };
     for (int i = 0; i < mma_family_count; ++i) {
         if (!target.has(info(MmaFamily(i)).feature)) continue;
-        detail::for_each_atom(MmaFamily(i), [&](const MmaAtom& other) {
+        for_each_atom(MmaFamily(i), [&](const MmaAtom& other) {
             const bool same = other.a == atom.a && other.b == atom.b && other.scale == atom.scale &&
                               other.scale_block() == atom.scale_block() && other.cta_group == 1;
             if (same && (!best || distance(other) < distance(*best))) best = other;
@@ -33,7 +36,7 @@ std::string lacking(const Text& id, Feature feature, Target target) {
 }
 
 bool is_typical(const MmaAtom& atom) {
-    return atom.n == 128 && atom.a == atom.b && atom.c == detail::usual_accumulator(atom.a) &&
+    return atom.n == 128 && atom.a == atom.b && atom.c == usual_accumulator(atom.a) &&
            atom.m == (atom.instruction() == MmaInstruction::wgmma ? 64 : 128 * atom.cta_group);
 }
 
@@ -47,7 +50,7 @@ std::string describe_family(MmaFamily family, const Catalog& catalog, bool in_fu
     if (members.empty()) return "";
     const MmaFamilyInfo row = info(family);
     std::string text = heading(row.name, row.feature);
-    for (const std::string_view rule : detail::split(row.rules, ";")) {
+    for (const std::string_view rule : split(row.rules, ";")) {
         text += cat("  ", rule.substr(rule.find_first_not_of(' ')), "\n");
     }
     const size_t count = members.size();
@@ -64,15 +67,15 @@ std::string describe_family(MmaFamily family, const Catalog& catalog, bool in_fu
 }  // namespace
 
 MmaAtom find_mma(std::string_view id) {
-    const detail::MmaIdReader reader(detail::span(id));
-    if (detail::find_copy_atom(detail::span(id)).exists()) {
-        throw Error(detail::quoted(id) + " is a copy atom; `tilewright atoms` explains those");
+    const MmaIdReader reader(span(id));
+    if (find_copy_atom(span(id)).exists()) {
+        throw Error(quoted(id) + " is a copy atom; `tilewright atoms` explains those");
     }
     try {
         TILEWRIGHT_CHECK(reader.understood, TILEWRIGHT_MMA_BAD_ID);
         return checked(reader.atom);
     } catch (const Error& error) {
-        throw Error(cat("there is no atom ", detail::quoted(id), ": ", error.what()));
+        throw Error(cat("there is no atom ", quoted(id), ": ", error.what()));
     }
 }
 
@@ -95,18 +98,18 @@ const char* storage_name(Storage storage) {
 }
 
 Catalog find_atoms(std::string_view filter, std::optional<Target> target) {
-    const detail::Span wanted = detail::span(filter);
-    if (const CopyAtom atom = detail::find_copy_atom(wanted); atom.exists()) {
+    const Span wanted = span(filter);
+    if (const CopyAtom atom = find_copy_atom(wanted); atom.exists()) {
         if (!target || known(*target).has(atom.feature())) return {{}, {atom}};
         throw Error(lacking(id(atom), atom.feature(), *target));
     }
-    if (detail::MmaIdReader(wanted).understood) {
+    if (MmaIdReader(wanted).understood) {
         if (target) require_on(find_mma(filter), *target);
         return {{find_mma(filter)}, {}};
     }
 
     Catalog catalog;
-    const Text text = detail::normalized_id(wanted);
+    const Text text = normalized_id(wanted);
     const std::string_view part =
         filter.size() > Text::capacity ? filter : std::string_view(text.chars, text.length);
     const auto keep = [&](const auto& atom, auto& list) {
@@ -114,12 +117,12 @@ Catalog find_atoms(std::string_view filter, std::optional<Target> target) {
         if (cat(id(atom)).find(part) != std::string::npos) list.push_back(atom);
     };
     for (int i = 0; i < mma_family_count; ++i) {
-        detail::for_each_atom(MmaFamily(i), [&](const MmaAtom& atom) { keep(atom, catalog.mma); });
+        for_each_atom(MmaFamily(i), [&](const MmaAtom& atom) { keep(atom, catalog.mma); });
     }
-    for (const CopyAtom& atom : detail::all_copy_atoms()) keep(atom, catalog.copy);
+    for (const CopyAtom& atom : all_copy_atoms()) keep(atom, catalog.copy);
     if (catalog.mma.empty() && catalog.copy.empty()) {
         throw Error(cat("no atom", target ? " of " + to_string(*target) : "", " has ",
-                        detail::quoted(filter), " in its id; `tilewright atoms` lists them"));
+                        quoted(filter), " in its id; `tilewright atoms` lists them"));
     }
     return catalog;
 }

@@ -16,7 +16,7 @@ MmaAtom find_mma(std::string_view id);
 void require_on(const MmaAtom& atom, Target target);
 
 /// "registers", "shared memory" or "tensor memory".
-const char* storage_name(Storage storage);
+const char* storage_name(detail::Storage storage);
 
 struct Catalog {
     std::vector<MmaAtom> mma;

@@ -16,7 +16,7 @@ struct BankConflicts {
     int64_t passes = 0;
     int ways = 0;  ///< the passes of the worst phase; 1 is free of conflicts
 
-    // Of that phase:
+    // The worst phase's busiest bank, and the threads that want it.
     int bank = 0;
     std::vector<int> threads;
 };

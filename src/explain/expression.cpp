@@ -129,7 +129,7 @@ Value canonical_tile(const Arguments& in) {
     const SharedLayout tile =
         shared_tile(SwizzleMode(width), in[1].expect<Major>("K or MN"), int(bits), in[3].tuple(),
                     in.size() > 4 ? in[4].tuple() : Tuple(0));
-    Swizzle swizzle = byte_swizzle(tile.mode);
+    Swizzle swizzle = detail::byte_swizzle(tile.mode);
     swizzle.base += 3 - std::countr_zero(uint64_t(bits));
     return {Mapping{tile.layout, swizzle}};
 }
@@ -148,11 +148,11 @@ constexpr Operation operations[] = {
     {"cosize", "layout", 1, 1, [](In in) { return Value{Tuple(cosize(in[0].layout()))}; }},
     {"rank", "layout", 1, 1, [](In in) { return Value{Tuple(rank(inner(in)))}; }},
     {"mode", "layout, index", 2, 2, [](In in) {
-        return rewrapped(in, inner(in).mode(int(std::min<int64_t>(in[1].integer(), max_leaves)))); }},
+        return rewrapped(in, inner(in).mode(int(std::min<int64_t>(in[1].integer(), detail::max_leaves)))); }},
     {"crd2idx", "coordinate, layout", 2, 2, [](In in) {
         return Value{Tuple(in[1].mapping()(in[0].tuple()))}; }},
     {"slice", "layout, coordinate with _", 2, 2, sliced},
-    {"make_layout", "modes...", 1, max_leaves, joined},
+    {"make_layout", "modes...", 1, detail::max_leaves, joined},
     {"row_major", "shape", 1, 1, [](In in) { return plain(row_major(in[0].tuple())); }},
     {"column_major", "shape", 1, 1, [](In in) { return plain(column_major(in[0].tuple())); }},
     {"ordered_layout", "shape, order", 2, 2, [](In in) {

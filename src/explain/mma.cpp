@@ -10,6 +10,9 @@
 #include "tilewright/layout/print.hpp"
 
 namespace tilewright::explaining {
+
+using namespace detail;
+
 namespace {
 
 constexpr int64_t most_elements = 1 << 20;
@@ -20,7 +23,7 @@ struct OperandNames {
     const char* across;
 };
 
-OperandNames names_of(Operand operand) {
+OperandNames names_of(MmaOperand operand) {
     constexpr OperandNames table[] = {{"A", "m", "k"},
                                       {"B", "n", "k"},
                                       {"C", "m", "n"},
@@ -29,13 +32,13 @@ OperandNames names_of(Operand operand) {
     return table[int(operand)];
 }
 
-Storage storage_of(const MmaAtom& atom, Operand operand) {
-    if (operand == Operand::a) return atom.a_storage;
-    return operand == Operand::b ? atom.b_storage() : atom.c_storage();
+Storage storage_of(const MmaAtom& atom, MmaOperand operand) {
+    if (operand == MmaOperand::a) return atom.a_storage;
+    return operand == MmaOperand::b ? atom.b_storage() : atom.c_storage();
 }
 
 /// Who runs one atom.
-const char* team_of(const MmaAtom& atom) {
+const char* issuer_of(const MmaAtom& atom) {
     if (atom.instruction() == MmaInstruction::mma_sync) return "warp";
     if (atom.instruction() == MmaInstruction::wgmma) return "warpgroup";
     return atom.cta_group == 2 ? "pair of blocks" : "block";
@@ -46,9 +49,9 @@ std::string shape_text(Mnk shape) { return cat(shape.m, "x", shape.n, "x", shape
 std::vector<RowColumn> elements(const Partition& partition, int thread) {
     std::vector<RowColumn> places(partition.values());
     const int64_t start = partition.layout(thread, 0);
-    const detail::Tree values = partition.layout.tree.mode(1);
+    const Tree values = partition.layout.tree.mode(1);
     for (size_t value = 0; value < places.size(); ++value) {
-        const int64_t index = start + detail::value_at(values, int64_t(value));
+        const int64_t index = start + value_at(values, int64_t(value));
         places[value] = {int(index % partition.rows), int(index / partition.rows)};
     }
     return places;
@@ -72,7 +75,7 @@ std::string input_line(const char* name, DType type, Storage storage, Major majo
 
 MmaStory::MmaStory(const TiledMma& mma, Mnk tile, int64_t thread)
     : mma_(checked(mma)), tile_(tile), thread_(int(thread)) {
-    if (detail::fault(mma, tile) != detail::TiledFault::none) {
+    if (fault(mma, tile) != TiledFault::none) {
         throw Error(cat(TILEWRIGHT_TILED_BAD_TILE, ": the tile is ", shape_text(tile),
                         " and the tiled MMA is ", shape_text(mma.shape())));
     }
@@ -87,23 +90,24 @@ MmaStory::MmaStory(const TiledMma& mma, Mnk tile, int64_t thread)
 
 bool MmaStory::runs_on_blocks() const { return mma_.atom.instruction() == MmaInstruction::tcgen05; }
 
-std::vector<Operand> MmaStory::operands() const {
-    if (!mma_.atom.scale_block()) return {Operand::a, Operand::b, Operand::c};
-    return {Operand::a, Operand::b, Operand::c, Operand::a_scales, Operand::b_scales};
+std::vector<MmaOperand> MmaStory::operands() const {
+    if (!mma_.atom.scale_block()) return {MmaOperand::a, MmaOperand::b, MmaOperand::c};
+    return {MmaOperand::a, MmaOperand::b, MmaOperand::c, MmaOperand::a_scales,
+            MmaOperand::b_scales};
 }
 
-std::vector<RowColumn> MmaStory::held(Operand operand) const {
-    return elements(mma_.partition(operand, tile_), thread_);
+std::vector<RowColumn> MmaStory::held(MmaOperand operand) const {
+    return elements(partition(mma_, operand, tile_), thread_);
 }
 
 std::string MmaStory::atom_lines() const {
     const MmaAtom& atom = mma_.atom;
     const MmaOptions& options = atom.options;
-    const std::string team =
-        cat("one ", team_of(atom), runs_on_blocks() ? ", issued by one thread" : "");
+    const std::string issuer =
+        cat("one ", issuer_of(atom), runs_on_blocks() ? ", issued by one thread" : "");
     std::string text = cat(id(atom), "\n  ", atom.ptx(), "\n");
     text += cat("  targets: ", summarize_targets(atom.feature()), "\n");
-    text += cat("  One atom is ", shape_text({atom.m, atom.n, atom.k}), " (M x N x K) on ", team,
+    text += cat("  One atom is ", shape_text({atom.m, atom.n, atom.k}), " (M x N x K) on ", issuer,
                 ".\n");
     text += input_line("A", atom.a, atom.a_storage, options.a_major, options.negate_a);
     text += input_line("B", atom.b, atom.b_storage(), options.b_major, options.negate_b);
@@ -120,10 +124,10 @@ std::string MmaStory::tiling_lines() const {
     const Mnk repeats{tile_.m / shape.m, tile_.n / shape.n, tile_.k / shape.k};
     const Mnk issues{tile_.m / step.m, tile_.n / step.n, tile_.k / step.k};
     const int threads = mma_.threads();
-    const std::string team = runs_on_blocks() ? counted(threads, "block")
-                                              : cat(counted(threads / 32, "warp"),
-                                                    " of one block (", threads, " threads)");
-    std::string text = cat("The tiled MMA is ", shape_text(shape), " on ", team, ".\n");
+    const std::string issuers = runs_on_blocks() ? counted(threads, "block")
+                                                 : cat(counted(threads / 32, "warp"),
+                                                       " of one block (", threads, " threads)");
+    std::string text = cat("The tiled MMA is ", shape_text(shape), " on ", issuers, ".\n");
     if (size(mma_.atoms) > 1) {
         text += cat("  Its ", shape_text(mma_.atom_counts()), " atoms cover ", shape_text(step),
                     " at once.\n");
@@ -133,7 +137,7 @@ std::string MmaStory::tiling_lines() const {
                 shape_text(tile_), ".\n");
     text += cat("  That is ", shape_text(issues), " = ",
                 counted(int64_t(issues.m) * issues.n * issues.k, "instruction"), " for each ",
-                team_of(mma_.atom), ".\n");
+                issuer_of(mma_.atom), ".\n");
     if (mma_.permutation.is_skip()) return text;
     return cat(text, "\nThe permutation ", to_string(mma_.permutation), ":\n", permutation_line(0),
                permutation_line(1), permutation_line(2));
@@ -165,8 +169,8 @@ std::string MmaStory::holdings(int thread) const {
     std::string text = runs_on_blocks() ? cat("Block ", thread, " holds:\n")
                                         : cat("Thread ", thread, " (warp ", thread / 32, ", lane ",
                                               thread % 32, ") holds:\n");
-    for (const Operand operand : operands()) {
-        const auto places = elements(mma_.partition(operand, tile_), thread);
+    for (const MmaOperand operand : operands()) {
+        const auto places = elements(partition(mma_, operand, tile_), thread);
         const auto [name, down, across] = names_of(operand);
         text += cat("  ", name, ": ", counted(int64_t(places.size()), "value"), " in ",
                     storage_name(storage_of(mma_.atom, operand)), ", at ", down, " = ",
@@ -188,22 +192,22 @@ std::string MmaStory::tensor_memory_lines() const {
 }
 
 /// One tiled MMA's worth of an operand.
-Grid MmaStory::picture(Operand operand) const {
-    const Partition partition = mma_.partition(operand, mma_.shape());
+Grid MmaStory::picture(MmaOperand operand) const {
+    const Partition dealt = partition(mma_, operand, mma_.shape());
     const auto [name, down, across] = names_of(operand);
     const std::string title = cat(name, " (", down, " down, ", across, " across)");
     if (storage_of(mma_.atom, operand) == Storage::registers) {
         const bool by_warp = mma_.threads() > 32;
         return owner_grid(
-            title + (by_warp ? " as thread:value, coloured by warp" : " as thread:value"),
-            partition, {thread_, by_warp ? 32 : 1});
+            title + (by_warp ? " as thread:value, coloured by warp" : " as thread:value"), dealt,
+            {thread_, by_warp ? 32 : 1});
     }
 
     // An operand in memory: a line for each group of threads.
     Grid grid{title, {}, {""}, {}};
     for (int thread = 0; thread < mma_.threads();
          thread += runs_on_blocks() ? 1 : mma_.atom.threads()) {
-        const auto places = elements(partition, thread);
+        const auto places = elements(dealt, thread);
         const int group = int(grid.rows.size());
         grid.row_labels.push_back(cat(runs_on_blocks() ? "block " : "warpgroup ", group));
         grid.rows.push_back({{cat(down, " = ", distinct(places, &RowColumn::row), " and ", across,
@@ -229,7 +233,7 @@ Report MmaStory::report() const {
     } else {
         report.summary += holdings(thread_);
     }
-    for (const Operand operand : operands()) report.grids.push_back(picture(operand));
+    for (const MmaOperand operand : operands()) report.grids.push_back(picture(operand));
     return report;
 }
 

@@ -12,10 +12,10 @@ public:
     MmaStory(const TiledMma& mma, Mnk tile, int64_t thread);
 
     /// A, B and C, and the scales if the atom has them.
-    std::vector<Operand> operands() const;
+    std::vector<detail::MmaOperand> operands() const;
 
     /// The thread's elements in value order.
-    std::vector<RowColumn> held(Operand operand) const;
+    std::vector<RowColumn> held(detail::MmaOperand operand) const;
 
     Report report() const;
 
@@ -25,7 +25,7 @@ private:
     std::string permutation_line(int axis) const;
     std::string holdings(int thread) const;
     std::string tensor_memory_lines() const;
-    Grid picture(Operand operand) const;
+    Grid picture(detail::MmaOperand operand) const;
     bool runs_on_blocks() const;
 
     TiledMma mma_;

@@ -3,6 +3,9 @@
 #include "explain/words.hpp"
 
 namespace tilewright::explaining {
+
+using namespace detail;
+
 namespace {
 
 template <class Keep>

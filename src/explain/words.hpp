@@ -16,7 +16,7 @@ std::string cat(const Parts&... parts) {
     const auto append = [&]<class Part>(const Part& part) {
         if constexpr (std::is_integral_v<Part>) {
             text += std::to_string(part);
-        } else if constexpr (std::is_same_v<Part, Text>) {
+        } else if constexpr (std::is_same_v<Part, detail::Text>) {
             text += part.c_str();
         } else {
             text += part;

@@ -6,13 +6,14 @@
 #include "tilewright/target/parse.hpp"
 
 using namespace tilewright;
+using namespace tilewright::detail;
 using namespace tilewright::explaining;
 
 void fuzz(const std::string& text) {
-    accepts([&] { describe_copy(copy_atom(text.c_str())); });
+    if (const CopyAtom atom = find_copy_atom(text.c_str()); atom.exists()) describe_copy(atom);
     accepts([&] { mma_atom(text.c_str()); });
 
-    const auto parts = detail::split(text, "|");
+    const auto parts = split(text, "|");
     if (parts.empty()) return;
     TiledMma mma{find_mma(parts[0])};
     require([&] { return mma_atom(id(mma.atom).c_str()) == mma.atom; });

@@ -13,8 +13,8 @@ void fuzz(const std::string& text) {
         require([&] { return to_string(parse_layout(printed.c_str())) == printed; });
     });
     accepts([&] {
-        const std::string printed = to_string(parse_tiler(text.c_str()));
-        require([&] { return to_string(parse_tiler(printed.c_str())) == printed; });
+        const std::string printed = to_string(evaluate_tiler(text));
+        require([&] { return to_string(evaluate_tiler(printed)) == printed; });
     });
 
     const auto value = evaluate(text);

@@ -3,6 +3,7 @@
 #include "support.hpp"
 
 using namespace tilewright;
+using namespace tilewright::detail;
 
 void fuzz(const std::string& text) {
     const std::vector<Target> targets = parse_targets(text);

@@ -10,7 +10,7 @@ namespace {
 
 /// From the definition of a floating-point number.
 double value_of(DType type, uint32_t code) {
-    const DTypeInfo t = info(type);
+    const auto t = info(type);
     const int exponent = int(code >> t.mantissa_bits), one = 1 << t.mantissa_bits;
     return std::ldexp((exponent > 0 ? one : 0) + code % one,
                       std::max(exponent, 1) - t.bias() - t.mantissa_bits);

@@ -23,11 +23,11 @@ int element(int64_t row, int64_t col, int seed) {
     return int((row * (5 + seed) + col * col + row * col / 7) % 5) - 2;
 }
 
-int power_code(const DTypeInfo& type, int64_t exponent) {
+int power_code(const detail::DTypeInfo& type, int64_t exponent) {
     return int(type.bias() + exponent) << type.mantissa_bits;
 }
 
-int code_of(const DTypeInfo& type, int element) {
+int code_of(const detail::DTypeInfo& type, int element) {
     if (element == 0) return 0;
     return int(element < 0) << (type.bits - 1) | power_code(type, std::abs(element) - 1);
 }
@@ -79,7 +79,7 @@ protected:
 
     /// Scales are 1, 2 or 4, and each row's global scale is 1 or 2.
     Operand quantized(Format format, int64_t rows, int64_t k, int seed, bool tiled = false) const {
-        const DTypeInfo type = info(info(format).element);
+        const detail::DTypeInfo type = info(info(format).element);
         const auto exponent = [&](int64_t row, int64_t col) { return (row + 2 * col + seed) % 3; };
         Operand made;
         std::vector<uint8_t> codes(rows * k * type.bits / 8);

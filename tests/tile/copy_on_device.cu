@@ -3,9 +3,11 @@
 #include "device.cuh"
 #include "tilewright/pipeline/tensor_map.hpp"
 
+using namespace tilewright::detail;
+
 namespace {
 
-constexpr detail::CopyAtomList every = detail::all_copy_atoms();
+constexpr CopyAtomList every = all_copy_atoms();
 
 template <int index>
 constexpr CopyAtom nth = every.atoms[index];

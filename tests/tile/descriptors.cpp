@@ -8,6 +8,7 @@
 #include "tilewright/tile.hpp"
 
 using namespace tilewright;
+using namespace tilewright::detail;
 
 static_assert(instruction_descriptor("sm100_f16_1cta_m128n256k16_bf16"_mma) == 0x08400490);
 static_assert(instruction_descriptor("sm100_mxf8f6f4_1cta_m128n128k32_e4m3"_mma) == 0x08A00000);

@@ -85,7 +85,7 @@ inline void finish_kernels() {
 }
 
 __global__ void report_target(uint32_t* out) {
-    constexpr Target target = compiled_target;
+    constexpr Target target = detail::compiled_target;
     out[0] = target.sm;
     out[1] = int(target.suffix);
 }
@@ -106,7 +106,7 @@ inline Target loaded_target() {
 struct Tally {
     int passed = 0, failed = 0;
 
-    void add(const Text& name, bool right) {
+    void add(const detail::Text& name, bool right) {
         ++(right ? passed : failed);
         if (!right) std::printf("WRONG: %s\n", name.c_str());
     }
@@ -118,4 +118,4 @@ struct Tally {
 };
 
 /// Adds a function's result to `tally`, under the function's name.
-#define EXPECT(...) tally.add(Text().append(#__VA_ARGS__), __VA_ARGS__())
+#define EXPECT(...) tally.add(detail::Text().append(#__VA_ARGS__), __VA_ARGS__())

@@ -3,6 +3,8 @@
 
 #include "device.cuh"
 
+using namespace tilewright::detail;
+
 constexpr int steps = 4;
 
 /// Registers as (step, thread, register), or an image of each block's tile in shared memory.

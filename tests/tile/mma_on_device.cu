@@ -142,7 +142,7 @@ Bytes pack_shared(const MmaAtom& atom, const Matrix& matrix, DType type, Major m
     return bytes;
 }
 
-Bytes pack_scales(const MmaAtom& atom, Operand operand, const Matrix& scales) {
+Bytes pack_scales(const MmaAtom& atom, MmaOperand operand, const Matrix& scales) {
     if (!atom.scale_block()) return {};
     if (atom.instruction() == MmaInstruction::mma_sync) {
         return pack_registers(detail::operand_layout(atom, operand), scales, atom.scale, 8, 1);
@@ -195,8 +195,8 @@ bool gives_the_product(Kernel kernel, const MmaAtom& atom, SwizzleMode mode) {
         atom.b_storage() == Storage::shared
             ? pack_shared(atom, b, atom.b, options.b_major, mode, packed.b)
             : pack_registers(atom.b_layout(), b, atom.b, atom.operand_bits(), steps));
-    const Buffer a_scale_buffer(pack_scales(atom, Operand::a_scales, a_scales));
-    const Buffer b_scale_buffer(pack_scales(atom, Operand::b_scales, b_scales));
+    const Buffer a_scale_buffer(pack_scales(atom, MmaOperand::a_scales, a_scales));
+    const Buffer b_scale_buffer(pack_scales(atom, MmaOperand::b_scales, b_scales));
     const Buffer c_buffer(Bytes(atom.cta_group * 128 * tensor_columns * 4, 0xFF));
     packed.a.words = a_buffer.words();
     packed.b.words = b_buffer.words();

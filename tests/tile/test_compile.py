@@ -28,10 +28,11 @@ template <MmaAtom atom> __device__ void issue(char* p) {
         auto& b = as<BRegisters<atom>>(p, 3);
         if constexpr (atom.instruction() == MmaInstruction::wgmma) {
             wgmma_fence<atom.family>();
-            if constexpr (atom.a_storage == Storage::shared) wgmma<atom>(d, descriptor, descriptor);
+            constexpr bool a_is_shared = atom.a_storage == detail::Storage::shared;
+            if constexpr (a_is_shared) wgmma<atom>(d, descriptor, descriptor);
             else wgmma<atom>(d, a, descriptor);
         } else if constexpr (atom.scale_block() > 0)
-            mma<atom, ScaleSelectors{0, 1, 0, 3}>(d, a, b, word, word);
+            mma<atom, detail::ScaleSelectors{0, 1, 0, 3}>(d, a, b, word, word);
         else mma<atom>(d, a, b);
     }
 }
@@ -46,7 +47,7 @@ template <CopyAtom atom> __device__ void issue(char* p) {
 template <int group> __device__ void manage(uint32_t x) {
     using Memory = TensorMemory<group>;
     Memory::template allocate<64>(x), Memory::relinquish(), Memory::copy_scales(x, x);
-    Memory::copy_rows(x, x), Memory::commit({x}), Memory::commit({x}, 3), Memory::wait_loads();
+    Memory::commit({x}), Memory::commit({x}, 3), Memory::wait_loads();
     Memory::wait_stores(), Memory::fence_before_sync(), Memory::fence_after_sync();
     Memory::template free<64>(x);
 }
@@ -145,7 +146,7 @@ MISTAKES = {
     ),
     "illegal width": (
         "90a",
-        "issue<wgmma_atom(12, DType::f16, Storage::shared)>(p);",
+        'issue<"sm90_wgmma_ss_m64n8k16_f16"_mma.with_n(12)>(p);',
         "N=8,16..256",
     ),
     "illegal major": (

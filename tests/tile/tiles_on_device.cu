@@ -82,7 +82,7 @@ struct Gemm {
     TileSource<A> a;
     TileSource<B> b;
     TileTarget<C> c;
-    ScaleView<const uint8_t> a_scales, b_scales;
+    detail::ScaleView<const uint8_t> a_scales, b_scales;
 };
 
 constexpr int steps = 3;
@@ -212,7 +212,7 @@ struct TestOperand {
         constexpr int lines = Tile::major == Major::k ? rows : k, line = rows * k / lines;
         return make_tile_source<Tile>(reinterpret_cast<T*>(data.words()), {lines, line}, {line, 1});
     }
-    ScaleView<const uint8_t> scale_view() const {
+    detail::ScaleView<const uint8_t> scale_view() const {
         return scale_128x4_view(reinterpret_cast<const uint8_t*>(scales.words()), rows,
                                 scale_columns);
     }
@@ -239,7 +239,7 @@ void check_gemm(Target target, Tally& tally) {
         for (int k = 0; k < a.k; ++k) sum += a.value(i / G::n, k) * b.value(i % G::n, k);
         right &= c[i] == Out(sum);
     }
-    tally.add(id(G::Mma::atom), right);
+    tally.add(detail::id(G::Mma::atom), right);
 }
 
 // nvcc's host stubs cannot spell a struct argument, so each case is a type with a name.

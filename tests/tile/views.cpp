@@ -91,7 +91,7 @@ TEST(Scales, ConvertToAndFrom128x4) {
 
 TEST(TiledCopy, LanesPointAtTheRowsThatLdmatrixNeeds) {
     constexpr TiledMma mma{"sm80_m16n8k16_f32_f16_f16"_mma, "(2,2,1)"_layout};
-    const TiledCopy copy{"ldmatrix_x4"_copy, mma.partition(Operand::a, {64, 16, 16}), 16};
+    const TiledCopy copy{"ldmatrix_x4"_copy, BlockMma<mma, 64, 16, 16>::a, 16};
     const Partition addressed = copy.addressed();
     ASSERT_EQ(copy.instructions(), 2);
     for (int thread = 0; thread < 128; ++thread) {

@@ -12,7 +12,7 @@ TILEWRIGHT_DEVICE void arrive_threads(int id, int threads) {
 
 namespace detail {
 
-/// What the launch asked for.
+/// The dynamic shared memory that the launch asked for.
 TILEWRIGHT_DEVICE uint32_t dynamic_shared_bytes() {
     uint32_t bytes;
     asm("mov.u32 %0, %%dynamic_smem_size;" : "=r"(bytes));

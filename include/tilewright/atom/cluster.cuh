@@ -1,4 +1,4 @@
-// Blocks of a cluster: their barrier, and each other's shared memory.
+// The CTAs of a cluster: their barrier, and each other's shared memory.
 #pragma once
 
 #include "tilewright/atom/mbarrier.cuh"
@@ -13,34 +13,26 @@ TILEWRIGHT_DEVICE int cluster_rank() {
     return rank;
 }
 
-/// The cluster's barrier counts every thread that has not exited. Arriving publishes this
-/// thread's writes.
+/// A barrier among the cluster's threads that have not exited, which publishes their writes.
 template <Feature feature = Feature::clusters>
-TILEWRIGHT_DEVICE void cluster_arrive() {
+TILEWRIGHT_DEVICE void cluster_sync() {
     require<feature>();
     asm volatile("barrier.cluster.arrive;" ::: "memory");
-}
-
-/// Arrives without waiting for this thread's writes to become visible.
-template <Feature feature = Feature::clusters>
-TILEWRIGHT_DEVICE void cluster_arrive_relaxed() {
-    require<feature>();
-    asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
-}
-
-template <Feature feature = Feature::clusters>
-TILEWRIGHT_DEVICE void cluster_wait() {
-    require<feature>();
     asm volatile("barrier.cluster.wait;" ::: "memory");
 }
 
+/// The address of the same shared memory in another CTA, which must not exit while it is used.
 template <Feature feature = Feature::clusters>
-TILEWRIGHT_DEVICE void cluster_sync() {
-    cluster_arrive<feature>();
-    cluster_wait<feature>();
+TILEWRIGHT_DEVICE uint32_t cluster_address(uint32_t address, int rank) {
+    require<feature>();
+    uint32_t remote;
+    asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(remote) : "r"(address), "r"(rank));
+    return remote;
 }
 
-/// The same, but publishes only shared memory, which spares a fence across the whole GPU.
+namespace detail {
+
+/// A `cluster_sync` that publishes only shared memory, which spares a fence across the whole GPU.
 template <Feature feature = Feature::clusters>
 TILEWRIGHT_DEVICE void cluster_sync_shared() {
     require<feature>();
@@ -51,16 +43,7 @@ TILEWRIGHT_DEVICE void cluster_sync_shared() {
             : "memory");
 }
 
-/// The address of the same shared memory in another block, which must not exit while it is used.
-template <Feature feature = Feature::clusters>
-TILEWRIGHT_DEVICE uint32_t cluster_address(uint32_t address, int rank) {
-    require<feature>();
-    uint32_t remote;
-    asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(remote) : "r"(address), "r"(rank));
-    return remote;
-}
-
-/// Arrives on another block's copy of the barrier, to say that a buffer is free.
+/// Arrives on another CTA's copy of the barrier, to say that a buffer is free.
 template <Feature feature = Feature::clusters>
 TILEWRIGHT_DEVICE void arrive_at(Mbarrier barrier, int rank) {
     require<feature>();
@@ -69,7 +52,7 @@ TILEWRIGHT_DEVICE void arrive_at(Mbarrier barrier, int rank) {
                  : "memory");
 }
 
-/// Writes to any block of the cluster, and counts 16 bytes on that block's barrier. Both addresses
+/// Writes to any CTA of the cluster, and counts 16 bytes on that CTA's barrier. Both addresses
 /// come from `cluster_address`.
 template <Feature feature = Feature::clusters>
 TILEWRIGHT_DEVICE void store_async(uint32_t remote, const float4& v, Mbarrier signal) {
@@ -81,15 +64,5 @@ TILEWRIGHT_DEVICE void store_async(uint32_t remote, const float4& v, Mbarrier si
         : "memory");
 }
 
-template <Feature feature = Feature::clusters>
-TILEWRIGHT_DEVICE float4 cluster_load(uint32_t remote) {
-    require<feature>();
-    float4 v;
-    asm volatile("ld.shared::cluster.v4.f32 {%0, %1, %2, %3}, [%4];"
-                 : "=f"(v.x), "=f"(v.y), "=f"(v.z), "=f"(v.w)
-                 : "r"(remote)
-                 : "memory");
-    return v;
-}
-
+}  // namespace detail
 }  // namespace tilewright

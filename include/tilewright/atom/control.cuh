@@ -1,16 +1,33 @@
-// Roles within a block, and the overlap of one kernel with the next.
+// Roles within a CTA, and the overlap of one kernel with the next (PDL).
 #pragma once
 
 #include "tilewright/target/feature.hpp"
 
 namespace tilewright {
+namespace detail {
 
 /// A value that all lanes agree on. The shuffle tells the compiler so, and what derives from it
 /// then stays in uniform registers, where matrix descriptors must be.
 TILEWRIGHT_DEVICE int warp_uniform(int value) { return __shfl_sync(0xFFFFFFFF, value, 0); }
 
+/// PDL: lets the stream's next kernel start, if it was launched as a programmatic dependent.
+template <Feature feature = Feature::griddepcontrol>
+TILEWRIGHT_DEVICE void launch_dependents() {
+    require<feature>();
+    asm volatile("griddepcontrol.launch_dependents;");
+}
+
+/// PDL: waits until the stream's earlier kernels have finished and their writes are visible.
+template <Feature feature = Feature::griddepcontrol>
+TILEWRIGHT_DEVICE void wait_for_prior_kernels() {
+    require<feature>();
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+}
+
+}  // namespace detail
+
 /// The warp's number in a one-dimensional block.
-TILEWRIGHT_DEVICE int warp_index() { return warp_uniform(threadIdx.x / 32); }
+TILEWRIGHT_DEVICE int warp_index() { return detail::warp_uniform(threadIdx.x / 32); }
 
 /// True in one lane. The whole warp must call it.
 template <Feature feature = Feature::elect_sync>
@@ -38,20 +55,6 @@ template <int count, Feature feature = Feature::setmaxnreg>
 TILEWRIGHT_DEVICE void grow_registers() {
     require<feature>();
     asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(count));
-}
-
-/// Lets the stream's next kernel start, if it was launched as a programmatic dependent.
-template <Feature feature = Feature::griddepcontrol>
-TILEWRIGHT_DEVICE void launch_dependents() {
-    require<feature>();
-    asm volatile("griddepcontrol.launch_dependents;");
-}
-
-/// Waits until the stream's earlier kernels have finished and their writes are visible.
-template <Feature feature = Feature::griddepcontrol>
-TILEWRIGHT_DEVICE void wait_for_prior_kernels() {
-    require<feature>();
-    asm volatile("griddepcontrol.wait;" ::: "memory");
 }
 
 }  // namespace tilewright

@@ -97,7 +97,7 @@ TILEWRIGHT_DEVICE void copy(uint32_t to, const T (&from)[count]) requires(atom.t
 /// zeros. Both addresses are multiples of the atom's size.
 template <CopyAtom atom>
 TILEWRIGHT_DEVICE void copy(uint32_t to, const void* from, int valid_bytes = 4 * atom.repeats) {
-    static_assert(atom.exists() && atom.instruction == CopyInstruction::cp_async,
+    static_assert(atom.exists() && atom.instruction == detail::CopyInstruction::cp_async,
                   "copy from a pointer with cp_async_x1, cp_async_x2 or cp_async_x4");
     require<atom.feature()>();
     asm volatile("%0 [%1], [%2], %3, %4;"

@@ -4,6 +4,7 @@
 #include "tilewright/atom/mma_id.hpp"
 
 namespace tilewright {
+namespace detail {
 
 enum class CopyInstruction { cp_async, ldmatrix, stmatrix, tcgen05_ld, tcgen05_st };
 
@@ -20,16 +21,14 @@ enum class CopyForm {
     lanes16x32bx2
 };
 
-namespace detail {
-
 inline constexpr int copy_instruction_count = int(CopyInstruction::tcgen05_st) + 1;
 inline constexpr int copy_form_count = int(CopyForm::lanes16x32bx2) + 1;
 
 struct CopyFormInfo {
     const char* name;
     int element_bits;
-    int lanes;    ///< of tensor memory; 0 for shared memory
-    int columns;  ///< of tensor memory, in one repeat
+    int lanes;    ///< tensor memory's lanes; 0 for shared memory
+    int columns;  ///< tensor memory's columns in one repeat
     Feature feature;
 };
 
@@ -55,36 +54,38 @@ TILEWRIGHT_CONSTEXPR CopyFormInfo form_info(CopyForm form) {
     "stmatrix_xN[_trans] with N = 1, 2, 4; or tcgen05_{ld|st}_{32x32b|16x64b|16x128b|16x256b|"   \
     "16x32bx2}_xN with N a power of two, up to 128 registers"
 
-/// Usually written as an id: "ldmatrix_x4_trans"_copy, "tcgen05_ld_32x32b_x32"_copy.
+/// A copy atom is usually written as an id: "ldmatrix_x4_trans"_copy, "tcgen05_ld_32x32b_x32"_copy.
 ///
 /// Its layouts map (thread, bit) to a position in the block; a bit keeps its position as it moves.
 struct CopyAtom {
-    CopyInstruction instruction = CopyInstruction::ldmatrix;
-    CopyForm form = CopyForm::plain;
+private:
+    using Instruction = detail::CopyInstruction;
+    using Form = detail::CopyForm;
+
+public:
+    Instruction instruction = Instruction::ldmatrix;
+    Form form = Form::plain;
     int repeats = 1;
 
     constexpr bool operator==(const CopyAtom&) const = default;
 
     TILEWRIGHT_CONSTEXPR bool in_tensor_memory() const {
-        return instruction >= CopyInstruction::tcgen05_ld;
+        return instruction >= Instruction::tcgen05_ld;
     }
     TILEWRIGHT_CONSTEXPR bool is_store() const {
-        return instruction == CopyInstruction::stmatrix ||
-               instruction == CopyInstruction::tcgen05_st;
+        return instruction == Instruction::stmatrix || instruction == Instruction::tcgen05_st;
     }
 
     TILEWRIGHT_CONSTEXPR bool exists() const {
         if (!detail::is_power_of_two(repeats) || repeats > 128) return false;
         if (in_tensor_memory()) return lanes() > 0 && words() <= 128;
-        const CopyForm last = is_async()   ? CopyForm::plain
-                              : is_store() ? CopyForm::trans
-                                           : CopyForm::b6x16_p32;
+        const Form last = is_async() ? Form::plain : is_store() ? Form::trans : Form::b6x16_p32;
         return form <= last && repeats <= 4;
     }
 
     TILEWRIGHT_CONSTEXPR Feature feature() const {
         if (is_async()) return Feature::cp_async;
-        return instruction == CopyInstruction::stmatrix ? Feature::stmatrix : row().feature;
+        return instruction == Instruction::stmatrix ? Feature::stmatrix : row().feature;
     }
 
     TILEWRIGHT_CONSTEXPR int threads() const { return is_async() ? 1 : 32; }
@@ -109,17 +110,17 @@ struct CopyAtom {
         const int n = repeats, lane = 32 * columns();
         if (is_async()) return memory_layout();
         switch (form) {
-            case CopyForm::trans:
+            case Form::trans:
                 return Layout({{4, 8}, {16, 2, n}}, {{256, 16}, {1, 128, 1024}});
-            case CopyForm::lanes32x32b:
+            case Form::lanes32x32b:
                 return Layout({32, lane}, {lane, 1});
-            case CopyForm::lanes16x64b:
+            case Form::lanes16x64b:
                 return Layout({{2, 2, 8}, {32, n}}, {{8 * lane, 32, lane}, {1, 64}});
-            case CopyForm::lanes16x128b:
+            case Form::lanes16x128b:
                 return Layout({{4, 8}, {32, 2, n}}, {{32, lane}, {1, 8 * lane, 128}});
-            case CopyForm::lanes16x256b:
+            case Form::lanes16x256b:
                 return Layout({{4, 8}, {64, 2, n}}, {{64, lane}, {1, 8 * lane, 256}});
-            case CopyForm::lanes16x32bx2:  // with the second half right after the first
+            case Form::lanes16x32bx2:  // with the second half right after the first
                 return Layout({{16, 2}, 32 * n}, {{lane, 32 * n}, 1});
             default:
                 return Layout({32, {32, n}}, {32, {1, 1024}});
@@ -133,8 +134,8 @@ struct CopyAtom {
         return is_store() ? memory_layout() : register_layout();
     }
 
-    TILEWRIGHT_CONSTEXPR Text ptx() const {
-        Text text;
+    TILEWRIGHT_CONSTEXPR detail::Text ptx() const {
+        detail::Text text;
         if (is_async())
             return text.append("cp.async.", repeats == 4 ? "cg" : "ca", ".shared.global");
         if (in_tensor_memory()) {
@@ -144,25 +145,24 @@ struct CopyAtom {
         text.append(is_store() ? "st" : "ld", "matrix.sync.aligned");
         if (element_bits() == 8)
             return text.append(".m8n16.x", repeats, ".shared.b8x16.", row().name);
-        return text.append(".x", repeats, form == CopyForm::trans ? ".trans" : "",
-                           ".m8n8.shared.b16");
+        return text.append(".x", repeats, form == Form::trans ? ".trans" : "", ".m8n8.shared.b16");
     }
 
 private:
-    TILEWRIGHT_CONSTEXPR bool is_async() const { return instruction == CopyInstruction::cp_async; }
+    TILEWRIGHT_CONSTEXPR bool is_async() const { return instruction == Instruction::cp_async; }
     TILEWRIGHT_CONSTEXPR detail::CopyFormInfo row() const { return detail::form_info(form); }
 };
 
+namespace detail {
+
 TILEWRIGHT_CONSTEXPR Text id(const CopyAtom& atom) {
     const char* const names[] = {"cp_async", "ldmatrix", "stmatrix", "tcgen05_ld", "tcgen05_st"};
-    const char* form = detail::form_info(atom.form).name;
+    const char* form = form_info(atom.form).name;
     Text text;
     text.append(names[int(atom.instruction)]);
     if (atom.in_tensor_memory()) return text.append('_', form, "_x", atom.repeats);
     return text.append("_x", atom.repeats, *form ? "_" : "", form);
 }
-
-namespace detail {
 
 struct CopyAtomList {
     CopyAtom atoms[100];
@@ -194,12 +194,6 @@ TILEWRIGHT_CONSTEXPR CopyAtom find_copy_atom(Span wanted) {
 }
 
 }  // namespace detail
-
-TILEWRIGHT_CONSTEXPR CopyAtom copy_atom(const char* id) {
-    const CopyAtom atom = detail::find_copy_atom(id);
-    TILEWRIGHT_CHECK(atom.exists(), TILEWRIGHT_COPY_ILLEGAL);
-    return atom;
-}
 
 inline namespace literals {
 

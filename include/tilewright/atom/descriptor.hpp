@@ -165,7 +165,7 @@ TILEWRIGHT_CONSTEXPR uint32_t instruction_descriptor(const MmaAtom& atom) {
     TILEWRIGHT_CHECK(atom.instruction() == MmaInstruction::tcgen05,
                      "only a tcgen05 atom has an instruction descriptor");
     const uint32_t accumulator = atom.c == DType::s32 ? 2 : atom.c == DType::f32;
-    const MmaOptions& options = atom.options;
+    const detail::MmaOptions& options = atom.options;
     return (atom.scale_block() ? uint32_t(atom.scale == DType::ue8m0) << 23 : accumulator << 4) |
            detail::tcgen05_type_code(atom, atom.a) << 7 |
            detail::tcgen05_type_code(atom, atom.b) << 10 | uint32_t(options.negate_a) << 13 |

@@ -17,7 +17,7 @@ struct Fragment {
     static constexpr Partition partition = held;
     static constexpr int count = held.values(), bits = detail::Element<T>::bits;
 
-    /// In the partition's order, as atoms take them. Narrow types fill words, low bits first.
+    /// The values in the partition's order. Narrow types fill words, low bits first.
     detail::Either<(bits < 32), uint32_t, T>
         registers[bits < 32 ? ceil_div(count * bits, 32) : count];
 

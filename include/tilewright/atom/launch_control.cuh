@@ -7,20 +7,19 @@ namespace tilewright::detail {
 
 inline constexpr int cancel_reply_bytes = 16;
 
-/// One thread asks. The reply goes to the same aligned address in each of the cluster's `blocks`
-/// blocks, and its bytes count toward `full` there. No request may follow one that was seen to
-/// fail.
-template <int blocks>
+/// One thread asks. The reply goes to the same aligned address in each of the cluster's CTAs, and
+/// its bytes count toward `full` there. No request may follow one that was seen to fail.
+template <int cluster_size>
 TILEWRIGHT_DEVICE void try_cancel(uint32_t reply, Mbarrier full) {
-    if constexpr (blocks > 1) {
-        require<blocks ? Feature::clc_try_cancel_multicast : Feature{}>();
+    if constexpr (cluster_size > 1) {
+        require<cluster_size ? Feature::clc_try_cancel_multicast : Feature{}>();
         asm volatile(
             "clusterlaunchcontrol.try_cancel.async.shared::cta.mbarrier::complete_tx::bytes"
             ".multicast::cluster::all.b128 [%0], [%1];" ::"r"(reply),
             "r"(full.address)
             : "memory");
     } else {
-        require<blocks ? Feature::clc_try_cancel : Feature{}>();
+        require<cluster_size ? Feature::clc_try_cancel : Feature{}>();
         asm volatile(
             "clusterlaunchcontrol.try_cancel.async.shared::cta.mbarrier::complete_tx::bytes.b128"
             " [%0], [%1];" ::"r"(reply),
@@ -29,7 +28,7 @@ TILEWRIGHT_DEVICE void try_cancel(uint32_t reply, Mbarrier full) {
     }
 }
 
-/// The blockIdx.x of the cancelled cluster's first block, or -1 if the request failed.
+/// The blockIdx.x of the cancelled cluster's first CTA, or -1 if the request failed.
 template <Feature feature = Feature::clc_try_cancel>
 TILEWRIGHT_DEVICE int cancelled_block(uint32_t reply) {
     require<feature>();

@@ -11,6 +11,8 @@ namespace tilewright {
 /// Issued by a warp, by a warpgroup, and by one thread for a block or a pair of blocks.
 enum class MmaInstruction { mma_sync, wgmma, tcgen05 };
 
+namespace detail {
+
 enum class Storage { registers, shared, tensor };
 
 enum class MmaFamily {
@@ -50,19 +52,21 @@ struct MmaOptions {
     constexpr bool operator==(const MmaOptions&) const = default;
 };
 
-/// Usually written as an id, "sm80_m16n8k16_f32_bf16_bf16"_mma (mma_id.hpp). An illegal atom is
-/// refused where it is used.
+}  // namespace detail
+
+/// An atom is usually written as an id, "sm80_m16n8k16_f32_bf16_bf16"_mma (mma_id.hpp). An illegal
+/// one is refused where it is used.
 ///
 /// Its layouts map (thread, value) to `row + rows * column`, values in register order. For tcgen05
 /// a thread is a block. Every thread sees the whole of a wgmma operand in shared memory.
 struct MmaAtom {
-    MmaFamily family = MmaFamily::sm80;
+    detail::MmaFamily family = detail::MmaFamily::sm80;
     int m = 0, n = 0, k = 0;
     DType a = DType::f16, b = DType::f16, c = DType::f32;
     DType scale = DType::f32;  ///< f32 without block scales
-    Storage a_storage = Storage::registers;
+    detail::Storage a_storage = detail::Storage::registers;
     int cta_group = 1;
-    MmaOptions options = {};
+    detail::MmaOptions options = {};
 
     constexpr bool operator==(const MmaAtom&) const = default;
 
@@ -72,7 +76,7 @@ struct MmaAtom {
         return atom;
     }
 
-    TILEWRIGHT_CONSTEXPR MmaAtom with(MmaOptions chosen) const {
+    TILEWRIGHT_CONSTEXPR MmaAtom with(detail::MmaOptions chosen) const {
         MmaAtom atom = *this;
         atom.options = chosen;
         return atom;
@@ -85,11 +89,11 @@ struct MmaAtom {
     TILEWRIGHT_CONSTEXPR int threads() const {
         return is_tcgen05() ? cta_group : is_mma_sync() ? 32 : 128;
     }
-    TILEWRIGHT_CONSTEXPR Storage b_storage() const {
-        return is_mma_sync() ? Storage::registers : Storage::shared;
+    TILEWRIGHT_CONSTEXPR detail::Storage b_storage() const {
+        return is_mma_sync() ? detail::Storage::registers : detail::Storage::shared;
     }
-    TILEWRIGHT_CONSTEXPR Storage c_storage() const {
-        return is_tcgen05() ? Storage::tensor : Storage::registers;
+    TILEWRIGHT_CONSTEXPR detail::Storage c_storage() const {
+        return is_tcgen05() ? detail::Storage::tensor : detail::Storage::registers;
     }
 
     /// The bits that an element of A or B takes up. FP6, and FP4 at K = 32, are padded to a byte.
@@ -98,7 +102,8 @@ struct MmaAtom {
     }
 
     TILEWRIGHT_CONSTEXPR Layout a_layout() const {
-        return a_storage == Storage::registers ? fragment(m, k, per_register()) : split_rows(m, k);
+        return a_storage == detail::Storage::registers ? fragment(m, k, per_register())
+                                                       : split_rows(m, k);
     }
     TILEWRIGHT_CONSTEXPR Layout b_layout() const {
         return is_mma_sync() ? fragment(n, k, per_register()) : split_rows(n, k);
@@ -107,8 +112,8 @@ struct MmaAtom {
         return is_tcgen05() ? split_rows(m, n) : fragment(m, n, 2);
     }
 
-    /// Over M x K/scale_block and N x K/scale_block. Threads joined by a stride of 0 hold the same
-    /// scales. Under tcgen05 a block holds those of its own rows of A, and of every row of B.
+    /// The scales are M x K/scale_block and N x K/scale_block. Threads joined by a stride of 0 hold
+    /// the same ones. Under tcgen05 a CTA holds those of its own rows of A, and of every row of B.
     TILEWRIGHT_CONSTEXPR Layout a_scale_layout() const {
         if (is_tcgen05()) return split_rows(m, scales_per_row());
         return Layout({{2, 2, 8}, scales_per_row()}, {{8, 0, 1}, m});
@@ -119,10 +124,10 @@ struct MmaAtom {
     }
 
     /// The opcode without operands. CUDA 12.8 knows tcgen05's block sizes only as `.scale_vec`.
-    TILEWRIGHT_CONSTEXPR Text ptx(int toolkit = 1209) const {
+    TILEWRIGHT_CONSTEXPR detail::Text ptx(int toolkit = 1209) const {
         const char* kind = info(family).kind;
         const bool scaled = scale_block() > 0;
-        Text text;
+        detail::Text text;
         if (is_tcgen05()) {
             text.append("tcgen05.mma.cta_group::", cta_group, ".kind::", kind);
             if (scaled) text.append(".block_scale");
@@ -170,11 +175,18 @@ private:
     }
 };
 
+namespace detail {
+
+TILEWRIGHT_CONSTEXPR DType usual_accumulator(DType input) {
+    return input == DType::f64 ? input : info(input).exponent_bits > 0 ? DType::f32 : DType::s32;
+}
+
 /// The wgmma with `n` columns whose A and B are both `type`, accumulating in 32 bits.
 TILEWRIGHT_CONSTEXPR MmaAtom wgmma_atom(int n, DType type, Storage a_storage) {
-    const DType c = info(type).exponent_bits > 0 ? DType::f32 : DType::s32;
+    const DType c = usual_accumulator(type);
     return {
         MmaFamily::sm90_wgmma, 64, n, 256 / info(type).bits, type, type, c, DType::f32, a_storage};
 }
 
+}  // namespace detail
 }  // namespace tilewright

@@ -14,10 +14,6 @@
 namespace tilewright {
 namespace detail {
 
-TILEWRIGHT_CONSTEXPR DType usual_accumulator(DType input) {
-    return input == DType::f64 ? input : info(input).exponent_bits > 0 ? DType::f32 : DType::s32;
-}
-
 /// The first type after `key` in the family's rules.
 TILEWRIGHT_CONSTEXPR DType usual_type(MmaFamily family, const char* key) {
     DType type = DType::f32;
@@ -121,8 +117,6 @@ private:
 template <Literal id>
 inline constexpr MmaIdReader mma_id_reader{id.chars};
 
-}  // namespace detail
-
 TILEWRIGHT_CONSTEXPR Text id(const MmaAtom& atom) {
     const bool tcgen05 = atom.instruction() == MmaInstruction::tcgen05;
     Text text;
@@ -135,11 +129,11 @@ TILEWRIGHT_CONSTEXPR Text id(const MmaAtom& atom) {
     if (!tcgen05 && atom.operand_bits() == 4) {
         text.append('_', info(atom.scale).name, "_vs", atom.scale_block());
     } else {
-        const bool in_full = !tcgen05 || atom.c != detail::usual_accumulator(atom.a);
+        const bool in_full = !tcgen05 || atom.c != usual_accumulator(atom.a);
         if (in_full) text.append('_', info(atom.c).name);
         text.append('_', info(atom.a).name);
         if (in_full || atom.b != atom.a) text.append('_', info(atom.b).name);
-        if (atom.scale != detail::usual_type(atom.family, "scale=")) {
+        if (atom.scale != usual_type(atom.family, "scale=")) {
             text.append('_', info(atom.scale).name);
         }
     }
@@ -149,10 +143,12 @@ TILEWRIGHT_CONSTEXPR Text id(const MmaAtom& atom) {
                        options.negate_b ? "_negb" : "");
 }
 
+}  // namespace detail
+
 TILEWRIGHT_CONSTEXPR MmaAtom mma_atom(const char* id) {
     const detail::MmaIdReader reader(id);
     TILEWRIGHT_CHECK(reader.understood, TILEWRIGHT_MMA_BAD_ID);
-    return checked(reader.atom);
+    return detail::checked(reader.atom);
 }
 
 inline namespace literals {
@@ -165,7 +161,7 @@ TILEWRIGHT_CONSTEXPR MmaAtom operator""_mma() {
         [[maybe_unused]] constexpr bool legal = detail::LegalMma<atom>::value;
         return atom;
     } else {
-        return {MmaFamily::sm80, 16, 8, 16};  // a legal stand-in, so that no more errors follow
+        return {detail::MmaFamily::sm80, 16, 8, 16};  // a legal stand-in, so no more errors follow
     }
 }
 

@@ -3,9 +3,7 @@
 
 #include "tilewright/atom/mma.hpp"
 
-namespace tilewright {
-namespace detail {
-
+namespace tilewright::detail {
 /// Whether `name` is that of a type, which is then stored in `type`.
 TILEWRIGHT_CONSTEXPR bool find_dtype(Span name, DType& type) {
     for (int i = 0; i < dtype_count; ++i) {
@@ -111,7 +109,7 @@ struct LegalMma {
     static_assert(found != MmaFault::negation, TILEWRIGHT_MMA_BAD_NEGATION);
 };
 
-/// Like require<feature>, but on sm_120 it also names the atom to use there.
+/// Requires the family's feature. On sm_120 the error also names the atom to use there.
 template <MmaFamily family>
 TILEWRIGHT_HOST_DEVICE inline void require_family() {
     constexpr MmaFamilyInfo row = info(family);
@@ -135,20 +133,18 @@ struct Opcode {
     static constexpr Text text = atom.ptx();
 };
 
-}  // namespace detail
-
 /// `atom`, if it exists. Otherwise a refusal that states the legal shapes, types or options.
 TILEWRIGHT_CONSTEXPR MmaAtom checked(const MmaAtom& atom) {
-    const detail::MmaFault found = detail::fault(atom);
-#define TILEWRIGHT_GUARD(name, instruction, kind, feature, block, instead, rules)          \
-    TILEWRIGHT_CHECK(found != detail::MmaFault::illegal || atom.family != MmaFamily::name, \
+    const MmaFault found = fault(atom);
+#define TILEWRIGHT_GUARD(name, instruction, kind, feature, block, instead, rules)  \
+    TILEWRIGHT_CHECK(found != MmaFault::illegal || atom.family != MmaFamily::name, \
                      TILEWRIGHT_MMA_ILLEGAL(name, rules));
     TILEWRIGHT_FOR_EACH_MMA_FAMILY(TILEWRIGHT_GUARD)
 #undef TILEWRIGHT_GUARD
-    TILEWRIGHT_CHECK(found != detail::MmaFault::storage, TILEWRIGHT_MMA_BAD_STORAGE);
-    TILEWRIGHT_CHECK(found != detail::MmaFault::major, TILEWRIGHT_MMA_BAD_MAJOR);
-    TILEWRIGHT_CHECK(found != detail::MmaFault::negation, TILEWRIGHT_MMA_BAD_NEGATION);
+    TILEWRIGHT_CHECK(found != MmaFault::storage, TILEWRIGHT_MMA_BAD_STORAGE);
+    TILEWRIGHT_CHECK(found != MmaFault::major, TILEWRIGHT_MMA_BAD_MAJOR);
+    TILEWRIGHT_CHECK(found != MmaFault::negation, TILEWRIGHT_MMA_BAD_NEGATION);
     return atom;
 }
 
-}  // namespace tilewright
+}  // namespace tilewright::detail

@@ -5,6 +5,7 @@
 #include "tilewright/atom/registers.cuh"
 
 namespace tilewright {
+namespace detail {
 
 /// Which bytes and lanes of the scale registers an MMA reads, so that one register can serve
 /// several. The atom's scale layouts are for all four at 0.
@@ -14,8 +15,6 @@ struct ScaleSelectors {
     int b_byte = 0;
     int b_thread = 0;  ///< 0 to 3: which of each four lanes
 };
-
-namespace detail {
 
 // Every statement passes 8 A and 4 B operands, repeating a short array, so that operand numbers
 // depend only on D's size. The text names the ones that the instruction has.
@@ -83,7 +82,8 @@ TILEWRIGHT_DEVICE void mma(D& d, const A& a, const B& b) {
 }
 
 /// d += A * B with block scales, which are bytes of `a_scales` and `b_scales`.
-template <MmaAtom atom, ScaleSelectors select = ScaleSelectors{}, class D, class A, class B>
+template <MmaAtom atom, detail::ScaleSelectors select = detail::ScaleSelectors{}, class D, class A,
+          class B>
 TILEWRIGHT_DEVICE void mma(D& d, const A& a, const B& b, uint32_t a_scales, uint32_t b_scales) {
     if constexpr (detail::MmaSyncCall<atom, true, D, A, B>::ok) {
         detail::require_family<atom.family>();

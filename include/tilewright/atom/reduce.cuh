@@ -16,7 +16,7 @@ struct Plus {
 struct Maximum {
     template <class T>
     TILEWRIGHT_DEVICE T operator()(T a, T b) const {
-        if constexpr (detail::same_type<T, float> && compiled_target.sm >= 80) {
+        if constexpr (detail::same_type<T, float> && detail::compiled_target.sm >= 80) {
             asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
             return a;
         } else {

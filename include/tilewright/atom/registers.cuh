@@ -8,21 +8,9 @@ namespace detail {
 
 /// Types narrower than 32 bits are packed into words, low bits first.
 template <DType type>
-struct Register {
-    using Type = uint32_t;
-};
-template <>
-struct Register<DType::f64> {
-    using Type = double;
-};
-template <>
-struct Register<DType::f32> {
-    using Type = float;
-};
-template <>
-struct Register<DType::s32> {
-    using Type = int32_t;
-};
+using Register =
+    Either<type == DType::f64, double,
+           Either<type == DType::f32, float, Either<type == DType::s32, int32_t, uint32_t>>>;
 
 TILEWRIGHT_CONSTEXPR int register_count(int elements, int bits, int threads) {
     return ceil_div(elements * lesser(bits, 32), 32 * threads);
@@ -33,9 +21,9 @@ struct Registers {
     static constexpr int a = register_count(atom.m * atom.k, atom.operand_bits(), atom.threads());
     static constexpr int b = register_count(atom.n * atom.k, atom.operand_bits(), atom.threads());
     static constexpr int c = register_count(atom.m * atom.n, info(atom.c).bits, atom.threads());
-    using A = typename Register<atom.a>::Type[a];
-    using B = typename Register<atom.b>::Type[b];
-    using C = typename Register<atom.c>::Type[c];
+    using A = Register<atom.a>[a];
+    using B = Register<atom.b>[b];
+    using C = Register<atom.c>[c];
 };
 
 }  // namespace detail

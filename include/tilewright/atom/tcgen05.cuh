@@ -62,7 +62,7 @@ TILEWRIGHT_DEVICE void tcgen05_mma(
     }
 }
 
-/// The same with block scales.
+/// `tcgen05_mma` with block scales.
 template <MmaAtom atom, class A, class B>
 TILEWRIGHT_DEVICE void tcgen05_mma(
     uint32_t d, A a, B b, TensorScales scales, bool accumulate = true,

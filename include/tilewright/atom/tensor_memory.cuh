@@ -56,16 +56,6 @@ struct TensorMemory {
                      : "memory");
     }
 
-    /// One thread starts to copy 128 rows of 32 bytes, behind a matrix descriptor, to 8 columns.
-    static TILEWRIGHT_DEVICE void copy_rows(uint32_t to, uint64_t from) {
-        check();
-        asm volatile("tcgen05.cp.cta_group::%0.128x256b [%1], %2;"
-                     :
-                     : "n"(cta_group), "r"(to),
-                       "l"((from & ~detail::descriptor_notes) | detail::tcgen05_version)
-                     : "memory");
-    }
-
     /// Arrives once on `done` when this thread's earlier MMAs and copies have finished.
     static TILEWRIGHT_DEVICE void commit(Mbarrier done) {
         check();
@@ -75,7 +65,7 @@ struct TensorMemory {
                      : "memory");
     }
 
-    /// The same in each block of the cluster that `ranks` has a bit for.
+    /// Commits to `done` in each CTA of the cluster that `ranks` has a bit for.
     static TILEWRIGHT_DEVICE void commit(Mbarrier done, uint16_t ranks) {
         check();
         asm volatile(
@@ -96,7 +86,7 @@ struct TensorMemory {
         asm volatile("tcgen05.wait::st.sync.aligned;" ::: "memory");
     }
 
-    /// These go on either side of a barrier that hands tensor memory to another thread.
+    /// The two fences go on either side of a barrier that hands tensor memory to another thread.
     static TILEWRIGHT_DEVICE void fence_before_sync() {
         check();
         asm volatile("tcgen05.fence::before_thread_sync;" ::: "memory");

@@ -14,14 +14,15 @@ namespace tilewright {
 struct TiledCopy {
     CopyAtom atom;
     Partition held;    ///< what each thread has in registers; for cp.async, what it moves
-    int element_bits;  ///< as the elements are in registers
+    int element_bits;  ///< an element's size in registers
 
     constexpr bool operator==(const TiledCopy&) const = default;
 
     TILEWRIGHT_CONSTEXPR bool fits() const {
-        const int widest = atom.instruction == CopyInstruction::cp_async ? 32 * atom.repeats
-                           : atom.form == CopyForm::trans                ? 16
-                                                                         : 32;
+        const bool is_async = atom.instruction == detail::CopyInstruction::cp_async;
+        const int widest = is_async                               ? 32 * atom.repeats
+                           : atom.form == detail::CopyForm::trans ? 16
+                                                                  : 32;
         return atom.exists() && detail::is_power_of_two(element_bits) && element_bits <= widest &&
                held.threads() % atom.threads() == 0 &&
                held.values() % values_per_instruction() == 0;

@@ -18,9 +18,6 @@
 
 namespace tilewright {
 
-/// A is M x K, B is N x K and C is M x N. The scales have K / scale_block columns.
-enum class Operand { a, b, c, a_scales, b_scales };
-
 struct Mnk {
     int m, n, k;
 
@@ -70,9 +67,6 @@ struct TiledMma {
         return entry.is_skip() ? Layout(step()[axis], 1) : Layout(entry.tree);
     }
 
-    /// The operand of a block's tile, dealt out to the threads.
-    TILEWRIGHT_CONSTEXPR Partition partition(Operand operand, Mnk tile) const;
-
 private:
     TILEWRIGHT_CONSTEXPR int count(int axis) const {
         return axis < rank(atoms) ? int(size(atoms.mode(axis))) : 1;
@@ -80,6 +74,9 @@ private:
 };
 
 namespace detail {
+
+/// A is M x K, B is N x K and C is M x N. The scales have K / scale_block columns.
+enum class MmaOperand { a, b, c, a_scales, b_scales };
 
 enum class TiledFault { none, atoms, permutation, scales, tile };
 
@@ -117,21 +114,22 @@ TILEWRIGHT_CONSTEXPR TiledFault fault(const TiledMma& mma, Mnk tile) {
     return TiledFault::none;
 }
 
-TILEWRIGHT_CONSTEXPR Layout operand_layout(const MmaAtom& atom, Operand operand) {
+TILEWRIGHT_CONSTEXPR Layout operand_layout(const MmaAtom& atom, MmaOperand operand) {
     switch (operand) {  // clang-format off
-        case Operand::a: return atom.a_layout();
-        case Operand::b: return atom.b_layout();
-        case Operand::c: return atom.c_layout();
-        case Operand::a_scales: return atom.a_scale_layout();
+        case MmaOperand::a: return atom.a_layout();
+        case MmaOperand::b: return atom.b_layout();
+        case MmaOperand::c: return atom.c_layout();
+        case MmaOperand::a_scales: return atom.a_scale_layout();
         default: return atom.b_scale_layout();
     }  // clang-format on
 }
 
-TILEWRIGHT_CONSTEXPR Partition partition(const TiledMma& mma, Operand operand, Mnk tile) {
+/// An operand of a CTA's tile, dealt out to the threads. The tile must have no fault.
+TILEWRIGHT_CONSTEXPR Partition partition(const TiledMma& mma, MmaOperand operand, Mnk tile) {
     const Layout of_atom = operand_layout(mma.atom, operand);
-    const int down = operand == Operand::b || operand == Operand::b_scales ? 1 : 0;
-    const int across = operand == Operand::c ? 1 : 2;
-    const int unit = operand >= Operand::a_scales ? mma.atom.scale_block() : 1;
+    const int down = operand == MmaOperand::b || operand == MmaOperand::b_scales ? 1 : 0;
+    const int across = operand == MmaOperand::c ? 1 : 2;
+    const int unit = operand >= MmaOperand::a_scales ? mma.atom.scale_block() : 1;
     const Mnk extent{mma.atom.m, mma.atom.n, mma.atom.k}, counts = mma.atom_counts();
     const int64_t rows = tile[down], columns = tile[across] / unit;
     const int64_t row_step = mma.step()[down], column_step = mma.step()[across] / unit;
@@ -153,23 +151,17 @@ TILEWRIGHT_CONSTEXPR Partition partition(const TiledMma& mma, Operand operand, M
     return {coalesce(moved, {1, {1, 1, 1}}), int(rows), int(columns)};
 }
 
-}  // namespace detail
-
 /// `mma`, if it is well formed. Otherwise a refusal that says what to change.
 TILEWRIGHT_CONSTEXPR TiledMma checked(const TiledMma& mma) {
     checked(mma.atom);
-    const detail::TiledFault found = detail::fault(mma);
-    TILEWRIGHT_CHECK(found != detail::TiledFault::atoms, TILEWRIGHT_TILED_BAD_ATOMS);
-    TILEWRIGHT_CHECK(found != detail::TiledFault::permutation, TILEWRIGHT_TILED_BAD_PERMUTATION);
-    TILEWRIGHT_CHECK(found != detail::TiledFault::scales, TILEWRIGHT_TILED_BAD_SCALES);
+    const TiledFault found = fault(mma);
+    TILEWRIGHT_CHECK(found != TiledFault::atoms, TILEWRIGHT_TILED_BAD_ATOMS);
+    TILEWRIGHT_CHECK(found != TiledFault::permutation, TILEWRIGHT_TILED_BAD_PERMUTATION);
+    TILEWRIGHT_CHECK(found != TiledFault::scales, TILEWRIGHT_TILED_BAD_SCALES);
     return mma;
 }
 
-TILEWRIGHT_CONSTEXPR Partition TiledMma::partition(Operand operand, Mnk tile) const {
-    TILEWRIGHT_CHECK(detail::fault(checked(*this), tile) == detail::TiledFault::none,
-                     TILEWRIGHT_TILED_BAD_TILE);
-    return detail::partition(*this, operand, tile);
-}
+}  // namespace detail
 
 /// A tiled MMA over a block's tile, for kernels: a mistake is one static_assert.
 template <TiledMma mma, int m, int n, int k>
@@ -183,7 +175,7 @@ class BlockMma {
     static_assert(found != detail::TiledFault::scales, TILEWRIGHT_TILED_BAD_SCALES);
     static_assert(found != detail::TiledFault::tile, TILEWRIGHT_TILED_BAD_TILE);
 
-    static TILEWRIGHT_CONSTEXPR Partition part(Operand operand) {
+    static TILEWRIGHT_CONSTEXPR Partition part(detail::MmaOperand operand) {
         return ok ? detail::partition(mma, operand, {m, n, k}) : detail::refused_partition();
     }
 
@@ -196,15 +188,15 @@ public:
     static constexpr int n_repeats = ok ? n / mma.step().n : 1;
     static constexpr int k_repeats = ok ? k / mma.step().k : 1;
 
-    /// In the order of arrays such as `ARegisters<atom> a[k_repeats][m_repeats]` and
+    /// The values are in the order of arrays such as `ARegisters<atom> a[k_repeats][m_repeats]` and
     /// `CRegisters<atom> c[n_repeats][m_repeats]`.
-    static constexpr Partition a = part(Operand::a);
-    static constexpr Partition b = part(Operand::b);
-    static constexpr Partition c = part(Operand::c);
+    static constexpr Partition a = part(detail::MmaOperand::a);
+    static constexpr Partition b = part(detail::MmaOperand::b);
+    static constexpr Partition c = part(detail::MmaOperand::c);
     static constexpr Partition a_scales =
-        atom.scale_block() ? part(Operand::a_scales) : Partition{};
+        atom.scale_block() ? part(detail::MmaOperand::a_scales) : Partition{};
     static constexpr Partition b_scales =
-        atom.scale_block() ? part(Operand::b_scales) : Partition{};
+        atom.scale_block() ? part(detail::MmaOperand::b_scales) : Partition{};
 };
 
 }  // namespace tilewright

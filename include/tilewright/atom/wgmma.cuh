@@ -99,32 +99,32 @@ TILEWRIGHT_DEVICE void issue_wgmma(D& d, const A& a, B b, int accumulate) {
 /// Leave d, a and B's memory alone until wgmma_wait.
 template <MmaAtom atom, class D, class B>
 TILEWRIGHT_DEVICE void wgmma(D& d, const uint32_t (&a)[4], B b, bool accumulate = true) {
-    detail::issue_wgmma<atom, Storage::registers>(d, a, b, accumulate);
+    detail::issue_wgmma<atom, detail::Storage::registers>(d, a, b, accumulate);
 }
 
-/// The same with A in shared memory.
+/// `wgmma` with A in shared memory.
 template <MmaAtom atom, class D, class A, class B>
 requires requires(A a, uint64_t bits) { bits = a; }
 TILEWRIGHT_DEVICE void wgmma(D& d, A a, B b, bool accumulate = true) {
-    detail::issue_wgmma<atom, Storage::shared>(d, a, b, accumulate);
+    detail::issue_wgmma<atom, detail::Storage::shared>(d, a, b, accumulate);
 }
 
 /// Needed before the first wgmma, and after any ordinary access to its accumulator or A registers.
-template <MmaFamily family = MmaFamily::sm90_wgmma>
+template <detail::MmaFamily family = detail::MmaFamily::sm90_wgmma>
 TILEWRIGHT_DEVICE void wgmma_fence() {
     detail::require_family<family>();
     asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
 }
 
 /// Closes the wgmmas issued so far into a group.
-template <MmaFamily family = MmaFamily::sm90_wgmma>
+template <detail::MmaFamily family = detail::MmaFamily::sm90_wgmma>
 TILEWRIGHT_DEVICE void wgmma_commit() {
     detail::require_family<family>();
     asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
 }
 
 /// Waits until at most the newest `pending` groups of this warp are unfinished.
-template <int pending, MmaFamily family = MmaFamily::sm90_wgmma>
+template <int pending, detail::MmaFamily family = detail::MmaFamily::sm90_wgmma>
 TILEWRIGHT_DEVICE void wgmma_wait() {
     detail::require_family<family>();
     asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(pending) : "memory");

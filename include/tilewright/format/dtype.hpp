@@ -23,6 +23,9 @@ enum class DType {
     s32,
     s64
 };
+
+namespace detail {
+
 inline constexpr int dtype_count = int(DType::s64) + 1;
 
 /// Which codes of a floating-point type are not numbers.
@@ -43,7 +46,10 @@ struct DTypeInfo {
     TILEWRIGHT_HOST_DEVICE constexpr int bias() const { return (1 << (exponent_bits - 1)) - 1; }
 };
 
-TILEWRIGHT_HOST_DEVICE constexpr DTypeInfo info(DType type) {
+}  // namespace detail
+
+TILEWRIGHT_HOST_DEVICE constexpr detail::DTypeInfo info(DType type) {
+    using detail::Specials;
     switch (type) {  // clang-format off
         case DType::e2m1:  return {"e2m1",   4, true,   2,  1, Specials::none};
         case DType::e2m3:  return {"e2m3",   6, true,   2,  3, Specials::none};

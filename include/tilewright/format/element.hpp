@@ -4,21 +4,6 @@
 #include "tilewright/format/codec.hpp"
 
 namespace tilewright {
-namespace detail {
-
-template <bool first, class First, class Second>
-struct Choice {
-    using Type = First;
-};
-template <class First, class Second>
-struct Choice<false, First, Second> {
-    using Type = Second;
-};
-
-template <bool first, class First, class Second>
-using Either = typename Choice<first, First, Second>::Type;
-
-}  // namespace detail
 
 /// A float of 4, 8 or 16 bits. It converts from float as `encode` does, and to float exactly.
 /// Fragments and shared tiles pack two 4-bit ones into a byte.

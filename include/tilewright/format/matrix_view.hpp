@@ -50,7 +50,7 @@ struct BasicQuantizedView {
     BasicMatrixView<Void> codes = {};
     /// By block: u8 or the format's scale type, [N, K / block]. By tensor, row or tile: f32 (an
     /// input may be bf16 or f16), [1, 1], [N, 1] or one for each tile. 16-bit formats: empty.
-    /// As linear's x, fp8_block may also have one for every 128 of a row.
+    /// An fp8_block x of `linear` may also have a scale for every 128 of a row.
     BasicMatrixView<Void> scales = {};
     BasicMatrixView<Void> global_scale = {};  ///< f32 [1, 1] or [1, N]; left empty, it is 1
 

@@ -7,6 +7,7 @@
 #include "tilewright/layout/view.hpp"
 
 namespace tilewright {
+namespace detail {
 
 struct ScaleRows {
     static constexpr Layout inner{{32, 4}, {16, 4}};
@@ -19,6 +20,8 @@ struct ScaleColumns {
 template <class Byte>
 using ScaleView = TileView<Byte, ScaleRows, ScaleColumns>;
 
+}  // namespace detail
+
 /// The bytes of a matrix of scales, padding included.
 TILEWRIGHT_CONSTEXPR int64_t scale_128x4_bytes(int64_t rows, int64_t columns) {
     TILEWRIGHT_CHECK(rows >= 0 && rows <= detail::largest_index && columns >= 0 &&
@@ -29,7 +32,8 @@ TILEWRIGHT_CONSTEXPR int64_t scale_128x4_bytes(int64_t rows, int64_t columns) {
 
 /// Scales in 128x4 order, indexed by (row, scale column).
 template <class Byte>
-TILEWRIGHT_FOLDED ScaleView<Byte> scale_128x4_view(Byte* data, int64_t rows, int64_t columns) {
+TILEWRIGHT_FOLDED detail::ScaleView<Byte> scale_128x4_view(Byte* data, int64_t rows,
+                                                           int64_t columns) {
     return {data, {rows, columns}, {128 * round_up(columns, 4), 128 * 4}};
 }
 
@@ -39,8 +43,8 @@ TILEWRIGHT_CONSTEXPR Layout scale_128x4_layout(int64_t rows, int64_t k, int64_t 
     TILEWRIGHT_CHECK(rows > 0 && k > 0 && block > 0 && batches > 0,
                      "rows, k, the block and the number of batches must be at least 1");
     const int64_t columns = (k - 1) / block + 1, bytes = scale_128x4_bytes(rows, columns);
-    const ScaleView<const uint8_t> view = scale_128x4_view<const uint8_t>(nullptr, rows, columns);
-    constexpr Layout down = ScaleRows::inner, across = ScaleColumns::inner;
+    const auto view = scale_128x4_view<const uint8_t>(nullptr, rows, columns);
+    constexpr Layout down = detail::ScaleRows::inner, across = detail::ScaleColumns::inner;
     return make_layout(make_layout(down, Layout(ceil_div(rows, 128), view.strides[0])),
                        make_layout(make_layout(Layout(block, 0), across),
                                    Layout(ceil_div(columns, 4), view.strides[1])),

@@ -14,7 +14,7 @@ struct Candidate {
     std::string config = {};       ///< its name, which LinearOptions::config takes
     std::string summary = {};      ///< the tile and the division of work, in words
     std::string instruction = {};  ///< what multiplies: a PTX opcode, or the CPU's vector extension
-    int shared_bytes = 0;          ///< per block
+    int shared_bytes = 0;          ///< for each CTA
     std::size_t workspace_bytes = 0;
     double estimated_us = 0;  ///< from the planner's model, not a measurement; 0 if it has none
 };
@@ -25,8 +25,7 @@ struct Explanation {
     std::vector<Candidate> candidates;  ///< the first one runs
 };
 
-/// For the arguments of a real call. x's data is not read, but on a GPU it waits to read a few
-/// bytes of w's.
+/// Explains a real call. x's data is not read, but on a GPU it waits to read a few bytes of w's.
 Explanation explain(const Input& x, const PackedView& w, const LinearOptions& options = {});
 
 struct ExplainOptions {
@@ -38,11 +37,11 @@ struct ExplainOptions {
     bool fast_accumulation = false;
 };
 
-/// For any target, whether or not this build or this machine has it.
+/// Explains a shape on any target, whether or not this build or this machine has it.
 Explanation explain(int64_t m, int64_t n, int64_t k, Format format,
                     const ExplainOptions& options = {});
 
-/// The same two for `matmul`, which has no choice of config, and so one candidate. Here
+/// Both forms for `matmul`, which has no choice of config, and so one candidate. Here
 /// `options.activations` is a's format, `format` is b's, and both are dense and row-major.
 Explanation explain_matmul(int64_t m, int64_t n, int64_t k, Format format,
                            const ExplainOptions& options = {});

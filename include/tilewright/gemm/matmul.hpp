@@ -49,8 +49,8 @@ struct MatmulOptions {
 std::size_t matmul_workspace_bytes(const MatmulOperand& a, const MatmulOperand& b,
                                    const MatmulOptions& options = {});
 
-/// For a [M, K], b [N, K] and out [M, N] of bf16, f16 or f32. On a GPU it is asynchronous, never
-/// allocates, and can be captured in a CUDA graph.
+/// a is [M, K], b is [N, K], and out is [M, N] of bf16, f16 or f32. On a GPU it is asynchronous,
+/// never allocates, and can be captured in a CUDA graph.
 void matmul_into(const MatmulOperand& a, const MatmulOperand& b, const MatrixView& out,
                  const MatmulOptions& options = {}, Stream stream = nullptr);
 

@@ -18,7 +18,7 @@ struct MoeRouting {
     ConstMatrixView expert_weights;  ///< f32, bf16 or f16
 };
 
-/// Each means what it does in LinearOptions.
+/// Each option means what it does in LinearOptions.
 struct MoeOptions {
     Activation activation = Activation::swiglu;
     Gate gate = {};

@@ -23,8 +23,8 @@ Format parse_format(std::string_view name);
 /// A format refuses an option that does not apply to it.
 struct QuantizeOptions {
     std::optional<Rounding> rounding = {};  ///< for MX formats; the default is floor
-    /// For nvfp4 and fp8: a calibrated scale, used in place of the one that w's largest magnitude
-    /// gives. Weights beyond its range clip.
+    /// A calibrated scale for nvfp4 or fp8, used in place of the one that w's amax gives. Weights
+    /// beyond its range clip.
     std::optional<float> global_scale = {};
 };
 

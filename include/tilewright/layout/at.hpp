@@ -13,21 +13,8 @@
 namespace tilewright {
 namespace detail {
 
-/// Unsigned, since only then is division by a power of two a plain shift.
-template <bool wide>
-struct IndexTypes {
-    using Unsigned = uint32_t;
-    using Signed = int32_t;
-};
-
-template <>
-struct IndexTypes<true> {
-    using Unsigned = uint64_t;
-    using Signed = int64_t;
-};
-
 template <Layout layout>
-using IndexTypesOf = IndexTypes<(greater(size(layout), cosize(layout)) >= int64_t(1) << 31)>;
+inline constexpr bool is_wide = greater(size(layout), cosize(layout)) >= int64_t(1) << 31;
 
 TILEWRIGHT_CONSTEXPR int64_t index_step(const Tree& tree, int leaf) {
     int64_t step = 1;
@@ -58,14 +45,20 @@ TILEWRIGHT_FOLDED Unsigned sum_modes(Indices<mode...>, Index... index) {
     return (flat_offset<coalesce(layout.mode(mode))>(Unsigned(index)) + ...);
 }
 
+/// The layout of the rows (axis 0) or the columns of one whose values are `row + rows * column`.
+TILEWRIGHT_CONSTEXPR Layout matrix_axis(const Layout& layout, int64_t rows, int axis) {
+    return compose(Layout({rows, 1}, {1 - axis, axis}), layout);
+}
+
 }  // namespace detail
 
 /// `layout` at one index, or at one index for each mode. Indices must be in range. The result is
 /// an int, or an int64_t if the layout's size or offsets need it.
 template <Layout layout, class... Index>
 TILEWRIGHT_FOLDED auto at(Index... index) {
-    using Unsigned = typename detail::IndexTypesOf<layout>::Unsigned;
-    using Signed = typename detail::IndexTypesOf<layout>::Signed;
+    // The arithmetic is unsigned, since only then is division by a power of two a plain shift.
+    using Unsigned = detail::Either<detail::is_wide<layout>, uint64_t, uint32_t>;
+    using Signed = detail::Either<detail::is_wide<layout>, int64_t, int32_t>;
     constexpr int count = sizeof...(Index);
     if constexpr (count == 1) {
         return Signed(detail::flat_offset<coalesce(layout)>(Unsigned(index)...));
@@ -84,16 +77,7 @@ struct RowColumn {
     constexpr bool operator==(const RowColumn&) const = default;
 };
 
-namespace detail {
-
-/// For a layout whose values are `row + rows * column`, the layout of one of the two.
-TILEWRIGHT_CONSTEXPR Layout matrix_axis(const Layout& layout, int64_t rows, int axis) {
-    return compose(Layout({rows, 1}, {1 - axis, axis}), layout);
-}
-
-}  // namespace detail
-
-/// The same for a layout, such as a thread-value layout, whose values are `row + rows * column`.
+/// `at` for a layout, such as a thread-value layout, whose values are `row + rows * column`.
 template <Layout layout, int rows, class... Index>
 TILEWRIGHT_FOLDED RowColumn row_column_at(Index... index) {
     return {at<detail::matrix_axis(layout, rows, 0)>(index...),

@@ -23,8 +23,8 @@ TILEWRIGHT_CONSTEXPR int64_t projected(int64_t offset, const Partition& whole,
     return offset % whole.rows % part.rows + offset / whole.rows % part.columns * part.rows;
 }
 
-/// For each of the `count` values of `to`, the value of `from` that is the same element, or that
-/// stands for its row or column. It exists only if no element would have to change threads.
+/// Maps each of the `count` values of `to` to the value of `from` that is the same element, or that
+/// stands for its row or column. The map exists only if no element would have to change threads.
 template <int count>
 TILEWRIGHT_CONSTEXPR ValueMap<count> value_map(const Partition& from, const Partition& to) {
     ValueMap<count> map;

@@ -31,7 +31,7 @@ public:
                          "cannot compose: the second layout steps across a mode of the first "
                          "unevenly. Make its extents and strides divide the first one's shape");
         bool exact = split(b, true, result);
-        // From the top, where a carry shows at once.
+        // The indices count down from the top, where a carry shows at once.
         for (int64_t i = size(b) - 1; exact && i > 0; --i) {
             exact = value_at(result, i) == value_at(a_, value_at(b.tree, i));
         }
@@ -59,7 +59,7 @@ private:
             runs.last().closes += leaf.closes;
             result.push(runs);
         }
-        TILEWRIGHT_CHECK(result.depth() <= max_depth, "the result nests over 8 deep: flatten it");
+        TILEWRIGHT_CHECK(result.depth() <= max_nesting, "the result nests over 8 deep: flatten it");
         return true;
     }
 

@@ -182,7 +182,7 @@ TILEWRIGHT_CONSTEXPR Layout column_major(const Tuple& shape) {
 
 TILEWRIGHT_CONSTEXPR Layout row_major(const Tuple& shape) {
     Tuple order = shape;
-    for (int i = 0; i < order.tree.count; ++i) order.tree.leaves[i].extent = max_leaves - i;
+    for (int i = 0; i < order.tree.count; ++i) order.tree.leaves[i].extent = order.tree.count - i;
     return ordered_layout(shape, order);
 }
 

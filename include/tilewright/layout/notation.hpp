@@ -84,7 +84,7 @@ private:
     TILEWRIGHT_CONSTEXPR Tree entries(const char* closer, int depth) {
         const bool list = *closer == '>';
         Tree siblings;
-        expect(depth < max_depth, "brackets nest at most 8 deep");
+        expect(depth < max_nesting, "brackets nest at most 8 deep");
         while (!mistake) {
             const Tree entry = list ? tiler(depth + 1) : tuple(depth + 1);
             expect(siblings.count + entry.count <= max_leaves, "a layout has at most 32 leaves");
@@ -119,12 +119,6 @@ TILEWRIGHT_CONSTEXPR Layout parse_layout(const char* text) {
     const detail::Parsed parsed = detail::parse_notation(text, false);
     TILEWRIGHT_CHECK(!parsed.mistake, parsed.mistake);
     return Layout(parsed.tree);
-}
-
-TILEWRIGHT_CONSTEXPR Tiler parse_tiler(const char* text) {
-    const detail::Parsed parsed = detail::parse_notation(text, true);
-    TILEWRIGHT_CHECK(!parsed.mistake, parsed.mistake);
-    return Tiler(parsed.tree);
 }
 
 inline namespace literals {

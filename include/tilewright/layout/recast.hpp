@@ -5,7 +5,7 @@
 
 namespace tilewright {
 
-/// In elements `factor` times as wide. The layout must cover whole aligned groups of `factor`.
+/// The layout in elements `factor` times as wide. It must cover whole aligned groups of `factor`.
 TILEWRIGHT_CONSTEXPR Layout upcast(const Layout& layout, int64_t factor) {
     TILEWRIGHT_CHECK(factor >= 1, "the factor of an upcast must be at least 1");
     detail::Tree result = layout.tree, within_group;
@@ -34,7 +34,7 @@ TILEWRIGHT_CONSTEXPR Layout upcast(const Layout& layout, int64_t factor) {
     return Layout(result);
 }
 
-/// In elements 1 / `factor` as wide: the leaf of stride 1 grows, and the other strides scale.
+/// The layout in elements 1 / `factor` as wide: the leaf of stride 1 grows, and the others scale.
 TILEWRIGHT_CONSTEXPR Layout downcast(const Layout& layout, int64_t factor) {
     TILEWRIGHT_CHECK(factor >= 1, "the factor of a downcast must be at least 1");
     detail::Tree result = layout.tree;

@@ -37,13 +37,6 @@ enum class SwizzleMode { none = 16, bytes32 = 32, bytes64 = 64, bytes128 = 128 }
 /// Which of an operand's modes is contiguous.
 enum class Major { k, mn };
 
-/// The swizzle of byte addresses that a mode stands for.
-TILEWRIGHT_CONSTEXPR Swizzle byte_swizzle(SwizzleMode mode) {
-    int bits = 0;
-    while (16 << bits < int(mode)) ++bits;
-    return {bits, 4, 3};
-}
-
 /// A tile in shared memory, whose base is aligned to `alignment()`.
 struct SharedLayout {
     Layout layout;  ///< (M or N, K, stages...) to the offset in elements, before the swizzle
@@ -59,33 +52,25 @@ struct SharedLayout {
 
     /// The period of the swizzle, and never less than the 128 bytes that TMA asks for.
     TILEWRIGHT_CONSTEXPR int alignment() const { return 8 * int(mode); }
-
-    /// The byte that holds an element. Kernels use `byte_at`.
-    TILEWRIGHT_CONSTEXPR int64_t byte(const Tuple& coordinate) const {
-        return byte_swizzle(mode)(detail::checked_product(layout(coordinate), element_bits) / 8);
-    }
 };
+
+namespace detail {
+
+/// The swizzle of byte addresses that a mode stands for.
+TILEWRIGHT_CONSTEXPR Swizzle byte_swizzle(SwizzleMode mode) {
+    int bits = 0;
+    while (16 << bits < int(mode)) ++bits;
+    return {bits, 4, 3};
+}
 
 /// The canonical block: 8 rows of the swizzle's width.
 TILEWRIGHT_CONSTEXPR SharedLayout shared_atom(SwizzleMode mode, Major major, int element_bits) {
-    TILEWRIGHT_CHECK(
-        detail::is_power_of_two(element_bits) && element_bits >= 4 && element_bits <= 64,
-        "elements in shared memory have 4, 8, 16, 32 or 64 bits; padded FP6 has 8");
+    TILEWRIGHT_CHECK(is_power_of_two(element_bits) && element_bits >= 4 && element_bits <= 64,
+                     "elements in shared memory have 4, 8, 16, 32 or 64 bits; padded FP6 has 8");
     const int width = 8 * int(mode) / element_bits;
     return {major == Major::k ? Layout({8, width}, {width, 1}) : Layout({width, 8}, {1, width}),
             element_bits, mode, major};
 }
-
-/// The canonical block repeated over `shape`, which is {M or N, K} or {M or N, K, stages}.
-/// `order` is that of tile_to_shape.
-TILEWRIGHT_CONSTEXPR SharedLayout shared_tile(SwizzleMode mode, Major major, int element_bits,
-                                              const Tuple& shape, const Tuple& order = 0) {
-    SharedLayout tile = shared_atom(mode, major, element_bits);
-    tile.layout = tile_to_shape(tile.layout, shape, order);
-    return tile;
-}
-
-namespace detail {
 
 template <SharedLayout tile, class... Index>
 TILEWRIGHT_FOLDED uint32_t unswizzled_byte_at(Index... index) {
@@ -96,10 +81,19 @@ TILEWRIGHT_FOLDED uint32_t unswizzled_byte_at(Index... index) {
 
 }  // namespace detail
 
+/// The canonical block repeated over `shape`, which is {M or N, K} or {M or N, K, stages}.
+/// `order` is that of tile_to_shape.
+TILEWRIGHT_CONSTEXPR SharedLayout shared_tile(SwizzleMode mode, Major major, int element_bits,
+                                              const Tuple& shape, const Tuple& order = 0) {
+    SharedLayout tile = detail::shared_atom(mode, major, element_bits);
+    tile.layout = tile_to_shape(tile.layout, shape, order);
+    return tile;
+}
+
 /// The offset from the tile's base of the byte that holds an element.
 template <SharedLayout tile, class... Index>
 TILEWRIGHT_FOLDED uint32_t byte_at(Index... index) {
-    constexpr Swizzle swizzle = byte_swizzle(tile.mode);
+    constexpr Swizzle swizzle = detail::byte_swizzle(tile.mode);
     return swizzle(detail::unswizzled_byte_at<tile>(index...));
 }
 

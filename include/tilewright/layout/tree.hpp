@@ -3,12 +3,10 @@
 
 #include "tilewright/target/text.hpp"
 
-namespace tilewright {
+namespace tilewright::detail {
 
 inline constexpr int max_leaves = 32;
-inline constexpr int max_depth = 8;
-
-namespace detail {
+inline constexpr int max_nesting = 8;
 
 TILEWRIGHT_CONSTEXPR int64_t checked_product(int64_t a, int64_t b) {
     TILEWRIGHT_CHECK(b == 0 || a <= largest_index / b, "overflow: keep sizes and offsets to 2^62");
@@ -24,10 +22,10 @@ TILEWRIGHT_CONSTEXPR int64_t checked_sum(int64_t a, int64_t b) {
 inline constexpr int64_t wildcard = -1;
 
 struct Leaf {
-    int64_t extent = 0;  ///< in a tuple, the value
+    int64_t extent = 0;  ///< or the value, in a tuple
     int64_t stride = 0;
     int opens = 0;   ///< brackets that open just before this leaf
-    int closes = 0;  ///< and that close just after it
+    int closes = 0;  ///< brackets that close just after it
     int lists = 0;   ///< how many of the brackets around it, from the outside, are a tiler's <>
 
     constexpr bool operator==(const Leaf&) const = default;
@@ -64,7 +62,8 @@ struct Tree {
         TILEWRIGHT_CHECK(count > 0, "a layout or tuple needs at least one mode");
         ++leaves[0].opens;
         ++last().closes;
-        TILEWRIGHT_CHECK(depth() <= max_depth, "brackets nest at most 8 deep: flatten some modes");
+        TILEWRIGHT_CHECK(depth() <= max_nesting,
+                         "brackets nest at most 8 deep: flatten some modes");
         return *this;
     }
 
@@ -122,5 +121,4 @@ struct Tree {
     }
 };
 
-}  // namespace detail
-}  // namespace tilewright
+}  // namespace tilewright::detail

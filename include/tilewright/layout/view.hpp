@@ -45,7 +45,7 @@ struct TileView {
         return ((uint64_t(index) < uint64_t(extents[mode++])) && ...);
     }
 
-    /// Unchecked.
+    /// An element, with no check that it exists.
     template <class... Index>
     TILEWRIGHT_FOLDED T& operator()(int64_t row, int64_t column, Index... more) const {
         return matrix(more...).data[detail::mode_offset<Rows>(origin[0] + row, strides[0]) +

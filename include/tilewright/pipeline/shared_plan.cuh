@@ -89,7 +89,7 @@ public:
     /// Consumer: has finished with the oldest stage that it holds, and so have its MMAs.
     TILEWRIGHT_DEVICE void release() { release_barrier().arrive(); }
 
-    /// The same, for something else to arrive on: `TensorMemory<>::commit(ring.release_barrier())`.
+    /// `release` by something else's arrival: `TensorMemory<>::commit(ring.release_barrier())`.
     TILEWRIGHT_DEVICE Mbarrier release_barrier() {
         const Mbarrier empty = ring_.empty(released_.stage);
         ring_.advance(released_);

@@ -70,8 +70,6 @@ struct TilePlace {
     int corner[rank];
 };
 
-}  // namespace detail
-
 /// A tensor of 2 to 5 dimensions in global memory, and how `Tile` is cut from its last two. It
 /// comes from pipeline/tile_map.hpp, and a kernel takes it as a `const __grid_constant__`
 /// parameter.
@@ -81,15 +79,17 @@ struct TileMap {
 
     /// The tile that starts at this element. The last index is a multiple of 16 bytes.
     template <class... Index>
-    TILEWRIGHT_FOLDED detail::TilePlace<Tile, rank, written> at(Index... index) const {
+    TILEWRIGHT_FOLDED TilePlace<Tile, rank, written> at(Index... index) const {
         static_assert(sizeof...(Index) == rank, "pass one index for each dimension of the tensor");
         return {&map, {int(index)...}};
     }
 };
 
+}  // namespace detail
+
 template <class Tile, int rank = 2>
-using TileSource = TileMap<Tile, rank, false>;
+using TileSource = detail::TileMap<Tile, rank, false>;
 template <class Tile, int rank = 2>
-using TileTarget = TileMap<Tile, rank, true>;
+using TileTarget = detail::TileMap<Tile, rank, true>;
 
 }  // namespace tilewright

@@ -5,7 +5,7 @@
 #include "tilewright/atom/fault.hpp"
 #include "tilewright/atom/fragment.cuh"
 #include "tilewright/atom/tiled_copy.cuh"
-#include "tilewright/atom/tma_box.cuh"
+#include "tilewright/atom/tma.cuh"
 #include "tilewright/format/scale_layout.hpp"
 #include "tilewright/pipeline/shared_tile.hpp"
 
@@ -166,7 +166,7 @@ TILEWRIGHT_CONSTEXPR Partition first_columns(const Partition& whole, int columns
     return {make_layout(whole.layout.mode(0), coalesce(values)), whole.rows, columns};
 }
 
-// These two are variables for nvcc's sake, as Reduction in atom/reduce.cuh explains.
+// The next two are variables for nvcc's sake, as Reduction in atom/reduce.cuh explains.
 template <Partition whole, int columns>
 inline constexpr Partition first_columns_of = first_columns(whole, columns);
 template <Partition held>
@@ -181,10 +181,10 @@ TILEWRIGHT_DEVICE void tma_load(Tile to, const Place& from, Mbarrier full) {
     detail::copy_boxes<detail::BoxCopy::load>(to, from, full);
 }
 
-/// The same for scales, from a view of them in 128x4 order that starts at a whole block.
+/// `tma_load` for scales, from a view of them in 128x4 order that starts at a whole block.
 template <int rows, int columns>
 TILEWRIGHT_DEVICE void tma_load(SharedScales<rows, columns> to,
-                                const ScaleView<const uint8_t>& from, Mbarrier full) {
+                                const detail::ScaleView<const uint8_t>& from, Mbarrier full) {
     TILEWRIGHT_LOOP_CHECK(
         from.origin[0] % 128 == 0 && from.origin[1] % 4 == 0 &&
             from.contains(rows - 128, columns - 4),

@@ -22,9 +22,9 @@ concept IsBlockMma = requires {
 };
 
 /// Reports the first thing that is wrong with A or B, and only that.
-template <class Mma, Operand operand, class Given>
+template <class Mma, MmaOperand operand, class Given>
 struct MmaInput {
-    static constexpr bool is_a = operand == Operand::a;
+    static constexpr bool is_a = operand == MmaOperand::a;
     static constexpr MmaAtom atom = Mma::atom;
     static constexpr Partition wanted = is_a ? Mma::a : Mma::b;
     static constexpr Storage storage = is_a ? atom.a_storage : atom.b_storage();
@@ -73,10 +73,10 @@ struct MmaInput {
 };
 
 template <class Mma, class D, class A, class B>
-struct MmaOperands {
-    static constexpr bool a_ok = MmaInput<Mma, Operand::a, A>::ok;
+struct TileMmaCall {
+    static constexpr bool a_ok = MmaInput<Mma, MmaOperand::a, A>::ok;
     static TILEWRIGHT_CONSTEXPR bool inputs_ok() {
-        if constexpr (a_ok) return MmaInput<Mma, Operand::b, B>::ok;
+        if constexpr (a_ok) return MmaInput<Mma, MmaOperand::b, B>::ok;
         return false;
     }
     static TILEWRIGHT_CONSTEXPR bool result_ok() {
@@ -119,7 +119,7 @@ TILEWRIGHT_DEVICE auto in_registers(const Operand& operand, int thread) {
 }
 
 /// A function from the number of an atom of A or B to its descriptor, for the group of `thread`.
-template <class Mma, Operand operand, class Tile>
+template <class Mma, MmaOperand operand, class Tile>
 TILEWRIGHT_DEVICE auto atom_descriptors(Tile tile, int thread) {
     using Input = MmaInput<Mma, operand, Tile>;
     constexpr int values = (Input::is_a ? Mma::atom.m : Mma::atom.n) * Mma::atom.k;
@@ -155,7 +155,7 @@ template <class Mma, class D, class A, class B>
 TILEWRIGHT_DEVICE void wgmma_tile(D& d, const A& a, B b, int thread, bool accumulate) {
     const int first_thread = warp_uniform(thread / 128) * 128;
     const auto issue = [&](auto a_of) {
-        const auto b_of = atom_descriptors<Mma, Operand::b>(b, first_thread);
+        const auto b_of = atom_descriptors<Mma, MmaOperand::b>(b, first_thread);
         pin_registers(d.registers);
         wgmma_fence<Mma::atom.family>();
         for_each_repeat<Mma>([&](int d_index, int a_index, int b_index, bool first) {
@@ -171,7 +171,7 @@ TILEWRIGHT_DEVICE void wgmma_tile(D& d, const A& a, B b, int thread, bool accumu
             return atom_registers<ARegisters<Mma::atom>>(held, index);
         });
     } else {
-        issue(atom_descriptors<Mma, Operand::a>(a, first_thread));
+        issue(atom_descriptors<Mma, MmaOperand::a>(a, first_thread));
     }
 }
 
@@ -183,16 +183,16 @@ TILEWRIGHT_DEVICE void mma_sync_tile(D& d, const A& a, const B& b, int thread, b
     auto b_held = in_registers<Mma::b>(b, thread);
     if (!accumulate) d = {};
     for_each_repeat<Mma>([&](int d_index, int a_index, int b_index, bool) {
-        auto& sums = atom_registers<CRegisters<Mma::atom>>(d, d_index);
+        auto& acc = atom_registers<CRegisters<Mma::atom>>(d, d_index);
         const auto& a_part = atom_registers<ARegisters<Mma::atom>>(a_held, a_index);
         const auto& b_part = atom_registers<BRegisters<Mma::atom>>(b_held, b_index);
         if constexpr (sizeof...(Scales) == 0) {
-            mma<Mma::atom>(sums, a_part, b_part);
+            mma<Mma::atom>(acc, a_part, b_part);
         } else {
             const uint32_t* const words[] = {scales.registers...};
             constexpr int each =
                 Mma::atom.scale_block() ? Mma::atom.k / Mma::atom.scale_block() : 0;
-            mma<Mma::atom>(sums, a_part, b_part,
+            mma<Mma::atom>(acc, a_part, b_part,
                            words[0][a_index * each / 4] >> a_index * each % 4 * 8,
                            words[1][b_index * each / 4] >> b_index * each % 4 * 8);
         }
@@ -202,8 +202,8 @@ TILEWRIGHT_DEVICE void mma_sync_tile(D& d, const A& a, const B& b, int thread, b
 /// `scales_of` gives the TensorScales of each step along K, if the atom takes them.
 template <class Mma, class A, class B, class... ScalesOf>
 TILEWRIGHT_DEVICE void tcgen05_tile(uint32_t d, A a, B b, bool accumulate, ScalesOf... scales_of) {
-    const auto a_of = atom_descriptors<Mma, Operand::a>(a, 0);
-    const auto b_of = atom_descriptors<Mma, Operand::b>(b, 0);
+    const auto a_of = atom_descriptors<Mma, MmaOperand::a>(a, 0);
+    const auto b_of = atom_descriptors<Mma, MmaOperand::b>(b, 0);
 #pragma unroll
     for (int k = 0; k < Mma::k_repeats; ++k) {
         tcgen05_mma<Mma::atom>(d, a_of(k), b_of(k), scales_of(k)..., accumulate || k > 0);
@@ -223,7 +223,7 @@ struct TensorAccumulator {
                   "sums: for any other, call tcgen05_mma");
     using Value = detail::Either<Mma::atom.c == DType::s32, int32_t, float>;
 
-    /// As load_fragment gives it to 128 threads: each has one row.
+    /// The partition in which load_fragment gives it to 128 threads: each has one row.
     static constexpr Partition by_rows{Layout({128, Mma::atom.n}, {1, 128}), 128, Mma::atom.n};
     static constexpr int columns =
         round_up(Mma::atom.n, 16) +
@@ -236,7 +236,7 @@ struct TensorAccumulator {
 /// atom takes registers. mma.sync has finished on return, and wgmma after `mma_wait`.
 template <detail::IsBlockMma Mma, detail::IsFragment D, class A, class B>
 TILEWRIGHT_DEVICE void mma(D& d, const A& a, const B& b, int thread, bool accumulate = true) {
-    if constexpr (detail::MmaOperands<Mma, D, A, B>::ok) {
+    if constexpr (detail::TileMmaCall<Mma, D, A, B>::ok) {
         if constexpr (Mma::atom.instruction() == MmaInstruction::mma_sync) {
             detail::mma_sync_tile<Mma>(d, a, b, thread, accumulate);
         } else {
@@ -249,7 +249,7 @@ TILEWRIGHT_DEVICE void mma(D& d, const A& a, const B& b, int thread, bool accumu
 /// are then complete, so that the compiler does not read them sooner.
 template <int pending, detail::IsFragment... D>
 TILEWRIGHT_DEVICE void mma_wait(D&... d) {
-    wgmma_wait<pending, pending >= 0 ? MmaFamily::sm90_wgmma : MmaFamily{}>();
+    wgmma_wait<pending, pending >= 0 ? detail::MmaFamily::sm90_wgmma : detail::MmaFamily{}>();
     (pin_registers(d.registers), ...);
 }
 
@@ -257,7 +257,7 @@ TILEWRIGHT_DEVICE void mma_wait(D&... d) {
 template <detail::IsBlockMma Mma, detail::IsFragment D, class A, class B, class SA, class SB>
 TILEWRIGHT_DEVICE void mma(D& d, const A& a, const B& b, const SA& a_scales, const SB& b_scales,
                            int thread, bool accumulate = true) {
-    if constexpr (detail::MmaOperands<Mma, D, A, B>::ok) {
+    if constexpr (detail::TileMmaCall<Mma, D, A, B>::ok) {
         const Fragment<uint8_t, Mma::a_scales> of_a =
             detail::in_registers<Mma::a_scales>(a_scales, thread);
         const Fragment<uint8_t, Mma::b_scales> of_b =
@@ -269,13 +269,13 @@ TILEWRIGHT_DEVICE void mma(D& d, const A& a, const B& b, const SA& a_scales, con
 /// One thread starts a tcgen05 MMA over the tile. `TensorMemory<>::commit` tells when it is done.
 template <detail::IsBlockMma Mma, class Own, class A, class B>
 TILEWRIGHT_DEVICE void mma(TensorAccumulator<Own> d, A a, B b, bool accumulate = true) {
-    if constexpr (detail::MmaOperands<Mma, decltype(d), A, B>::ok) {
+    if constexpr (detail::TileMmaCall<Mma, decltype(d), A, B>::ok) {
         TensorMemory<Mma::atom.cta_group>::fence_after_sync();
         detail::tcgen05_tile<Mma>(d.address, a, b, accumulate);
     }
 }
 
-/// The same with block scales, which it first copies to the accumulator's last columns.
+/// The tcgen05 `mma` with block scales, which it first copies to the accumulator's last columns.
 template <detail::IsBlockMma Mma, class Own, class A, class B, int a_rows, int b_rows, int depth>
 TILEWRIGHT_DEVICE void mma(TensorAccumulator<Own> d, A a, B b, SharedScales<a_rows, depth> a_scales,
                            SharedScales<b_rows, depth> b_scales, bool accumulate = true) {
@@ -283,7 +283,7 @@ TILEWRIGHT_DEVICE void mma(TensorAccumulator<Own> d, A a, B b, SharedScales<a_ro
         a_rows == 128 && b_rows == round_up(Mma::atom.n, 128) && depth == Mma::a_scales.columns,
         "give SharedScales the operand's rows, rounded up to 128, and the tile's K "
         "divided by the atom's block");
-    if constexpr (detail::MmaOperands<Mma, decltype(d), A, B>::ok) {
+    if constexpr (detail::TileMmaCall<Mma, decltype(d), A, B>::ok) {
         using Memory = TensorMemory<Mma::atom.cta_group>;
         constexpr int each = Mma::atom.k / Mma::atom.scale_block(), blocks = 1 + b_rows / 128;
         // A block of 128x4 scales takes 4 columns. At each step along K come A's, and then B's.
@@ -309,21 +309,22 @@ TILEWRIGHT_DEVICE void mma(TensorAccumulator<Own> d, A a, B b, SharedScales<a_ro
 /// and `thread` counts from that group's first.
 template <class Mma>
 TILEWRIGHT_DEVICE auto load_fragment(TensorAccumulator<Mma> from, int thread) {
-    using Sums = Fragment<typename TensorAccumulator<Mma>::Value, TensorAccumulator<Mma>::by_rows>;
-    constexpr int run = detail::lesser(Sums::count & -Sums::count, 32);
-    constexpr CopyAtom atom{CopyInstruction::tcgen05_ld, CopyForm::lanes32x32b, run};
+    using Acc = Fragment<typename TensorAccumulator<Mma>::Value, TensorAccumulator<Mma>::by_rows>;
+    constexpr int run = detail::lesser(Acc::count & -Acc::count, 32);
+    constexpr CopyAtom atom{detail::CopyInstruction::tcgen05_ld, detail::CopyForm::lanes32x32b,
+                            run};
     using Memory = TensorMemory<Mma::atom.cta_group>;
-    Sums sums;
+    Acc acc;
     Memory::fence_after_sync();
 #pragma unroll
-    for (int first = 0; first < Sums::count; first += run) {
-        copy<atom>(detail::atom_registers<typename Sums::Value[run]>(sums, first / run),
+    for (int first = 0; first < Acc::count; first += run) {
+        copy<atom>(detail::atom_registers<typename Acc::Value[run]>(acc, first / run),
                    from.address + (thread / 32 * 32 << 16) + first);
     }
     Memory::wait_loads();
-    pin_registers(sums.registers);
+    pin_registers(acc.registers);
     Memory::fence_before_sync();
-    return sums;
+    return acc;
 }
 
 }  // namespace tilewright

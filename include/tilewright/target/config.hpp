@@ -63,6 +63,18 @@ inline constexpr bool same_type = false;
 template <class A>
 inline constexpr bool same_type<A, A> = true;
 
+template <bool first, class First, class Second>
+struct Conditional {
+    using Type = First;
+};
+template <class First, class Second>
+struct Conditional<false, First, Second> {
+    using Type = Second;
+};
+
+template <bool first, class First, class Second>
+using Either = typename Conditional<first, First, Second>::Type;
+
 template <int... i>
 struct Indices {
     using Even = Indices<i..., int(sizeof...(i)) + i...>;

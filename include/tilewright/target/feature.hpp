@@ -57,6 +57,7 @@
     "also compiles without the suffix"
 
 namespace tilewright {
+namespace detail {
 
 /// The target of this device pass. In host code its `sm` is 0.
 inline constexpr Target compiled_target{TILEWRIGHT_PASS_SM, Suffix(TILEWRIGHT_PASS_SUFFIX)};
@@ -68,7 +69,9 @@ struct FeatureInfo {
     int first_toolkit;        ///< 100 * major + minor, and at least 1208
 };
 
-TILEWRIGHT_CONSTEXPR FeatureInfo info(Feature feature) {
+}  // namespace detail
+
+TILEWRIGHT_CONSTEXPR detail::FeatureInfo info(Feature feature) {
 #define TILEWRIGHT_CASE(name)                                          \
     case Feature::name:                                                \
         return {#name, TILEWRIGHT_FEATURE_##name(TILEWRIGHT_ROW_TEXT), \
@@ -86,14 +89,14 @@ TILEWRIGHT_CONSTEXPR bool toolkit_supports(Feature feature, int toolkit = TILEWR
 
 /// Whether this device pass may use `feature`. False in host code.
 template <Feature feature>
-inline constexpr bool enabled = toolkit_supports(feature) && compiled_target.has(feature);
+inline constexpr bool enabled = toolkit_supports(feature) && detail::compiled_target.has(feature);
 
 /// Stops a device pass that lacks `feature`, with one error that lists the targets which have it.
 /// Call it from a template, so that the error comes only when the caller is used.
 template <Feature feature>
 TILEWRIGHT_HOST_DEVICE inline void require() {
 #if defined(__CUDA_ARCH__)
-    constexpr bool has = compiled_target.has(feature);
+    constexpr bool has = detail::compiled_target.has(feature);
 #define TILEWRIGHT_GUARD(name)                     \
     static_assert(feature != Feature::name || has, \
                   TILEWRIGHT_FEATURE_##name(TILEWRIGHT_ROW_NEEDS) TILEWRIGHT_FLAG_ADVICE);

@@ -12,6 +12,8 @@ namespace tilewright {
 
 inline std::string to_string(Target target) { return target.name().c_str(); }
 
+namespace detail {
+
 /// Every target that tilewright knows, oldest first.
 inline std::vector<Target> known_targets() {
     std::vector<Target> targets;
@@ -22,8 +24,6 @@ inline std::vector<Target> known_targets() {
     }
     return targets;
 }
-
-namespace detail {
 
 struct TargetRequest {
     Target target;
@@ -140,13 +140,11 @@ inline std::vector<TargetRequest> parse_target_requests(std::string_view text) {
     return requests;
 }
 
-}  // namespace detail
-
 /// The distinct targets in a list such as "80;90a", "8.0 12.0a+PTX" or nvidia-smi's CSV output.
 /// A well-formed target that tilewright does not know is returned, with `known()` false.
 inline std::vector<Target> parse_targets(std::string_view text) {
     std::vector<Target> targets;
-    for (const auto& request : detail::parse_target_requests(text)) {
+    for (const auto& request : parse_target_requests(text)) {
         targets.push_back(request.target);
     }
     return targets;
@@ -157,13 +155,13 @@ inline Target parse_target(std::string_view text) {
     if (targets.size() == 1) return targets[0];
     std::string names;
     for (const Target target : targets) names.append(" ").append(to_string(target));
-    throw Error(detail::quoted(text) + " names several targets; choose one of:" + names);
+    throw Error(quoted(text) + " names several targets; choose one of:" + names);
 }
 
 /// nvcc's flags for a list of targets, spelled for `toolkit` (100 * major + minor). Each target
 /// gets machine code, and PTX too if written with "+PTX", "-virtual" or "compute_".
 inline std::vector<std::string> gencode_flags(std::string_view targets, int toolkit) {
-    const auto requests = detail::parse_target_requests(targets);
+    const auto requests = parse_target_requests(targets);
     std::vector<std::string> flags;
     for (auto [target, ptx] : requests) {
         const int needed = std::max(target.first_toolkit(), 1208);
@@ -186,4 +184,5 @@ inline std::vector<std::string> gencode_flags(std::string_view targets, int tool
     return flags;
 }
 
+}  // namespace detail
 }  // namespace tilewright

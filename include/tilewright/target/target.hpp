@@ -13,17 +13,19 @@ enum class Feature {
 #undef TILEWRIGHT_ENUMERATOR
 };
 
-#define TILEWRIGHT_ONE_MORE(name) +1  // NOLINT(bugprone-macro-parentheses)
-inline constexpr int feature_count = TILEWRIGHT_FOR_EACH_FEATURE(TILEWRIGHT_ONE_MORE);
-#undef TILEWRIGHT_ONE_MORE
-
-/// Each has the instructions of the one before it, and runs on fewer devices.
+/// Each suffix has the instructions of the one before it, and runs on fewer devices.
 enum class Suffix { none, f, a };
 
-// The same values for the preprocessor.
+// The values of Suffix, for the preprocessor.
 #define TILEWRIGHT_SUFFIX_ 0
 #define TILEWRIGHT_SUFFIX_f 1
 #define TILEWRIGHT_SUFFIX_a 2
+
+namespace detail {
+
+#define TILEWRIGHT_ONE_MORE(name) +1  // NOLINT(bugprone-macro-parentheses)
+inline constexpr int feature_count = TILEWRIGHT_FOR_EACH_FEATURE(TILEWRIGHT_ONE_MORE);
+#undef TILEWRIGHT_ONE_MORE
 
 /// The hardware of one compute capability. All zero if tilewright does not know it.
 struct Chip {
@@ -41,8 +43,6 @@ struct Chip {
     TILEWRIGHT_CONSTEXPR int shared_bytes_per_block() const { return shared_kib_per_block * 1024; }
     TILEWRIGHT_CONSTEXPR int shared_bytes_per_sm() const { return shared_kib_per_sm * 1024; }
 };
-
-namespace detail {
 
 // TilewrightTargets.cmake reads these rows too.
 TILEWRIGHT_CONSTEXPR Chip chip(int sm) {
@@ -65,7 +65,7 @@ TILEWRIGHT_CONSTEXPR Chip chip(int sm) {
 
 }  // namespace detail
 
-/// `Target{120, Suffix::a}` is sm_120a. To read one from text, see parse.hpp.
+/// `Target{120, Suffix::a}` is sm_120a.
 struct Target {
     int sm = 0;  ///< 10 * major + minor
     Suffix suffix = Suffix::none;
@@ -84,11 +84,12 @@ struct Target {
     }
 
     TILEWRIGHT_CONSTEXPR bool known() const { return well_formed() && chip().sm != 0; }
-    TILEWRIGHT_CONSTEXPR Chip chip() const { return detail::chip(sm); }
+    TILEWRIGHT_CONSTEXPR detail::Chip chip() const { return detail::chip(sm); }
 
-    /// "sm_120a".
-    TILEWRIGHT_CONSTEXPR Text name() const {
-        return Text().append("sm_", sm, suffix == Suffix::a ? "a" : suffix == Suffix::f ? "f" : "");
+    /// The name, such as "sm_120a".
+    TILEWRIGHT_CONSTEXPR detail::Text name() const {
+        const char* const letters[] = {"", "f", "a"};
+        return detail::Text().append("sm_", sm, letters[int(suffix)]);
     }
 
     /// Whether code for this target may use `feature`. False for an unknown target.

@@ -3,7 +3,7 @@
 
 #include "tilewright/target/check.hpp"
 
-namespace tilewright {
+namespace tilewright::detail {
 
 /// An atom's id or an opcode.
 struct Text {
@@ -33,8 +33,6 @@ private:
         put(char('0' + number % 10));
     }
 };
-
-namespace detail {
 
 inline constexpr int64_t largest_index = int64_t(1) << 62;
 
@@ -109,5 +107,4 @@ struct Spelled<Source, Indices<i...>> {
     static constexpr char chars[] = {Source::text.chars[i]..., '\0'};
 };
 
-}  // namespace detail
-}  // namespace tilewright
+}  // namespace tilewright::detail
