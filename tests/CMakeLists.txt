@@ -7,6 +7,7 @@ FetchContent_Declare(googletest
 FetchContent_MakeAvailable(googletest)
 
 add_subdirectory(gemm)
+add_subdirectory(surface)
 add_subdirectory(sim)
 add_subdirectory(tile)
 add_subdirectory(native)

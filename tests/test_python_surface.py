@@ -1,6 +1,6 @@
 """The Python names, signatures and commands that releases promise, against python_surface.txt.
 
-After an addition, run this file to list them again. A line may only gain optional arguments.
+After adding one, show it in the manual and run this file. A line may only gain optional arguments.
 """
 
 import inspect
@@ -32,13 +32,17 @@ def members(name, kind):
     found = {key: None for base in own for key in inspect.get_annotations(base)}
     found |= {key: value for base in own for key, value in vars(base).items()}
     for key, value in sorted(found.items()):
-        if not key.startswith("_") or key in OPERATORS:
+        if key == "forward":  # torch's hooks are reached by calling or printing a module
+            yield f"{name}.__call__{signature(value)}"
+        elif key in OPERATORS or not (key.startswith("_") or key == "extra_repr"):
             yield f"{name}.{key}{signature(getattr(kind, key)) if callable(value) else ''}"
 
 
 def names(prefix, module):
     for name in sorted(module.__all__):
         value = getattr(module, name)
+        if module is not tw and value is getattr(tw, name, None):
+            continue
         if callable(value) and value not in (tw.Packed, tw.layout.Explanation):  # only we make them
             yield f"{prefix}.{name}{signature(value)}"
         if inspect.isclass(value):
@@ -69,6 +73,14 @@ def surface():
 
 def test_the_surface_is_as_listed():
     assert list(surface()) == LISTED.read_text().splitlines()
+
+
+def test_the_manual_shows_every_name():
+    root = Path(__file__).parents[1]
+    text = "".join(page.read_text() for page in [root / "README.md", *root.glob("docs/*.md")])
+    shown = set(re.findall(r"\w+", " ".join(re.findall(r"(?s)```.*?```|`.*?`", text))))
+    listed = re.findall(r"^tw\S*\.([a-zA-Z]\w*)(?:\(.*\))?$", LISTED.read_text(), re.MULTILINE)
+    assert "estimated_us" in listed and set(listed) - shown == set()
 
 
 if __name__ == "__main__":

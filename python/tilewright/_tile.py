@@ -34,21 +34,6 @@ class Target:
     def __init__(self, target: "str | float | tuple[int, int] | Target") -> None:
         self._facts = _native.target(_spelled(target))
 
-    @staticmethod
-    def parse_list(text: str) -> "list[Target]":
-        """The distinct targets of "80;90a", "8.0 12.0a+PTX" or nvidia-smi's CSV output."""
-        return [Target(name) for name in _native.targets(_checked_text(text, "a list of targets"))]
-
-    @staticmethod
-    def detect() -> "list[Target]":
-        """The targets with every instruction of this machine's GPUs; empty if there are none."""
-        if not shutil.which("nvidia-smi"):
-            return []
-        query = ["nvidia-smi", "--query-gpu=compute_cap", "--format=csv,noheader"]
-        report = subprocess.run(query, capture_output=True, text=True, check=False)
-        found = re.findall(r"\d+\.\d", report.stdout) if report.returncode == 0 else []
-        return [Target(_native.device_target(capability)) for capability in dict.fromkeys(found)]
-
     @property
     def known(self) -> bool:
         """False for a well-formed target that tilewright has no facts about."""
@@ -77,3 +62,18 @@ class Target:
 
     def __hash__(self) -> int:
         return hash(str(self))
+
+
+def parse_targets(text: str) -> list[Target]:
+    """The distinct targets of "80;90a", "8.0 12.0a+PTX" or nvidia-smi's CSV output."""
+    return [Target(name) for name in _native.targets(_checked_text(text, "a list of targets"))]
+
+
+def detect_targets() -> list[Target]:
+    """The targets with every instruction of this machine's GPUs; empty if there are none."""
+    if not shutil.which("nvidia-smi"):
+        return []
+    query = ["nvidia-smi", "--query-gpu=compute_cap", "--format=csv,noheader"]
+    report = subprocess.run(query, capture_output=True, text=True, check=False)
+    found = re.findall(r"\d+\.\d", report.stdout) if report.returncode == 0 else []
+    return [Target(_native.device_target(capability)) for capability in dict.fromkeys(found)]

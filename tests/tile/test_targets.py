@@ -9,6 +9,7 @@ import pytest
 from tile.support import ROOT, command, conformance, needs_nvcc, nvcc, toolkit_targets
 
 from tilewright import Target
+from tilewright._tile import detect_targets, parse_targets
 
 SPELLINGS = {
     "120a": "sm_120a",
@@ -67,14 +68,14 @@ def cmake_script(folder, body, text):
 
 @pytest.mark.parametrize(("text", "meant"), SPELLINGS.items())
 def test_spellings(text, meant, tmp_path):
-    assert " ".join(map(str, Target.parse_list(text))) == meant
+    assert " ".join(map(str, parse_targets(text))) == meant
     assert cmake_script(tmp_path, '_tilewright_parse_targets(out "$ENV{TEXT}")', text) == meant
 
 
 @pytest.mark.parametrize(("text", "message"), REFUSALS.items())
 def test_refusals(text, message, tmp_path):
     with pytest.raises(ValueError, match=message):
-        Target.parse_list(text)
+        parse_targets(text)
     assert message in cmake_script(tmp_path, '_tilewright_parse_targets(out "$ENV{TEXT}")', text)
 
 
@@ -109,10 +110,10 @@ def test_unknown_targets_are_reported_as_unknown():
     ],
 )
 def test_which_machine_code_a_device_loads(device, loads):
-    candidates = Target.parse_list("75 80 86 87 89 90 90a") + [
+    candidates = parse_targets("75 80 86 87 89 90 90a") + [
         Target(f"{sm}{suffix}") for sm in (100, 103, 110, 120, 121) for suffix in ("", "a", "f")
     ]
-    assert {t for t in candidates if t.runs_on(device)} == set(Target.parse_list(loads))
+    assert {t for t in candidates if t.runs_on(device)} == set(parse_targets(loads))
 
 
 @pytest.mark.parametrize(
@@ -147,7 +148,7 @@ def test_detected_gpus_get_their_suffix(tmp_path, monkeypatch):
     stand_in.write_text("#!/bin/sh\nprintf '12.0\\n8.9\\n'\n")
     stand_in.chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
-    assert Target.detect() == Target.parse_list("120a 89")
+    assert detect_targets() == parse_targets("120a 89")
     assert cmake_script(tmp_path, "_tilewright_detect_targets(out)", "") == "120a 89"
 
 

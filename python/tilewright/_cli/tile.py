@@ -14,7 +14,7 @@ from rich.console import Console
 from typer import Argument, Option
 
 from tilewright._core import tile as _native
-from tilewright._tile import Target, _checked_text
+from tilewright._tile import _checked_text, detect_targets, parse_targets
 from tilewright.layout import Explanation, explain, explain_atoms, explain_mma, explain_targets
 
 AsJson = Annotated[bool, Option("--json", help="Print JSON in place of text.")]
@@ -112,11 +112,11 @@ def _toolkit(version: str | None) -> int:
 
 
 def _print_gencode(text: str, cuda: str | None, as_json: bool) -> None:
-    text = text or os.environ.get("TILEWRIGHT_ARCHS") or " ".join(map(str, Target.detect()))
+    text = text or os.environ.get("TILEWRIGHT_ARCHS") or " ".join(map(str, detect_targets()))
     if not text:
         raise ValueError("found no GPU; name the targets: tilewright targets 90a 120f --gencode")
     flags = _native.gencode_flags(_checked_text(text, "the targets"), _toolkit(cuda))
-    for target in Target.parse_list(text):
+    for target in parse_targets(text):
         if not target.known:
             print(f"tilewright: {target} is unknown; its flag is unchecked", file=sys.stderr)
     print(
