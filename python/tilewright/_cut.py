@@ -14,7 +14,7 @@ class Cut(NamedTuple):
     dim: int
     codes: range
     scales: range | None
-    outer: range | None  # of the global and input scales, if they have that axis
+    outer: range | None  # the range of the global and input scales, if they have that axis
 
     def apply(self, role: str, tensor: torch.Tensor) -> torch.Tensor:
         span = {"codes": self.codes, "scales": self.scales}.get(role, self.outer)

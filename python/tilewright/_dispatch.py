@@ -64,7 +64,7 @@ def needs_op(*arguments: Any) -> bool:
 
 
 def check_untraced(name: str) -> None:
-    """For calls that are no op: a trace would hold their empty result, and not what fills it."""
+    """Refuses to trace a call that is no op: the trace would hold only its empty result."""
     if is_compiling() and not torch.compiler.is_exporting():
         return  # torch.compile breaks its graph at the extension
     keys = torch._C._TorchDispatchModeKey
@@ -80,7 +80,7 @@ def check_untraced(name: str) -> None:
 
 
 def check_backward_mode(name: str) -> None:
-    """For calls that have a backward pass, and no other derivative."""
+    """Refuses forward mode for a call that has a backward pass, and no other derivative."""
     if not is_compiling() and _may_have_tangents():
         raise NotImplementedError(
             f"{name} cannot run under torch.func or forward-mode AD: use backward or autograd.grad"

@@ -23,7 +23,7 @@ class Format(NamedTuple):
     element_bits: int
     scale_type: str
     scaling: int
-    depth_multiple: int  # of K
+    depth_multiple: int  # what K must be a multiple of
     block: int
 
     @property

@@ -86,7 +86,7 @@ class Packed:
 
     @property
     def dtype(self) -> torch.dtype:
-        """Of `data`. Libraries ask it of a layer's weight."""
+        """The dtype of `data`. Libraries ask it of a layer's weight."""
         return self._data.dtype
 
     @property

@@ -130,7 +130,7 @@ class Quantized:
 
     @property
     def _input_scale(self) -> torch.Tensor | None:
-        """As a tensor beside the codes, whatever was assigned to `input_scale`."""
+        """`input_scale` as a tensor beside the codes, whatever was assigned to it."""
         scale = self.input_scale
         return None if scale is None else _stored.as_float32("input_scale", scale, self.device)
 
@@ -184,7 +184,7 @@ def check_quantized(name: str, value: object) -> None:
 
 
 def assemble(format: Format, tensors: Mapping[str, torch.Tensor]) -> Quantized:
-    """Of tensors that are known to be canonical."""
+    """A Quantized of tensors that are known to be canonical."""
     q = Quantized.__new__(Quantized)
     q._format = format
     for name, tensor in tensors.items():
@@ -301,7 +301,7 @@ def stack(experts: Sequence[Quantized]) -> Quantized:
 
 
 def shared_input_scale(scales: Sequence[torch.Tensor | None]) -> torch.Tensor | None:
-    """For parts or experts that share one: the largest, which clips none of their inputs.
+    """The input scale that parts or experts share: the largest, which clips none of their inputs.
 
     Nothing bounds the inputs of one without a scale, or with the 0 of an expert that calibration
     never reached. Then there is none, and each call finds x's own.

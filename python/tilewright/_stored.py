@@ -35,7 +35,7 @@ def depth(format: Format, codes: torch.Tensor) -> int:
 def typed(
     format: Format, codes: torch.Tensor, scales: torch.Tensor
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    """In their canonical dtypes, if they came as bytes."""
+    """The codes and scales in their canonical dtypes, if they came as bytes."""
     return codes.view(DTYPES[format.element][0]), scales.view(DTYPES[format.scale_type][0])
 
 

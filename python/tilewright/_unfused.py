@@ -75,10 +75,10 @@ class Routing(NamedTuple):
     """One row for each token and choice, sorted by expert. Skipped choices come last."""
 
     offsets: Tensor
-    tokens: Tensor  # of each row
-    choices: Tensor  # of each row, as an index into the flattened ids
-    is_used: Tensor  # of each row
-    rows: Tensor  # of each choice, as [tokens, top_k]
+    tokens: Tensor  # each row's token
+    choices: Tensor  # each row's choice, as an index into the flattened ids
+    is_used: Tensor  # whether a row's choice names an expert
+    rows: Tensor  # each choice's row, as [tokens, top_k]
 
     @staticmethod
     def of(ids: Tensor, experts: int) -> "Routing":

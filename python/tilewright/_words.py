@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 
 
 def spelling(value: object) -> str:
-    """Without letter case or separators."""
+    """The text without letter case or separators."""
     return "".join(filter(str.isalnum, str(value).lower()))
 
 

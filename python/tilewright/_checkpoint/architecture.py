@@ -56,7 +56,7 @@ def from_model(checkpoint: Checkpoint) -> Architecture | None:
 
 @contextmanager
 def _building(most_parameters: int) -> Iterator[None]:
-    """Without memory or messages, and without an end if the config asks for absurd sizes."""
+    """Builds modules with no memory or messages, and stops if the config asks for absurd sizes."""
     budget = iter(range(most_parameters))
 
     def count(*_: object) -> None:

@@ -39,7 +39,7 @@ def section(groups: list[Json], ignored: Iterable[str], stop: str | None) -> Jso
         "quant_method": "compressed-tensors",
         "format": "mixed-precision" if others else format,
         "quantization_status": "compressed",
-        # Of compressed-tensors' conventions, which changed for MXFP4 in this release.
+        # The release of compressed-tensors in which its conventions for MXFP4 changed.
         "version": "0.14.0",
         "config_groups": named,
         "ignore": list(dict.fromkeys(ignored)),

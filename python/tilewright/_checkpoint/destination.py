@@ -25,7 +25,7 @@ _NEW, _READY, _OLD = "tilewright-new", "tilewright-ready", "tilewright-old"
 
 
 def record(folder: Path) -> dict[str, str]:
-    """For the shards' headers, once every other file but the index is in the folder."""
+    """Digests for the shards' headers, once every other file but the index is in the folder."""
     return {_RECORD: json.dumps({file.name: _digest(file) for file in sorted(folder.iterdir())})}
 
 

@@ -30,7 +30,7 @@ def parse_json(text: str | bytes, what: object) -> Json:
 
 
 def numbers(value: object) -> Any:
-    """With numbers that were saved as text turned back."""
+    """The value, with numbers that were saved as text turned back."""
     if isinstance(value, list):
         return [item if isinstance(item, list) else numbers(item) for item in value]
     return int(value) if isinstance(value, str) and re.fullmatch(r"-?\d{1,9}", value) else value

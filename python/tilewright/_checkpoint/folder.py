@@ -32,7 +32,7 @@ def local_path(source: str | os.PathLike[str]) -> Path | None:
 
 
 def find_tensors(path: Path, is_optional: Callable[[str], bool]) -> dict[str, Stored]:
-    """Of a safetensors file, an index, or a folder. An index may name optional tensors in vain."""
+    """The tensors of a safetensors file, index or folder. Optional ones may be missing."""
     if not path.is_dir():
         return _indexed(path, is_optional) if path.suffix.lower() == ".json" else _gathered([path])
     if index := find_index(path):

@@ -87,7 +87,7 @@ def experts_of(name: str) -> str | None:
 
 
 def from_names(checkpoint: Checkpoint) -> Architecture:
-    """For a model that Transformers cannot build."""
+    """Guesses the architecture of a model that Transformers cannot build."""
     shapes, matrices = linear_shapes(checkpoint), {}
     tables = {e.shape for name, e in checkpoint._entries.items() if re.search("embed|wte", name)}
     for name, entry in checkpoint._entries.items():
@@ -121,7 +121,7 @@ def from_names(checkpoint: Checkpoint) -> Architecture:
 
 
 def read_linear(checkpoint: Checkpoint, name: str) -> Quantized | torch.Tensor:
-    """As [N, K]. A stack gives its first expert."""
+    """The weight as [N, K]. A stack gives its first expert."""
     if len(checkpoint._entries[name].shape) == 3:
         return checkpoint._read(name, 0, 0, 1)[0]
     weights = checkpoint[name]

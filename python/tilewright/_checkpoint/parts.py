@@ -22,7 +22,7 @@ class Part(NamedTuple):
     transposed: bool = False
     swizzled: bool = False
     repeats: tuple[int, int] = (1, 1)  # the rows and the blocks that each scale covers
-    rows: int | None = None  # of the weight, whose last tile may be short
+    rows: int | None = None  # the rows of the weight, whose last tile may be short
     is_high_first: bool = False
     is_power_of_two: bool = False  # an MX scale that is stored as a float
 

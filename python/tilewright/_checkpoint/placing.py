@@ -29,7 +29,7 @@ class Renaming:
 
 
 def weight_names(module: torch.nn.Module) -> tuple[str, str] | None:
-    """Of a module that holds experts as two stacks."""
+    """The stacks' names, in a module that holds experts as two stacks."""
     first = "gate_up_proj" if "gate_up_proj" in module._parameters else "up_proj"
     stacks = [module._parameters.get(name) for name in (first, "down_proj")]
     return (first, "down_proj") if all(w is not None and w.dim() == 3 for w in stacks) else None

@@ -41,7 +41,7 @@ class Scheme:
 
 
 def union(schemes: Iterable[Scheme]) -> Scheme:
-    """For a checkpoint whose layers may be of any of them."""
+    """The scheme of a checkpoint whose layers may be of any of them."""
     schemes = list(schemes)
     return Scheme(
         tuple(dict.fromkeys(name for s in schemes for name in s.producers)),

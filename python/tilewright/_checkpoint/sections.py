@@ -23,7 +23,7 @@ _METHODS: dict[str, Callable[[Json], Scheme]] = {
 
 
 def find_sections(folder: Path, config: Json) -> dict[Path, Json]:
-    """From the model's config, and then from ModelOpt's own."""
+    """The quantization sections from the model's config, and then from ModelOpt's own."""
     with naming(file := folder / "config.json"):
         section = (
             child(config, "quantization_config")

@@ -109,7 +109,7 @@ def bench(
 
 
 def _tuning_file(report: Report, device_kind: str) -> bytes:
-    """As src/tuning.cpp reads it."""
+    """The text that `load_tuning` reads."""
     formats = f"{report['format']} {report['activations']}"
     tuned = [point for point in report["points"] if "tuned" in point]
     lines = [f"{formats} {p['m']} {p['n']} {p['k']} {p['tuned']}" for p in tuned]

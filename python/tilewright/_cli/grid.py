@@ -56,7 +56,7 @@ def measure_grid(
             del bench, peer, inputs
 
     def speed_ups(time_of: Callable[[Point], float | None]) -> dict[int, float]:
-        """For each M at which every shape has a time."""
+        """The mean speed-up for each M at which every shape has a time."""
         means = {}
         for m in batches:
             pairs = [(p["baseline_us"], time_of(p)) for p in points if p["m"] == m]

@@ -28,7 +28,7 @@ Problem = tuple[torch.Tensor, torch.Tensor | None]
 
 
 def find_peer(weights: torch.Tensor, format: str, activations: str | None) -> "Humming | None":
-    """For weights [N, K] or [E, N, K] of x's dtype, and a Packed's `activations`."""
+    """A peer for weights [N, K] or [E, N, K] of x's dtype, and a Packed's `activations`."""
     comparable = weights.is_cuda and format in _SCALES and activations in _ALLOWED_ERROR
     if not comparable or util.find_spec("humming") is None:
         return None

@@ -48,7 +48,7 @@ def from_input(name: str, tensors: Sequence[Any]) -> Quantized:
 
 
 def _join_quantized(format: Format, tensors: Sequence[Any]) -> Quantized:
-    """Without the constructor, whose checks a compiler cannot trace."""
+    """A Quantized made without the constructor, whose checks a compiler cannot trace."""
     codes, scales, global_scale = tensors
     return assemble(format, {"codes": codes, "scales": scales, "global_scale": global_scale})
 

@@ -29,7 +29,7 @@ def place(group: dist.ProcessGroup | None) -> tuple[int, int]:
 
 
 def shards(extent: int, multiple: int, ranks: int) -> list[range]:
-    """As even as whole multiples allow. The first ranks take what is left over."""
+    """The ranks' ranges, as even as whole multiples allow. The first take what is left over."""
     each, extra = divmod(math.ceil(extent / multiple), ranks)
     cuts = (min((each * r + min(r, extra)) * multiple, extent) for r in range(ranks + 1))
     return list(itertools.starmap(range, itertools.pairwise(cuts)))

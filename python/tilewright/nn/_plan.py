@@ -40,7 +40,7 @@ class Layer:
     """A module that multiplies by its weights."""
 
     module: torch.nn.Module
-    shapes: dict[str, tuple[int, ...]]  # of each weight, as [..., N, K]
+    shapes: dict[str, tuple[int, ...]]  # each weight's shape, as [..., N, K]
     is_transposed: bool  # whether the module holds them as [..., K, N]
     can_be_packed: bool
 
@@ -58,7 +58,7 @@ class Layer:
         return cls(module, shapes, is_transposed, is_usual and not is_patched(module))
 
     def quantized(self, weight: torch.Tensor, format: str) -> Quantized:
-        """Of a weight as the module holds it."""
+        """Quantizes a weight that is laid out as the module holds it."""
         return quantize(weight.detach().mT if self.is_transposed else weight.detach(), format)
 
     def pack(self, weights: Mapping[str, Quantized], options: Options) -> None:
@@ -168,7 +168,7 @@ class Plan:
         return format is not None
 
     def _format_for(self, layer: Layer, weight: str) -> str | None:
-        """Of a plain weight, if the format suits it."""
+        """The format to quantize a plain weight to, if it suits the weight."""
         format, activations = self._options.format, self._options.activations
         if format is None or getattr(layer.module, weight).dtype not in RESULT_TYPES:
             return None

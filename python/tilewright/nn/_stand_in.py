@@ -31,7 +31,7 @@ def _read(function: Any, args: Any, kwargs: Any) -> Any:
 
 
 class _View(torch.Tensor):
-    """Of a dequantized copy. A write to it would be lost, where it changes a plain weight."""
+    """A view of a dequantized copy. A write to it would be lost, unlike one to a plain weight."""
 
     @classmethod
     def __torch_function__(cls, function: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:

@@ -25,7 +25,7 @@ class _Unlisted(dict[str, Any]):
 
 
 class AdaptableStacks(torch.nn.Module):
-    # Of each stack as the model held it. A pickle may not say.
+    # The shape of each stack as the model held it. A pickle may not say.
     stack_shapes: dict[str, tuple[int, ...]] = {}  # noqa: RUF012
     was_transposed = False
     dtype: torch.dtype

@@ -47,7 +47,7 @@ def _takes_equal_shares(module: Any) -> bool:
 
 
 def _without_hooks(module: Any) -> Any:
-    """For trying its code, since hooks must see only the model's own calls."""
+    """A copy on which to try the module's code, since hooks must see only the model's own calls."""
     probe = copy.copy(module)
     vars(probe).update({name: child.forward for name, child in module.named_children()})
     return probe

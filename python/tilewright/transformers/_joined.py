@@ -136,7 +136,7 @@ class Part(FollowsCasts, torch.nn.Linear):
 
 
 def _leaves_x_alone(module: Any) -> bool:
-    """Of what stands where a part was put."""
+    """Whether the module that stands where a part was put passes x on unchanged."""
     is_known = type(module) is Part or is_from_peft(module)
     return is_known and not is_watched(module)
 

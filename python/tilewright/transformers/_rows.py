@@ -17,7 +17,7 @@ def keeps_tiles(rows: torch.Tensor, height: int) -> bool:
 
 
 def take_rows(q: Quantized, rows: torch.Tensor) -> Quantized:
-    """Of a matrix, or of each expert."""
+    """These rows of a matrix, or of each expert."""
     axis, height, rows = len(q.shape) - 2, q._format.cut_multiples[0], rows.to(q.device)
     assert keeps_tiles(rows, height)
 

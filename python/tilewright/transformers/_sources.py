@@ -30,7 +30,7 @@ class Source:
         self._plan: _Plan = []
 
     def convert(self, tensors: Tensors, layer: Layer | None) -> torch.Tensor:
-        """As the module holds it."""
+        """The weight as the module holds it."""
         raise NotImplementedError
 
     def dequantize(
