@@ -26,8 +26,9 @@ tw::Matrix filled(int64_t rows, int64_t cols, float value, DType type = DType::b
 
 float last(const tw::ConstMatrixView& matrix) {
     const tw::Matrix wide(DType::f32, matrix.rows, matrix.cols, cpu);
-    tw::convert_into(matrix, wide.view(), stream);
-    return wide.view().at<float>(matrix.rows - 1, matrix.cols - 1);
+    const tw::MatrixView values = wide.view();
+    tw::convert_into(matrix, values, stream);
+    return values.at<float>(matrix.rows - 1, matrix.cols - 1);
 }
 
 tw::Quantized weights(int64_t rows, float value) {
