@@ -193,13 +193,14 @@ def _node(name: str, arguments: Any, rules: Derivatives | None, refusal: str) ->
         with torch.enable_grad(), forward_ad._set_fwd_grad_enabled(True):
             result = compute()
         ctx.set_materialize_grads(False)
-        ctx.shapes = [None if t is None else t.shape for t in tensors(values)]
+        given = tensors(values)
+        ctx.shapes = [None if t is None else t.shape for t in given]
         if isinstance(result, tuple):
             ctx.mark_non_differentiable(*result[:-1])
         elif rules:
             ctx.dtype = result.dtype
-            ctx.others = [None if isinstance(value, Tensor) else value for value in values]
-            ctx.save_for_forward(*tensors(values))
+            ctx.others = [v if t is None else None for v, t in zip(values, given, strict=True)]
+            ctx.save_for_forward(*given)
             ctx.save_for_backward(*tensors(rules.kept(arguments(*values))))
         return result
 

@@ -137,8 +137,8 @@ def _tangent(call: Call, tangents: Call) -> Tensor:
 
 
 def _kept(call: Call) -> Call:
-    if call.activation is None:
-        call = call._replace(x=call.x.new_empty(0), bias=None)  # only x's dtype is read
+    if call.activation is None:  # then only x's dtype is read
+        return call._replace(x=call.x.new_empty(0), bias=None, residual=None)
     return call._replace(residual=None)
 
 
