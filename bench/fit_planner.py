@@ -1,4 +1,4 @@
-"""Fits the planner's constants (src/sm90/cost.hpp) to the CSV of sweep.py. Needs scipy."""
+"""Fits the planner's constants (src/families/sm90_cost.hpp) to the CSV of sweep.py. Needs scipy."""
 
 import argparse
 import csv

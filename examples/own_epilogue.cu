@@ -1,4 +1,4 @@
-// Your own epilogue on the shipped Hopper mainloop: squared ReLU, stored transposed in fp32.
+// Your own epilogue on the shipped mainloops: squared ReLU, stored transposed in fp32.
 #include <algorithm>
 #include <cstdio>
 #include <vector>

@@ -1,14 +1,11 @@
 if(TILEWRIGHT_PYTHON OR TILEWRIGHT_TESTS OR TILEWRIGHT_EXAMPLES)
-    add_subdirectory(explain)
+    add_subdirectory(inspect)
 endif()
 find_package(Threads REQUIRED)
 
 # The core names no CUDA runtime, so that tests can link the same kernels to the simulator.
-add_library(tilewright_gemm_core STATIC
-    call.cpp checks.cpp explain.cpp jobs.cpp linear.cpp owning.cpp pack.cpp quantize.cpp survey.cpp
-    tuning.cpp cpu/linear.cpp cpu/threads.cpp moe/cpu.cpp moe/moe.cpp native/linear.cpp
-    native/operands.cpp native/plan.cpp slab/problem.cpp slab/tables.cpp sm80/cost.cpp sm80/plan.cpp
-    sm90/cost.cpp sm90/plan.cpp sm100/tilings.cpp sm120/tilings.cpp)
+file(GLOB sources CONFIGURE_DEPENDS api/*.cpp plan/*.cpp families/*.cpp gemm/*.cpp)
+add_library(tilewright_gemm_core STATIC ${sources} device/queue.cpp cpu/linear.cpp cpu/threads.cpp)
 set_target_properties(tilewright_gemm_core PROPERTIES EXPORT_NAME gemm_core)
 target_link_libraries(tilewright_gemm_core PUBLIC tilewright::tile PRIVATE Threads::Threads)
 
@@ -56,54 +53,84 @@ function(tilewright_add_gpu_part target architectures)
     set_target_properties(${target} PROPERTIES CUDA_ARCHITECTURES "${architectures}")
 endfunction()
 
-# Sources for a family's kernels: several, to compile side by side, but few, as each parses the headers.
-function(tilewright_split_kernels out family count)
-    set(sources "")
-    math(EXPR last "${count} - 1")
-    foreach(part RANGE ${last})
-        set(source ${CMAKE_CURRENT_BINARY_DIR}/${family}_part_${part}.cu)
-        configure_file(${PROJECT_SOURCE_DIR}/src/slab/kernels.cu.in ${source} @ONLY)
-        list(APPEND sources ${source})
+# The mma.sync kernels that decode use nothing that needs a suffix, or that is newer than sm_90. So
+# there are only two kinds of PTX, with and without PDL, and ptxas makes each chip's code from one.
+function(tilewright_portable_flags out first)
+    set(chips ${CMAKE_CUDA_ARCHITECTURES})
+    list(TRANSFORM chips REPLACE "[^0-9]" "")
+    list(REMOVE_DUPLICATES chips)
+    if(80 IN_LIST chips AND first EQUAL 80)
+        list(REMOVE_ITEM chips 86 88 89)  # they run sm_80's code
+    endif()
+    set(flags "")
+    foreach(chip IN LISTS chips)
+        set(ptx ${first})
+        if(chip GREATER_EQUAL 90)
+            set(ptx 90)
+        endif()
+        if(chip GREATER_EQUAL first)
+            list(APPEND flags -gencode=arch=compute_${ptx},code=sm_${chip})
+            if(TILEWRIGHT_TESTS)
+                list(APPEND flags -gencode=arch=compute_${ptx},code=compute_${ptx})
+            endif()
+        endif()
     endforeach()
-    set(${out} ${sources} PARENT_SCOPE)
+    set(${out} ${flags} PARENT_SCOPE)
 endfunction()
 
-# A folder's kernels, for the targets that match. Without any, its absent.cpp stands in.
-function(tilewright_add_kernels folder pattern)
+# The instances of a family's kernel WHERE a condition on `tile` holds, if a target matches the
+# pattern. They lie in several FILES, to compile side by side, but in few, as each parses the headers.
+# With PORTABLE_FROM they are built for every chip from that one on.
+set(next_part 0)
+function(tilewright_add_family name family pattern)
+    cmake_parse_arguments(PARSE_ARGV 3 arg "" "HEADER;FILES;WHERE;PORTABLE_FROM" "")
+    math(EXPR after "${next_part} + ${arg_FILES}")
+    set(next_part ${after} PARENT_SCOPE)
     set(architectures ${CMAKE_CUDA_ARCHITECTURES})
     list(FILTER architectures INCLUDE REGEX ${pattern})
-    if(TILEWRIGHT_CUDA AND architectures)
-        tilewright_add_gpu_part(tilewright_${folder} "${architectures}" ${ARGN})
-    else()
-        target_sources(tilewright_gemm_core PRIVATE ${folder}/absent.cpp)
+    if(architectures AND arg_PORTABLE_FROM)
+        tilewright_portable_flags(flags ${arg_PORTABLE_FROM})
+        set(architectures OFF)
     endif()
+    if(NOT TILEWRIGHT_CUDA OR NOT (architectures OR flags))
+        return()
+    endif()
+    math(EXPR last "${after} - 1")
+    foreach(part RANGE ${next_part} ${last})
+        math(EXPR index "${part} - ${next_part}")
+        configure_file(families/kernels.cu.in ${name}_${index}.cu @ONLY)
+        list(APPEND files ${CMAKE_CURRENT_BINARY_DIR}/${name}_${index}.cu)
+        list(APPEND parts ${part})
+    endforeach()
+    tilewright_add_gpu_part(tilewright_${name} "${architectures}" ${files})
+    target_compile_options(tilewright_${name} PRIVATE ${flags})
+    set(parts ${parts} PARENT_SCOPE)
 endfunction()
-tilewright_add_kernels(gpu . gpu/launch.cu gpu/quantize.cu gpu/runtime.cu slab/feed.cu)
-tilewright_add_kernels(moe . moe/launch.cu)
-tilewright_add_kernels(native "^1[0-2][0-9][af]" native/launch.cu native/quantize.cu)
-tilewright_add_kernels(sm100 "^1[01][0-9][af]" sm100/launch.cu)
-tilewright_add_kernels(sm120 "^12[0-9][af]" sm120/launch.cu)
-add_subdirectory(matmul)
-add_subdirectory(sm80)
+
+# Hopper has faster kernels than mma.sync, so it gets those only beside another target.
+set(beyond_hopper "^(8[0-9]|90$|90-|1[0-9][0-9])")
+set(parts "")
+tilewright_add_family(sm90_terms sm90 "^90a" HEADER sm90/dequant_gemm.cuh FILES 5
+    WHERE "tile.types.spreads_by_terms()")
+tilewright_add_family(sm90 sm90 "^90a" HEADER sm90/dequant_gemm.cuh FILES 7
+    WHERE "!tile.types.spreads_by_terms()")
+tilewright_add_family(sm90_gemm sm90_gemm "^90a" HEADER sm90/gemm.cuh FILES 1 WHERE true)
+tilewright_add_family(sm80 sm80 ${beyond_hopper} HEADER sm80/dequant_gemm.cuh FILES 5
+    WHERE "tile.types.operand != DType::e4m3" PORTABLE_FROM 80)
+tilewright_add_family(sm89 sm80 ${beyond_hopper} HEADER sm80/dequant_gemm.cuh FILES 1
+    WHERE "tile.types.operand == DType::e4m3" PORTABLE_FROM 89)
+tilewright_add_family(sm80_gemm sm80_gemm "^(8[0-9]|1[0-9][0-9])" HEADER sm80/gemm.cuh FILES 1 WHERE true)
+tilewright_add_family(sm100 sm100 "^1[01][0-9][af]" HEADER sm100/gemm.cuh FILES 1 WHERE true)
+tilewright_add_family(sm120 sm120 "^12[0-9][af]" HEADER sm120/gemm.cuh FILES 1 WHERE true)
+list(JOIN parts "," parts)
+set_property(SOURCE plan/plan.cpp PROPERTY COMPILE_DEFINITIONS TILEWRIGHT_KERNEL_PARTS=${parts})
 
 if(TILEWRIGHT_CUDA)
+    tilewright_add_gpu_part(tilewright_gpu "${CMAKE_CUDA_ARCHITECTURES}"
+        device/cuda.cu device/jobs.cu device/launch.cu)
     target_link_libraries(tilewright_gemm INTERFACE CUDA::cudart_static)
     list(JOIN TILEWRIGHT_TARGETS " " built)
-    target_compile_definitions(tilewright_gpu PRIVATE TILEWRIGHT_BUILT_TARGETS="${built}")
-endif()
-
-if(sm_90a IN_LIST TILEWRIGHT_TARGETS)
-    set(parts 11)
-    set(term_parts 5)
-    tilewright_split_kernels(part_sources sm90 ${parts})
-    list(SUBLIST part_sources 0 ${term_parts} sm90_terms)
-    list(SUBLIST part_sources ${term_parts} -1 sm90)
-    list(APPEND sm90 sm90/launch.cu)
-    foreach(group sm90_terms sm90)
-        tilewright_add_gpu_part(tilewright_${group} 90a-real ${${group}})
-        target_compile_definitions(tilewright_${group} PRIVATE
-            TILEWRIGHT_SM90_PARTS=${parts} TILEWRIGHT_SM90_TERM_PARTS=${term_parts})
-    endforeach()
+    set_property(SOURCE device/cuda.cu PROPERTY COMPILE_DEFINITIONS TILEWRIGHT_BUILT_TARGETS="${built}")
 else()
-    target_sources(tilewright_gemm_core PRIVATE sm90/absent.cpp)
+    target_sources(tilewright_gemm_core PRIVATE device/no_cuda.cpp)
 endif()

@@ -8,6 +8,8 @@ from pathlib import Path
 ROOT = Path(__file__).parents[1]
 HEADERS = ROOT / "include" / "tilewright"
 LAYERS = ["target", "layout", "format", "atom", "pipeline", "kernels", "gemm"]
+SOURCES = ROOT / "src"
+SOURCE_LAYERS = ["base", "cpu", "device", "gemm", "families", "plan", "api", "inspect"]
 PACKAGE = ROOT / "python" / "tilewright"
 # Each module or subpackage may import those in its own row and in the rows before it.
 PYTHON_LAYERS = [
@@ -51,6 +53,26 @@ def test_includes_point_down():
         if height(included) > height(name)
     ]
     assert upward == []
+
+
+def test_src_has_no_loose_files():
+    assert {path.name for path in SOURCES.iterdir()} == {*SOURCE_LAYERS, "CMakeLists.txt"}
+
+
+def test_includes_in_src_point_down():
+    pairs = [
+        (path.parent.name, folder)
+        for path in sources(SOURCES)
+        for folder in re.findall(r'#include "(?!tilewright/)([^/"]*)', path.read_text())
+    ]
+    assert ("plan", "families") in pairs
+    rank = SOURCE_LAYERS.index
+    assert [pair for pair in pairs if rank(pair[1]) > rank(pair[0])] == []
+
+
+def test_only_the_device_layer_names_the_cuda_runtime():
+    users = [p for p in sources(SOURCES) if re.search(r"\bcu(da)?[A-Z]\w+", p.read_text())]
+    assert {path.parent.name for path in users} == {"device"}
 
 
 def python_imports():

@@ -1,7 +1,6 @@
 // The tile library for kernels, under nvcc or NVRTC: tile.hpp, and every instruction.
 #pragma once
 
-#include "tilewright/atom/block.cuh"
 #include "tilewright/atom/cluster.cuh"
 #include "tilewright/atom/control.cuh"
 #include "tilewright/atom/mma_sync.cuh"

@@ -8,10 +8,9 @@
 
 #include "tilewright/gemm.hpp"
 
-#include "allocator.hpp"
-#include "checks.hpp"
-#include "quantize.hpp"
-#include "survey.hpp"
+#include "api/checks.hpp"
+
+#include "api/internal.hpp"
 #include "views.hpp"
 
 namespace nb = nanobind;
@@ -40,8 +39,8 @@ void bind_tables(nb::module_& gemm) {
     for (int i = 0; i < detail::dtype_count; ++i) dtypes[info(DType(i)).name] = i;
     gemm.attr("dtypes") = dtypes;
     nb::list formats;
-    for (int i = 0; i < format_count; ++i) {
-        const FormatInfo format = info(Format(i));
+    for (int i = 0; i < detail::format_count; ++i) {
+        const detail::FormatInfo format = info(Format(i));
         formats.append(nb::make_tuple(format.name, info(format.element).name,
                                       info(format.element).bits, info(format.scale).name,
                                       int(format.scaling), detail::depth_multiple(Format(i)),
@@ -67,7 +66,7 @@ void bind_moe(nb::module_& gemm);
 void bind_gemm(nb::module_& module) {
     using Unlocked = nb::call_guard<nb::gil_scoped_release>;
     nb::module_ gemm = module.def_submodule("gemm");
-    detail::gpu_allocator = {allocate_from_torch, release_to_torch};
+    detail::gpu::allocator = {allocate_from_torch, release_to_torch};
     bind_tables(gemm);
     gemm.def(
         "quantize",

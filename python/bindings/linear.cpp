@@ -3,7 +3,7 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/variant.h>
 
-#include "call.hpp"
+#include "api/internal.hpp"
 #include "packed.hpp"
 
 namespace nb = nanobind;
@@ -23,15 +23,10 @@ Operand operand(const RawOperand& raw) {
 }
 
 /// Returns 0, or without running, the bytes of workspace that the call lacks.
-std::size_t linear_if_ready(const RawOperand& raw_x, const PackedView& w, const RawOperand& raw_y,
-                            const LinearOptions& options, Address stream) {
-    const auto x = operand<Input>(raw_x);
-    const auto y = operand<Output>(raw_y);
-    if (options.workspace.empty()) {
-        if (const std::size_t needed = workspace_bytes(x, w, y, options)) return needed;
-    }
-    linear_into(x, w, y, options, stream_of(stream));
-    return 0;
+std::size_t run_linear(const RawOperand& raw_x, const PackedView& w, const RawOperand& raw_y,
+                       const LinearOptions& options, Address stream) {
+    return detail::linear_if_ready(operand<Input>(raw_x), w, operand<Output>(raw_y), options,
+                                   stream_of(stream));
 }
 
 void pack_parts(const std::vector<RawQuantized>& parts, PackedView& out, Address stream) {
@@ -100,7 +95,7 @@ void bind_linear(nb::module_& gemm) {
     });
     gemm.def("pack", pack_parts, Unlocked());
     gemm.def("unpack", unpack_part, Unlocked());
-    gemm.def("linear", linear_if_ready, Unlocked());
+    gemm.def("linear", run_linear, Unlocked());
     gemm.def("explain_call",
              [](const RawOperand& x, const PackedView& w, const LinearOptions& options) {
                  return as_tuple(explain(operand<Input>(x), w, options));

@@ -1,7 +1,7 @@
 // The general GEMM.
 #include "tilewright/gemm/matmul.hpp"
 
-#include "matmul/arguments.hpp"
+#include "api/internal.hpp"
 #include "views.hpp"
 
 namespace nb = nanobind;
@@ -15,7 +15,8 @@ namespace {
 std::size_t check_matmul(const RawQuantized& a, const RawQuantized& b, const RawMatrix& out,
                          const MatmulOptions& options) {
     const std::size_t needed = matmul_workspace_bytes(view(a), view(b), options);
-    detail::check_product_out(detail::check_product(view(a), view(b), options), view(out), options);
+    detail::check_product_out(detail::describe_matmul(view(a), view(b), options), view(out),
+                              options);
     return needed;
 }
 

@@ -1,7 +1,8 @@
 // What the calls on packed weights share.
 #pragma once
 
-#include "packed_map.hpp"
+#include "api/checks.hpp"
+#include "gemm/packed_map.hpp"
 #include "views.hpp"
 
 namespace tilewright::bindings {
@@ -14,7 +15,7 @@ inline void make_packed_view(PackedView* place, Address data, int gpu, int forma
                              int64_t cols, int activations, int experts, bool was_written) {
     PackedView w{pointer(data), Format(format), rows, cols, {gpu}, maybe_format(activations),
                  experts};
-    w.order = detail::order_of(w);
+    w.order = detail::order_of(w, detail::facts_of(w.device).code);
     w.was_written = was_written;
     new (place) PackedView(w);
 }

@@ -6,11 +6,14 @@
 
 #include <bit>
 
-#include "sm90/cost.hpp"
-#include "tilewright/gemm/operations.hpp"
+#include "api/internal.hpp"
+#include "families/sm90_cost.hpp"
+#include "gemm/packed_map.hpp"
+#include "plan/plan.hpp"
 
 namespace nb = nanobind;
 using namespace tilewright;
+using namespace tilewright::detail;
 using namespace tilewright::detail::sm90;
 
 namespace {
@@ -18,20 +21,25 @@ namespace {
 using Constants = std::array<double, sizeof(Costs) / sizeof(double)>;
 
 struct Points {
-    std::vector<std::pair<Problem, Plan>> plans;
+    std::vector<Plan> plans;
 
     void add(std::string_view format, std::string_view activations, int64_t m, int64_t n, int64_t k,
              int sm_count, std::string_view config) {
-        const DType operand = info(parse_format(activations)).element;
-        const Problem problem{m, n, k, find_pairing(parse_format(format), operand), sm_count};
-        plans.emplace_back(problem, choose_plan(problem, config));
+        const Format x = parse_format(activations);
+        const gpu::Facts hopper{{90, Suffix::a}, sm_count};
+        PackedView w{nullptr, parse_format(format), n, k, Device::cuda()};
+        w.activations = resolve_activations(w.format, k, x);
+        w.order = order_of(w, hopper.code);
+        const ConstMatrixView tokens{nullptr, x == Format::fp16 ? DType::f16 : DType::bf16, m, k,
+                                     w.device};
+        plans.push_back(choose_plan(describe_linear(tokens, w, {.config = config}, hopper)));
     }
 
     std::vector<double> estimates(const Constants& constants) const {
         std::vector<double> times;
         times.reserve(plans.size());
-        for (const auto& [problem, plan] : plans) {
-            times.push_back(estimate_us(problem, plan, std::bit_cast<Costs>(constants)));
+        for (const Plan& plan : plans) {
+            times.push_back(estimate_us(plan, std::bit_cast<Costs>(constants)));
         }
         return times;
     }

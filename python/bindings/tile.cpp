@@ -6,11 +6,8 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
-#include "explain/atoms.hpp"
-#include "explain/layouts.hpp"
-#include "explain/mma.hpp"
-#include "explain/targets.hpp"
-#include "explain/words.hpp"
+#include "inspect/describe.hpp"
+#include "inspect/grid.hpp"
 #include "tilewright/atom/descriptor.hpp"
 #include "tilewright/format/scale_layout.hpp"
 #include "tilewright/layout/print.hpp"
@@ -66,7 +63,7 @@ nb::dict facts(Target target) {
 
 template <class Atom>
 nb::dict brief_facts(const Atom& atom) {
-    return record("id"_a = cat(id(atom)), "ptx"_a = cat(atom.ptx()),
+    return record("id"_a = join(id(atom)), "ptx"_a = join(atom.ptx()),
                   "feature"_a = info(atom.feature()).name, "threads"_a = atom.threads());
 }
 
@@ -112,7 +109,7 @@ nb::tuple explain_layout(std::string_view expression, std::optional<int64_t> row
     if (value.index() == 0) {
         if (rows || element_bits)
             throw Error("the expression gives an integer, not a layout to draw");
-        const std::string number = cat(std::get<0>(value));
+        const std::string number = join(std::get<0>(value));
         return nb::make_tuple(data, Report{number + '\n', {Grid{number, {}, {}, {}}}, false});
     }
     const Mapping& mapping = std::get<1>(value);
@@ -197,7 +194,7 @@ bool target_has(std::string_view target, std::string_view feature) {
         }
         all.emplace_back(info(Feature(i)).name);
     }
-    throw Error(cat("unknown feature ", detail::quoted(feature), "; there are ", join(all, ", ")));
+    fail("unknown feature ", detail::quoted(feature), "; there are ", listed(all, ", "));
 }
 
 }  // namespace

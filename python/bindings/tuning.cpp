@@ -1,5 +1,5 @@
 // Tuning files.
-#include "tuning.hpp"
+#include "api/internal.hpp"
 
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/string.h>

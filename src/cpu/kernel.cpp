@@ -6,7 +6,7 @@
 #include <immintrin.h>
 #endif
 
-#include "tilewright/kernels/panels.hpp"
+#include "tilewright/kernels/reference/panels.hpp"
 
 namespace tilewright::detail::cpu {
 namespace {
@@ -46,9 +46,9 @@ inline Floats look_up_codes(const float* table, Words codes) {
 #endif
 }
 
-/// The values of finite codes in the top bits of each lane. No step makes an fp32 subnormal, which
+/// The values of codes in the top bits of each lane. No step makes an fp32 subnormal, which
 /// some processors take a hundred cycles over.
-template <DType element>
+template <DType element, bool may_be_special>
 inline Floats widen_codes(Words top) {
     if constexpr (element == DType::bf16) {
         return Floats(top & 0xFFFF0000);
@@ -59,13 +59,15 @@ inline Floats widen_codes(Words top) {
         constexpr float least_normal = 1.0f / (1 << (t.bias() - 1));
         const auto as_normal = Floats((top >> (8 - t.exponent_bits) & fields) + rebias);
         const Floats as_subnormal = as_normal * 2 - least_normal;
-        return Floats(Words(as_subnormal < as_normal ? as_subnormal : as_normal) |
-                      (top & 0x80000000));
+        auto bits = Words(as_subnormal < as_normal ? as_subnormal : as_normal);
+        constexpr uint32_t largest = largest_code(element);
+        if (may_be_special) bits = top << 1 >> (33 - t.bits) > largest ? bits | f32_infinity : bits;
+        return Floats(bits | (top & 0x80000000));
     }
 }
 
 /// The value of each row's code number `index`, counted from `words`.
-template <DType element>
+template <DType element, bool may_be_special>
 [[gnu::always_inline]] inline Floats decode_codes(const Task& task, const Words* words, int index) {
     constexpr int bits = info(element).bits;
     const Words* word = words + index * bits / 32 * (panel_rows / lanes);
@@ -73,9 +75,9 @@ template <DType element>
     if constexpr (element == DType::e2m1) {
         return look_up_codes(task.code_values, *word >> low);
     } else {
-        return widen_codes<element>(high <= 32 ? *word << (32 - high)
-                                               : word[panel_rows / lanes] << (64 - high) |
-                                                     *word >> (high - 32));
+        return widen_codes<element, may_be_special>(
+            high <= 32 ? *word << (32 - high)
+                       : word[panel_rows / lanes] << (64 - high) | *word >> (high - 32));
     }
 }
 
@@ -104,7 +106,7 @@ template <Format format>
 }
 
 /// Calls use(k, weights) with the strip's exact weights at each k of a slice [begin, end).
-template <Format format, class Use>
+template <Format format, bool may_be_special, class Use>
 [[gnu::always_inline]] inline void decode_strip(const Task& task, int first_row, int64_t begin,
                                                 int64_t end, Use use) {
     constexpr FormatInfo f = info(format);
@@ -135,7 +137,8 @@ template <Format format, class Use>
             for (int i = 0; i < step; ++i) {
                 Floats weights[strip_vectors];
                 for (int v = 0; v < strip_vectors; ++v) {
-                    const Floats elements = decode_codes<f.element>(task, words[v], i);
+                    const Floats elements =
+                        decode_codes<f.element, may_be_special>(task, words[v], i);
                     weights[v] = (varies ? elements * scale[v] : elements) * global[v];
                 }
                 use(k + i, weights);
@@ -175,9 +178,9 @@ void multiply_few(const Task& task) {
         for (int64_t begin = 0; begin < task.depth; begin += slice_depth) {
             const int64_t end = begin + slice_depth < task.depth ? begin + slice_depth : task.depth;
             Sums<tokens> sums;
-            decode_strip<format>(task, row, begin, end, [&](int64_t k, const Floats* weights) {
-                sums.add(task.x + k * tokens, weights);
-            });
+            decode_strip<format, false>(
+                task, row, begin, end,
+                [&](int64_t k, const Floats* weights) { sums.add(task.x + k * tokens, weights); });
             sums.add_to(task.sums, row);
         }
     }
@@ -198,14 +201,16 @@ void multiply_group(int count, const float* x, const Floats* weights, int depth,
     sums.add_to(out, first_row);
 }
 
-template <Format format>
+template <Format format, bool may_be_special>
 void decode_slice(const Task& task, int row, int64_t begin, int depth, Floats* slice) {
-    decode_strip<format>(task, row, begin, begin + depth, [&](int64_t k, const Floats* weights) {
-        for (int v = 0; v < strip_vectors; ++v) slice[(k - begin) * strip_vectors + v] = weights[v];
-    });
+    decode_strip<format, may_be_special>(
+        task, row, begin, begin + depth, [&](int64_t k, const Floats* weights) {
+            for (int v = 0; v < strip_vectors; ++v)
+                slice[(k - begin) * strip_vectors + v] = weights[v];
+        });
 }
 
-void multiply_many(const Task& task, decltype(&decode_slice<Format{}>) decode) {
+void multiply_many(const Task& task, decltype(&decode_slice<Format{}, false>) decode) {
     alignas(64) Floats slice[slice_depth * strip_vectors];
     for (int64_t begin = 0; begin < task.depth; begin += slice_depth) {
         const int depth = task.depth - begin < slice_depth ? int(task.depth - begin) : slice_depth;
@@ -220,20 +225,20 @@ void multiply_many(const Task& task, decltype(&decode_slice<Format{}>) decode) {
     }
 }
 
-template <int id = 0>
 void run(const Task& task) {
-    constexpr auto format = Format(id);
-    if constexpr (id + 1 < format_count) {
-        if (task.format != format) return run<id + 1>(task);
-    }
-    task.tokens <= few_tokens ? multiply_few<format, few_tokens>(task)
-                              : multiply_many(task, decode_slice<format>);
+    visit_format(task.format, [&]<Format format>() {
+        constexpr bool has_specials = code_bits(format) >= 8;
+        if (has_specials && task.may_be_special)
+            return multiply_many(task, decode_slice<format, has_specials>);
+        task.tokens <= few_tokens ? multiply_few<format, few_tokens>(task)
+                                  : multiply_many(task, decode_slice<format, false>);
+    });
 }
 
 static_assert(task_tokens % group == 0 && task_rows % strip_rows == 0);
 
 }  // namespace
 
-const Kernel TILEWRIGHT_CPU_KERNEL = {name, group, run<>};
+const Kernel TILEWRIGHT_CPU_KERNEL = {name, group, run};
 
 }  // namespace tilewright::detail::cpu

@@ -22,6 +22,7 @@ struct Task {
     const float* x;  ///< groups of `Kernel::group` tokens, each [k][token in group]
     int tokens;
     float (*sums)[task_rows];
+    bool may_be_special;  ///< a code may be infinite or NaN, which `pack` would have refused
 };
 
 struct Kernel {
@@ -30,6 +31,7 @@ struct Kernel {
     void (*run)(const Task&);
 };
 
+inline constexpr int kernel_count = 3;
 extern const Kernel kernel_avx512, kernel_avx2, kernel_generic;
 
 }  // namespace tilewright::detail::cpu

@@ -1,4 +1,4 @@
-#include "cpu/threads.hpp"
+#include "cpu/cpu.hpp"
 
 #include <unistd.h>
 

@@ -1,7 +1,5 @@
 // Atoms' ids. After an MMA's id may come "|atoms|permutation", as `tilewright mma` takes them.
-#include "explain/atoms.hpp"
-#include "explain/expression.hpp"
-#include "explain/mma.hpp"
+#include "inspect/describe.hpp"
 #include "support.hpp"
 #include "tilewright/target/parse.hpp"
 

@@ -1,5 +1,5 @@
 // The notation of layouts and tilers, expressions, and the pictures of their results.
-#include "explain/layouts.hpp"
+#include "inspect/describe.hpp"
 #include "support.hpp"
 #include "tilewright/layout/notation.hpp"
 #include "tilewright/layout/print.hpp"

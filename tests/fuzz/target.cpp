@@ -1,5 +1,5 @@
 // Lists of GPU targets.
-#include "explain/targets.hpp"
+#include "inspect/describe.hpp"
 #include "support.hpp"
 
 using namespace tilewright;

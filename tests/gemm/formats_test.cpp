@@ -17,7 +17,7 @@ std::vector<float> values_of(const ConstQuantizedView& q) {
 TEST(Formats, OwningHelpersHoldEveryFormat) {
     // Scaled to the top of any element type, these stay exact.
     constexpr int64_t n = 128, k = 160;
-    for (int id = 0; id < format_count; ++id) {
+    for (int id = 0; id < detail::format_count; ++id) {
         const auto format = Format(id);
         const float top = format == Format::nvfp4 ? 2688 : detail::is_mx(format) ? 4 : 448;
         std::vector<float> w(n * k);

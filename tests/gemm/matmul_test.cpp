@@ -73,7 +73,7 @@ protected:
                                   [&](auto row, auto col) { return element(row, col, seed); }));
         ConstMatrixView view = made.memory[0];
         if (column_major) view = {view.data, type, rows, k, device, 1, pitch};
-        made.view = MatmulOperand(view).view;
+        made.view = {view.type == DType::f16 ? Format::fp16 : Format::bf16, view};
         return made;
     }
 
@@ -94,7 +94,7 @@ protected:
         }
         made.memory.push_back(bytes(codes, rows, k * type.bits / 8));
         const auto [down, across] = detail::scale_shape(format, rows, k);
-        if (info(format).scaling == Scaling::block) {
+        if (info(format).scaling == detail::Scaling::block) {
             std::vector<uint8_t> scales(down * across), in_tiles(scale_128x4_bytes(down, across));
             for (int64_t i = 0; i < down * across; ++i) {
                 scales[i] = power_code(info(info(format).scale), exponent(i / across, i % across));
@@ -270,7 +270,7 @@ TEST_P(Matmul, RefusesWhatItCannotHonour) {
         {{.a_scales = ScaleLayout::tiled_128x4}, "a is bf16, which has no block scales"},
         {{.b_scales = ScaleLayout::tiled_128x4}, "must be 512 contiguous bytes"},
         {{.batch = {.count = 2, .b_stride = 256}}, "batch.b_stride is 256, but must be 0"},
-        {{.batch = {.count = 2}}, "out has a batch stride of 0"},
+        {{.batch = {.count = 2}}, "a batch stride of 0"},
         {{.batch = {.count = -1}}, "none may be negative"},
     };
     for (const auto& [options, words] : cases) {

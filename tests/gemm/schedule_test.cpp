@@ -4,9 +4,10 @@
 #include <random>
 #include <set>
 
-#include "sm90/plan.hpp"
+#include "families/families.hpp"
+#include "plan/plan.hpp"
 
-namespace tilewright::detail::sm90 {
+namespace tilewright::detail {
 namespace {
 
 void check_coverage(const Schedule& s) {
@@ -24,8 +25,8 @@ void check_coverage(const Schedule& s) {
                 ++visits[(token_tile * s.row_tiles + row_tile) * s.steps + step];
             }
             if (segment.tile >= s.shared_tiles) continue;
-            ASSERT_EQ(s.sharer_of(segment.tile * s.steps + segment.begin), block);
-            ASSERT_EQ(s.sharer_of(segment.tile * s.steps + segment.end - 1), block);
+            ASSERT_EQ(s.block_of(segment.tile * s.steps + segment.begin), block);
+            ASSERT_EQ(s.block_of(segment.tile * s.steps + segment.end - 1), block);
             ASSERT_TRUE(slots.insert(block + segment.tile).second);
             ASSERT_TRUE(s.cluster == 0 || segment.tile == block / s.cluster);
         }
@@ -34,39 +35,76 @@ void check_coverage(const Schedule& s) {
     ASSERT_EQ(std::count(visits.begin(), visits.end(), 1), std::ssize(visits));
 }
 
+Problem dense(const Family& family, int types, int sm, int64_t m, int64_t n, int64_t k, int sms) {
+    return {&family, types, sm, sms, 0, m, n, k, 1, false, false};
+}
+
+Plan on_hopper(int64_t m, int64_t n = 4096) {
+    return ranked_plans(dense(sm90::family, 0, 90, m, n, 4096, 132)).front();
+}
+
+int ctas(const Plan& plan) { return plan.schedule.blocks * plan.tiling->cluster_size; }
+
 TEST(Planner, PlansCoverTheProblemAndFitTheGpu) {
+    const int decoded = dequant::operand_table.count;
+    // Each family, its rows of types, and the smallest GPU that runs it.
+    const std::tuple<const Family*, int, int> cases[] = {
+        {&sm90::family, decoded, 90},
+        {&sm80::family, decoded, 89},
+        {&sm90_gemm::family, kind_count, 90},
+        {&sm80_gemm::family, kind_count, 86},
+        {&sm100::family, pair_count, 100},
+        {&sm120::family, find_pair(Format::fp8, Format::fp8, {120, Suffix::a}) + 1, 120}};
     std::mt19937 random(1);
     const auto up_to = [&](int bits) { return int64_t(1 + random() % (2u << random() % bits)); };
-    for (int trial = 0; trial < 300; ++trial) {
-        const Problem problem{up_to(11), up_to(14), 32 * up_to(8), trial % pairing_count,
-                              int(up_to(8))};
-        for (const Plan& plan : ranked_plans(problem)) {
-            SCOPED_TRACE(plan.summary());
-            check_coverage(plan.schedule);
-            ASSERT_LE(plan.shared.bytes, 232448);
-            ASSERT_GT(plan.estimated_us, 0);
-            ASSERT_EQ(choose_plan(problem, plan.config.name()).summary(), plan.summary());
+    for (const auto& [family, types, sm] : cases) {
+        for (int trial = 0; trial < 150; ++trial) {
+            const int64_t m = up_to(11), n = up_to(14), k = 32 * up_to(8);
+            // Only wgmma has a short accumulator.
+            if (family == &sm80::family) {
+                const dequant::OperandTypes& row = dequant::operand_table.rows[trial % types];
+                if (row.operand == DType::e4m3 && !row.promotes) continue;
+            }
+            std::set<std::string> names;
+            for (const Plan& plan :
+                 ranked_plans(dense(*family, trial % types, sm, m, n, k, int(up_to(8))))) {
+                SCOPED_TRACE(config_of(plan));
+                check_coverage(plan.schedule);
+                ASSERT_LE(plan.tiling->shared_bytes, Target{sm}.chip().shared_bytes_per_block());
+                ASSERT_GT(plan.estimated_us, 0);
+                ASSERT_TRUE(names.insert(config_of(plan)).second);
+            }
         }
     }
 }
 
 TEST(Planner, ChoosesTilesThatSuitTheShape) {
-    const auto plan = [](int64_t m) { return choose_plan({m, 4096, 4096, 0, 132}, ""); };
-    for (const int m : {1, 16, 48, 200, 4096})
-        EXPECT_GE(plan(m).schedule.blocks * plan(m).config.members(), 96) << m;
-    EXPECT_LE(plan(1).tile.tokens, 16);
-    EXPECT_EQ(plan(200).tile.tokens % 104, 0);
-    EXPECT_GE(plan(4096).tile.tokens, 176);
+    for (const int m : {1, 16, 48, 200, 4096}) EXPECT_GE(ctas(on_hopper(m)), 96) << m;
+    EXPECT_LE(on_hopper(1).tiling->tokens, 16);
+    EXPECT_EQ(on_hopper(200).tiling->tokens % 104, 0);
+    EXPECT_GE(on_hopper(4096).tiling->tokens, 176);
     // An H200 takes about 4.5 and 175 µs.
-    EXPECT_NEAR(plan(1).estimated_us, 4.5, 1.5);
-    EXPECT_NEAR(plan(4096).estimated_us, 175, 35);
+    EXPECT_NEAR(on_hopper(1).estimated_us, 4.5, 1.5);
+    EXPECT_NEAR(on_hopper(4096).estimated_us, 175, 35);
+}
+
+TEST(Planner, EveryFamilySplitsASmallResultOfALongK) {
+    for (const auto& [family, sm] : {std::pair{&sm90::family, 90},
+                                     {&sm80::family, 80},
+                                     {&sm90_gemm::family, 90},
+                                     {&sm80_gemm::family, 80},
+                                     {&sm100::family, 100},
+                                     {&sm120::family, 120}}) {
+        const Plan plan = ranked_plans(dense(*family, 0, sm, 16, 4096, 14336, 132)).front();
+        EXPECT_GE(ctas(plan), 120) << family->name;
+    }
 }
 
 TEST(Planner, TimeHasNoCliffAsMGrows) {
     for (const int64_t n : {576, 4096, 50257}) {
         double before = 1e9;
         for (int64_t m = 1; m < 3000; m += 1 + m / 16) {
-            const double us = choose_plan({m, n, 4096, 0, 132}, "").estimated_us;
+            const double us = on_hopper(m, n).estimated_us;
             EXPECT_LT(us, 1.5 * before) << m << " x " << n;
             before = us;
         }
@@ -74,4 +112,4 @@ TEST(Planner, TimeHasNoCliffAsMGrows) {
 }
 
 }  // namespace
-}  // namespace tilewright::detail::sm90
+}  // namespace tilewright::detail

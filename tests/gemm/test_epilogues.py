@@ -88,6 +88,16 @@ def test_activations_keep_nan_and_survive_large_values(device, activation):
     torch.testing.assert_close(y, ACTIVATIONS[activation](x.double()).bfloat16(), equal_nan=True)
 
 
+def test_gelu_is_as_exact_as_fp32_allows(device):
+    """For every finite bf16 of moderate size, far into both tails."""
+    values = torch.arange(2**16, dtype=torch.int32).to(torch.int16).view(torch.bfloat16)
+    x = torch.where((values.abs() < 1e30) & (values.abs() > 1e-30), values, 0).view(-1, 16)
+    p = tw.pack(tw.quantize(torch.eye(16, device=device), "bf16"))
+    y = tw.linear(x.to(device), p, activation="gelu", out_dtype=torch.float32).cpu()
+    error = (y.double() - functional.gelu(x.double())).abs()
+    assert (error <= 2**-22 * x.double().abs()).all()
+
+
 @pytest.mark.parametrize("out_format", ["nvfp4", "mxfp8", "fp8_row"])
 def test_quantized_output(device, out_format):
     p, x = tw.pack(random_weights("nvfp4", 256, 64, device)), randn(3, 11, 64, device=device)

@@ -118,12 +118,10 @@ def test_hopper_can_be_asked_for_mma_sync(config):
     assert explain_shape(1, 64, 64, "nvfp4", target="90a", config=config).instruction == BF16
 
 
-@pytest.mark.parametrize(
-    ("config", "words"),
-    [("mma-7x64", "such as mma-"), ("mma-8x64w8k2-b1-whole", "does not fit")],
-)
-def test_bad_configs(config, words):
-    with pytest.raises(ValueError, match=words):
+@pytest.mark.parametrize("config", ["mma-7x64", "mma-8x64w8k2-b1-whole"])
+def test_bad_configs(config):
+    """The second is a tile for other weights."""
+    with pytest.raises(ValueError, match="such as mma-"):
         explain_shape(1, 64, 64, "mxfp8", target="80", config=config)
 
 

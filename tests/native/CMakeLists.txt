@@ -47,7 +47,7 @@ function(tilewright_native_mutant gpu name instruction finding)
     if(gpu IN_LIST blackwells)
         tilewright_sim_test_on(${gpu} ${gpu}_without_${name} sim_native --without ${instruction})
         set_tests_properties(sim_${gpu}_without_${name} PROPERTIES
-            PASS_REGULAR_EXPRESSION "${finding} in kernel [^\n]*(block_scaled|gemm)_kernel")
+            PASS_REGULAR_EXPRESSION "${finding} in kernel [^\n]*sm1[02]0")
     endif()
 endfunction()
 foreach(gpu sm_100f sm_120f)

@@ -18,7 +18,7 @@ struct Pair {
     Format x, w;
 
     std::string name() const { return std::string(info(x).name) + " x " + info(w).name; }
-    bool is_plain() const { return info(w).scaling == Scaling::none; }
+    bool is_plain() const { return info(w).scaling == detail::Scaling::none; }
     PackOptions pack_options() const { return {is_plain() ? std::nullopt : std::optional(x)}; }
 };
 
@@ -274,11 +274,8 @@ int main(int argc, char** argv) {
     run_misfits();
 
     const char* own_family = capability() < 120 ? "5sm100" : "5sm120";
-    for (const std::string& kernel : kernels_never_launched()) {
-        for (const char* own : {own_family, "tile_scales", "quantize_tiles", "PadCodes"}) {
-            expect(kernel.find(own) == std::string::npos, "never launched: " + kernel);
-        }
-    }
+    for (const char* own : {own_family, "tile_scales", "quantize_tiles", "CopyCodes"})
+        failures += count_unlaunched(own);
     std::printf("%d failures\n", failures);
     return failures != 0;
 }

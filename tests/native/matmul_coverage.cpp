@@ -3,21 +3,17 @@
 #include <gtest/gtest.h>
 
 #include "shipped/intercept.hpp"
-#include "tilewright/kernels/sm80_matmul/tiles.hpp"
+#include "tilewright/kernels/sm80/gemm_tiles.hpp"
 
 int main(int argc, char** argv) {
     using namespace tilewright;
-    using namespace detail::sm80_matmul;
+    using namespace detail::sm80_gemm;
     testing::InitGoogleTest(&argc, argv);
     int failures = RUN_ALL_TESTS();
     const Target gpu = Target::of_device(capability() / 10, capability() % 10);
-    for (const std::string& kernel : kernels_never_launched()) {
-        const size_t at = kernel.find("KernelILi");
-        if (kernel.find("warp_gemm_kernel") == std::string::npos) continue;
-        const Tile& tile = tiles[std::stoi(kernel.substr(at + 9))];
-        if (!tile.is_used_on(gpu)) continue;
-        std::printf("never launched: %s\n", kernel.c_str());
-        ++failures;
-    }
+    failures +=
+        count_unlaunched("sm80_gemm6KernelILi([0-9]+)ELi([0-9]+)", [&](const std::smatch& found) {
+            return make_tile(std::stoi(found[1]), std::stoi(found[2])).is_used_on(gpu);
+        });
     return failures != 0;
 }

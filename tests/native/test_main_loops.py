@@ -66,30 +66,32 @@ def disassemble(source, target, folder, *options):
 
 
 OURS = """
+#include "tilewright/kernels/scheduler/instances.cuh"
 #include "tilewright/kernels/{family}/gemm.cuh"
+using namespace tilewright::detail;
 using namespace tilewright::detail::{family};
 constexpr Tile tile = make_tile(0, {shape});
-static_assert(tile.pairing.w == tilewright::Format::nvfp4);
+static_assert(tile.pair.w == tilewright::Format::nvfp4);
 static_assert(tile.tokens == {side} && tile.depth() == {side});
-const void* kernel = reinterpret_cast<const void*>({kernel}<Kernel<0, {shape}>>);
+const void* kernel = reinterpret_cast<const void*>(gemm_kernel<Kernel<0, {shape}>, StoreToY>);
 """
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("family", "kernel", "shape", "side", "peer_ctas", "mma"),
+    ("family", "shape", "side", "peer_ctas", "mma"),
     [
-        ("sm120", "block_scaled_kernel", 3, 128, 0, "OMMA"),
-        ("sm100", "gemm_kernel", 5, 256, 2, "UTCOMMA"),
+        ("sm120", 3, 128, 0, "OMMA"),
+        ("sm100", 5, 256, 2, "UTCOMMA"),
     ],
     ids=["sm120", "sm100"],
 )
-def test_at_most_a_tenth_longer_than_cutlass(family, kernel, shape, side, peer_ctas, mma, tmp_path):
+def test_at_most_a_tenth_longer_than_cutlass(family, shape, side, peer_ctas, mma, tmp_path):
     if not (package := find_spec("cutlass_library")):
         pytest.skip("needs the nvidia-cutlass package")
     target = family.removeprefix("sm")
     source = tmp_path / "ours.cu"
-    source.write_text(OURS.format(family=family, kernel=kernel, shape=shape, side=side))
+    source.write_text(OURS.format(family=family, shape=shape, side=side))
     ours = disassemble(source, f"{target}f", tmp_path, "-std=c++20", f"-I{ROOT / 'include'}")
     theirs = disassemble(
         ROOT / "tests" / "sim" / "peers" / "cutlass_gemm.cu",

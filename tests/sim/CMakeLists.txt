@@ -63,7 +63,7 @@ tilewright_sim_test(right_descriptors sim_refusals right)
 foreach(mistake major step base)
     tilewright_sim_test(refuses_${mistake} sim_refusals ${mistake})
     set_tests_properties(sim_refuses_${mistake} PROPERTIES
-        PASS_REGULAR_EXPRESSION "descriptor.hpp.*fault.hpp")
+        PASS_REGULAR_EXPRESSION "descriptor.hpp.*check.hpp")
 endforeach()
 
 tilewright_sim_program(small_maps programs/small_maps.cu 100a)
@@ -75,8 +75,8 @@ add_library(sim_support STATIC shipped/cases.cpp shipped/intercept.cpp)
 target_include_directories(sim_support PUBLIC . ${CUDAToolkit_INCLUDE_DIRS})
 target_link_libraries(sim_support PUBLIC tilewright_gemm_core)
 tilewright_warnings(sim_support)
-foreach(function __cudaRegisterFatBinary __cudaRegisterFunction __cudaGetKernel __cudaLaunchKernel
-        cudaLaunchKernelExC cudaDeviceGetAttribute)
+foreach(function __cudaRegisterFatBinary __cudaRegisterFunction cudaLaunchKernelExC
+        cudaDeviceGetAttribute)
     target_link_options(sim_support INTERFACE LINKER:--wrap=${function} LINKER:-u,__wrap_${function})
 endforeach()
 
@@ -107,7 +107,12 @@ list(GET TILEWRIGHT_TARGETS 0 first_target)
 tilewright_sim_test(contexts sim_contexts)
 set_tests_properties(sim_contexts PROPERTIES ENVIRONMENT TILEWRIGHT_SIM_GPU=${first_target})
 
-tilewright_sim_library_program(sim_moe LIBRARIES moe_tests GTest::gtest_main)
+# `linear_with` compiles kernels in the user's file, here for every target that the library has.
+list(TRANSFORM TILEWRIGHT_TARGETS REPLACE "^sm_" "" OUTPUT_VARIABLE own_targets)
+tilewright_sim_program(own_epilogue programs/own_epilogue.cu ${own_targets})
+target_link_libraries(sim_own_epilogue PRIVATE sim_support tilewright::sim)
+
+tilewright_sim_library_program(sim_moe  LIBRARIES moe_tests GTest::gtest_main)
 
 function(tilewright_sim_test_on gpu name)
     tilewright_sim_test(${name} ${ARGN})
@@ -125,6 +130,7 @@ foreach(gpu IN LISTS TILEWRIGHT_TARGETS)
         continue()
     endif()
     tilewright_sim_test_on(${gpu} moe_${gpu} sim_moe --gtest_filter=*/gpu)
+    tilewright_sim_test_on(${gpu} own_epilogue_${gpu} sim_own_epilogue)
     if(NOT TARGET tilewright_sm80)
         continue()
     endif()
@@ -146,7 +152,7 @@ if(sm_80 IN_LIST TILEWRIGHT_TARGETS)
         tilewright_sim_test_on(sm_80 ampere_without_${name}
             sim_shipped_kernels --mma-sync --without ${instruction})
         set_tests_properties(sim_ampere_without_${name} PROPERTIES
-            PASS_REGULAR_EXPRESSION "${finding} in kernel [^\n]*linear_kernel")
+            PASS_REGULAR_EXPRESSION "${finding} in kernel [^\n]*sm80::Kernel")
     endforeach()
 endif()
 
@@ -173,11 +179,11 @@ set_tests_properties(sim_matmul PROPERTIES ENVIRONMENT TILEWRIGHT_SIM_GPU=sm_90a
 function(tilewright_sim_mutant name kernel instruction finding)
     tilewright_sim_test(hopper_without_${name} sim_shipped_kernels --without ${instruction})
     set_tests_properties(sim_hopper_without_${name} PROPERTIES ENVIRONMENT TILEWRIGHT_SIM_GPU=sm_90a
-        PASS_REGULAR_EXPRESSION "${finding} in kernel [^\n]*${kernel}_kernel")
+        PASS_REGULAR_EXPRESSION "${finding} in kernel [^\n]*${kernel}::Kernel")
 endfunction()
-tilewright_sim_mutant(stage_waits linear mbarrier.try_wait "asynchronous hazard")
-tilewright_sim_mutant(wgmma_wait linear "wgmma.wait_group.sync.aligned 1" "asynchronous hazard")
-tilewright_sim_mutant(last_wgmma_wait linear "wgmma.wait_group.sync.aligned 0" "asynchronous hazard")
-tilewright_sim_mutant(store_wait matmul cp.async.bulk.wait_group "asynchronous hazard")
-tilewright_sim_mutant(proxy_fence linear fence.proxy.async "missing proxy fence")
-tilewright_sim_mutant(cluster_wait linear barrier.cluster.wait "shared-memory race")
+tilewright_sim_mutant(stage_waits sm90 mbarrier.try_wait "asynchronous hazard")
+tilewright_sim_mutant(wgmma_wait sm90 "wgmma.wait_group.sync.aligned 1" "asynchronous hazard")
+tilewright_sim_mutant(last_wgmma_wait sm90 "wgmma.wait_group.sync.aligned 0" "asynchronous hazard")
+tilewright_sim_mutant(store_wait sm90_gemm cp.async.bulk.wait_group "asynchronous hazard")
+tilewright_sim_mutant(proxy_fence sm90 fence.proxy.async "missing proxy fence")
+tilewright_sim_mutant(cluster_wait sm90 barrier.cluster.wait "shared-memory race")

@@ -6,12 +6,7 @@
 int main(int argc, char** argv) {
     testing::InitGoogleTest(&argc, argv);
     int failures = RUN_ALL_TESTS();
-    for (const std::string& kernel : kernels_never_launched()) {
-        for (const char* own : {"matmul_kernel", "PlainMatmul", "UntileScales", "WidenOperand"}) {
-            if (kernel.find(own) == std::string::npos) continue;
-            std::printf("never launched: %s\n", kernel.c_str());
-            ++failures;
-        }
-    }
+    for (const char* own : {"sm90_gemm", "ExactGemm", "UntileScales", "WidenOperand"})
+        failures += count_unlaunched(own);
     return failures != 0;
 }

@@ -108,7 +108,7 @@ void matmul() {
 
     const tw::MatmulBatch batch{
         .count = 3, .a_stride = 0, .b_stride = 0, .c_stride = 0, .out_stride = 0};
-    const tw::MatmulOperand shared = a;
+    const tw::Input shared = a;
     expect(tw::matmul(shared, b, DType::f32, {.batch = batch}).view().rows == 3 * m, "matmul");
     expect(tw::explain_matmul(a, b, options).target == "cpu", "explain_matmul");
 }

@@ -1,6 +1,5 @@
 // The device calls that the manual shows and that no example makes, for sm_100a. The kernels are
 // compiled and never run.
-#include <tilewright/atom/block.cuh>
 #include <tilewright/atom/cluster.cuh>
 #include <tilewright/atom/control.cuh>
 #include <tilewright/atom/copy.cuh>

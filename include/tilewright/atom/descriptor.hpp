@@ -1,7 +1,6 @@
 // The descriptors by which wgmma and tcgen05 find their operands, and learn their shape and types.
 #pragma once
 
-#include "tilewright/atom/fault.hpp"
 #include "tilewright/atom/mma.hpp"
 
 namespace tilewright {

@@ -119,12 +119,6 @@ TILEWRIGHT_FRAGMENT_OPERATOR(*)
 TILEWRIGHT_FRAGMENT_OPERATOR(/)
 #undef TILEWRIGHT_FRAGMENT_OPERATOR
 
-/// 2^x within 2 ulp, in one instruction. Results below 2^-126 are 0.
-TILEWRIGHT_DEVICE float fast_exp2(float x) {
-    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
-    return x;
-}
-
 template <detail::IsFragment F>
 TILEWRIGHT_DEVICE auto fast_exp2(const F& x) {
     return elementwise([](float value) { return fast_exp2(value); }, x);

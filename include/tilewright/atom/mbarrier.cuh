@@ -10,7 +10,7 @@ TILEWRIGHT_DEVICE uint32_t shared_address(const void* pointer) {
     return uint32_t(__cvta_generic_to_shared(pointer));
 }
 
-/// A handle to 8 aligned bytes of this block's shared memory.
+/// A handle to 8 aligned bytes of this CTA's shared memory.
 struct Mbarrier {
     static constexpr int bytes = 8;
     uint32_t address;
@@ -48,7 +48,7 @@ struct Mbarrier {
     }
 };
 
-/// Orders `init` before the block or cluster barrier that publishes it.
+/// Orders `init` before the CTA or cluster barrier that publishes it.
 template <Feature feature = Feature::clusters>
 TILEWRIGHT_DEVICE void fence_mbarrier_init() {
     require<feature>();

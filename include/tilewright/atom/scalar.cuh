@@ -4,7 +4,15 @@
 #include "tilewright/format/codec.hpp"
 #include "tilewright/target/feature.hpp"
 
-namespace tilewright::detail {
+namespace tilewright {
+
+/// 2^x within 2 ulp, in one instruction. Results below 2^-126 are 0.
+TILEWRIGHT_DEVICE float fast_exp2(float x) {
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+
+namespace detail {
 
 TILEWRIGHT_DEVICE uint32_t fma_bf16_pair(uint32_t a, uint32_t b, uint32_t c) {
     uint32_t result;
@@ -108,52 +116,51 @@ TILEWRIGHT_DEVICE uint32_t mask_or(uint32_t bits, uint32_t mask, uint32_t rest) 
     return result;
 }
 
-/// Predicated, where the compiler would branch around the work that feeds the store.
-TILEWRIGHT_DEVICE void store_if(bool wanted, void* address, uint32_t value) {
-    asm volatile(
-        "{\n.reg .pred p;\nsetp.ne.b32 p, %0, 0;\n@p st.global.b32 [%1], %2;\n}" ::"r"(int(wanted)),
-        "l"(address), "r"(value));
+// Accesses are predicated, where the compiler would branch around the work that feeds them.
+#define TILEWRIGHT_IF(wanted, access) \
+    "{\n.reg .pred p;\nsetp.ne.b32 p, " wanted ", 0;\n@p " access ";\n}"
+
+/// Of 16 or 32 bits, or 64 with `high`.
+template <int bits>
+TILEWRIGHT_DEVICE void store_if(bool wanted, void* address, uint32_t low, uint32_t high = 0) {
+    if constexpr (bits == 64) {
+        asm volatile(TILEWRIGHT_IF("%0", "st.global.v2.b32 [%1], {%2, %3}")::"r"(int(wanted)),
+                     "l"(address), "r"(low), "r"(high));
+    } else {
+        asm volatile(TILEWRIGHT_IF("%0", "st.global.b%3 [%1], %2")::"r"(int(wanted)), "l"(address),
+                     "r"(low), "n"(bits));
+    }
 }
 
-TILEWRIGHT_DEVICE void store_if(bool wanted, void* address, uint16_t value) {
-    asm volatile(
-        "{\n.reg .pred p;\nsetp.ne.b32 p, %0, 0;\n@p st.global.b16 [%1], %2;\n}" ::"r"(int(wanted)),
-        "l"(address), "h"(value));
-}
-
-TILEWRIGHT_DEVICE void store_if(bool wanted, void* address, uint32_t low, uint32_t high) {
-    asm volatile(
-        "{\n.reg .pred p;\nsetp.ne.b32 p, %0, 0;\n@p st.global.v2.b32 [%1], {%2, %3};\n}" ::"r"(
-            int(wanted)),
-        "l"(address), "r"(low), "r"(high));
-}
-
-TILEWRIGHT_DEVICE float load_if(bool wanted, const float* address, float otherwise) {
-    asm volatile("{\n.reg .pred p;\nsetp.ne.b32 p, %1, 0;\n@p ld.global.f32 %0, [%2];\n}"
-                 : "+f"(otherwise)
-                 : "r"(int(wanted)), "l"(address));
+template <int bits = 32>
+TILEWRIGHT_DEVICE uint32_t load_if(bool wanted, const void* address, uint32_t otherwise = 0) {
+    asm volatile(TILEWRIGHT_IF("%1", "ld.global.u%3 %0, [%2]")
+                 : "+r"(otherwise)
+                 : "r"(int(wanted)), "l"(address), "n"(bits));
     return otherwise;
 }
 
-/// Words that L1 need not keep, or zeros.
+/// Words that are read only once, or zeros.
 template <int count>
 TILEWRIGHT_DEVICE void load_once_if(bool wanted, const void* address, uint32_t (&words)[count]) {
     for (uint32_t& word : words) word = 0;
-    if constexpr (count == 2) {
-        asm volatile(
-            "{\n.reg .pred p;\nsetp.ne.b32 p, %2, 0;\n"
-            "@p ld.global.L1::no_allocate.v2.b32 {%0, %1}, [%3];\n}"
-            : "+r"(words[0]), "+r"(words[1])
-            : "r"(int(wanted)), "l"(address));
+    if constexpr (count == 1) {
+        words[0] = load_if(wanted, address);
+    } else if constexpr (count == 2) {
+        asm volatile(TILEWRIGHT_IF("%2", "ld.global.L1::no_allocate.v2.b32 {%0, %1}, [%3]")
+                     : "+r"(words[0]), "+r"(words[1])
+                     : "r"(int(wanted)), "l"(address));
     } else {
         static_assert(count == 4);
-        asm volatile(
-            "{\n.reg .pred p;\nsetp.ne.b32 p, %4, 0;\n"
-            "@p ld.global.L1::no_allocate.v4.b32 {%0, %1, %2, %3}, [%5];\n}"
-            : "+r"(words[0]), "+r"(words[1]), "+r"(words[2]), "+r"(words[3])
-            : "r"(int(wanted)), "l"(address));
+        asm volatile(TILEWRIGHT_IF("%4", "ld.global.L1::no_allocate.v4.b32 {%0, %1, %2, %3}, [%5]")
+                     : "+r"(words[0]), "+r"(words[1]), "+r"(words[2]), "+r"(words[3])
+                     : "r"(int(wanted)), "l"(address));
     }
 }
+#undef TILEWRIGHT_IF
+
+/// The value, through a shuffle that keeps ptxas from working it out again in every step.
+TILEWRIGHT_DEVICE int opaque(int value) { return __shfl_xor_sync(0xFFFFFFFF, value, 0); }
 
 /// The inverse of `shared_address`.
 template <class T>
@@ -185,4 +192,5 @@ TILEWRIGHT_DEVICE unsigned long long increment_ordered(unsigned long long* addre
     return old;
 }
 
-}  // namespace tilewright::detail
+}  // namespace detail
+}  // namespace tilewright

@@ -9,7 +9,7 @@
 namespace tilewright {
 
 /// The operations on tensor memory. A kernel uses one `cta_group` throughout, its atom's. With 2,
-/// both blocks of a pair allocate and free, each after a cluster barrier.
+/// both CTAs of a pair allocate and free, each after a cluster barrier.
 template <int cta_group = 1>
 struct TensorMemory {
     static_assert(cta_group == 1 || cta_group == 2, "set cta_group to 1, or to 2 for a pair");
@@ -25,7 +25,7 @@ struct TensorMemory {
                      : "memory");
     }
 
-    /// A whole warp promises that this block will allocate no more.
+    /// A whole warp promises that this CTA will allocate no more.
     static TILEWRIGHT_DEVICE void relinquish() {
         check();
         asm volatile(
@@ -42,7 +42,7 @@ struct TensorMemory {
                      : "memory");
     }
 
-    /// One thread starts to copy a 512-byte block of 128x4 scales from shared memory to 4 columns.
+    /// One thread starts to copy a 512-byte CTA of 128x4 scales from shared memory to 4 columns.
     /// It is at `from + offset`, and copies with the same `from` share the work on their
     /// descriptors.
     static TILEWRIGHT_DEVICE void copy_scales(uint32_t to, uint32_t from, uint32_t offset = 0) {

@@ -17,6 +17,9 @@ enum class Format {
     bf16,
     fp16
 };
+
+namespace detail {
+
 inline constexpr int format_count = int(Format::fp16) + 1;
 
 /// Which elements share a scale.
@@ -36,8 +39,11 @@ struct FormatInfo {
     Scaling scaling;
 };
 
-TILEWRIGHT_CONSTEXPR FormatInfo info(Format format) {
+}  // namespace detail
+
+TILEWRIGHT_CONSTEXPR detail::FormatInfo info(Format format) {
     using T = DType;
+    using detail::Scaling;
     switch (format) {  // clang-format off
         case Format::nvfp4:      return {"nvfp4",      T::e2m1, T::ue4m3,  16, Scaling::block};
         case Format::mxfp4:      return {"mxfp4",      T::e2m1, T::ue8m0,  32, Scaling::block};
@@ -77,6 +83,11 @@ TILEWRIGHT_CONSTEXPR bool has_float_scales(Format format) {
 TILEWRIGHT_CONSTEXPR bool scales_vary_along_k(Format format) { return info(format).block != 0; }
 
 TILEWRIGHT_CONSTEXPR int code_bits(Format format) { return info(info(format).element).bits; }
+
+/// The format whose kernels multiply this one: one scale for the tensor is repeated for each row.
+TILEWRIGHT_CONSTEXPR Format by_row(Format format) {
+    return format == Format::fp8 ? Format::fp8_row : format;
+}
 
 /// What K must be a multiple of.
 TILEWRIGHT_CONSTEXPR int depth_multiple(Format format) {
@@ -128,18 +139,56 @@ TILEWRIGHT_HOST_DEVICE inline float decode_scale(Format format, uint32_t byte) {
     return is_mx(format) ? decode<DType::ue8m0>(byte) : decode<DType::ue4m3>(byte);
 }
 
-/// Calls visit.operator()<element>(), so that a loop over codes is compiled for their type.
-template <class Visit>
-TILEWRIGHT_HOST_DEVICE inline auto visit_element(Format format, Visit visit) {
-    switch (info(format).element) {  // clang-format off
-        case DType::e2m1: return visit.template operator()<DType::e2m1>();
-        case DType::e2m3: return visit.template operator()<DType::e2m3>();
-        case DType::e3m2: return visit.template operator()<DType::e3m2>();
-        case DType::e4m3: return visit.template operator()<DType::e4m3>();
-        case DType::bf16: return visit.template operator()<DType::bf16>();
-        default:          return visit.template operator()<DType::f16>();
-    }  // clang-format on
+/// Calls visit.operator()<format>(), so that it is compiled for each row.
+template <int id = 0, class Visit>
+TILEWRIGHT_HOST_DEVICE inline auto visit_format(Format format, Visit visit) {
+    if constexpr (id + 1 < format_count) {
+        if (format != Format(id)) return visit_format<id + 1>(format, visit);
+    }
+    return visit.template operator()<Format(id)>();
 }
+
+template <bool (*test)(Format), int id = 0>
+inline constexpr bool holds_for_all_formats =
+    test(Format(id)) && holds_for_all_formats<test, id + 1>;
+template <bool (*test)(Format)>
+inline constexpr bool holds_for_all_formats<test, format_count> = true;
+
+TILEWRIGHT_CONSTEXPR bool is_last_of_its_element(int id) {
+    for (int later = id + 1; later < format_count; ++later) {
+        if (info(Format(later)).element == info(Format(id)).element) return false;
+    }
+    return true;
+}
+
+/// Calls visit.operator()<element>(), so that it is compiled once for each type of code.
+template <int id = 0, class Visit>
+TILEWRIGHT_HOST_DEVICE inline auto visit_element(Format format, Visit visit) {
+    constexpr DType own = info(Format(id)).element;
+    if constexpr (!is_last_of_its_element(id)) {
+        return visit_element<id + 1>(format, visit);
+    } else {
+        if constexpr (id + 1 < format_count) {
+            if (info(format).element != own) return visit_element<id + 1>(format, visit);
+        }
+        return visit.template operator()<own>();
+    }
+}
+
+/// The kinds of scales that the quantizers have a recipe for, and that every kernel can read.
+TILEWRIGHT_CONSTEXPR bool has_known_scales(Format format) {
+    const FormatInfo f = info(format);
+    if (f.scaling == Scaling::none) return f.element == DType::bf16 || f.element == DType::f16;
+    if (f.scaling != Scaling::block) {
+        return f.element == DType::e4m3 && f.scale == DType::f32 &&
+               f.block == (f.scaling == Scaling::tile ? 128 : 0);
+    }
+    if (is_mx(format)) return f.block == 32 && info(f.element).exponent_bits > 0;
+    return f.element == DType::e2m1 && f.scale == DType::ue4m3 && f.block == 16;
+}
+static_assert(
+    holds_for_all_formats<has_known_scales>,
+    "a format has a new kind of scales: add it to load_scale and to quantize/recipes.hpp");
 
 TILEWRIGHT_HOST_DEVICE inline float decode_element(Format format, uint32_t code) {
     return visit_element(format, [&]<DType element>() { return decode<element>(code); });

@@ -1,33 +1,42 @@
-// Hopper's linear kernel with an epilogue of your own. Compile for sm_90a, and link to
-// tilewright::gemm.
+// The shipped kernels of `linear`, with an epilogue of your own. Compile for the targets that you
+// run on, and link to tilewright::gemm.
 #pragma once
 
 #include "tilewright/gemm/linear.hpp"
-#include "tilewright/kernels/sm90/linear.cuh"
+#include "tilewright/kernels/scheduler/instances.cuh"
+#include "tilewright/kernels/sm100/gemm.cuh"
+#include "tilewright/kernels/sm80/dequant_gemm.cuh"
+#include "tilewright/kernels/sm90/dequant_gemm.cuh"
 
 namespace tilewright {
 namespace detail {
 
-template <int pairing, class Function, int shape>
-const void* custom_kernel() {
-    if constexpr (sm90::tile_shapes[shape].serves == sm90::Serves::all &&
-                  sm90::make_tile(pairing, shape).exists()) {
-        return reinterpret_cast<const void*>(
-            sm90::linear_kernel<sm90::Kernel<pairing, shape>, Function>);
-    } else {
-        return nullptr;
+/// The instances of each family that a plan for such weights and x can have.
+template <Format format, DType type, class Function>
+struct CustomKernels {
+    static constexpr int types = dequant::find_types(format, type);
+    static constexpr int pair =
+        info(format).element == type ? find_pair(Format::bf16, Format::bf16, {100, Suffix::a}) : -1;
+
+    static constexpr bool on_sm90(int row, int shape) {
+        return row == types && sm90::tile_shapes[shape].serves == sm90::Serves::all &&
+               sm90::make_tile(row, shape).exists();
     }
-}
+    static constexpr bool on_sm80(int row, int shape) {
+        return row == types && sm80::make_tile(row, shape).exists();
+    }
+    static constexpr bool on_sm100(int row, int) { return row == pair; }
 
-/// Hands the kernel's pairs of columns over one at a time.
-template <class Function>
-struct ByElement {
-    Function function;
-    int cols;
-
-    TILEWRIGHT_DEVICE void operator()(int token, int col, float first, float second) const {
-        function(token, col, first);
-        if (col + 1 < cols) function(token, col + 1, second);
+    static const void* find(std::string_view family, int shape) {
+        if (family == "sm90")
+            return find_instance<sm90::Kernel, types + 1, sm90::tile_count, Function, on_sm90>(
+                types, shape);
+        if (family == "sm80")
+            return find_instance<sm80::Kernel, types + 1, sm80::tile_count, Function, on_sm80>(
+                types, shape);
+        if (pair < 0) return nullptr;
+        return find_instance<sm100::Kernel, pair_count, sm100::tile_count, Function, on_sm100>(
+            pair, shape);
     }
 };
 
@@ -39,16 +48,10 @@ struct ByElement {
 template <Format format, DType type, class Function>
 void linear_with(const ConstMatrixView& x, const PackedView& w, const Function& function,
                  Stream stream = nullptr) {
-    using namespace detail;
-    constexpr int pairing = slab::find_pairing(format, type);
-    static_assert(pairing >= 0 && info(type).bits == 16,
+    using Kernels = detail::CustomKernels<format, type, Function>;
+    static_assert(Kernels::types >= 0 && info(type).bits == 16,
                   "make x's type bf16 or f16, and bf16 beside bf16 weights");
-    const ByElement<Function> epilogue{function, int(w.rows)};
-    [&]<int... shape>(Indices<shape...>) {
-        const void* const kernels[] = {custom_kernel<pairing, ByElement<Function>, shape>()...};
-        launch_custom(x, w, pairing, kernels, &epilogue, stream);
-    }
-    (indices<sm90::tile_count>());
+    detail::run_custom(x, w, {format, type, &function, Kernels::find}, stream);
 }
 
 }  // namespace tilewright

@@ -45,7 +45,6 @@ Explanation explain(int64_t m, int64_t n, int64_t k, Format format,
 /// `options.activations` is a's format, `format` is b's, and both are dense and row-major.
 Explanation explain_matmul(int64_t m, int64_t n, int64_t k, Format format,
                            const ExplainOptions& options = {});
-Explanation explain_matmul(const MatmulOperand& a, const MatmulOperand& b,
-                           const MatmulOptions& options = {});
+Explanation explain_matmul(const Input& a, const Input& b, const MatmulOptions& options = {});
 
 }  // namespace tilewright

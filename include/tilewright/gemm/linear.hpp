@@ -4,7 +4,7 @@
 #include <concepts>
 
 #include "tilewright/gemm/packing.hpp"
-#include "tilewright/kernels/epilogue.hpp"
+#include "tilewright/kernels/epilogue/epilogue.hpp"
 
 namespace tilewright {
 
@@ -64,9 +64,15 @@ void linear_into(const Input& x, const PackedView& w, const Output& y,
                  const LinearOptions& options = {}, Stream stream = nullptr);
 
 namespace detail {
-/// For custom_epilogue.cuh. `kernels` has one for each common tile shape.
-void launch_custom(const ConstMatrixView& x, const PackedView& w, int pairing,
-                   const void* const* kernels, const void* epilogue, Stream stream);
+/// For custom_epilogue.cuh.
+struct CustomEpilogue {
+    Format format;
+    DType type;
+    const void* function;
+    const void* (*find_kernel)(std::string_view family, int shape);
+};
+void run_custom(const ConstMatrixView& x, const PackedView& w, const CustomEpilogue& custom,
+                Stream stream);
 }  // namespace detail
 
 }  // namespace tilewright

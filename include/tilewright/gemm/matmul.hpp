@@ -5,19 +5,6 @@
 
 namespace tilewright {
 
-/// A quantized matrix of any format, or a plain bf16 or f16 one with any strides.
-struct MatmulOperand {
-    MatmulOperand(const ConstQuantizedView& q) : view(q) {}
-    MatmulOperand(const QuantizedView& q) : view(q) {}
-    MatmulOperand(const Quantized& q) : view(q) {}
-    MatmulOperand(const ConstMatrixView& plain)
-        : view{plain.type == DType::f16 ? Format::fp16 : Format::bf16, plain} {}
-    MatmulOperand(const MatrixView& plain) : MatmulOperand(ConstMatrixView(plain)) {}
-    MatmulOperand(const Matrix& plain) : MatmulOperand(plain.view()) {}
-
-    ConstQuantizedView view;
-};
-
 /// The order of an operand's one-byte block scales.
 enum class ScaleLayout {
     strided,      ///< as their view's strides say, which is row-major by default
@@ -46,17 +33,18 @@ struct MatmulOptions {
 };
 
 /// The scratch memory that `matmul_into` needs. It depends on the operands' strides and alignment.
-std::size_t matmul_workspace_bytes(const MatmulOperand& a, const MatmulOperand& b,
+std::size_t matmul_workspace_bytes(const Input& a, const Input& b,
                                    const MatmulOptions& options = {});
 
-/// a is [M, K], b is [N, K], and out is [M, N] of bf16, f16 or f32. On a GPU it is asynchronous,
-/// never allocates, and can be captured in a CUDA graph.
-void matmul_into(const MatmulOperand& a, const MatmulOperand& b, const MatrixView& out,
+/// a is [M, K] and b is [N, K], quantized or of bf16 or f16 with any strides. out is [M, N] of
+/// bf16, f16 or f32. On a GPU it is asynchronous, never allocates, and can be captured in a CUDA
+/// graph.
+void matmul_into(const Input& a, const Input& b, const MatrixView& out,
                  const MatmulOptions& options = {}, Stream stream = nullptr);
 
 /// Allocates the result, and the workspace unless `options` has one. A batch's results are stacked
 /// along M.
-Matrix matmul(const MatmulOperand& a, const MatmulOperand& b, DType out_type,
-              const MatmulOptions& options = {}, Stream stream = nullptr);
+Matrix matmul(const Input& a, const Input& b, DType out_type, const MatmulOptions& options = {},
+              Stream stream = nullptr);
 
 }  // namespace tilewright

@@ -4,11 +4,25 @@
 #include "tilewright/atom/tma.cuh"
 
 namespace tilewright {
+namespace detail {
+
+/// TMA is slow to fill rows past a matrix's end with zeros. So a few tokens come in a shorter box,
+/// and the whole CTA first clears the rest of each, before a barrier.
+template <Feature feature = Feature::cp_async_bulk>
+TILEWRIGHT_DEVICE void clear_box_ends(uint8_t* boxes, int count, int pitch, int loaded, int bytes) {
+#pragma unroll 1
+    for (int at = loaded + 16 * threadIdx.x; at < bytes; at += 16 * blockDim.x) {
+        for (int i = 0; i < count; ++i) *reinterpret_cast<uint4*>(boxes + i * pitch + at) = {};
+        fence_async_proxy<feature>();
+    }
+}
+
+}  // namespace detail
 
 /// A place in the ring. The producer and each consumer keep their own, starting from zero.
 struct RingCursor {
     int stage = 0;
-    uint32_t lap = 0;  ///< only its parity
+    uint32_t phase = 0;  ///< only its parity
 };
 
 class StageRing {
@@ -19,7 +33,7 @@ public:
     TILEWRIGHT_DEVICE StageRing(uint32_t barriers, int stages)
         : barriers_(barriers), stages_(stages) {}
 
-    /// One thread calls it, before a barrier of the block, or `threads` share the work, which is
+    /// One thread calls it, before a barrier of the CTA, or `threads` share the work, which is
     /// quicker. A stage is free after `consumers` calls of `release`.
     template <Feature feature = Feature::clusters>
     TILEWRIGHT_DEVICE void init(int consumers, int thread = 0, int threads = 1) const {
@@ -32,16 +46,16 @@ public:
     }
 
     TILEWRIGHT_DEVICE void advance(RingCursor& cursor) const {
-        if (++cursor.stage == stages_) cursor = {0, cursor.lap ^ 1};
+        if (++cursor.stage == stages_) cursor = {0, cursor.phase ^ 1};
     }
 
     /// Producer: waits until the stage is free, which is enough if only tensor cores read it.
     template <Feature feature = Feature::mbarrier_try_wait>
     TILEWRIGHT_DEVICE void wait_free(RingCursor cursor) const {
-        empty(cursor.stage).wait<feature>(cursor.lap ^ 1);
+        empty(cursor.stage).wait<feature>(cursor.phase ^ 1);
     }
 
-    /// Producer: waits until every stage is free, and so no other block has an arrival on its way.
+    /// Producer: waits until every stage is free, and so no other CTA has an arrival on its way.
     template <Feature feature = Feature::mbarrier_try_wait>
     TILEWRIGHT_DEVICE void drain(RingCursor cursor) const {
 #pragma unroll 1
@@ -61,7 +75,7 @@ public:
     /// Consumer: waits until the stage's copies have landed.
     template <Feature feature = Feature::mbarrier_try_wait>
     TILEWRIGHT_DEVICE void wait(RingCursor cursor) const {
-        full(cursor.stage).wait<feature>(cursor.lap);
+        full(cursor.stage).wait<feature>(cursor.phase);
     }
 
     /// Consumer: has finished reading the stage, with the tensor cores too.

@@ -1,7 +1,7 @@
 // Rings of shared tiles that count their own bytes and stages, and the plan that places them.
 #pragma once
 
-#include "tilewright/atom/block.cuh"
+#include "tilewright/atom/control.cuh"
 #include "tilewright/pipeline/ring.cuh"
 #include "tilewright/pipeline/tile_copy.cuh"
 
@@ -124,8 +124,8 @@ private:
     RingCursor filled_, awaited_, released_;
 };
 
-/// Places tiles and rings in a block's dynamic shared memory, of which the launch must ask for
-/// `bytes`. Every thread of the block makes the plan, which readies the rings.
+/// Places tiles and rings in a CTA's dynamic shared memory, of which the launch must ask for
+/// `bytes`. Every thread of the CTA makes the plan, which readies the rings.
 template <class... Parts>
 class SharedPlan {
     static constexpr int tile_bytes = (round_up(Parts::bytes, detail::tile_alignment) + ...);

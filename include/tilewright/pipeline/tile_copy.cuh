@@ -2,7 +2,6 @@
 #pragma once
 
 #include "tilewright/atom/control.cuh"
-#include "tilewright/atom/fault.hpp"
 #include "tilewright/atom/fragment.cuh"
 #include "tilewright/atom/tiled_copy.cuh"
 #include "tilewright/atom/tma.cuh"

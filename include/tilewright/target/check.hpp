@@ -19,8 +19,21 @@ namespace tilewright::detail {
 #endif
 }
 
+/// `refuse` within a mainloop. In a kernel it fails the launch with a misaligned store: ptxas keeps
+/// code that can reach a trap to the registers that it had before grow_registers, and spills the
+/// rest.
+TILEWRIGHT_HOST_DEVICE inline void fail_launch([[maybe_unused]] const char* why) {
+#if defined(__CUDA_ARCH__)
+    __stcg(reinterpret_cast<unsigned*>(1), 0u);
+#else
+    refuse(why);
+#endif
+}
+
 }  // namespace tilewright::detail
 
 // A macro, so that the line which the compiler quotes is the one with the message.
 #define TILEWRIGHT_CHECK(condition, why) \
     if (!(condition)) ::tilewright::detail::refuse(why)
+#define TILEWRIGHT_LOOP_CHECK(condition, why) \
+    if (!(condition)) ::tilewright::detail::fail_launch(why)

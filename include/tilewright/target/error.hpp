@@ -22,13 +22,10 @@ public:
 
     Error(const Error& other) : Error(other.message_, other.kind_) {}
 
-    Error& operator=(const Error& other) {
-        if (this != &other) {
-            const char* message = copy(other.message_);
-            delete[] message_;
-            message_ = message;
-            kind_ = other.kind_;
-        }
+    Error& operator=(Error other) {
+        const char* own = message_;
+        message_ = other.message_, kind_ = other.kind_;
+        other.message_ = own;
         return *this;
     }
 

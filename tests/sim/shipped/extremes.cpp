@@ -5,8 +5,8 @@
 #include <cmath>
 
 #include "cases.hpp"
-#include "jobs.hpp"
-#include "packed_map.hpp"
+#include "device/queue.hpp"
+#include "gemm/packed_map.hpp"
 
 namespace {
 
@@ -176,12 +176,13 @@ void run_plain_jobs() {
         const detail::Panels panels = map.panels(bytes.bytes().data());
         queue.run(detail::Fill{{panels.global_scales, DType::f32, 1, n}, 1});
         queue.run(detail::PackPanels{q, panels});
-        queue.run(detail::UnpackPanels{panels, back.view()});
+        queue.run(detail::UnpackPanels{back.view(), panels});
         queue.run(detail::PackPanels{back, panels});
         const Matrix x = make_values(m, k, DType::bf16, device), rounded(DType::f32, m, k, device);
         Matrix y(DType::f32, m, n, device);
         queue.run(detail::RoundByTile{x, rounded.view()});
-        queue.run(detail::PlainLinear{rounded, panels, {}, {}, {y.view()}});
+        queue.run(
+            detail::ExactGemm{{Format::bf16, rounded}, {}, panels, n, 1, 0, 0, {}, {y.view()}});
         queue.finish();
         return y;
     };

@@ -5,9 +5,11 @@
 #include <unistd.h>
 
 #include <cstdint>
+#include <cstdio>
 #include <cstring>
 #include <map>
 #include <span>
+#include <vector>
 
 namespace {
 
@@ -23,10 +25,6 @@ std::map<const void*, Kernel>& kernels() {
 }
 std::vector<std::span<char>>& fatbins() {
     static std::vector<std::span<char>> all;
-    return all;
-}
-std::map<cudaKernel_t, const void*>& functions_by_handle() {
-    static std::map<cudaKernel_t, const void*> all;
     return all;
 }
 
@@ -48,18 +46,6 @@ WRAP(void, __cudaRegisterFunction, void** binary, const void* function, char* de
      const char* name, int limit, void* a, void* b, void* c, void* d, int* e) {
     kernels()[function] = {name};
     __real___cudaRegisterFunction(binary, function, device, name, limit, a, b, c, d, e);
-}
-
-WRAP(cudaError_t, __cudaGetKernel, cudaKernel_t* handle, const void* function) {
-    const cudaError_t status = __real___cudaGetKernel(handle, function);
-    functions_by_handle()[*handle] = function;
-    return status;
-}
-
-WRAP(cudaError_t, __cudaLaunchKernel, cudaKernel_t handle, dim3 grid, dim3 block, void** arguments,
-     size_t shared_bytes, cudaStream_t stream) {
-    kernels().at(functions_by_handle().at(handle)).launched = true;
-    return __real___cudaLaunchKernel(handle, grid, block, arguments, shared_bytes, stream);
 }
 
 WRAP(cudaError_t, cudaLaunchKernelExC, const cudaLaunchConfig_t* config, const void* function,
@@ -86,12 +72,19 @@ bool has_hopper() { return capability() == 90; }
 
 size_t kernel_count() { return kernels().size(); }
 
-std::vector<std::string> kernels_never_launched() {
-    std::vector<std::string> names;
+int count_unlaunched(const std::string& pattern, const Expected& is_expected) {
+    const std::regex wanted(pattern);
+    int matches = 0, unlaunched = 0;
     for (const auto& [function, kernel] : kernels()) {
-        if (!kernel.launched) names.push_back(kernel.name);
+        std::smatch found;
+        if (!std::regex_search(kernel.name, found, wanted) || (is_expected && !is_expected(found)))
+            continue;
+        ++matches;
+        unlaunched += !kernel.launched;
+        if (!kernel.launched) std::printf("never launched: %s\n", kernel.name.c_str());
     }
-    return names;
+    if (matches == 0) std::printf("no kernel matches %s\n", pattern.c_str());
+    return unlaunched + (matches == 0);
 }
 
 void remove_instructions(const std::string& start) {

@@ -171,7 +171,7 @@ void run_linear_options() {
 }
 
 void run_linear_kernels(int operand_bits) {
-    for (int index = 0; index < format_count; ++index) {
+    for (int index = 0; index < detail::format_count; ++index) {
         const Format format = Format(index);
         if (format == Format::fp8) continue;  // it has the kernels of fp8_row
         if (operand_bits == 8) {

@@ -10,13 +10,13 @@
 #include <cstdio>
 #include <ctime>
 #include <regex>
-#include <tilewright/kernels/slab/pairings.hpp>
+#include <tilewright/kernels/dequant/operand_types.hpp>
 
 #include "cases.hpp"
 #include "intercept.hpp"
 
 void run_format_kernels() {
-    for (int index = 0; index < format_count; ++index) {
+    for (int index = 0; index < detail::format_count; ++index) {
         const Format format = Format(index);
         const std::string name = info(format).name;
         for (const DType type : {DType::bf16, DType::f16, DType::f32}) {
@@ -67,14 +67,6 @@ void run_matmul_kernels() {
     });
 }
 
-void expect_launched(const std::function<bool(const std::string&)>& is_expected) {
-    for (const std::string& kernel : kernels_never_launched()) {
-        if (!is_expected(kernel)) continue;
-        std::printf("never launched: %s\n", kernel.c_str());
-        ++failures;
-    }
-}
-
 void run_mma_sync(std::string_view part) {
     if (part == "options") return run_linear_options();
     const int bits = part == "fp8" ? 8 : 16;
@@ -83,10 +75,8 @@ void run_mma_sync(std::string_view part) {
     if (Target{capability(), Suffix::a}.has(Feature::tcgen05_alloc) ||
         (capability() > 90 && bits == 8))
         return;
-    expect_launched([&](const std::string& kernel) {
-        std::smatch found;
-        return std::regex_search(kernel, found, std::regex("4sm80.*KernelILi([0-9]+)")) &&
-               info(detail::slab::pairings[std::stoi(found[1])].operand).bits == bits;
+    failures += count_unlaunched("4sm806KernelILi([0-9]+)", [&](const std::smatch& found) {
+        return info(detail::dequant::operand_table.rows[std::stoi(found[1])].operand).bits == bits;
     });
 }
 
@@ -135,10 +125,9 @@ int main(int argc, char** argv) {
     run_linear_kernels(16);
     run_linear_kernels(8);
     if (prints_digests) return failures != 0;
-    expect_launched([](const std::string& kernel) {
-        // These have their own runs.
-        return !std::regex_search(kernel, std::regex("sm80|sm100|sm120|native|gather_|combine_"));
-    });
+    // Those left out have their own runs.
+    failures += count_unlaunched(
+        "^(?!.*(sm80|sm100|sm120|TileScales|QuantizeTiles|Gather|GateHalves|Combine))");
     std::printf("%zu kernels, %d failures\n", kernel_count(), failures);
     return failures != 0;
 }

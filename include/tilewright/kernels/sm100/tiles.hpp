@@ -6,19 +6,21 @@
 #pragma once
 
 #include "tilewright/atom/descriptor.hpp"
-#include "tilewright/kernels/native/pairings.hpp"
+#include "tilewright/kernels/operands/source.hpp"
 #include "tilewright/target/target.hpp"
 
 namespace tilewright::detail::sm100 {
 
 struct TileShape {
     int tokens;
-    int team;  ///< 1 block, or a pair whose blocks each hold 128 rows of w and half of the tokens
+    int cluster_size;  ///< 1 CTA, or a pair whose CTAs each hold 128 rows of w and half of the
+                       ///< tokens
 };
 
 inline constexpr TileShape tile_shapes[] = {{32, 1},  {64, 1},  {128, 1},
                                             {128, 2}, {192, 2}, {256, 2}};
-inline constexpr int shape_count = sizeof tile_shapes / sizeof tile_shapes[0];
+inline constexpr int tile_count = sizeof tile_shapes / sizeof tile_shapes[0],
+                     types_count = pair_count;
 
 inline constexpr int block_rows = 128;
 inline constexpr SwizzleMode swizzle = SwizzleMode::bytes128;
@@ -33,8 +35,8 @@ inline constexpr int block_threads = 32 * (mma_warp + 1);
 inline constexpr int control_bytes = 1024;
 inline constexpr int max_stages = 12;
 
-TILEWRIGHT_CONSTEXPR MmaFamily mma_family(native::Pairing pairing) {
-    switch (pairing.x) {  // clang-format off
+TILEWRIGHT_CONSTEXPR MmaFamily mma_family(FormatPair pair) {
+    switch (pair.x) {  // clang-format off
         case Format::nvfp4:   return MmaFamily::sm100_mxf4nvf4;
         case Format::mxfp4:   return MmaFamily::sm100_mxf4;
         case Format::mxfp8:   return MmaFamily::sm100_mxf8f6f4;
@@ -43,50 +45,41 @@ TILEWRIGHT_CONSTEXPR MmaFamily mma_family(native::Pairing pairing) {
     }  // clang-format on
 }
 
-/// Pairings of one family differ only in bits of a descriptor, so the first one's kernels serve
-/// all.
-constexpr int kernel_pairing(int pairing) {
-    int first = 0;
-    while (mma_family(native::pairings[first]) != mma_family(native::pairings[pairing])) ++first;
-    return first;
-}
-
 struct Tile {
-    native::Pairing pairing;
-    int tokens, team;
+    FormatPair pair;
+    int tokens, cluster_size;
 
-    TILEWRIGHT_CONSTEXPR int rows() const { return block_rows * team; }
-    TILEWRIGHT_CONSTEXPR int depth() const { return 8 * int(swizzle) / pairing.shared_bits(); }
+    TILEWRIGHT_CONSTEXPR int rows() const { return block_rows * cluster_size; }
+    TILEWRIGHT_CONSTEXPR int depth() const { return 8 * int(swizzle) / pair.shared_bits(); }
     TILEWRIGHT_CONSTEXPR MmaAtom atom() const {
-        const FormatInfo w = info(pairing.w);
-        return {mma_family(pairing),     rows(),     tokens,  pairing.atom_depth(), w.element,
-                info(pairing.x).element, DType::f32, w.scale, Storage::shared,      team};
+        const FormatInfo w = info(pair.w);
+        return {mma_family(pair),     rows(),     tokens,  pair.atom_depth(), w.element,
+                info(pair.x).element, DType::f32, w.scale, Storage::shared,   cluster_size};
     }
 
-    // A stage of one block: codes of w and of x, then 128x4 blocks of their scales.
+    // A stage of one CTA: codes of w and of x, then 128x4 blocks of their scales.
     TILEWRIGHT_CONSTEXPR SharedLayout w_codes() const { return codes(block_rows); }
-    TILEWRIGHT_CONSTEXPR SharedLayout x_codes() const { return codes(tokens / team); }
-    /// The blocks of scales along K, and down the tokens, all of which both blocks of a pair need.
-    TILEWRIGHT_CONSTEXPR int scale_depth() const { return pairing.scale_blocks(depth()); }
-    TILEWRIGHT_CONSTEXPR int x_scale_rows() const {
-        return ceil_div(tokens, native::scale_block_rows);
-    }
+    TILEWRIGHT_CONSTEXPR SharedLayout x_codes() const { return codes(tokens / cluster_size); }
+    /// The blocks of scales along K, and down the tokens, all of which both CTAs of a pair need.
+    TILEWRIGHT_CONSTEXPR int scale_depth() const { return pair.scale_blocks(depth()); }
+    TILEWRIGHT_CONSTEXPR int x_scale_rows() const { return ceil_div(tokens, scale_block_rows); }
     TILEWRIGHT_CONSTEXPR int scale_blocks() const { return (1 + x_scale_rows()) * scale_depth(); }
 
     TILEWRIGHT_CONSTEXPR int x_offset() const { return int(w_codes().bytes()); }
     TILEWRIGHT_CONSTEXPR int scales_offset() const { return x_offset() + int(x_codes().bytes()); }
     TILEWRIGHT_CONSTEXPR int used_bytes() const {
-        return scales_offset() + scale_blocks() * native::scale_block_bytes;
+        return scales_offset() + scale_blocks() * scale_block_bytes;
     }
     TILEWRIGHT_CONSTEXPR int stage_bytes() const {
         return round_up(used_bytes(), w_codes().alignment());
     }
-    /// What the team's copies count, which leaves out the padding of narrow weights.
+    /// What the cluster's copies count, which leaves out the padding of narrow weights.
     TILEWRIGHT_CONSTEXPR int delivered_bytes() const {
-        return team * (used_bytes() - x_offset() + block_rows * depth() * code_bits(pairing.w) / 8);
+        return cluster_size *
+               (used_bytes() - x_offset() + block_rows * depth() * code_bits(pair.w) / 8);
     }
 
-    // Tensor memory: two accumulators, then four columns for each block of a stage's scales.
+    // Tensor memory: two accumulators, then four columns for each CTA of a stage's scales.
     static constexpr int tensor_columns = 512;
     /// The columns that an output warp takes at a time.
     TILEWRIGHT_CONSTEXPR int chunk() const { return lesser(tokens / output_groups, 32); }
@@ -101,25 +94,30 @@ struct Tile {
         return columns;
     }
 
+    /// Formats of one MMA family differ only in bits of a descriptor, so the first one's kernels
+    /// serve all.
+    constexpr int kernel_pair() const {
+        int first = 0;
+        while (mma_family(format_pairs[first]) != mma_family(pair)) ++first;
+        return first;
+    }
+    constexpr bool exists() const {
+        return format_pairs[kernel_pair()].w == pair.w && format_pairs[kernel_pair()].x == pair.x;
+    }
+
     /// Pairs are for products with tiles to spare.
-    TILEWRIGHT_CONSTEXPR bool can_split() const { return team == 1; }
+    TILEWRIGHT_CONSTEXPR bool can_split() const { return cluster_size == 1; }
 
 private:
     TILEWRIGHT_CONSTEXPR SharedLayout codes(int count) const {
-        return shared_tile(swizzle, Major::k, pairing.shared_bits(), {count, depth()});
+        return shared_tile(swizzle, Major::k, pair.shared_bits(), {count, depth()});
     }
 };
 
-constexpr Tile make_tile(int pairing, int shape) {
-    return {native::pairings[pairing], tile_shapes[shape].tokens, tile_shapes[shape].team};
+constexpr Tile make_tile(int pair, int shape) {
+    return {format_pairs[pair], tile_shapes[shape].tokens, tile_shapes[shape].cluster_size};
 }
 
-/// What a kernel needs beside native::Params.
-struct Settings {
-    uint32_t description;  ///< of the atom, with the types of this call
-    int delivered_bytes;
-    int stages;
-    bool steals;  ///< whether the grid has a team for each tile, and teams take over each other's
-};
+using Params = BlackwellParams;
 
 }  // namespace tilewright::detail::sm100

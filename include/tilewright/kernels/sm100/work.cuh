@@ -1,26 +1,26 @@
-// Which parts of which tiles a team multiplies. Each warp of the team walks them on its own.
+// Which parts of which tiles a cluster multiplies. Each warp of the cluster walks them on its own.
 //
-// With many tiles the grid has a team for each, and those that run cancel the others and take over
-// their tiles. That keeps the load even when other work holds some of the SMs.
+// With many tiles the grid has a cluster for each, and those that run cancel the others and take
+// over their tiles. That keeps the load even when other work holds some of the SMs.
 #pragma once
 
 #include "tilewright/atom/cluster.cuh"
 #include "tilewright/atom/control.cuh"
 #include "tilewright/atom/launch_control.cuh"
-#include "tilewright/kernels/schedule.hpp"
+#include "tilewright/kernels/scheduler/schedule.hpp"
 #include "tilewright/pipeline/ring.cuh"
 
 namespace tilewright::detail::sm100 {
 
-/// A whole warp arrives once, on the barrier of the team's first block.
-template <int team>
+/// A whole warp arrives once, on the barrier of the cluster's first CTA.
+template <int cluster_size>
 TILEWRIGHT_DEVICE void arrive_at_leader(Mbarrier barrier) {
     __syncwarp();
-    if (elect_one()) team > 1 ? arrive_at(barrier, 0) : barrier.arrive();
+    if (elect_one()) cluster_size > 1 ? arrive_at(barrier, 0) : barrier.arrive();
     __syncwarp();
 }
 
-template <int team>
+template <int cluster_size>
 class Work {
 public:
     /// The loader can be three tiles ahead of the writers.
@@ -31,19 +31,19 @@ public:
     TILEWRIGHT_DEVICE Work(uint32_t memory, bool steals)
         : replies_(memory), ring_(memory + slots * cancel_reply_bytes, slots), steals_(steals) {}
 
-    /// So many warps of the team call for_each, and one in each block `asks`.
+    /// So many warps of the cluster call for_each, and one in each CTA `asks`.
     TILEWRIGHT_DEVICE void init(int warps) const { ring_.init(warps); }
 
     /// Calls visit(segment) for those among the schedule's first `tiles` tiles that fall to this
-    /// team.
+    /// cluster.
     template <bool asks, class Visit>
     TILEWRIGHT_DEVICE void for_each(const Schedule& schedule, int tiles, Visit visit) const {
         RingCursor cursor;
         for (int block = blockIdx.x; block >= 0; ring_.advance(cursor)) {
-            // Asking only one tile ahead leaves the other teams their share.
+            // Asking only one tile ahead leaves the other clusters their share.
             if (asks && steals_ && elect_one()) request(cursor);
             __syncwarp();
-            Segments segments(schedule, uint32_t(block) / team);
+            Segments segments(schedule, uint32_t(block) / cluster_size);
             for (Segment segment; segments.next(schedule, segment) && segment.tile < tiles;) {
                 visit(segment);
             }
@@ -57,8 +57,8 @@ private:
     }
 
     TILEWRIGHT_DEVICE void request(RingCursor cursor) const {
-        if (blockIdx.x % team == 0) {
-            try_cancel<team>(reply(cursor), ring_.acquire(cursor, cancel_reply_bytes));
+        if (blockIdx.x % cluster_size == 0) {
+            try_cancel<cluster_size>(reply(cursor), ring_.acquire(cursor, cancel_reply_bytes));
         } else {
             ring_.full(cursor.stage).arrive_expecting(cancel_reply_bytes);
         }
@@ -68,7 +68,7 @@ private:
         ring_.wait(cursor);
         const int block = cancelled_block(reply(cursor));
         fence_async_proxy();
-        arrive_at_leader<team>(ring_.empty(cursor.stage));
+        arrive_at_leader<cluster_size>(ring_.empty(cursor.stage));
         return warp_uniform(block);
     }
 

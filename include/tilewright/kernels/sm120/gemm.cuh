@@ -1,69 +1,51 @@
-// The block-scaled GEMM of sm_120 and sm_121. One thread fills a ring of stages with codes and
-// scales by TMA, and the other warps drain it with ldmatrix and mma.sync. Blocks are persistent.
+// The block-scaled GEMM of sm_120 and sm_121. CTAs are persistent.
+//
+//   one thread -- TMA --> ring of stages -- ldmatrix, mma.sync --> 4 or 8 consumer warps
+//   shared memory: [stage][x's codes | w's codes | x's scales | w's scales], barriers, experts
 #pragma once
 
 #include "tilewright/atom/control.cuh"
-#include "tilewright/kernels/native/warp_output.cuh"
+#include "tilewright/format/scale_layout.hpp"
+#include "tilewright/kernels/operands/source.hpp"
+#include "tilewright/kernels/scheduler/places.cuh"
 #include "tilewright/kernels/sm120/tiles.hpp"
+#include "tilewright/kernels/sm80/warp_tile.cuh"
 #include "tilewright/pipeline/ring.cuh"
 
 namespace tilewright::detail::sm120 {
 
-using native::Params;
-using native::Place;
+using Params = BlackwellParams;
 
-template <int pairing, int shape>
+template <int pair, int shape>
 struct Kernel {
-    static constexpr Tile tile = make_tile(pairing, shape);
+    static constexpr Tile tile = make_tile(pair, shape);
     static constexpr MmaAtom atom = tile.atom();
     static constexpr int depth = tile.depth(), row_bytes = tile.row_bytes();
     static constexpr int stage_bytes = tile.stage_bytes(), delivered_bytes = tile.delivered_bytes();
     static constexpr int w_offset = tile.w_offset(), x_scale_offset = tile.x_scale_offset(),
                          w_scale_offset = tile.w_scale_offset();
-    static constexpr int scale_blocks = tile.pairing.scale_blocks(depth);
-    static constexpr int scale_units = scale_blocks * native::scale_block_units;
+    static constexpr int scale_blocks = tile.pair.scale_blocks(depth);
+    static constexpr int scale_units = scale_blocks * scale_block_units;
     static constexpr int consumer_warps = tile.consumer_warps(), token_warps = tile.token_warps;
     static constexpr int warp_tokens = tile.tokens / token_warps,
                          warp_rows = tile_rows / tile.row_warps;
     static constexpr int consumers = 32 * consumer_warps;
     static constexpr bool has_spare_registers = true;
     using Warp = WarpTile<atom, warp_tokens, warp_rows, SwizzleMode(row_bytes)>;
-    using Places = native::Places<tile.tokens, tile_rows>;
+    using Places = detail::Places<tile.tokens, tile_rows, Groups::any>;
+    using Params = BlackwellParams;
+    static constexpr Partition held = warp_accumulators(warp_tokens, warp_rows);
+    static constexpr bool runs_here = true;
+    static constexpr int budgeted_threads = tile.threads(), blocks_per_sm = 1;
 };
 
 extern __shared__ __align__(1024) uint8_t shared[];
-
-/// Calls visit(segment, place) for each of this block's parts of tiles.
-template <class Places, class Visit>
-TILEWRIGHT_DEVICE void for_each_segment(const Params& p, const Places& places, Visit visit) {
-    Segments segments(p.schedule, blockIdx.x);
-    for (Segment segment; segments.next(p.schedule, segment) && segment.tile < places.count();) {
-        visit(segment, places[segment.tile]);
-    }
-}
-
-/// The maps, and the first weights, travel to the caches while the kernel before this one finishes.
-template <class K>
-TILEWRIGHT_DEVICE void warm_up(const Params& p, const typename K::Places& places, int stages) {
-    prefetch(p.w.codes);
-    prefetch(p.x.codes);
-    Segment first;
-    if (p.experts.count > 0 || !Segments(p.schedule, blockIdx.x).next(p.schedule, first)) return;
-    const int row = places[first.tile].row;
-#pragma unroll 1
-    for (int step = first.begin; step < min(first.end, first.begin + stages); ++step) {
-        tma_prefetch(p.w.codes, 0, row, step * K::row_bytes);
-        if constexpr (K::scale_blocks > 0) {
-            tma_prefetch(p.w.scales, 0, row / tile_rows, step * K::scale_units);
-        }
-    }
-}
 
 template <class K>
 TILEWRIGHT_DEVICE void produce(const Params& p, const typename K::Places& places,
                                const StageRing& ring) {
     RingCursor cursor;
-    for_each_segment(p, places, [&](Segment segment, const Place& place) {
+    places.for_each(false, [&](Segment segment, const Place& place) {
         const int group = place.group * p.w.group_step;
 #pragma unroll 1
         for (int step = segment.begin; step < segment.end; ++step, ring.advance(cursor)) {
@@ -76,7 +58,7 @@ TILEWRIGHT_DEVICE void produce(const Params& p, const typename K::Places& places
                 const int unit = step * K::scale_units;
                 tma_load(stage + K::w_scale_offset, p.w.scales, group, place.row / tile_rows, unit,
                          full);
-                tma_load(stage + K::x_scale_offset, p.x.scales, 0, place.scale_row, unit, full);
+                tma_load(stage + K::x_scale_offset, p.x.scales, 0, place.token_tile, unit, full);
             }
         }
     });
@@ -104,16 +86,17 @@ public:
           corner_{warp % K::token_warps * K::warp_tokens, warp / K::token_warps * K::warp_rows} {}
 
     TILEWRIGHT_DEVICE void run(const Params& p, const typename K::Places& places) {
-        for_each_segment(p, places, [&](Segment segment, const Place& place) {
-            native::complete_segment<K>(p, segment, place, corner_, [&](Sums& sums) {
-                multiply(segment.end - segment.begin, sums);
+        places.for_each(false, [&](Segment segment, const Place& place) {
+            const auto own = [&](int) { return place.from(corner_.row, corner_.column); };
+            complete_segment<K>(p, segment, own, [&](Accumulator& acc) {
+                multiply(segment.end - segment.begin, acc);
             });
         });
     }
 
 private:
     using Warp = typename K::Warp;
-    using Sums = typename Warp::Sums;
+    using Accumulator = typename Warp::Accumulator;
     using XScales = ScaleWords<K::warp_tokens>;
     using WScales = ScaleWords<K::warp_rows>;
     static constexpr int slice_scales = K::atom.k / K::atom.scale_block();
@@ -121,13 +104,13 @@ private:
 
     /// What one instruction's depth needs.
     struct Slice {
-        typename Warp::Fragments codes;
+        typename Warp::Operands codes;
         XScales x_scales;
         WScales w_scales;
     };
 
     /// Each slice is loaded while the one before it is multiplied, also from stage to stage.
-    TILEWRIGHT_DEVICE void multiply(int steps, Sums& sums) {
+    TILEWRIGHT_DEVICE void multiply(int steps, Accumulator& acc) {
         constexpr int last = Warp::slices - 1;
         Slice slices[2];
         ring_.wait(cursor_);
@@ -136,16 +119,16 @@ private:
         while (true) {
             for_each_index<last>([&]<int i>() {
                 load<i + 1>(slices[1 - i % 2], slices[i % 2]);
-                multiply<i>(slices[i % 2], sums);
+                multiply<i>(slices[i % 2], acc);
             });
             // The branch keeps the fence of `release` behind the MMAs that hide those loads.
             if (--steps == 0) break;
             release();
             ring_.wait(cursor_);
             load<0>(slices[0], slices[1]);
-            multiply<last>(slices[1], sums);
+            multiply<last>(slices[1], acc);
         }
-        multiply<last>(slices[1], sums);
+        multiply<last>(slices[1], acc);
         release();
     }
 
@@ -157,12 +140,11 @@ private:
         constexpr int scale = index * slice_scales;
         if constexpr (K::scale_blocks == 0) {
             return;
-        } else if constexpr (scale % native::scale_block_cols != 0) {
+        } else if constexpr (scale % scale_block_cols != 0) {
             to.x_scales = before.x_scales;
             to.w_scales = before.w_scales;
         } else {
-            const uint8_t* block =
-                stage + scale / native::scale_block_cols * native::scale_block_bytes;
+            const uint8_t* block = stage + scale / scale_block_cols * scale_block_bytes;
             to.x_scales = *reinterpret_cast<const XScales*>(block + K::x_scale_offset +
                                                             XScales::offset(corner_.row));
             to.w_scales = *reinterpret_cast<const WScales*>(block + K::w_scale_offset +
@@ -171,14 +153,14 @@ private:
     }
 
     template <int index>
-    static TILEWRIGHT_DEVICE void multiply(const Slice& slice, Sums& sums) {
+    static TILEWRIGHT_DEVICE void multiply(const Slice& slice, Accumulator& acc) {
         Warp::for_each_atom(
-            sums, slice.codes, [&]<int m, int n>(auto& d, const auto& x, const auto& w) {
+            acc, slice.codes, [&]<int m, int n>(auto& d, const auto& x, const auto& w) {
                 if constexpr (K::scale_blocks == 0) {
                     constexpr uint32_t one = info(DType::ue8m0).bias();
                     mma<K::atom>(d, x, w, one, one);
                 } else {
-                    constexpr int byte = index * slice_scales % native::scale_block_cols;
+                    constexpr int byte = index * slice_scales % scale_block_cols;
                     mma<K::atom, ScaleSelectors{byte, m % 2, byte, n % 4}>(
                         d, x, w, slice.x_scales.words[m / 2], slice.w_scales.words[n / 4]);
                 }
@@ -198,17 +180,15 @@ private:
 };
 
 template <class K>
-__global__ __launch_bounds__(K::tile.threads(),
-                             1) void block_scaled_kernel(const __grid_constant__ Params p,
-                                                         int stages) {
-    uint8_t* barriers = shared + stages * K::stage_bytes;
-    const StageRing ring(shared_address(barriers), stages);
+TILEWRIGHT_DEVICE void run_cta(K, const Params& p, StoreToY) {
+    uint8_t* barriers = shared + p.stages * K::stage_bytes;
+    const StageRing ring(shared_address(barriers), p.stages);
     const typename K::Places places(p, barriers + barrier_bytes);
     const int warp = warp_index();
     const bool produces = warp == K::consumer_warps;
     if (produces && elect_one()) {
         ring.init(K::consumer_warps);
-        warm_up<K>(p, places, stages);
+        warm_up<K::row_bytes, K::scale_units>(p, places, blockIdx.x, 0);
     }
     wait_for_prior_kernels();
     if (warp == 0 && p.experts.count > 0) places.fill();

@@ -1,8 +1,8 @@
 // The two threads of Hopper's kernel that load: one the weights, and one x.
 #pragma once
 
-#include "tilewright/kernels/slab/spread.cuh"
-#include "tilewright/kernels/sm90/block.cuh"
+#include "tilewright/kernels/dequant/spread.cuh"
+#include "tilewright/kernels/sm90/cta.cuh"
 
 namespace tilewright::detail::sm90 {
 
@@ -20,9 +20,9 @@ public:
         const CachePolicy policy = read_once ? CachePolicy::evict_first() : CachePolicy::normal();
         RingCursor cursor;
         for_each_step([&](const Place& place, int step, int) {
-            // The oldest stage on its way. Before the first lap, the wait ends at once.
+            // The oldest stage on its way. Before the first phase, the wait ends at once.
             const int oldest = cursor.stage - p_.in_flight;
-            ring.wait({oldest < 0 ? oldest + p_.stages : oldest, cursor.lap ^ (oldest < 0)});
+            ring.wait({oldest < 0 ? oldest + p_.stages : oldest, cursor.phase ^ (oldest < 0)});
             const Mbarrier full = ring.acquire(cursor, K::weight_bytes + K::weight_scale_bytes);
             copy_weights(place, step, cursor.stage, full, policy);
             ring.advance(cursor);
@@ -35,15 +35,15 @@ public:
         bool waited = false;
         for_each_step([&](const Place& place, int step, int first_column) {
             const Mbarrier full =
-                ring.acquire(cursor, K::x_bytes + K::chunks * scale_bytes(place.tokens.first));
+                ring.acquire(cursor, K::x_bytes + K::chunks * scale_bytes(place.token));
             if (!waited) wait_for_prior_kernels();
             waited = true;
-            copy_x(place.tokens.first, first_column, step, cursor.stage, full);
+            copy_x(place.token, first_column, step, cursor.stage, full);
             ring.advance(cursor);
         });
-        // A block without work keeps its SM's place, and the order of the stream.
+        // A CTA without work keeps its SM's place, and the order of the stream.
         wait_for_prior_kernels();
-        // The other block of a pair arrives at these barriers to the last.
+        // The other CTA of a pair arrives at these barriers to the last.
         if (K::is_paired(p_)) ring.drain(cursor);
     }
 
@@ -53,7 +53,7 @@ private:
 
     template <class Visit>
     TILEWRIGHT_DEVICE void for_each_step(Visit visit) const {
-        const Passes<K::pairing> passes(p_, p_.w.header);
+        const Passes<K::types> passes(p_, p_.w.header);
         // Reading it early hides the wait, but takes a register.
         constexpr bool keeps_count = K::tile.producer_registers() > 24;
         const int count = keeps_count ? passes.count() : 0;
@@ -64,7 +64,7 @@ private:
             int pass = 0;
 #pragma unroll 1
             do {
-                const int x_terms = K::pairing.takes_x_terms() ? p_.x_terms.count : 1;
+                const int x_terms = K::types.takes_x_terms() ? p_.x_terms.count : 1;
 #pragma unroll 1
                 for (int term = 0; term < x_terms; ++term) {
 #pragma unroll 1
@@ -78,7 +78,7 @@ private:
 
     TILEWRIGHT_DEVICE int slab_chunks() const { return ceil_div(uint32_t(p_.w.cols), chunk_depth); }
 
-    /// Of a chunk of x.
+    /// The bytes of scales that a chunk of x has.
     TILEWRIGHT_DEVICE int scale_bytes(int token) const {
         return K::scales_x ? 4 * min(K::tokens, round_up(p_.m, x_scale_alignment) - token) : 0;
     }
@@ -87,13 +87,14 @@ private:
     /// those chunks meet the zeros that TMA puts past the end of x.
     TILEWRIGHT_DEVICE void copy_weights(const Place& place, int step, int stage, Mbarrier full,
                                         CachePolicy policy) const {
-        const int last_slab = (uint32_t(p_.w.rows) - 1) / slab_rows, first = step * K::chunks;
+        const int first = step * K::chunks;
         const auto* expert =
-            reinterpret_cast<const uint8_t*>(p_.experts.of(place.tokens.expert, p_.w.chunks));
+            reinterpret_cast<const uint8_t*>(p_.experts.of(place.group, p_.w.chunks));
         const uint32_t base = shared_address(shared);
 #pragma unroll
         for (int s = 0; s < K::slabs; ++s) {
-            const int slab = min(place.first_slab + s, last_slab);
+            const int slab =
+                min(uint32_t(place.row + s * slab_rows), uint32_t(p_.n - 1)) / slab_rows;
             const uint8_t* from = expert + int64_t(slab) * (uint32_t(slab_chunks()) * packed_bytes);
             const uint32_t to =
                 base + K::weights_at + stage * K::weight_bytes + at<K::stage_weights>(s, 0);
@@ -120,7 +121,7 @@ private:
         const uint32_t base = shared_address(shared);
 #pragma unroll
         for (int c = 0; c < K::chunks; ++c) {
-            const int chunk = step * K::chunks + c, half = K::member(p_);
+            const int chunk = step * K::chunks + c, half = K::cta_rank(p_);
             const uint32_t box = base + K::x_at + stage * K::x_bytes + c * K::box_bytes;
             if (K::is_paired(p_)) {
                 tma_multicast(box + half * (K::box_bytes / 2), p_.x_map,
@@ -130,9 +131,9 @@ private:
                 tma_load(box, p_.x_map, token, first_column + chunk * chunk_depth, full);
             }
             if constexpr (K::scales_x) {
-                const int64_t row = min(chunk, slab_chunks() - 1) * p_.x_scales.chunk_stride;
+                const float* scales = p_.x_tile_scales.address(0, min(chunk, slab_chunks() - 1));
                 bulk_load(base + K::x_scales_at + (stage * K::chunks + c) * K::tokens * 4,
-                          p_.x_scales.data + row + token, scale_bytes(token), full);
+                          scales + token, scale_bytes(token), full);
             }
         }
     }

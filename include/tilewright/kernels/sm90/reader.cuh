@@ -4,14 +4,11 @@
 #pragma once
 
 #include "tilewright/atom/scalar.cuh"
-#include "tilewright/kernels/sm90/block.cuh"
+#include "tilewright/kernels/sm90/cta.cuh"
 
 namespace tilewright::detail::sm90 {
 
-/// Like `warp_uniform`, for a value that differs among the lanes.
-TILEWRIGHT_DEVICE int kept(int value) { return __shfl_xor_sync(0xFFFFFFFF, value, 0); }
-
-/// A place in a ring: the address of its stage's barriers, and the parity of its lap.
+/// A place in a ring: the address of its stage's barriers, and the parity of its phase.
 class StagePlace {
 public:
     TILEWRIGHT_DEVICE StagePlace(const StageRing& ring, int stages)
@@ -19,12 +16,15 @@ public:
           end_(warp_uniform(ring.full(stages).address)),
           barriers_(first_) {}
 
-    TILEWRIGHT_DEVICE void wait() const { StageRing(barriers_, 1).wait({0, lap_}); }
+    template <Feature feature = Feature::mbarrier_try_wait>
+    TILEWRIGHT_DEVICE void wait() const {
+        StageRing(barriers_, 1).wait<feature>({0, phase_});
+    }
     TILEWRIGHT_DEVICE Mbarrier empty() const { return StageRing(barriers_, 1).empty(0); }
 
     TILEWRIGHT_DEVICE void advance(bool wanted) {
         barriers_ += wanted ? StageRing::bytes_per_stage : 0;
-        if (barriers_ == end_) barriers_ = first_, lap_ ^= 1;
+        if (barriers_ == end_) barriers_ = first_, phase_ ^= 1;
     }
 
     /// A number that is `start` for the first stage and grows by `pitch` for each further one is
@@ -44,7 +44,7 @@ public:
     }
 
 private:
-    uint32_t first_, end_, barriers_, lap_ = 0;
+    uint32_t first_, end_, barriers_, phase_ = 0;
 };
 
 /// A consumer's place in both rings.
@@ -60,7 +60,7 @@ public:
         x_origin_ = warp_uniform(x_.origin<x_pitch>(uint32_t(x)));
         weights_origin_ =
             warp_uniform(weights_.origin<K::weight_bytes>(base + K::weights_at + own_weights));
-        if constexpr (K::can_pair) partner_ = warp_uniform(K::member(p) ^ 1);
+        if constexpr (K::can_pair) partner_ = warp_uniform(K::cta_rank(p) ^ 1);
     }
 
     TILEWRIGHT_DEVICE void wait_for_weights() const { weights_.wait(); }
@@ -81,7 +81,7 @@ public:
     }
     TILEWRIGHT_DEVICE void advance() { *this = ahead(true); }
 
-    /// Frees the stage before this one, if `wanted`. Both blocks of a pair write to this one's x.
+    /// Frees the stage before this one, if `wanted`. Both CTAs of a pair write to this one's x.
     TILEWRIGHT_DEVICE void release_previous(bool wanted = true) const {
         // No && here: a branch among the wgmmas makes ptxas serialize them.
         const bool arrives = wanted & (threadIdx.x % 32 == 0);

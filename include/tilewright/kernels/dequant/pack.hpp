@@ -1,0 +1,128 @@
+// Jobs that move canonical data into slabs and back.
+#pragma once
+
+#include "tilewright/kernels/dequant/operand_types.hpp"
+
+namespace tilewright::detail::dequant {
+
+TILEWRIGHT_CONSTEXPR uint32_t rotate_left(uint32_t word, int bits) {
+    return word << (bits & 31) | word >> (-bits & 31);
+}
+
+/// An item is one word. Padding becomes zeros.
+struct Pack {
+    ConstQuantizedView q;
+    Weights out;
+
+    Items items() const { return {out.slabs() * out.slab_chunks(), out.order.chunk_words()}; }
+    TILEWRIGHT_HOST_DEVICE void operator()(int64_t chunk, int index) const {
+        const Order& order = out.order;
+        const int64_t row = chunk / out.slab_chunks() * slab_rows;
+        const int64_t col = chunk % out.slab_chunks() * order.chunk_depth();
+        Decoders::visit(order, [&]<class Packer>(Packer) {
+            if (index >= order.code_words()) {
+                out.chunk(row, col)[index] = scales<Packer>(row, col, index - order.code_words());
+            } else {
+                const int thread = index % group_threads, word = index / group_threads;
+                out.chunk(row, col)[order.word_index(thread, word)] =
+                    codes<Packer>(row, col, thread, word);
+            }
+        });
+    }
+
+private:
+    template <class Packer>
+    TILEWRIGHT_HOST_DEVICE uint32_t codes(int64_t first_row, int64_t first_col, int thread,
+                                          int word) const {
+        const Order& order = out.order;
+        const int bits = code_bits(order.format), own = word % order.bundle_words();
+        const int first_value = word / order.bundle_words() * Order::bundle;
+        uint32_t packed = 0;
+        for (int value = 0; value < Order::bundle; ++value) {
+            if (Packer::code_bit(bits, value, 0) / 32 > own ||
+                Packer::code_bit(bits, value, bits - 1) / 32 < own) {
+                continue;
+            }
+            const int element = order.element_of(thread, first_value + value);
+            const int64_t row = first_row + element % slab_rows,
+                          col = first_col + element / slab_rows;
+            const uint32_t code = row < out.rows && col < out.cols ? load_code(q, row, col) : 0;
+            for (int bit = 0; bit < bits; ++bit) {
+                const int place = Packer::code_bit(bits, value, bit);
+                if (place / 32 == own) packed |= (code >> bit & 1) << place % 32;
+            }
+        }
+        return packed;
+    }
+
+    template <class Packer>
+    TILEWRIGHT_HOST_DEVICE uint32_t scales(int64_t first_row, int64_t first_col, int word) const {
+        const Order& order = out.order;
+        if (!has_byte_scales(order.format)) {
+            return bit_cast<uint32_t>(load_scale(q, first_row, first_col));
+        }
+        uint32_t packed = 0;
+        for (int i = 0; i < 4 * order.pair_words(); ++i) {
+            const int64_t row = first_row + word / order.pair_words() * 2 + i % 2;
+            const int64_t block = first_col / info(order.format).block + i / 2;
+            const bool inside = row < out.rows && block < q.scales.cols;
+            const auto [own, rotation] = Packer::scale_place(order, i % 2, i / 2);
+            if (!inside || own != word % order.pair_words()) continue;
+            const uint32_t byte = q.scales.at<const uint8_t>(row, block);
+            packed |= rotate_left(recode_scale(order.format, byte, out.row_highest[row],
+                                               Packer::lift(out.row_highest[row])),
+                                  rotation);
+        }
+        return packed;
+    }
+};
+
+template <class Packer>
+TILEWRIGHT_HOST_DEVICE inline uint32_t load_code(const Weights& w, int64_t row, int64_t col) {
+    const Order& order = w.order;
+    const int holder =
+        order.holder_of(int(row % slab_rows + slab_rows * (uint32_t(col) % order.chunk_depth())));
+    const int thread = holder % group_threads, value = holder / group_threads;
+    const uint32_t* chunk = w.chunk(row, col);
+    uint32_t code = 0;
+    for (int bit = 0; bit < code_bits(order.format); ++bit) {
+        const int place = Packer::code_bit(code_bits(order.format), value % Order::bundle, bit);
+        const int word = value / Order::bundle * order.bundle_words() + place / 32;
+        code |= (chunk[order.word_index(thread, word)] >> place % 32 & 1) << bit;
+    }
+    return code;
+}
+
+/// The canonical scale of that element: a byte, or the bits of an fp32.
+template <class Packer>
+TILEWRIGHT_HOST_DEVICE inline uint32_t load_scale_bits(const Weights& w, int64_t row, int64_t col) {
+    const Order& order = w.order;
+    const uint32_t* scales = w.chunk(row, col) + order.code_words();
+    if (info(order.format).scaling == Scaling::tile) return *scales;
+    if (!has_byte_scales(order.format)) return bit_cast<uint32_t>(w.row_scales[row]);
+    const int block = int(uint32_t(col) % order.chunk_depth() / info(order.format).block);
+    const auto [own, rotation] = Packer::scale_place(order, int(row % 2), block);
+    const uint32_t word = scales[row % slab_rows / 2 * order.pair_words() + own];
+    return restore_scale(order.format, rotate_left(word, -rotation) & 255, w.row_highest[row],
+                         Packer::lift(w.row_highest[row]));
+}
+
+/// An item is a run.
+struct Unpack {
+    Weights w;
+    QuantizedView out;
+
+    Items items() const { return Run::items(out.format, w.rows, w.cols); }
+    TILEWRIGHT_HOST_DEVICE void operator()(int64_t row, int64_t index) const {
+        const Run run(row, index, out.format, w.cols);
+        const uint32_t scale = Decoders::visit(w.order, [&]<class Packer>(Packer) {
+            store_codes(out, run, [&](int64_t col) { return load_code<Packer>(w, row, col); });
+            return load_scale_bits<Packer>(w, row, run.first);
+        });
+        const ScaleIndex at = scale_index(out.format, run.row, run.first);
+        if (has_byte_scales(out.format)) out.scales.at<uint8_t>(at.row, at.col) = scale;
+        if (has_float_scales(out.format)) out.scales.at<uint32_t>(at.row, at.col) = scale;
+    }
+};
+
+}  // namespace tilewright::detail::dequant

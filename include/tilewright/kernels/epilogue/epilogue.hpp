@@ -1,0 +1,145 @@
+// What happens to an accumulator on its way into y. Every family ends in this one definition.
+#pragma once
+
+#include <cmath>
+
+#include "tilewright/kernels/reference/elementwise.hpp"
+#include "tilewright/layout/view.hpp"
+#if defined(__CUDA_ARCH__)
+#include "tilewright/atom/scalar.cuh"
+#endif
+
+namespace tilewright {
+
+enum class Activation { none, gelu, gelu_tanh, silu, swiglu };
+
+/// SwiGLU halves N: y = g x sigmoid(alpha x g) x (u + offset), with g = min(gate, limit) and
+/// u = clamp(up, -limit, limit).
+struct Gate {
+    bool interleaved = false;  ///< gate and up are the even and odd rows of w, not its two halves
+    float alpha = 1;
+    float offset = 0;
+    float limit = INFINITY;
+
+    static constexpr Gate gpt_oss() { return {true, 1.702f, 1, 7}; }
+    bool operator==(const Gate&) const = default;
+};
+
+namespace detail {
+
+TILEWRIGHT_HOST_DEVICE inline float sigmoid(float v) {
+#if defined(__CUDA_ARCH__)
+    return __fdividef(1, 1 + fast_exp2(-1.44269502f * v));  // a full division stalls wgmma
+#else
+    return 1 / (1 + std::exp(-v));
+#endif
+}
+
+/// v x Phi(v). On a GPU, log2 Phi(-|v|) is a minimax polynomial that falls without end: Phi is then
+/// within 4e-8, as by erff, in less than half of its instructions.
+TILEWRIGHT_HOST_DEVICE inline float gelu(float v) {
+#if defined(__CUDA_ARCH__)
+    constexpr float terms[] = {1.96551937e-5f,  -9.82401107e-5f, -3.30974959e-4f, 7.28784967e-3f,
+                               -5.26283644e-2f, -0.459173143f,   -1.15110815f,    -1};
+    float tail = -1.12390694e-6f;
+    for (const float term : terms) tail = fmaf(tail, fabsf(v), term);
+    tail = fast_exp2(tail);
+    return v * (v < 0 ? tail : 1 - tail);
+#else
+    return 0.5f * v * (1 + erff(v * 0.70710678f));
+#endif
+}
+
+/// Comparisons, since fmin would swallow a NaN.
+TILEWRIGHT_HOST_DEVICE inline float swiglu(const Gate& gate, float g, float u) {
+    g = g > gate.limit ? gate.limit : g;
+    u = fabsf(u) > gate.limit ? copysignf(gate.limit, u) : u;
+    return g * sigmoid(gate.alpha * g) * (u + gate.offset);
+}
+
+/// Scales in fp32, by row and by a second index: a group, or a part of K. Absent ones are 1, and a
+/// stride of 0 repeats them.
+struct Factors {
+    const float* data = nullptr;
+    int64_t row_stride = 0, part_stride = 0;
+
+    TILEWRIGHT_HOST_DEVICE const float* address(uint32_t row, uint32_t part) const {
+        return data + (row * row_stride + part * part_stride);
+    }
+    TILEWRIGHT_HOST_DEVICE float operator()(int row, int part) const {
+        return data ? *address(row, part) : 1.0f;
+    }
+};
+
+/// The scales of an operand that a mainloop leaves for its accumulators, by (row, group).
+struct OperandScales {
+    Factors rows = {}, global = {};
+};
+
+/// y = activation(alpha x scaled accumulator + bias) + beta x c. A residual is c with beta 1. A
+/// group is an expert, or a matrix of a batch.
+struct Epilogue {
+    MatrixView y;
+    ConstMatrixView bias = {};  ///< [group, row of w]
+    Activation activation = Activation::none;
+    Gate gate = {};
+    float alpha = 1, beta = 0;
+    const float* device_alpha = nullptr;
+    ConstMatrixView c = {};
+    int64_t y_stride = 0, c_stride = 0;  ///< from one group to the next
+
+    TILEWRIGHT_HOST_DEVICE bool gates() const { return activation == Activation::swiglu; }
+
+    /// Values 2i and 2i + 1 are neighbouring columns, and SwiGLU leaves its result in the first.
+    /// Choosing once lets the values' arithmetic overlap.
+    template <int count>
+    TILEWRIGHT_HOST_DEVICE void activate(float (&values)[count]) const {
+        if (gates()) {
+            TILEWRIGHT_UNROLL
+            for (int i = 0; i < count; i += 2) values[i] = swiglu(gate, values[i], values[i + 1]);
+        } else if (activation == Activation::gelu) {
+            TILEWRIGHT_UNROLL
+            for (float& v : values) v = gelu(v);
+        } else if (activation != Activation::none) {
+            const bool is_silu = activation == Activation::silu;
+            TILEWRIGHT_UNROLL
+            for (float& v : values)
+                v *= sigmoid(is_silu ? v : 1.59576912f * v * (1 + 0.044715f * v * v));
+        }
+    }
+
+    /// The whole epilogue, for the scaled sums of columns `col`, which is even, and `col + 1`,
+    /// which may be past N. store.cuh does the same for a fragment.
+    TILEWRIGHT_HOST_DEVICE void store(int64_t group, int64_t token, int64_t col, float first,
+                                      float second) const {
+        const int inputs = gates() || col + 1 < y.cols ? 2 : 1;
+        float values[] = {first, second};
+        for (int i = 0; i < 2; ++i) {
+            values[i] *= device_alpha ? alpha * *device_alpha : alpha;
+            if (bias.data && i < inputs) values[i] += load_float(bias, group, col + i);
+        }
+        activate(values);
+        TILEWRIGHT_ROLLED
+        for (int i = 0; i < inputs - gates(); ++i) {
+            const int64_t own = (col >> gates()) + i;
+            float value = i ? values[1] : values[0];
+            if (beta != 0) value += beta * load_float(moved(c, group * c_stride), token, own);
+            store_float(moved(y, group * y_stride), token, own, value);
+        }
+    }
+};
+
+/// The second pass of a gate whose two inputs are N / 2 apart. An item is one element of y.
+struct SplitGate {
+    ConstMatrixView sums;
+    Epilogue epilogue;
+
+    Items items() const { return {sums.rows, sums.cols / 2}; }
+    TILEWRIGHT_HOST_DEVICE void operator()(int64_t token, int64_t col) const {
+        epilogue.store(0, token, 2 * col, sums.at<const float>(token, col),
+                       sums.at<const float>(token, sums.cols / 2 + col));
+    }
+};
+
+}  // namespace detail
+}  // namespace tilewright

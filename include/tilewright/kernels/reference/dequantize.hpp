@@ -1,0 +1,102 @@
+// Jobs that check and read canonical data.
+#pragma once
+
+#include "tilewright/kernels/reference/elementwise.hpp"
+
+namespace tilewright::detail {
+
+/// What packing needs to know of a row.
+struct RowFacts {
+    /// The lowest and highest byte scale of the blocks that are not all zeros, or -1 if there are
+    /// none. fp32 scales count as 0.
+    int lowest, highest;
+    float global_scale;
+    float scale = 1;  ///< the format's fp32 scale, if it has one for the tensor or the row
+};
+
+/// Finds the first weight with a bad code, scale or value, and the range of each row's scales. An
+/// item is a run.
+struct Survey {
+    ConstQuantizedView q;
+    Maximum* first_bad;     ///< zeroed, and raised to the complement of its index
+    uint32_t (*ranges)[2];  ///< zeroed maxima for each row, of 256 - byte and of byte + 1
+
+    template <DType element>
+    TILEWRIGHT_HOST_DEVICE void survey(const Run& run) const {
+        constexpr uint32_t all_but_sign = (1u << (info(element).bits - 1)) - 1;
+        const auto magnitude = [&](int64_t col) {
+            return load_code<element>(q.codes, run.row, col) & all_but_sign;
+        };
+        uint32_t amax = 0;
+        for (int64_t col = run.first; col < run.end; ++col) {
+            amax = greater(amax, magnitude(col));
+        }
+        uint32_t byte = 0;
+        bool is_scale = true;
+        if (has_byte_scales(q.format)) {
+            byte = q.scales.at<const uint8_t>(run.row, scale_index(q.format, 0, run.first).col);
+            is_scale = byte <= largest_code(info(q.format).scale);
+        }
+        const Scales scales(q, run.row, run.first);
+        if (!is_scale || !is_finite(scales.weight(decode<element>(amax)))) {
+            int64_t col = run.first;
+            while (is_scale && is_finite(scales.weight(decode<element>(magnitude(col))))) ++col;
+            raise_to(first_bad, ~Maximum(run.row * q.cols() + col));
+        }
+        if (amax == 0 || (has_byte_scales(q.format) && decode_scale(q.format, byte) == 0)) return;
+        raise_to(&ranges[run.row][0], 256 - byte);
+        raise_to(&ranges[run.row][1], byte + 1);
+    }
+
+    Items items() const { return Run::items(q.format, q.rows(), q.cols()); }
+    TILEWRIGHT_HOST_DEVICE void operator()(int64_t row, int64_t index) const {
+        const Run run(row, index, q.format, q.cols());
+        visit_element(q.format, [&]<DType element>() { survey<element>(run); });
+    }
+};
+
+/// An item is a run.
+struct Dequantize {
+    ConstQuantizedView q;
+    MatrixView out;
+    ConstMatrixView divisors = {};  ///< shaped as q.global_scale; used where it is their reciprocal
+
+    /// NVFP4's producers first round its two scales to one, and some of them divide to do so.
+    TILEWRIGHT_HOST_DEVICE float joint_scale(const Run& run) const {
+        const float scale = load_scale(q, run.row, run.first);
+        const float global = load_global_scale(q, run.row);
+        if (!divisors.data) return scale * global;
+        const float divisor = divisors.at<const float>(0, divisors.cols == 1 ? 0 : run.row);
+        return 1 / divisor == global ? scale / divisor : scale * global;
+    }
+
+    Items items() const { return Run::items(q.format, out.rows, out.cols); }
+    TILEWRIGHT_HOST_DEVICE void operator()(int64_t row, int64_t index) const {
+        const Run run(row, index, q.format, out.cols);
+        const Scales scales(q, run.row, run.first);
+        const float joint = q.format == Format::nvfp4 ? joint_scale(run) : 0;
+        // The joint scale may overflow where no weight does.
+        const bool joins = q.format == Format::nvfp4 && is_finite(joint * 6);
+        visit_element(q.format, [&]<DType element>() {
+            for (int64_t col = run.first; col < run.end; ++col) {
+                const float code = decode<element>(load_code<element>(q.codes, run.row, col));
+                out.at<float>(row, col) = joins ? code * joint : scales.weight(code);
+            }
+        });
+    }
+};
+
+/// Writes each row's global scale, times the tensor's scale in a format that has only one. An item
+/// is a row.
+struct SpreadGlobalScale {
+    ConstQuantizedView q;
+    MatrixView out;
+
+    Items items() const { return {q.rows(), 1}; }
+    TILEWRIGHT_HOST_DEVICE void operator()(int64_t row, int64_t) const {
+        const bool absorbs = info(q.format).scaling == Scaling::tensor;
+        out.at<float>(0, row) = (absorbs ? load_scale(q, 0, 0) : 1.0f) * load_global_scale(q, row);
+    }
+};
+
+}  // namespace tilewright::detail

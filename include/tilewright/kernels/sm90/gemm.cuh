@@ -1,0 +1,205 @@
+// Hopper's general GEMM. CTAs are persistent, and in a pair each loads half of w for both.
+//
+//   one thread -- TMA --> ring of stages -- wgmma --> 1 or 2 warpgroups, with 64 tokens each
+//     --> stream-K sum --> each warp's 2 staging boxes -- TMA --> y
+//   shared memory: [stage][boxes of x | boxes of w], [warp] staging, barriers
+#pragma once
+
+#include "tilewright/atom/cluster.cuh"
+#include "tilewright/atom/control.cuh"
+#include "tilewright/atom/wgmma.cuh"
+#include "tilewright/kernels/epilogue/segment.cuh"
+#include "tilewright/kernels/epilogue/tma_store.cuh"
+#include "tilewright/kernels/scheduler/places.cuh"
+#include "tilewright/kernels/sm90/gemm_tiles.hpp"
+#include "tilewright/pipeline/ring.cuh"
+
+namespace tilewright::detail::sm90_gemm {
+
+template <int kind, int shape>
+struct Kernel {
+    static constexpr Tile tile = make_tile(kind, shape);
+    static constexpr MmaAtom atom = tile.atom();
+    static constexpr Partition held = warp_accumulators(warp_rows, tile.rows);
+    static constexpr int consumers = tile.groups() * group_threads;
+    using Places = detail::Places<tile.tokens, tile.rows, Groups::batch>;
+    using Params = sm90_gemm::Params;
+    static constexpr bool runs_here = true, has_spare_registers = true;
+    static constexpr int budgeted_threads = tile.threads(), blocks_per_sm = 1;
+    static_assert(tile.shared_bytes() ==
+                  tile.barrier_offset() + tile.stages() * StageRing::bytes_per_stage);
+};
+
+extern __shared__ __align__(1024) uint8_t shared[];
+
+template <class K>
+TILEWRIGHT_DEVICE void produce(const Params& p, const StageRing& ring) {
+    constexpr int depth = K::tile.depth(), stage_bytes = K::tile.stage_bytes();
+    constexpr int x_boxes = K::tile.tokens / box_rows, w_boxes = K::tile.rows / box_rows;
+    prefetch(p.x.map);
+    prefetch(p.w.map);
+    wait_for_prior_kernels();
+    RingCursor cursor;
+    typename K::Places(p).for_each(p.paired, [&](Segment segment, const Place& place) {
+#pragma unroll 1
+        for (int k = segment.begin * depth; k < segment.end * depth; k += depth) {
+            const Mbarrier full = ring.acquire(cursor, p.delivered_bytes);
+#pragma unroll
+            for (int i = 0; i < x_boxes + w_boxes; ++i) {
+                const Boxes& from = i < x_boxes ? p.x : p.w;
+                const uint32_t to =
+                    shared_address(shared) + cursor.stage * stage_bytes + i * box_bytes;
+                const int row =
+                    i < x_boxes ? place.token + i * box_rows : place.row + (i - x_boxes) * box_rows;
+                const bool is_k = from.major == Major::k;
+                const int at[] = {is_k ? k : row, is_k ? row : k,
+                                  int(place.group) * from.group_step};
+                if (i < x_boxes || !p.paired) {
+                    copy_box<BoxCopy::load>(to, from.map, at, full);
+                } else if (i % 2 == blockIdx.x % 2) {
+                    copy_box<BoxCopy::multicast>(to, from.map, at, full, 0b11);
+                }
+            }
+            ring.advance(cursor);
+        }
+    });
+}
+
+template <class K>
+class Consumer {
+public:
+    TILEWRIGHT_DEVICE Consumer(const Params& p, const StageRing& ring, int warp)
+        : p_(p), ring_(ring), warp_(warp) {}
+
+    TILEWRIGHT_DEVICE void run() {
+        wait_for_prior_kernels();
+        typename K::Places(p_).for_each(p_.paired, [&](Segment segment, const Place& place) {
+            const int steps = segment.end - segment.begin;
+            const auto multiply = [&](Accumulator& acc) {
+                if constexpr (K::tile.kind.promotes) {
+                    multiply_promoting(place, segment, acc);
+                } else {
+                    p_.x.major == Major::k ? multiply_any_b<Major::k>(steps, acc)
+                                           : multiply_any_b<Major::mn>(steps, acc);
+                }
+            };
+            complete_segment<K>(
+                p_, segment, [&](int) { return place.from(warp_ * warp_rows, 0); }, multiply,
+                [&](Place own, auto& acc, auto& scaling) { return store(own, acc, scaling); });
+        });
+        tma_store_wait();
+    }
+
+private:
+    using Accumulator = CRegisters<K::atom>;
+    static constexpr int depth = K::tile.depth(), stage_bytes = K::tile.stage_bytes();
+
+    template <Major a_major, Major b_major>
+    struct Order {
+        static constexpr MmaAtom atom = K::atom.with({a_major, b_major});
+        static constexpr SharedLayout a = operand_tile(K::tile.bits(), a_major, box_rows);
+        static constexpr SharedLayout b = operand_tile(K::tile.bits(), b_major, K::tile.rows);
+    };
+
+    template <class Scaling>
+    TILEWRIGHT_DEVICE bool store(const Place& place, Fragment<float, K::held>& acc,
+                                 const Scaling& scaling) const {
+        if (!p_.stores_boxes) return false;
+        constexpr int staging = K::tile.staging_offset();
+        const uint32_t own = shared_address(shared) + staging + warp_ * warp_staging_bytes;
+        scaling.template apply<0, K::held.values()>(p_, threadIdx.x % 32, acc);
+        p_.epilogue.y.type == DType::bf16
+            ? store_boxes<out_box, DType::bf16>(acc, p_.y_map, place, own)
+            : store_boxes<out_box, DType::f16>(acc, p_.y_map, place, own);
+        return true;
+    }
+
+    template <Major a_major>
+    TILEWRIGHT_DEVICE void multiply_any_b(int steps, Accumulator& acc) {
+        p_.w.major == Major::k ? multiply<Order<a_major, Major::k>>(steps, acc)
+                               : multiply<Order<a_major, Major::mn>>(steps, acc);
+    }
+
+    TILEWRIGHT_DEVICE void multiply_promoting(const Place& place, Segment segment,
+                                              Accumulator& totals) {
+        constexpr uint32_t run_steps = promoted_depth / depth;
+        const int x_tile = place.token / promoted_depth, w_tile = place.row / promoted_depth;
+        Accumulator acc = {};
+#pragma unroll 1
+        for (int step = segment.begin; step < segment.end;) {
+            const int run = step / run_steps, end = min(int((run + 1) * run_steps), segment.end);
+            const float a_scale = p_.x.tile_scales(x_tile, run);
+            const float b_scale = p_.w.tile_scales(w_tile, run);
+            multiply<Order<Major::k, Major::k>>(run_steps == 1 ? 1 : end - step, acc);
+            step = run_steps == 1 ? step + 1 : end;
+#pragma unroll
+            for (int i = 0; i < K::tile.rows / 2; ++i) totals[i] += acc[i] * (a_scale * b_scale);
+        }
+    }
+
+    /// Replaces the accumulators with the product of the next stages.
+    template <class O>
+    TILEWRIGHT_DEVICE void multiply(int steps, Accumulator& acc) {
+        constexpr int a_bytes = K::tile.groups() * box_bytes, atom_depth = K::atom.k;
+        const uint64_t a = matrix_descriptor<O::a>(shared_address(shared) + warp_ / 4 * box_bytes);
+        const uint64_t b = matrix_descriptor<O::b>(shared_address(shared) + a_bytes);
+        int previous = 0;
+        pin_registers(acc);
+#pragma unroll 1
+        for (int step = 0; step < steps; ++step, ring_.advance(cursor_)) {
+            const uint32_t stage = cursor_.stage * (stage_bytes / 16);
+            ring_.wait(cursor_);
+            wgmma_fence();
+#pragma unroll
+            for (int k = 0; k < depth; k += atom_depth) {
+                wgmma<O::atom>(acc, advance_descriptor<O::a>(a + stage, 0, k),
+                               advance_descriptor<O::b>(b + stage, 0, k), step > 0 || k > 0);
+            }
+            wgmma_commit();
+            wgmma_wait<1>();
+            if (step > 0) release(previous);
+            previous = cursor_.stage;
+        }
+        wgmma_wait<0>();
+        pin_registers(acc);
+        release(previous);
+    }
+
+    /// Both producers of a pair write to this CTA's stage.
+    TILEWRIGHT_DEVICE void release(int stage) const {
+        const int lane = threadIdx.x % 32;
+        if (lane <= p_.paired) arrive_at(ring_.empty(stage), lane);
+    }
+
+    const Params& p_;
+    StageRing ring_;
+    RingCursor cursor_;
+    int warp_;
+};
+
+template <class K>
+TILEWRIGHT_DEVICE void run_cta(K, const Params& p, StoreToY) {
+    constexpr int consumer_warps = K::consumers / 32;
+    constexpr int barriers = K::tile.barrier_offset(), stages = K::tile.stages();
+    constexpr bool moves_registers = K::tile.groups() > 1;
+
+    const StageRing ring(shared_address(shared) + barriers, stages);
+    const int warp = warp_index();
+    if (warp == 0 && elect_one()) ring.init(consumer_warps << p.paired);
+    constexpr int pitch = K::tile.stage_bytes();
+    clear_box_ends(shared, stages, pitch, box_bytes - (pitch - p.delivered_bytes), box_bytes);
+    p.paired ? cluster_sync_shared() : __syncthreads();
+    launch_dependents();
+
+    if (warp >= consumer_warps) {
+        if constexpr (moves_registers) shrink_registers<40>();
+        if (warp == consumer_warps && elect_one()) produce<K>(p, ring);
+    } else {
+        if constexpr (moves_registers) grow_registers<232>();
+        Consumer<K>(p, ring, warp).run();
+    }
+    // No CTA may leave while the other still arrives at its barriers.
+    if (p.paired) cluster_sync_shared();
+}
+
+}  // namespace tilewright::detail::sm90_gemm

@@ -1,0 +1,83 @@
+// The table of Hopper's `matmul` kernels, and their arguments. The planner and the kernels share
+// it.
+#pragma once
+
+#include "tilewright/atom/mma.hpp"
+#include "tilewright/atom/tensor_map.hpp"
+#include "tilewright/kernels/operands/widen.hpp"
+#include "tilewright/kernels/scheduler/params.hpp"
+
+namespace tilewright::detail::sm90_gemm {
+
+inline constexpr int group_threads = 128;
+/// Operands arrive in boxes of 64 rows by 128 bytes of K, in either major order. A warpgroup
+/// multiplies one box of x, and each of its warps finishes 16 tokens.
+inline constexpr int box_rows = 64, warp_rows = 16;
+inline constexpr SwizzleMode swizzle = SwizzleMode::bytes128;
+inline constexpr int box_bytes = box_rows * int(swizzle);
+
+/// A warp's results leave through two such boxes in turn.
+inline constexpr SharedLayout out_box = shared_tile(swizzle, Major::k, 16, {warp_rows, 64});
+inline constexpr int warp_staging_bytes = 2 * out_box.bytes();
+
+/// `rows` of an operand by one stage's K, box after box.
+TILEWRIGHT_CONSTEXPR SharedLayout operand_tile(int bits, Major major, int rows) {
+    const Tuple shape{rows, 8 * int(swizzle) / bits};
+    return major == Major::k ? shared_tile(swizzle, major, bits, shape)
+                             : shared_tile(swizzle, major, bits, shape, {1, 0});
+}
+
+struct TileShape {
+    int tokens, rows;
+};
+
+inline constexpr TileShape tile_shapes[] = {{128, 256}, {128, 128}, {64, 64}};
+inline constexpr int tile_count = sizeof tile_shapes / sizeof(TileShape), types_count = kind_count;
+
+struct Tile : TileShape {
+    OperandKind kind;
+
+    /// Promoting takes a second set of accumulators.
+    TILEWRIGHT_CONSTEXPR bool exists() const {
+        return kind.type == DType::tf32 ? rows == 128 : !kind.promotes || rows < 256;
+    }
+    TILEWRIGHT_CONSTEXPR MmaAtom atom() const {
+        return wgmma_atom(rows, kind.type, Storage::shared);
+    }
+    TILEWRIGHT_CONSTEXPR int bits() const { return info(kind.type).bits; }
+    TILEWRIGHT_CONSTEXPR int depth() const { return 8 * int(swizzle) / bits(); }
+    TILEWRIGHT_CONSTEXPR int groups() const { return tokens / box_rows; }
+    /// Registers move between whole warpgroups, so two consumers need one for the producer.
+    TILEWRIGHT_CONSTEXPR int threads() const {
+        return groups() * group_threads + (groups() > 1 ? group_threads : 32);
+    }
+    TILEWRIGHT_CONSTEXPR int stage_bytes() const { return (tokens + rows) * int(swizzle); }
+    TILEWRIGHT_CONSTEXPR int staging_bytes() const {
+        return tokens / warp_rows * warp_staging_bytes;
+    }
+    /// The stages fill 192 KiB. The staging boxes follow, and then the barriers.
+    TILEWRIGHT_CONSTEXPR int stages() const { return 192 * 1024 / stage_bytes(); }
+    TILEWRIGHT_CONSTEXPR int staging_offset() const { return stages() * stage_bytes(); }
+    TILEWRIGHT_CONSTEXPR int barrier_offset() const { return staging_offset() + staging_bytes(); }
+    TILEWRIGHT_CONSTEXPR int shared_bytes() const { return barrier_offset() + stages() * 16; }
+};
+
+constexpr Tile make_tile(int kind, int shape) { return {tile_shapes[shape], operand_kinds[kind]}; }
+
+/// An operand as the kernel reads it.
+struct Boxes {
+    TensorMap map;  ///< (matrix of the batch, row, k), or (matrix, k, row) if it is MN-major
+    Major major;
+    int group_step;  ///< 1, or 0 if the batch shares this operand
+    Factors tile_scales;
+};
+
+struct Params : GemmParams {
+    Boxes x, w;
+    TensorMap y_map;
+    int delivered_bytes;  ///< of a stage, whose box of x may have fewer rows
+    bool stores_boxes;    ///< whether there is that map
+    bool paired;  ///< two CTAs take tiles one above the other, and each loads half of w for both
+};
+
+}  // namespace tilewright::detail::sm90_gemm

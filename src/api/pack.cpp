@@ -1,0 +1,220 @@
+// Packing and unpacking.
+#include <algorithm>
+
+#include "api/checks.hpp"
+#include "api/internal.hpp"
+#include "gemm/packed_map.hpp"
+
+namespace tilewright {
+
+using namespace detail;
+
+namespace {
+
+using Parts = std::span<const ConstQuantizedView>;
+
+/// Those of all parts, one after another.
+std::vector<RowFacts> survey_rows(Parts parts, const Queue& queue) {
+    std::vector<RowFacts> rows;
+    for (const ConstQuantizedView& q : parts) {
+        const Scaling scaling = info(q.format).scaling;
+        const bool scales_rows = scaling == Scaling::tensor || scaling == Scaling::row;
+        const std::vector<RowFacts> facts = survey(q, queue);
+        const auto scales = scales_rows ? read_floats(q.scales, queue.stream) : std::vector{1.0f};
+        for (std::size_t i = 0; i < facts.size(); ++i)
+            rows.emplace_back(facts[i]).scale = scales[scaling == Scaling::row ? i : 0];
+    }
+    return rows;
+}
+
+/// The header, and the tables that have a number for each row.
+void fill_tables(std::span<const RowFacts> rows, const dequant::Header& header,
+                 const dequant::Weights& w) {
+    const bool is_spread = header.terms > 0;
+    *w.header = header;
+    dequant::Decoders::visit(w.order, [&](auto packer) {
+        for (int64_t i = 0; i < w.rows; ++i) {
+            const double unit = packer.unit(w.order.format, rows[i], is_spread);
+            // Terms are added at the size of the results.
+            const int exponent =
+                is_spread && unit != 0 ? std::min(std::ilogb(unit) - packer.x_binades, 127) : 0;
+            w.row_factors[i] = float(std::ldexp(unit, is_spread ? -exponent : header.headroom));
+            w.row_exponents[i] = int16_t(exponent);
+            w.row_scales[i] = rows[i].scale;
+            w.row_highest[i] = uint8_t(std::max(rows[i].highest, 0));
+        }
+    });
+}
+
+void pack_rows(const ConstQuantizedView& q, const RowMajorWeights& to, const Queue& queue) {
+    queue.clear(to.data, to.bytes());
+    queue.run(CopyCodes{q.codes, to.codes(queue.device)});
+    if (has_byte_scales(to.format)) queue.run(TileScales{q.scales, to.block_scales().data});
+    if (has_float_scales(to.format)) {
+        ConstMatrixView by_row = q.scales;
+        if (by_row.rows == 1) by_row.row_stride = 0;
+        queue.run(Convert{by_row, {to.row_scales(), DType::f32, to.rows, 1}});
+    }
+}
+
+void unpack_rows(const RowMajorWeights& from, const QuantizedView& out, const Queue& queue) {
+    queue.run(CopyCodes{from.codes(queue.device), out.codes});
+    if (has_byte_scales(from.format)) {
+        const uint8_t* tiled = from.block_scales().data;
+        queue.run(UntileScales{scale_128x4_view(tiled, from.rows, from.scale_cols()), out.scales});
+    }
+    if (has_float_scales(from.format))
+        queue.run(Convert{{from.row_scales(), DType::f32, from.rows, 1}, out.scales});
+}
+
+/// Writes nothing until every part is known to be good.
+void fill(Parts parts, PackedView& out, Stream stream) {
+    const Queue queue{out.device, stream};
+    const PackedMap map(out);
+    const std::vector<RowFacts> all_rows = survey_rows(parts, queue);
+    const auto header = dequant::Decoders::visit(map.slab_weights(nullptr).order, [&](auto packer) {
+        return is_slabs(out.order) ? packer.header(out.format, all_rows) : dequant::Header{};
+    });
+    out.scale_per_row = std::any_of(parts.begin(), parts.end(), [](const ConstQuantizedView& q) {
+        return q.global_scale.data && q.global_scale.cols != 1;
+    });
+
+    for (std::size_t part = 0; part < parts.size(); ++part) {
+        const auto rows = std::span(all_rows).subspan(part * out.rows, out.rows);
+        std::vector<std::byte> tables(map.table_bytes());
+        std::transform(rows.begin(), rows.end(), map.global_scales(tables.data()),
+                       [](const RowFacts& row) { return row.global_scale; });
+        if (is_slabs(out.order)) fill_tables(rows, header, map.slab_weights(tables.data()));
+
+        char* data = static_cast<char*>(out.data) + part * map.bytes();
+        queue.clear(data + map.bytes() - PackedMap::alignment, PackedMap::alignment);
+        queue.copy(data, tables.data(), tables.size());
+        if (out.order == WeightOrder::panels) {
+            queue.run(PackPanels{parts[part], map.panels(data)});
+        } else if (out.order == WeightOrder::rows) {
+            pack_rows(parts[part], map.row_major(data), queue);
+        } else {
+            queue.run(dequant::Pack{parts[part], map.slab_weights(data)});
+        }
+    }
+    queue.finish();
+}
+
+/// That the parts are what `out` is for.
+void check_fit(Parts parts, const PackedView& out, const char* out_name) {
+    for (std::size_t i = 0; i < parts.size(); ++i) {
+        const ConstQuantizedView& q = parts[i];
+        const std::string name = out.experts ? join("q[", i, "]") : "q";
+        check_quantized(q);
+        if (q.format != out.format || q.rows() != out.rows || q.cols() != out.cols) {
+            fail(name, " is ", info(q.format).name, " ", shape_text(q.rows(), q.cols()), ", but ",
+                 out_name, " is ", info(out.format).name, " ", shape_text(out.rows, out.cols));
+        }
+        check_device(name.c_str(), q.codes.device, out_name, out.device);
+    }
+}
+
+PackedView describe(Format format, int64_t rows, int64_t cols, Device device,
+                    const PackOptions& options) {
+    check_weight_shape("w", format, rows, cols);
+    PackedView w{nullptr, format, rows,
+                 cols,    device, resolve_activations(format, cols, options.activations)};
+    w.order = order_of(w, facts_of(w.device).code);
+    return w;
+}
+
+PackedView pack_parts(Parts parts, int experts, std::span<std::byte> out,
+                      const PackOptions& options, Stream stream) {
+    const ConstQuantizedView& q = parts[0];
+    check_quantized(q);
+    PackedView w = describe(q.format, q.rows(), q.cols(), q.codes.device, options);
+    w.data = out.data();
+    w.experts = experts;
+    check_fit(parts, w, "q[0]");
+    check_bytes("out", out, parts.size() * PackedMap(w).bytes());
+    check_packed(w);
+    fill(parts, w, stream);
+    return w;
+}
+
+void repack_parts(Parts parts, int experts, PackedView& out, Stream stream) {
+    check_packed(out);
+    if (experts != out.experts) fail("q has ", experts, " experts, but out has ", out.experts);
+    check_fit(parts, out, "out");
+    fill(parts, out, stream);
+}
+
+int count_of(Parts experts) {
+    if (experts.empty() || experts.size() > max_experts)
+        fail("q has ", experts.size(), " experts, but the limits are 1 and ", max_experts);
+    return int(experts.size());
+}
+
+}  // namespace
+
+void detail::check_packed(const PackedView& w) {
+    check_weight_shape("w", w.format, w.rows, w.cols);
+    check_bytes("w's packed data", {static_cast<const std::byte*>(w.data), 1}, 1);
+    if (w.order != order_of(w, facts_of(w.device).code)) {
+        fail("w is on device ", device_name(w.device),
+             ", but was packed for another kind of device: pack it again there");
+    }
+    const bool pads = w.order == WeightOrder::rows && w.activations &&
+                      FormatPair{*w.activations, w.format}.pads_w();
+    if (pads && reinterpret_cast<uintptr_t>(w.data) % padded_alignment != 0) {
+        fail("w's packed data is at address ", static_cast<const void*>(w.data),
+             ", but must be at a multiple of ", padded_alignment);
+    }
+}
+
+PackedView PackedView::expert(int index) const {
+    if (index < 0 || index >= experts) fail("the expert is ", index, ", but w has ", experts);
+    PackedView one = *this;
+    one.data = static_cast<char*>(data) + index * PackedMap(*this).bytes();
+    one.experts = 0;
+    return one;
+}
+
+std::size_t packed_bytes(Format format, int64_t rows, int64_t cols, Device device,
+                         const PackOptions& options) {
+    return PackedMap(describe(format, rows, cols, device, options)).bytes();
+}
+
+PackedView pack_into(const ConstQuantizedView& q, std::span<std::byte> out,
+                     const PackOptions& options, Stream stream) {
+    return pack_parts({&q, 1}, 0, out, options, stream);
+}
+
+PackedView pack_into(Parts experts, std::span<std::byte> out, const PackOptions& options,
+                     Stream stream) {
+    return pack_parts(experts, count_of(experts), out, options, stream);
+}
+
+void repack(const ConstQuantizedView& q, PackedView& out, Stream stream) {
+    repack_parts({&q, 1}, 0, out, stream);
+}
+
+void repack(Parts experts, PackedView& out, Stream stream) {
+    repack_parts(experts, count_of(experts), out, stream);
+}
+
+void unpack_into(const PackedView& w, const QuantizedView& out, Stream stream) {
+    check_packed(w);
+    if (w.experts > 0) fail("w has ", w.experts, " experts, but must be 1 layer: pass w.expert(e)");
+    const int64_t global_scales = w.scale_per_row ? w.rows : 1;
+    check_quantized_out(out, w.format, w.rows, w.cols, global_scales, w.device);
+    const Queue queue{w.device, stream};
+    const PackedMap map(w);
+    const ConstMatrixView globals{map.global_scales(w.data), DType::f32, 1, global_scales};
+    w.rows == 0 ? queue.run(Fill{out.global_scale, 1})
+                : queue.run(Convert{globals, out.global_scale});
+    if (w.order == WeightOrder::panels) {
+        queue.run(UnpackPanels{out, map.panels(w.data)});
+    } else if (w.order == WeightOrder::rows) {
+        unpack_rows(map.row_major(w.data), out, queue);
+    } else {
+        queue.run(dequant::Unpack{map.slab_weights(w.data), out});
+    }
+}
+
+}  // namespace tilewright

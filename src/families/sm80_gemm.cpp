@@ -1,0 +1,57 @@
+// The family for operands that are not packed, on any GPU with cp.async and mma.sync.
+#include "base/text.hpp"
+#include "families/data_sheet.hpp"
+#include "families/families.hpp"
+#include "tilewright/kernels/sm80/gemm_tiles.hpp"
+
+namespace tilewright::detail::sm80_gemm {
+namespace {
+
+int types_of(const Gemm& gemm) { return choose_kind(gemm, multiplies_fp8(gemm.gpu.code)); }
+
+std::vector<Tiling> tilings(const Problem& problem, int shape) {
+    const Tile tile = make_tile(problem.types, shape);
+    if (!tile.exists()) return {};
+    return {{.layout = join("on ", tile.token_warps, "x", tile.row_warps, " warps"),
+             .instruction = tile.atom().ptx().c_str(),
+             .tokens = tile.tokens,
+             .rows = tile.rows,
+             .depth = tile.depth(),
+             .threads = tile.threads(),
+             .stages = stages,
+             .shared_bytes = stages * tile.stage_bytes(),
+             .reduce_threads = tile.threads()}};
+}
+
+/// An atom takes 2 cycles on an A100, and 4 or more on others.
+double estimate(const Plan& plan) {
+    const Tiling& t = *plan.tiling;
+    const MmaAtom atom = make_tile(plan.problem.types, t.shape).atom();
+    return estimate_us(plan, {atom_cycles(t, atom, 3), 1500 + t.tokens * t.rows / 8.0, 5});
+}
+
+void add_steps(const Gemm& gemm, const Plan& plan, Steps& steps) {
+    const DType type = operand_kinds[plan.problem.types].type;
+    const int bytes = info(type).bits / 8;
+    const Staged x = as_k_major(gemm.x, gemm.batches, type, steps);
+    const Staged w = as_k_major(gemm.w, gemm.batches, type, steps);
+    const auto rows_of = [&](const Staged& s) {
+        return Rows{static_cast<const uint8_t*>(s.codes.data), s.codes.row_stride * bytes,
+                    s.batch_bytes, s.tile_scales};
+    };
+    const Params params{make_params(gemm, plan, x.scales, w.scales, steps), rows_of(x), rows_of(w),
+                        int(gemm.k()) * bytes};
+    steps.add([=, launch = Launch(gemm, plan)](const Queue& queue) { launch(&params, queue); });
+}
+
+std::string notes(const Gemm& gemm, const Plan& plan) {
+    const DType type = operand_kinds[plan.problem.types].type;
+    return widening_note(gemm, type, !is_k_major(gemm.x, type), !is_k_major(gemm.w, type));
+}
+
+}  // namespace
+
+constinit const Family family{"sm80_gemm", types_of, tile_count, tilings,
+                              add_steps,   notes,    estimate};
+
+}  // namespace tilewright::detail::sm80_gemm
