@@ -17,6 +17,7 @@ PYTHON_LAYERS = [
     [
         "_views",
         "_writes",
+        "_norm",
         "_dispatch",
         "_unfused",
         "_stored",

@@ -66,12 +66,15 @@ void bind_arguments(nb::module_& gemm) {
         .def_rw("alpha", &Gate::alpha)
         .def_rw("offset", &Gate::offset)
         .def_rw("limit", &Gate::limit);
+    nb::class_<RmsNorm>(gemm, "RmsNorm")
+        .def(nb::init<ConstMatrixView, float>(), "weight"_a, "eps"_a);
     bind_layer_options<LinearOptions>(gemm, "LinearOptions")
         .def_rw("bias", &LinearOptions::bias)
         .def_rw("residual", &LinearOptions::residual)
         .def_rw("offsets", &LinearOptions::offsets)
         .def_rw("input_scale", &LinearOptions::input_scale)
-        .def_rw("config", &LinearOptions::config);
+        .def_rw("config", &LinearOptions::config)
+        .def_rw("norm", &LinearOptions::norm);
     nb::class_<ExplainOptions>(gemm, "ExplainOptions")
         .def(nb::init<>())
         .def_prop_rw(
@@ -95,6 +98,14 @@ void bind_linear(nb::module_& gemm) {
     });
     gemm.def("pack", pack_parts, Unlocked());
     gemm.def("unpack", unpack_part, Unlocked());
+    gemm.def(
+        "dequantize_packed",
+        [](const PackedView& w, int expert, int64_t row, int64_t col, const RawMatrix& out,
+           Address stream) {
+            detail::dequantize_window(w.experts > 0 ? w.expert(expert) : w, row, col, view(out),
+                                      stream_of(stream));
+        },
+        Unlocked());
     gemm.def("linear", run_linear, Unlocked());
     gemm.def("explain_call",
              [](const RawOperand& x, const PackedView& w, const LinearOptions& options) {

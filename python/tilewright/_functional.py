@@ -8,6 +8,7 @@ from . import _linear, _matmul, _moe, _quantized
 from ._dispatch import needs_op
 from ._epilogue import SwiGLU
 from ._linear import Operand
+from ._norm import RMSNorm, norm_weight
 from ._ops import linear_op, matmul_op, moe_op, quantize_op
 from ._packed import Packed
 from ._quantized import Quantized
@@ -19,6 +20,7 @@ def linear(
     w: Packed,
     bias: torch.Tensor | None = None,
     *,
+    norm: RMSNorm | None = None,
     activation: str | SwiGLU | None = None,
     residual: torch.Tensor | None = None,
     out_dtype: torch.dtype | None = None,
@@ -28,18 +30,19 @@ def linear(
     batch_invariant: bool = False,
     config: str | None = None,
 ) -> Any:
-    """activation(x @ w.T + bias) + residual, with fp32 sums.
+    """activation(norm(x) @ w.T + bias) + residual, with fp32 sums.
 
     x is [..., K] in bf16, fp16 or float32, or a Quantized [M, K]. The result has x's dtype (bf16
     for a Quantized), or `out_dtype`; with `out_format` it is a Quantized [M, N]. With
     `batch_invariant`, a row's bits depend on no other row. `config` forces one of the candidates
     that `explain` lists.
     """
-    run = linear_op.run if needs_op(x, bias, residual, out) else _linear.run
+    run = linear_op.run if needs_op(x, bias, residual, out, norm_weight(norm)) else _linear.run
     return run(
         _autocast_float32(x),
         w,
         bias=bias,
+        norm=norm,
         activation=activation,
         residual=residual,
         out_dtype=out_dtype,

@@ -9,6 +9,7 @@ from . import _views
 from ._core import gemm
 from ._epilogue import SwiGLU, find_activation
 from ._formats import config_name, find_format
+from ._norm import RMSNorm, checked_weight
 from ._packed import Packed, check_packed
 from ._quantized import Quantized, empty_quantized
 from ._unfused import flattened
@@ -22,6 +23,7 @@ def run(
     *,
     offsets: torch.Tensor | None = None,
     bias: torch.Tensor | None = None,
+    norm: RMSNorm | None = None,
     activation: str | SwiGLU | None = None,
     residual: torch.Tensor | None = None,
     out_dtype: torch.dtype | None = None,
@@ -52,6 +54,9 @@ def run(
     if bias is not None:
         bias = checked_bias("bias", bias, w)
         options.bias = _views.row_or_matrix(bias)
+    if norm is not None:
+        weight = checked_weight(norm, w._facts.k)
+        options.norm = gemm.RmsNorm(_views.vector(weight), norm.eps)
 
     if like is x and like.dtype is torch.float32:
         if isinstance(y, Quantized):

@@ -71,6 +71,17 @@ def _swish_slope(x: Tensor, alpha: float) -> Tensor:
     return s * (1 + alpha * x * (1 - s))
 
 
+def unit_rows(x: Tensor, eps: float) -> tuple[Tensor, Tensor]:
+    """RMSNorm without its weight, in float32, and what each row was multiplied by."""
+    factor = torch.rsqrt(x.float().square().mean(-1, keepdim=True) + eps)
+    return x * factor, factor
+
+
+def through_norm(change: Tensor, unit: Tensor, factor: Tensor) -> Tensor:
+    """The product with the Jacobian of `unit_rows`, which is its own transpose."""
+    return factor * (change - unit * (unit * change).mean(-1, keepdim=True))
+
+
 class Routing(NamedTuple):
     """One row for each token and choice, sorted by expert. Skipped choices come last."""
 

@@ -28,6 +28,11 @@ void check_operands(const Input& x, const PackedView& w, const Output& y,
 std::size_t linear_if_ready(const Input& x, const PackedView& w, const Output& y,
                             const LinearOptions& options, Stream stream);
 
+/// The values of one layer's weights from (row, col) on, as many as fit in `out`. It does not wait.
+/// See Window for their alignment.
+void dequantize_window(const PackedView& w, int64_t row, int64_t col, const MatrixView& out,
+                       Stream stream);
+
 inline int64_t output_cols(const PackedView& w, const LinearOptions& options) {
     return options.activation == Activation::swiglu ? w.rows / 2 : w.rows;
 }

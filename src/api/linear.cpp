@@ -104,6 +104,7 @@ Gemm describe_linear(const Input& x, const PackedView& w, const LinearOptions& o
         .fast_accumulation = options.fast_accumulation,
         .batch_invariant = options.batch_invariant,
         .config = options.config,
+        .norm = options.norm,
         .gpu = gpu ? *gpu : facts_of(w.device)};
 }
 
@@ -144,6 +145,13 @@ void check_operands(const Input& x, const PackedView& w, const Output& y,
         }
         check_operand("input_scale", options.input_scale, {DType::f32}, 1, 1, x.device());
     }
+    if (const auto& [weight, eps] = options.norm; is_given(weight)) {
+        if (x.quantized) fail("norm is given, but x is quantized: pass the plain x");
+        check_operand("norm's weight", weight, float_types, 1, w.cols, x.device());
+        check_disjoint("out", written, "norm's weight", weight);
+        if (!(eps >= 0 && std::isfinite(eps)))
+            fail("norm's eps is ", number_text(eps), ", but must be finite and at least 0");
+    }
     if (options.batch_invariant) check_rows_apart(x, w, y, options);
 }
 
@@ -159,7 +167,7 @@ void add_linear(Gemm gemm, const Output& y, const LinearOptions& options, Steps&
     gemm.epilogue = gates_halves ? Epilogue{steps.take(DType::f32, gemm.m(), gemm.n())} : epilogue;
     gemm.epilogue.bias = options.bias;
     if (options.bias.rows == 1) gemm.epilogue.bias.row_stride = 0;
-    add_steps(gemm, steps);
+    add_steps(normalized(gemm, steps), steps);
     if (gates_halves) steps.add_job(SplitGate{gemm.epilogue.y, epilogue});
     if (!y.quantized) return;
     steps.add([job = Quantize{plain, *y.quantized}](const Queue& queue) {

@@ -167,6 +167,22 @@ void detail::check_packed(const PackedView& w) {
     }
 }
 
+void detail::dequantize_window(const PackedView& w, int64_t row, int64_t col, const MatrixView& out,
+                               Stream stream) {
+    check_packed(w);
+    check_out(out, float_types, lesser(out.rows, w.rows - row), lesser(out.cols, w.cols - col),
+              w.device, "w");
+    const PackedMap map(w);
+    const Window to{out, row, col, map.global_scales(w.data)};
+    const Queue queue{w.device, stream};
+    if (w.order == WeightOrder::panels) return queue.run(DequantizeRows{to, map.panels(w.data)});
+    if (is_slabs(w.order)) return queue.run(DequantizeSlabs{to, map.slab_weights(w.data)});
+    const RowMajorWeights rows = map.row_major(w.data);
+    const ConstQuantizedView q{
+        w.format, rows.codes(w.device), {rows.row_scales(), DType::f32, w.rows, 1}};
+    queue.run(DequantizeRows{to, {}, q, rows.block_scales()});
+}
+
 PackedView PackedView::expert(int index) const {
     if (index < 0 || index >= experts) fail("the expert is ", index, ", but w has ", experts);
     PackedView one = *this;

@@ -8,6 +8,7 @@
 
 #include "cpu/cpu.hpp"
 #include "tilewright/kernels/moe/jobs.hpp"
+#include "tilewright/kernels/operands/norm.hpp"
 #include "tilewright/kernels/scheduler/experts.hpp"
 
 namespace tilewright::detail::cpu {
@@ -26,6 +27,12 @@ void run(const Work& work, int threads) {
     } else {
         throw std::logic_error("only a GPU's families prepare their operands with this job");
     }
+}
+
+inline void run(const NormalizeRows& job, int threads) {
+    parallel_for(job.x.rows, threads, [&](int64_t token) {
+        job.write(token, 0, 1, inverse_rms(job.norm, job.squares(token, 0, 1)));
+    });
 }
 
 inline void run(const Gather& gather, int threads) {

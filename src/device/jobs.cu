@@ -4,7 +4,7 @@
 #include "device/gpu.hpp"
 #include "tilewright/kernels/moe/kernels.cuh"
 #include "tilewright/kernels/quantize/by_block.cuh"
-#include "tilewright/kernels/quantize/by_row.cuh"
+#include "tilewright/kernels/quantize/norm.cuh"
 
 namespace tilewright::detail::gpu {
 namespace {
@@ -106,6 +106,8 @@ void start_job(const TileScales& job, const Queue& queue) {
 /// gets may then fit beside a product.
 int pieces_to_keep(const QuantizeRows& job, int sm_count) {
     const int64_t depth = job.codes.cols, sm_values = ceil_div(job.x.rows, sm_count) * depth;
+    // A norm's bits follow from this number, and must not depend on the other tokens.
+    if (job.norm.weight.data) return depth <= 4096 ? 2 : 4;
     if (job.x.type == DType::e4m3 || job.by_tile || job.x.cols % job.piece != 0) return 0;
     if (sm_values <= 8192) return 2;
     if (sm_values <= 16384) return job.has_room ? 8 : 2;
@@ -113,7 +115,13 @@ int pieces_to_keep(const QuantizeRows& job, int sm_count) {
 }
 
 template <DType type>
-auto rows_kernel(int kept) {
+auto rows_kernel(const QuantizeRows& job, int kept) {
+    if (job.codes.type == type)
+        return kept == 2 ? normalize_rows_kernel<type, 2, false>
+                         : normalize_rows_kernel<type, 4, false>;
+    if (job.norm.weight.data)
+        return kept == 2 ? normalize_rows_kernel<type, 2, true>
+                         : normalize_rows_kernel<type, 4, true>;
     return kept == 2   ? quantize_rows_kernel<type, 2>
            : kept == 4 ? quantize_rows_kernel<type, 4>
            : kept == 8 ? quantize_rows_kernel<type, 8>
@@ -123,8 +131,8 @@ auto rows_kernel(int kept) {
 void start_job(const QuantizeRows& job, const Queue& queue) {
     const int tokens = int(job.x.rows), sm_count = facts(queue.device).sm_count;
     const int kept = pieces_to_keep(job, sm_count);
-    const auto kernel = job.x.type == DType::bf16  ? rows_kernel<DType::bf16>(kept)
-                        : job.x.type == DType::f16 ? rows_kernel<DType::f16>(kept)
+    const auto kernel = job.x.type == DType::bf16  ? rows_kernel<DType::bf16>(job, kept)
+                        : job.x.type == DType::f16 ? rows_kernel<DType::f16>(job, kept)
                                                    : quantize_rows_twice_kernel<DType::e4m3>;
     const int pieces = kept ? kept : tokens <= sm_count ? 2 : 4;
     const int64_t wanted = round_up(ceil_div(job.codes.cols, job.piece * pieces), 32);
@@ -133,6 +141,13 @@ void start_job(const QuantizeRows& job, const Queue& queue) {
     // A GPU starts CTAs too slowly for each of many short rows to have its own.
     const int rows = tokens > sm_count / 2 ? greater(1, 128 / threads) : 1;
     start(kernel, {.blocks = ceil_div(tokens, rows), .threads = threads, .rows = rows}, queue, job);
+}
+
+void start_job(const NormalizeRows& job, const Queue& queue) {
+    if (job.fits_registers())
+        return start_job(QuantizeRows{.x = job.x, .codes = job.out, .norm = job.norm}, queue);
+    const int threads = int(lesser<int64_t>(round_up(ceil_div(job.x.cols, 8), 32), 512));
+    start(normalize_rows_twice_kernel<NormalizeRows>, {int(job.x.rows), threads}, queue, job);
 }
 
 void start_job(const Gather& job, const Queue& queue) {

@@ -5,9 +5,9 @@
 #include <vector>
 
 #include "tilewright/gemm/operations.hpp"
-#include "tilewright/kernels/dequant/pack.hpp"
 #include "tilewright/kernels/moe/jobs.hpp"
 #include "tilewright/kernels/operands/activations.hpp"
+#include "tilewright/kernels/operands/packed_values.hpp"
 #include "tilewright/kernels/operands/widen.hpp"
 #include "tilewright/kernels/quantize/jobs.hpp"
 #include "tilewright/kernels/reference/exact.hpp"
@@ -19,7 +19,8 @@ using Job =
     std::variant<Convert, CopyCodes, Fill, FindAmax, ChooseFloatScales, Quantize, RoundByTile,
                  Survey, Dequantize, SpreadGlobalScale, PackPanels, UnpackPanels, dequant::Pack,
                  dequant::Unpack, WidenOperand, UntileScales, SplitActivations, SplitGate,
-                 ExactGemm, QuantizeRows, QuantizeTiles, TileScales, Gather, GateHalves, Combine>;
+                 DequantizeRows, DequantizeSlabs, ExactGemm, NormalizeRows, QuantizeRows,
+                 QuantizeTiles, TileScales, Gather, GateHalves, Combine>;
 
 /// A device and a stream on it.
 struct Queue {

@@ -74,6 +74,8 @@ bool is_promising(const Plan& plan) {
     if ((tokens > 16 && tokens >= 4 * p.m) || 4 * tokens < std::min<int64_t>(typical + 1, 512))
         return false;
     if (occupancy_of(plan) == Occupancy::paired && s.tiles() < p.sm_count / 4) return false;
+    if (make_tile(p.types, plan.tiling->shape).has_token_parts() && plan.split != Split::whole)
+        return false;
     // Larger clusters cannot have one CTA on every SM.
     if (occupancy_of(plan) == Occupancy::half && (s.cluster > 2 || p.experts > 0)) return false;
     return s.blocks <= p.sm_count * plan.tiling->blocks_per_sm;
@@ -114,6 +116,9 @@ void add_steps(const Gemm& gemm, const Plan& plan, Steps& steps) {
     Launch launch(gemm, plan);
     QuantizeRows quantizer{.settles = gemm.experts.count > 0, .has_room = tile.leaves_room()};
     gpu::Tensor x{{}, round_up(t.tokens / t.cluster_size, 8), Tile::row_bytes};
+    // See clear_box_ends.
+    const bool is_short = t.cluster_size == 1 && gemm.m() < t.tokens;
+    if (is_short) x.box_rows = int(gemm.m());
     Params params{make_params(gemm, plan, quantizer, x.matrix, steps),
                   SharedMap(tile, t.stages, cluster, gemm.experts.count),
                   t.stages,
@@ -121,6 +126,7 @@ void add_steps(const Gemm& gemm, const Plan& plan, Steps& steps) {
                   t.cluster_size > 1,
                   int(plan.reduce_bytes()),
                   quantizer.settles,
+                  tile.chunks() * (is_short ? x.box_rows : t.tokens) * Tile::row_bytes,
                   {}};
 
     // CTAs without work hold the other SMs' halves, or the next call would put two on one SM. Or

@@ -82,6 +82,16 @@ void run_quantize(const Quantize& job, bool is_static, const Queue& queue, const
     queue.run(job);
 }
 
+Gemm normalized(Gemm gemm, Steps& steps) {
+    if (!gemm.norm.weight.data || gemm.is_empty() || gemm.k() == 0) return gemm;
+    NormalizeRows job{gemm.x.codes, gemm.norm, {}};
+    if (gemm.packed->order == WeightOrder::slabs_fp8 && job.fits_registers()) return gemm;
+    job.out = steps.take(job.x.type, gemm.m(), gemm.k(), QuantizeRows::piece);
+    steps.add_job(job);
+    gemm.x.codes = job.out, gemm.norm = {};
+    return gemm;
+}
+
 XForm x_form(const Gemm& gemm) {
     const PackedView& w = *gemm.packed;
     // Quantized values widen to bf16.
@@ -143,6 +153,7 @@ Staged x_in_fp8(const Gemm& gemm, dequant::Order order, QuantizeRows& job, Steps
     job.scales = steps.take<float>(by_chunk ? chunks * job.scale_pitch : m);
     job.folded = order.folds();
     job.by_tile = gemm.packed->activations == Format::fp8_block;
+    job.norm = gemm.norm;
     steps.add_job(job);
     return with_scales(job.codes, job.scales, job.scale_pitch);
 }

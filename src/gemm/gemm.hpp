@@ -32,6 +32,7 @@ struct Gemm {
     ConstMatrixView input_scale = {};
     bool fast_accumulation = false, batch_invariant = false;
     std::string_view config = {};
+    RmsNorm norm = {};  ///< once x is `normalized`, only if x_in_fp8 is to apply it
 
     const CustomEpilogue* custom = nullptr;
     gpu::Facts gpu = {};

@@ -49,6 +49,9 @@ std::string widening_note(const Gemm& gemm, DType type, bool widens_x, bool wide
 void run_quantize(const Quantize& job, bool is_static, const Queue& queue,
                   const Experts& experts = {});
 
+/// The product of x's norm, unless the kernel that makes x an FP8 operand can apply that as well.
+Gemm normalized(Gemm gemm, Steps& steps);
+
 /// The type in which 16-bit tensor cores get x, and its terms if that type does not hold it.
 struct XForm {
     DType type;

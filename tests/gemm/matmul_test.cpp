@@ -145,7 +145,8 @@ TEST_P(Matmul, SixteenBitsInEachOrder) {
 
 TEST_P(Matmul, Fp8WithEachKindOfScale) {
     // K spans several scale tiles, and the last is ragged.
-    for (const auto [m, n, k] : {Shape{square.m, square.n, 672}, small}) {
+    for (const auto [m, n, k] : {Shape{square.m, square.n, 672}, Shape{wide.m, wide.n, 288},
+                                 Shape{wide_alone.m, 600, 288}, small}) {
         expect_product(quantized(Format::fp8_row, m, k, 0), quantized(Format::fp8, n, k, 1),
                        DType::bf16);
         expect_product(quantized(Format::fp8_block, m, k, 1), quantized(Format::fp8_block, n, k, 0),

@@ -14,6 +14,7 @@ from models.tiny import IDS, assert_same_logits, dequantized, tiny
 
 import tilewright as tw
 from gemm.oracle import randn
+from tilewright import _linear
 from tilewright._core import gemm
 
 PROJECTIONS = ["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"]
@@ -53,6 +54,56 @@ def test_a_layer_has_four_products(products, kind, format, mode):
         with mode():
             twin(IDS)
         assert products == [512, 64, 256, 64] * 2
+
+
+@pytest.fixture
+def extras(monkeypatch):
+    """For each product that is launched, "n" if it has a norm, "r" a residual, and else "-"."""
+    found, real = [], _linear.run
+
+    def run(x, w, **options):
+        found.append("n" if options["norm"] else "-" if options["residual"] is None else "r")
+        return real(x, w, **options)
+
+    monkeypatch.setattr(_linear, "run", run)
+    return found
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize(
+    ("kind", "expected"),
+    [
+        *((kind, "nrnr") for kind in ("llama", "qwen2", "qwen3", "mistral")),
+        ("mixtral", "nr"),
+        ("gemma", "-r--"),  # its norms add 1 to their weights
+        ("gemma2", "----"),  # it has norms before its additions
+        ("granite", "----"),  # it scales what it adds
+    ],
+)
+def test_norms_and_residuals_join_the_products(extras, device, kind, expected, mode):
+    plain = tiny(kind)
+    for name, weight in plain.named_parameters():
+        if "layernorm" in name:
+            weight.data.uniform_(0.5, 1.5)
+    reference = dequantized(plain, "nvfp4")
+    model = tw.transformers.quantize(plain.to(device), "nvfp4")
+    with mode():
+        model(IDS.to(device))
+    assert "".join(extras) == expected * 2
+    assert_same_logits(model, reference)
+
+
+@pytest.mark.parametrize(
+    "name", ["input_layernorm", "self_attn", "post_attention_layernorm", "mlp"]
+)
+def test_a_hook_gets_a_module_s_own_result(name):
+    def halve(module, inputs, result):
+        return (result[0] / 2, *result[1:]) if isinstance(result, tuple) else result / 2
+
+    model, reference = pair()
+    for each in (model, reference):
+        each.model.layers[1].get_submodule(name).register_forward_hook(halve)
+    assert_same_logits(model, reference)
 
 
 @pytest.mark.parametrize("mode", MODES[1:])

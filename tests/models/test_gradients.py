@@ -32,6 +32,52 @@ def test_epilogues(device, activation, dtype):
     assert_gradients(y, inputs, expected, exact, 3)
 
 
+@oracle.all_formats
+@pytest.mark.parametrize("activations", [None, "fp8"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16], ids=str)
+def test_the_gradient_of_each_output_is_its_row(device, format, activations, dtype, monkeypatch):
+    monkeypatch.setattr(product_op, "SLAB_ELEMENTS", 130 * 128)
+    q = oracle.random_weights(format, 130, 288 if oracle.BLOCK[format] > 1 else 291, device)
+    x = torch.zeros(130, q.shape[1], device=device, dtype=dtype, requires_grad=True)
+    y = tw.linear(x, tw.pack(q, activations=activations))
+    y.backward(torch.eye(130, device=device, dtype=dtype))
+    torch.testing.assert_close(x.grad, values(q).to(dtype))
+
+
+@pytest.mark.gpu
+def test_a_backward_pass_can_be_captured():
+    q = weights(96, 64, device="cuda")
+    p, x = tw.pack(q), randn(5, 64, device="cuda")
+
+    def step():
+        leaf = x.detach().requires_grad_()
+        return torch.autograd.grad(tw.linear(leaf, p).float().square().sum() / 2, leaf)[0]
+
+    step()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        found = step()
+    x.copy_(randn(5, 64, device="cuda", seed=1))
+    graph.replay()
+    support.assert_near(found, x.double() @ values(q).T @ values(q), 3)
+
+
+@pytest.mark.parametrize("backend", [None, "aot_eager"])
+@pytest.mark.parametrize("wanted", [(0,), (1,), (0, 1)])
+def test_norm(device, backend, wanted):
+    q = weights(96, 64, device=device)
+    p, plain = tw.pack(q), [randn(2, 5, 64, device=device), randn(64, device=device, seed=1)]
+    inputs, exact = leaves(*plain)
+
+    def call(x, weight):
+        return tw.linear(x, p, norm=tw.RMSNorm(weight, eps=0.5))
+
+    given = [inputs[i] if i in wanted else plain[i] for i in range(2)]
+    y = (torch.compile(call, fullgraph=True, backend=backend) if backend else call)(*given)
+    expected = torch.nn.functional.rms_norm(exact[0], [64], exact[1], 0.5) @ values(q).T
+    assert_gradients(y, [inputs[i] for i in wanted], expected, [exact[i] for i in wanted], 3)
+
+
 def test_quantizing_x_counts_as_the_identity(device):
     q = weights(96, 64, device=device)
     (x,), (exact,) = leaves(randn(5, 64, device=device))

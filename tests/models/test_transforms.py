@@ -15,7 +15,7 @@ import tilewright as tw
 from gemm.oracle import randn
 
 GATE = tw.SwiGLU(interleaved=True, alpha=1.702, offset=1.0, limit=1.0)
-NAMES = ["plain", "gelu", "halves", "interleaved", "grouped", "moe"]
+NAMES = ["plain", "gelu", "halves", "interleaved", "normed", "grouped", "moe"]
 each_layer = pytest.mark.parametrize("name", NAMES)
 
 
@@ -34,6 +34,16 @@ def layer(name, device="cpu", dtype=torch.float32):
         def exact(x, bias):
             sums = torch.einsum("mk,mnk->mn", x, ws[owners]) + bias[owners]
             return activate(sums, "silu") * (owners >= 0)[:, None]
+    elif name == "normed":
+        shapes = [(5, 32), (16,), (32,)]
+
+        def ours(x, bias, weight, **options):
+            norm = tw.RMSNorm(weight, eps=0.1)
+            return tw.linear(x, p, bias, norm=norm, activation="gelu", **options)
+
+        def exact(x, bias, weight):
+            unit = x / (x.square().mean(-1, keepdim=True) + 0.1).sqrt()
+            return activate((unit * weight) @ w.T + bias, "gelu")
     elif name == "moe":
         second = weights(3, 32, 16, device=device, seed=2)
         down, ws2 = tw.pack(second), values(second)

@@ -74,7 +74,8 @@ void linear() {
                               .fast_accumulation = false,
                               .config = first.config,
                               .threads = 1,
-                              .batch_invariant = true};
+                              .batch_invariant = true,
+                              .norm = tw::RmsNorm{.weight = {}, .eps = 1e-5f}};
     const tw::Input input = x;
     const tw::Output output = y.view();
     const tw::Buffer scratch(tw::workspace_bytes(input, p, output, options), cpu);

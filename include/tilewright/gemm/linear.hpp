@@ -5,6 +5,7 @@
 
 #include "tilewright/gemm/packing.hpp"
 #include "tilewright/kernels/epilogue/epilogue.hpp"
+#include "tilewright/kernels/operands/norm.hpp"
 
 namespace tilewright {
 
@@ -48,6 +49,7 @@ struct LinearOptions {
     /// A row's bits then depend neither on M nor on the other rows. K is never split, which is
     /// slower for few tokens.
     bool batch_invariant = false;
+    RmsNorm norm = {};  ///< of a plain x, before anything else
 };
 
 /// The scratch memory that `linear_into` needs for these arguments; often none.
@@ -56,7 +58,7 @@ std::size_t workspace_bytes(const Input& x, const PackedView& w, const LinearOpt
 std::size_t workspace_bytes(const Input& x, const PackedView& w, const Output& y,
                             const LinearOptions& options = {});
 
-/// y = activation(x w^T + bias) + residual. x is [M, K]: bf16, f16, quantized or, unless w
+/// y = activation(norm(x) w^T + bias) + residual. x is [M, K]: bf16, f16, quantized or, unless w
 /// quantizes it, f32. y is [M, N]: bf16, f16, f32, or the quantization of the result in x's type
 /// (bf16 if x is quantized). On a GPU it is asynchronous, never allocates, and can be captured in a
 /// CUDA graph.

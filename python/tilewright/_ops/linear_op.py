@@ -10,6 +10,7 @@ from .. import _dispatch, _linear, _unfused
 from .._epilogue import Activation, SwiGLU, find_activation
 from .._formats import config_name
 from .._linear import Operand
+from .._norm import RMSNorm
 from .._packed import Facts, Packed
 from .._quantized import Quantized
 from .._unfused import flattened
@@ -41,6 +42,8 @@ class Call(NamedTuple):
     x_scales: Tensor | None = None
     x_global_scale: Tensor | None = None
     x_format: str | None = None
+    norm_weight: Tensor | None = None
+    norm_eps: float = 0.0
 
 
 def _run(call: Call) -> Any:
@@ -53,6 +56,7 @@ def _run(call: Call) -> Any:
         arguments.join_packed(call.data, call.facts, call.input_scale),
         offsets=call.offsets,
         bias=call.bias,
+        norm=None if call.norm_weight is None else RMSNorm(call.norm_weight, eps=call.norm_eps),
         activation=arguments.join_activation(call),
         residual=call.residual,
         out_dtype=call.out_dtype,
@@ -111,7 +115,11 @@ def backward(call: Call, wants_x: bool, wants_bias: bool, grad: Tensor) -> dict[
 
 
 def _backward(call: Call, wanted: Any, grad: Tensor) -> dict[str, Tensor]:
-    found = backward(call, wanted.x, wanted.bias, grad)
+    found = backward(call, wanted.x or wanted.norm_weight, wanted.bias, grad)
+    if call.norm_weight is not None and "x" in found:
+        unit, factor = _unfused.unit_rows(call.x, call.norm_eps)
+        found["norm_weight"] = found["x"] * unit
+        found["x"] = _unfused.through_norm(found["x"].float() * call.norm_weight, unit, factor)
     return {**found, "residual": grad} if wanted.residual else found
 
 
@@ -132,12 +140,16 @@ def tangent(call: Call, x: Tensor, bias: Tensor | None) -> Tensor:
 
 
 def _tangent(call: Call, tangents: Call) -> Tensor:
-    result = tangent(call, tangents.x, tangents.bias)
+    x = tangents.x
+    if call.norm_weight is not None and tangents.norm_weight is not None:
+        unit, factor = _unfused.unit_rows(call.x, call.norm_eps)
+        x = _unfused.through_norm(x, unit, factor) * call.norm_weight + unit * tangents.norm_weight
+    result = tangent(call, x, tangents.bias)
     return result if tangents.residual is None else result + tangents.residual
 
 
 def _kept(call: Call) -> Call:
-    if call.activation is None:  # then only x's dtype is read
+    if call.activation is None and call.norm_weight is None:  # then only x's dtype is read
         return call._replace(x=call.x.new_empty(0), bias=None, residual=None)
     return call._replace(residual=None)
 
@@ -155,7 +167,9 @@ plain_output: _dispatch.Op = _dispatch.define(
     Call,
     _run,
     _fake,
-    derivatives=_dispatch.Derivatives(("x", "bias", "residual"), _backward, _tangent, _kept),
+    derivatives=_dispatch.Derivatives(
+        ("x", "bias", "residual", "norm_weight"), _backward, _tangent, _kept
+    ),
     refusal="x is a Quantized; pass a plain x, and let pack(activations=...) quantize it",
     takes_batches=_has_rows_apart,
 )
@@ -175,6 +189,7 @@ def run(
     *,
     offsets: Tensor | None = None,
     bias: Tensor | None = None,
+    norm: RMSNorm | None = None,
     activation: str | SwiGLU | None = None,
     residual: Tensor | None = None,
     out_dtype: torch.dtype | None = None,
@@ -213,6 +228,8 @@ def run(
         x_scales=x_scales,
         x_global_scale=x_global_scale,
         x_format=x_format,
+        norm_weight=None if norm is None else norm.weight,
+        norm_eps=0.0 if norm is None else float(norm.eps),
     )
     if out_format is None:
         y = plain_output(*call)

@@ -4,18 +4,23 @@ It never quantizes x, since in a derivative that counts as the identity.
 """
 
 import itertools
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
-from .. import _dispatch
+from .. import _dispatch, _views
+from .._core import gemm
 from .._packed import Facts, Packed
 from .._unfused import flattened, settled
 from .arguments import join_packed
 
-# Weights dequantized at a time: 64 MiB in fp32.
-SLAB_ELEMENTS = 2**24
+# Weights dequantized at a time: 128 MiB in bf16.
+SLAB_ELEMENTS = 2**26
+# Of a slab's start and of its rows, in elements.
+_ALIGNMENT = 128
 
 
 class Call(NamedTuple):
@@ -26,18 +31,22 @@ class Call(NamedTuple):
     transposed: bool  # x @ w.T, as in `linear`, and not x @ w
 
 
-def _multiply(x: Tensor, w: Packed, transposed: bool, out: Tensor) -> None:
+def _multiply(x: Tensor, w: Packed, expert: int, transposed: bool, out: Tensor) -> None:
     """Slabs run along out's columns, so each element is still one sum with one rounding."""
-    q, axis, columns = w.unpack(), -2 if transposed else -1, out.shape[1]
-    multiple = q._format.cut_multiples[axis]
-    width = max(SLAB_ELEMENTS // max(x.shape[1], 1) // multiple, 1) * multiple
+    depth, columns = x.shape[1], out.shape[1]
+    slabs = max(math.ceil(depth * columns / SLAB_ELEMENTS), 1)
+    width = _padded(max(math.ceil(columns / slabs), 1))
     for start in range(0, columns, width):
-        slab = q._narrow(axis, start, min(start + width, columns)).dequantize().to(x.dtype)
-        out[:, start : start + width] = x @ (slab.T if transposed else slab)
+        own = min(width, columns - start)
+        rows, cols = (own, depth) if transposed else (depth, own)
+        slab = x.new_empty(rows, _padded(cols))[:, :cols]
+        corner = (start, 0) if transposed else (0, start)
+        gemm.dequantize_packed(w._view(), expert, *corner, _views.matrix(slab), _views.stream(x))
+        torch.mm(x, slab.T if transposed else slab, out=out[:, start : start + own])
 
 
-def _expert(w: Packed, index: int) -> Packed:
-    return Packed(w._data.view(w._facts.experts, -1)[index], w._facts._replace(experts=0))
+def _padded(count: int) -> int:
+    return math.ceil(count / _ALIGNMENT) * _ALIGNMENT
 
 
 def _empty(call: Call) -> Tensor:
@@ -46,15 +55,16 @@ def _empty(call: Call) -> Tensor:
 
 
 def _run(call: Call) -> Tensor:
-    w, result = join_packed(call.data, call.facts), _empty(call).zero_()
+    w, result = join_packed(call.data, call.facts), _empty(call)
     x, out = flattened(call.x), flattened(result)
     if call.offsets is None:
-        _multiply(x, w, call.transposed, out)
+        _multiply(x, w, 0, call.transposed, out)
         return result
+    out.zero_()
     bounds = itertools.pairwise(settled(call.offsets, len(x)).tolist())
     for expert, (start, stop) in enumerate(bounds):
         if stop > start:
-            _multiply(x[start:stop], _expert(w, expert), call.transposed, out[start:stop])
+            _multiply(x[start:stop], w, expert, call.transposed, out[start:stop])
     return result
 
 
@@ -62,17 +72,30 @@ def _backward(call: Call, wanted: Any, grad: Tensor) -> dict[str, Tensor]:
     return {"x": product(*call._replace(x=grad, transposed=not call.transposed))}
 
 
-product: _dispatch.Op = _dispatch.define(
+_derivatives = _dispatch.Derivatives(
+    ("x",),
+    _backward,
+    tangent=lambda call, tangents: product(*call._replace(x=tangents.x)),
+    kept=lambda call: call._replace(x=None),
+)
+_dense = _dispatch.define(
     "dequantized_product",
     Call,
     _run,
     _empty,
-    derivatives=_dispatch.Derivatives(
-        ("x",),
-        _backward,
-        tangent=lambda call, tangents: product(*call._replace(x=tangents.x)),
-        kept=lambda call: call._replace(x=None),
-    ),
-    takes_batches=lambda call: call.offsets is None,
-    waits=True,
+    derivatives=_derivatives,
+    takes_batches=lambda _: True,
 )
+# The host needs each expert's rows, and so this one waits for the stream.
+_grouped = _dispatch.define(
+    "grouped_dequantized_product", Call, _run, _empty, derivatives=_derivatives, waits=True
+)
+
+
+def product(
+    x: Tensor, data: Tensor, facts: Sequence[int], offsets: Tensor | None, transposed: bool
+) -> Tensor:
+    if not _dispatch.needs_op(x, offsets):
+        return _run(Call(x, data, facts, offsets, transposed))
+    result: Tensor = (_dense if offsets is None else _grouped)(x, data, facts, offsets, transposed)
+    return result

@@ -42,11 +42,15 @@ class Linear(PackedModule, torch.nn.Linear):
         self._add_bias("bias", bias, self.weight)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return self._run(x)
+
+    def _run(self, x: torch.Tensor, residual: torch.Tensor | None = None) -> torch.Tensor:
         y: torch.Tensor = linear(
             autocast(x),
             self.weight,
             self.bias,
             activation=self.activation,
+            residual=residual,
             fast_accumulation=self.fast_accumulation,
             batch_invariant=self.batch_invariant,
         )

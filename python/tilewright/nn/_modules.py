@@ -4,12 +4,14 @@ import copy
 import dis
 import inspect
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import torch
 from torch.nn.modules.module import _has_any_global_hook
 
 from .._packed import Packed
+
+_CODE_PARTS = ("co_code", "co_names", "co_consts", "co_varnames")
 
 
 def change_class(module: torch.nn.Module, kind: type[torch.nn.Module]) -> None:
@@ -45,6 +47,12 @@ def is_watched(module: torch.nn.Module) -> bool:
         or _has_any_global_hook()
         or any(is_watched(child) for child in module._modules.values() if child is not None)
     )
+
+
+def same_code(a: Callable[..., object], b: Callable[..., object]) -> bool:
+    """Whether two functions are the same word for word."""
+    own, other = a.__code__, b.__code__
+    return all(getattr(own, part) == getattr(other, part) for part in _CODE_PARTS)
 
 
 def probes(*shapes: tuple[int, ...]) -> list[torch.Tensor]:

@@ -9,8 +9,9 @@ from transformers.models.llama.modeling_llama import LlamaMLP
 from .._epilogue import SwiGLU
 from .._formats import find_format
 from .._quantized import concat
-from ..nn._modules import become, change_class
+from ..nn._modules import become, change_class, same_code
 from ..nn._stand_in import Linear
+from ._decoder import fuse_decoder_layer
 from ._joined import GROUPS, SILU, Joined, parent_class
 from ._joined import Part as JoinedPart
 from ._rows import interleaved
@@ -23,6 +24,8 @@ def fuse(model: torch.nn.Module) -> None:
         if names := tuple(fused for fused in GROUPS if _join(module, fused)):
             base: Any = type(module)
             change_class(module, parent_class(base, names))
+    for module in model.modules():
+        fuse_decoder_layer(module)
 
 
 def _join(module: torch.nn.Module, name: str) -> bool:
@@ -57,12 +60,7 @@ def _are_alike(layers: Sequence[Any], parts: Sequence[Any]) -> bool:
 
 def _is_gated_mlp(module: torch.nn.Module) -> bool:
     """Most models repeat Llama's MLP word for word."""
-    own, llama = type(module).forward.__code__, LlamaMLP.forward.__code__
-    return (
-        (own.co_code, own.co_names) == (llama.co_code, llama.co_names)
-        and type(module.act_fn) in SILU
-        and own.co_varnames[1] == "x"
-    )
+    return same_code(type(module).forward, LlamaMLP.forward) and type(module.act_fn) in SILU
 
 
 # Stored pickles of fused models name the three classes below.

@@ -3,7 +3,7 @@
 import functools
 import threading
 from collections.abc import Sequence
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import torch
 from transformers.activations import SiLUActivation
@@ -11,6 +11,7 @@ from transformers.activations import SiLUActivation
 from .._epilogue import SwiGLU
 from .._functional import autocast, linear
 from .._module import PackedModule
+from .._norm import RMSNorm
 from .._packed import pack
 from .._quantized import Quantized
 from ..nn._modules import is_from_peft, is_watched
@@ -19,6 +20,13 @@ from ._rows import take_rows
 
 GROUPS = {"qkv_proj": ("q_proj", "k_proj", "v_proj"), "gate_up_proj": ("gate_proj", "up_proj")}
 SILU = (torch.nn.SiLU, SiLUActivation)
+
+
+class Projected(NamedTuple):
+    """Stands for the parts' input, once their product is known."""
+
+    shape: torch.Size
+    y: torch.Tensor
 
 
 class _Call:
@@ -63,18 +71,23 @@ class Joined(PackedModule):
         self.parameters_of_parts: list[dict[str, Any]] = []
         self.call: list[_Call | None] = [None]
 
-    def forward(self, x: torch.Tensor, activation: SwiGLU | None = None) -> torch.Tensor:
+    def forward(
+        self, x: torch.Tensor, activation: SwiGLU | None = None, norm: RMSNorm | None = None
+    ) -> torch.Tensor:
         y: torch.Tensor = linear(
             autocast(x),
             self.weight,
             self._bias(),
+            norm=norm,
             activation=activation,
             fast_accumulation=self.fast_accumulation,
             batch_invariant=self.batch_invariant,
         )
         return y
 
-    def part(self, x: torch.Tensor, index: int) -> torch.Tensor:
+    def part(self, x: torch.Tensor | Projected, index: int) -> torch.Tensor:
+        if isinstance(x, Projected):
+            return x.y[..., slice(*self.spans[index])]
         call = self.call[0]
         if call is None or not call.can_share(x):
             y: torch.Tensor = self(x)
@@ -141,18 +154,26 @@ def _leaves_x_alone(module: Any) -> bool:
     return is_known and not is_watched(module)
 
 
-def _is_bare_mlp(mlp: Any) -> bool:
+def is_bare_mlp(mlp: Any) -> bool:
     """Whether nothing would see or change gate, up or the activation."""
     children = mlp._modules
-    gate, up, activation = children["gate_proj"], children["up_proj"], children.get("act_fn")
-    joined = children["gate_up_proj"]
+    gate, up, activation, joined = [
+        children.get(name) for name in (*GROUPS["gate_up_proj"], "act_fn", "gate_up_proj")
+    ]
     return (
         type(gate) is Part
+        and gate.joined.gate is not None
         and type(up) is Part
         and type(activation) in SILU
         and (gate.joined is joined and up.joined is joined and gate.index < up.index)
         and not (is_watched(gate) or is_watched(up) or is_watched(activation))
     )
+
+
+def is_parent(module: torch.nn.Module) -> bool:
+    """Whether it is of a `parent_class`, and nobody has replaced its model's forward since."""
+    kind: Any = type(module)
+    return hasattr(kind, "_joined_from") and kind._joined_from.forward is kind.forward.__wrapped__
 
 
 def _bare_mlp(mlp: Any, x: torch.Tensor) -> Any:
@@ -170,10 +191,12 @@ def parent_class(base: Any, names: tuple[str, ...]) -> type[torch.nn.Module]:
     is_known = original.__module__.startswith("transformers.")
 
     class Parent(base):  # type: ignore[misc]
+        _joined_from = base
+
         @functools.wraps(original)
         def forward(self, *args: Any, **kwargs: Any) -> Any:
             children, is_original = self._modules, base.forward is original
-            if is_original and children[names[-1]].gate is not None and _is_bare_mlp(self):
+            if is_original and is_bare_mlp(self):
                 return _bare_mlp(self, *args, **kwargs)
             try:
                 for name in names:

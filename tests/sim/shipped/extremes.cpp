@@ -178,11 +178,17 @@ void run_plain_jobs() {
         queue.run(detail::PackPanels{q, panels});
         queue.run(detail::UnpackPanels{back.view(), panels});
         queue.run(detail::PackPanels{back, panels});
+        const Matrix values(DType::f32, n, k, device);
+        queue.run(detail::DequantizeRows{{values.view(), 0, 0, panels.global_scales}, panels});
         const Matrix x = make_values(m, k, DType::bf16, device), rounded(DType::f32, m, k, device);
         Matrix y(DType::f32, m, n, device);
         queue.run(detail::RoundByTile{x, rounded.view()});
         queue.run(
             detail::ExactGemm{{Format::bf16, rounded}, {}, panels, n, 1, 0, 0, {}, {y.view()}});
+        // The same product again, from the weights' values.
+        const detail::Epilogue adding{.y = y.view(), .beta = 1, .c = y};
+        queue.run(detail::ExactGemm{
+            {Format::bf16, rounded}, {Format::bf16, values}, {}, n, 1, 0, 0, {}, adding});
         queue.finish();
         return y;
     };

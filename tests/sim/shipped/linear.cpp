@@ -3,6 +3,7 @@
 #include <cstdio>
 #include <map>
 
+#include "api/internal.hpp"
 #include "cases.hpp"
 
 namespace {
@@ -149,6 +150,47 @@ void run_options() {
     Setup{Format::mxfp4}.run(family.config, 3, 70, 2880);
 }
 
+/// Each kernel that applies a norm: by x's type, K, what it writes, and the weight's type.
+void run_norms() {
+    const auto run = [](Format format, std::optional<Format> activations, DType type, int k,
+                        DType weight_type) {
+        const auto call = [&](Device device) {
+            const Matrix weight = make_values(1, k, weight_type, device);
+            return linear(make_values(5, k, type, device),
+                          pack(make_weights(format, 8, k, device), {activations}),
+                          {.config = family_on(device), .norm = {weight}});
+        };
+        if (!prints_digests) compare("a norm of " + std::to_string(k), call, inexact);
+    };
+    for (const DType type : {DType::bf16, DType::f16}) {
+        for (const int k : {160, 4128}) {
+            run(Format::mxfp4, {}, type, k, type);
+            run(Format::mxfp4, Format::fp8, type, k, type);
+        }
+    }
+    run(Format::fp8_block, Format::fp8, DType::bf16, 168, DType::bf16);
+    run(Format::fp8_row, Format::fp8, DType::bf16, 300, DType::f32);
+}
+
+/// The values that derivatives multiply by, from each packed order.
+void run_packed_values() {
+    for (int index = 0; index < detail::format_count; ++index) {
+        for (const std::optional<Format> activations :
+             {std::optional<Format>(), {Format::fp8}, {Format::mxfp8}}) {
+            const auto format = Format(index);
+            compare(std::string("packed values of ") + info(format).name, [&](Device device) {
+                const Quantized q = make_weights(format, 130, 160, device);
+                if (!device.is_gpu()) return dequantize(q);
+                const Packed w = pack(q, {activations});
+                const Matrix room(DType::f32, 130, 256, device);
+                const MatrixView values = detail::sub_matrix(room.view(), 0, 0, 130, 160);
+                detail::dequantize_window(w, 0, 0, values, nullptr);
+                return convert(values, DType::f32, Device::cpu());
+            });
+        }
+    }
+}
+
 }  // namespace
 
 void run_linear(Format format, int64_t m, int64_t n, int64_t k) { Setup{format}.run("", m, n, k); }
@@ -166,6 +208,8 @@ void run_linear_divisions() {
 
 void run_linear_options() {
     run_options();
+    run_norms();
+    if (!prints_digests) run_packed_values();
     run_extreme_values();
     run_linear_divisions();
 }

@@ -103,7 +103,7 @@ struct OperandTable {
 };
 inline constexpr OperandTable operand_table;
 
-/// -1 if there is none.  `fast` asks for FP8 operands on the tensor cores' own
+/// -1 if there is none. `fast` asks for FP8 operands on the tensor cores' own
 /// short accumulator.
 constexpr int find_types(Format format, DType operand, bool fast = false) {
     for (int i = 0; i < operand_table.count; ++i) {

@@ -77,6 +77,17 @@ private:
     }
 };
 
+/// The code of a bundle's value, where `word_at(i)` reads the bundle's words.
+template <class Packer, class WordAt>
+TILEWRIGHT_HOST_DEVICE inline uint32_t code_in(WordAt word_at, int bits, int value) {
+    uint32_t code = 0;
+    for (int bit = 0; bit < bits; ++bit) {
+        const int place = Packer::code_bit(bits, value, bit);
+        code |= (word_at(place / 32) >> place % 32 & 1) << bit;
+    }
+    return code;
+}
+
 template <class Packer>
 TILEWRIGHT_HOST_DEVICE inline uint32_t load_code(const Weights& w, int64_t row, int64_t col) {
     const Order& order = w.order;
@@ -84,13 +95,9 @@ TILEWRIGHT_HOST_DEVICE inline uint32_t load_code(const Weights& w, int64_t row, 
         order.holder_of(int(row % slab_rows + slab_rows * (uint32_t(col) % order.chunk_depth())));
     const int thread = holder % group_threads, value = holder / group_threads;
     const uint32_t* chunk = w.chunk(row, col);
-    uint32_t code = 0;
-    for (int bit = 0; bit < code_bits(order.format); ++bit) {
-        const int place = Packer::code_bit(code_bits(order.format), value % Order::bundle, bit);
-        const int word = value / Order::bundle * order.bundle_words() + place / 32;
-        code |= (chunk[order.word_index(thread, word)] >> place % 32 & 1) << bit;
-    }
-    return code;
+    const int first = value / Order::bundle * order.bundle_words();
+    return code_in<Packer>([&](int word) { return chunk[order.word_index(thread, first + word)]; },
+                           code_bits(order.format), value % Order::bundle);
 }
 
 /// The canonical scale of that element: a byte, or the bits of an fp32.

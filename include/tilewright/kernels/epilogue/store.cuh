@@ -59,12 +59,13 @@ public:
         advance(own_.begin / batch);
 #pragma unroll 1
         for (int index = own_.begin / batch;
-             __any_sync(0xFFFFFFFF, end_.row > 0 && end_.column > 0); ++index) {
+             __any_sync(0xFFFFFFFF, end_.row > 0 && (end_.column > 0 || wraps)); ++index) {
             float values[batch];
             pick<0, ceil_div(count, batch)>(index, acc.registers, values);
             store_batch(values, function);
-            if (count == batch) break;
+            if (count == batch || (wraps && index + 1 == count / batch)) break;
             advance(1);
+            if (wraps && index + 1 == half_batches) advance(-half_batches), move(offset(count / 2));
         }
     }
 
@@ -99,6 +100,11 @@ private:
         return (token < end_.row) & (col < end_.column) &
                (!is_partial || ((token >= begin_.row) & (col >= begin_.column)));
     }
+
+    /// Whether the second half of the values goes along the columns again, for other tokens.
+    static constexpr int half_batches = count / 2 / batch;
+    static constexpr bool wraps = half_batches > 1 && offset(batch).column > 0 &&
+                                  offset(count / 2).column == 0;
 
     /// Takes the element so far on for the thread's first.
     TILEWRIGHT_DEVICE void move(RowColumn by) {

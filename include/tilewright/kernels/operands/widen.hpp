@@ -47,13 +47,10 @@ struct WidenOperand {
     Items items() const { return {to.rows, to.row_stride / span}; }
     TILEWRIGHT_HOST_DEVICE void operator()(uint32_t line, uint32_t index) const {
         const uint32_t rows = from.rows(), row = line % rows, first = index * span;
-        const int64_t item = line * (to.row_stride / span) + index;
         float values[span];
         const ConstQuantizedView q = moved(from, line / rows * batch_stride);
         visit_format(q.format, [&]<Format format>() { load<format>(q, row, first, values); });
-        to.type == DType::f32    ? store<DType::f32>(item, values)
-        : to.type == DType::bf16 ? store<DType::bf16>(item, values)
-                                 : store<DType::f16>(item, values);
+        store_rounded(to.type, address_of(to, line, first), values);
 
         const bool is_tiled = info(q.format).scaling == Scaling::tile;
         if (!scales || (is_tiled ? first % promoted_depth : first) != 0) return;
@@ -81,16 +78,6 @@ private:
             loaded[i] = inside ? load_code<element>(piece, 0, i) : 0;
         }
         for (int i = 0; i < span; ++i) values[i] = decode<element>(loaded[i]) * scale;
-    }
-
-    template <DType type>
-    TILEWRIGHT_HOST_DEVICE void store(int64_t item, const float (&values)[span]) const {
-        Vector<type, span> vector;
-        for (int i = 0; i < span; ++i) {
-            vector.put(i, type == DType::f16 ? encode<DType::f16>(values[i])
-                                             : bit_cast<uint32_t>(values[i]) >> (32 - vector.bits));
-        }
-        vector.store(static_cast<Vector<type, span>*>(to.data) + item);
     }
 };
 

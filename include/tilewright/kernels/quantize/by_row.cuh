@@ -25,7 +25,7 @@ TILEWRIGHT_DEVICE RowScale fp8_scale(uint32_t amax) {
 }
 
 /// A thread's pieces of one token. Each is named by how far it lies past the thread's first.
-template <DType type>
+template <DType type, int out_bytes = 1>
 class TokenPieces {
 public:
     static constexpr uint32_t size = QuantizeRows::piece, bytes = info(type).bits / 8;
@@ -46,7 +46,8 @@ public:
         const uint32_t k = size * threadIdx.x, first = k % 64 ^ (is_second() ? apart + run : 0);
         const uint32_t place = job.folded ? k / 64 * 64 + at<place_of_depth>(first) : k;
         from_ = static_cast<const char*>(job.x.data) + (token * job.x.row_stride + k) * bytes;
-        to_ = static_cast<char*>(job.codes.data) + token * job.codes.row_stride + place;
+        to_ =
+            static_cast<char*>(job.codes.data) + (token * job.codes.row_stride + place) * out_bytes;
         values_ = int(job.x.cols - k);
         places_ = int(job.codes.cols - place);
         pin_registers(from_);
@@ -84,6 +85,25 @@ public:
                 divide(half_of<type>(piece[i / 2], i % 2), scale.value, scale.reciprocal);
         }
         store(k, round_to_e4m3(runs[0]), round_to_e4m3(runs[1]));
+    }
+
+    /// With a scale for each chunk, which the lanes that hold it find together.
+    TILEWRIGHT_DEVICE void store_by_tile(const QuantizeRows& job, uint32_t k,
+                                         const Piece& piece) const {
+        uint32_t top = amax<1>(&piece);
+        for (uint32_t lane = 1; lane < tile_depth / size; lane *= 2)
+            top = max(top, __shfl_xor_sync(0xFFFFFFFF, top, lane));
+        const RowScale scale = fp8_scale(top);
+        store(k, piece, scale);
+        k += size * threadIdx.x;
+        if (k % tile_depth == 0 && k < uint32_t(job.codes.cols))
+            job.scales[k / tile_depth * job.scale_pitch + token] = scale.value;
+    }
+
+    /// Unquantized.
+    TILEWRIGHT_DEVICE void store(uint32_t k, const Piece& p) const {
+        if (int(k) < places_)
+            *reinterpret_cast<uint4*>(to_ + k * out_bytes) = {p[0], p[1], p[2], p[3]};
     }
 
     /// The largest magnitude, as fp32 bits.
@@ -172,16 +192,7 @@ __global__ __launch_bounds__(max_row_threads) void quantize_rows_twice_kernel(
         });
         for_each_piece([&](uint32_t k, auto& codes) { row.store(k, codes[0], codes[1]); });
     } else if (job.by_tile) {
-        for_each_piece([&](uint32_t k, auto& piece) {
-            uint32_t amax = Row::template amax<1>(&piece);
-            for (uint32_t lane = 1; lane < tile_depth / Row::size; lane *= 2)
-                amax = max(amax, __shfl_xor_sync(0xFFFFFFFF, amax, lane));
-            const RowScale scale = fp8_scale(amax);
-            row.store(k, piece, scale);
-            k += Row::size * threadIdx.x;
-            if (k % tile_depth == 0 && k < depth)
-                job.scales[k / tile_depth * job.scale_pitch + row.token] = scale.value;
-        });
+        for_each_piece([&](uint32_t k, auto& piece) { row.store_by_tile(job, k, piece); });
     } else {
         uint32_t amax = 0;
         for_each_piece(

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "tilewright/kernels/operands/format_pairs.hpp"
+#include "tilewright/kernels/operands/norm.hpp"
 #include "tilewright/kernels/quantize/reference.hpp"
 
 namespace tilewright::detail {
@@ -41,6 +42,8 @@ struct QuantizeRows {
     bool by_tile = {};         ///< each chunk of a token chooses its own scale
     bool settles = {};   ///< the next kernel may only start when all earlier ones have finished
     bool has_room = {};  ///< the product leaves registers for this kernel
+    /// What happens to x first, if that `fits_registers`. `codes` may then have x's own type.
+    RmsNorm norm = {};
 };
 
 /// Puts block scales into 128x4 order. With tiles of 128 rows and no experts, that is the usual

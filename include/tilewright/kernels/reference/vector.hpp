@@ -3,6 +3,8 @@
 
 #if defined(__CUDACC__)
 #include <cuda_fp16.h>
+
+#include "tilewright/atom/scalar.cuh"
 #endif
 
 #include "tilewright/format/matrix_view.hpp"
@@ -31,7 +33,7 @@ TILEWRIGHT_HOST_DEVICE inline bool has_aligned_rows(const ConstMatrixView& matri
 }
 
 template <DType type, int size>
-struct alignas(16) Vector {
+struct alignas(lesser(16, size* info(type).bits / 8)) Vector {
     static constexpr int bits = info(type).bits, per_word = 32 / bits;
     uint32_t words[size / per_word] = {};
 
@@ -66,6 +68,23 @@ struct alignas(16) Vector {
         return vector;
     }
 
+    /// To f32, bf16 or f16.
+    TILEWRIGHT_HOST_DEVICE static Vector rounded(const float (&values)[size]) {
+        Vector vector;
+        for (int i = 0; i < size; i += per_word) {
+            if constexpr (type == DType::f32) {
+                vector.words[i] = bit_cast<uint32_t>(values[i]);
+            } else {
+#if defined(__CUDA_ARCH__)
+                vector.words[i / 2] = round_pair<type>(values[i], values[i + 1]);
+#else
+                vector.words[i / 2] = encode<type>(values[i]) | encode<type>(values[i + 1]) << 16;
+#endif
+            }
+        }
+        return vector;
+    }
+
     /// Into a place that holds 0.
     TILEWRIGHT_HOST_DEVICE void put(int i, uint32_t code) {
         words[i / per_word] |= code << i % per_word * bits;
@@ -77,5 +96,14 @@ struct alignas(16) Vector {
         return half_of<type>(words[i / 2], i % 2);
     }
 };
+
+/// As f32, bf16 or f16, to an aligned address.
+template <int size>
+TILEWRIGHT_HOST_DEVICE inline void store_rounded(DType type, void* to,
+                                                 const float (&values)[size]) {
+    type == DType::f32    ? Vector<DType::f32, size>::rounded(values).store(to)
+    : type == DType::bf16 ? Vector<DType::bf16, size>::rounded(values).store(to)
+                          : Vector<DType::f16, size>::rounded(values).store(to);
+}
 
 }  // namespace tilewright::detail

@@ -136,6 +136,8 @@ TILEWRIGHT_DEVICE void run_cta(K, const Params& p, const Function& function) {
         if (threadIdx.x < count)
             reinterpret_cast<float4*>(shared + K::x_scales_at)[threadIdx.x] = {};
     }
+    clear_box_ends(shared + K::x_at, K::x_stages * K::chunks, K::box_bytes, p.x_bytes / K::chunks,
+                   K::box_bytes);
     K::is_paired(p) ? cluster_sync_shared() : __syncthreads();
 
     if (warp >= consumer_warps) {

@@ -83,17 +83,17 @@ struct Tile : TileShape {
 
     /// Whether x is wgmma's A operand, and the warpgroups lie along M. See mainloop_fp8.cuh.
     TILEWRIGHT_CONSTEXPR bool has_x_as_a() const {
-        return types.promotes && order().is_operand_tile() && tokens == 128;
+        return types.promotes && order().is_operand_tile() && (tokens == 128 || tokens == 256);
     }
+    /// Whether each warpgroup then takes two parts of 64 tokens in turn, with all rows at once.
+    TILEWRIGHT_CONSTEXPR bool has_token_parts() const { return has_x_as_a() && tokens == 256; }
     /// Whether promoted, folded sums go through a partial accumulator half the tile's size; see
     /// mainloop_swap_ab.cuh. Its halves pair different chunks, so one wide tile has a whole one, to
     /// serve `batch_invariant`.
     TILEWRIGHT_CONSTEXPR bool zigzags() const {
         return types.promotes && order().folds() && tokens > 64 && tokens != 160;
     }
-    TILEWRIGHT_CONSTEXPR int groups() const {
-        return has_x_as_a() ? tokens / slab_rows : slabs * k_slices;
-    }
+    TILEWRIGHT_CONSTEXPR int groups() const { return has_x_as_a() ? 2 : slabs * k_slices; }
     TILEWRIGHT_CONSTEXPR int consumers() const { return groups() * group_threads; }
     TILEWRIGHT_CONSTEXPR int rows() const { return slabs * slab_rows; }
 
@@ -109,15 +109,18 @@ struct Tile : TileShape {
 
     /// A thread's accumulators, and those of one wgmma.
     TILEWRIGHT_CONSTEXPR int values() const { return tokens * rows() * k_slices / consumers(); }
-    TILEWRIGHT_CONSTEXPR int wgmma_values() const { return values() / (has_x_as_a() ? slabs : 1); }
+    TILEWRIGHT_CONSTEXPR int wgmma_values() const {
+        return values() / (has_token_parts() ? 2 : has_x_as_a() ? slabs : 1);
+    }
     TILEWRIGHT_CONSTEXPR MmaAtom atom_of(int width) const {
-        MmaAtom atom = wgmma_atom(width, types.operand, Storage::registers);
+        MmaAtom atom = wgmma_atom(width, types.operand,
+                                  has_token_parts() ? Storage::shared : Storage::registers);
         atom.a = types.weight_operand();
         return atom;
     }
     TILEWRIGHT_CONSTEXPR MmaAtom atom() const { return atom_of(2 * wgmma_values()); }
     TILEWRIGHT_CONSTEXPR int accumulators() const {
-        if (zigzags()) return values() * 3 / 2;
+        if (zigzags() || has_token_parts()) return values() * 3 / 2;
         return values() + (has_x_as_a() ? 2 : types.promotes) * wgmma_values();
     }
     TILEWRIGHT_CONSTEXPR int blocks_per_sm() const {
@@ -183,6 +186,7 @@ struct Tile : TileShape {
 
     /// Whether CTAs can pair up to load x once, which spares L2 and so power.
     TILEWRIGHT_CONSTEXPR bool can_pair() const {
+        if (has_token_parts() && types.scales_x()) return false;  // it is slower
         return grid == Grid::persistent && tokens >= 128 &&
                (has_x_as_a() || order().folds() || !types.promotes);
     }
@@ -282,6 +286,7 @@ struct Params : DequantParams {
     bool paired;
     int rank_workspace;
     bool offsets_ready;  ///< no kernel that still runs can write them
+    int x_bytes;  ///< that TMA delivers to a stage: its boxes may have fewer tokens than the tile
     TensorMap x_map;
 };
 

@@ -24,7 +24,7 @@ struct Kernel {
     static constexpr int consumers = tile.groups() * group_threads;
     using Places = detail::Places<tile.tokens, tile.rows, Groups::batch>;
     using Params = sm90_gemm::Params;
-    static constexpr bool runs_here = true, has_spare_registers = true;
+    static constexpr bool runs_here = true, has_spare_registers = tile.parts() == 1;
     static constexpr int budgeted_threads = tile.threads(), blocks_per_sm = 1;
     static_assert(tile.shared_bytes() ==
                   tile.barrier_offset() + tile.stages() * StageRing::bytes_per_stage);
@@ -91,7 +91,8 @@ public:
     }
 
 private:
-    using Accumulator = CRegisters<K::atom>;
+    using Accumulator = float[K::held.values()];
+    using Sums = CRegisters<K::atom>;
     static constexpr int depth = K::tile.depth(), stage_bytes = K::tile.stage_bytes();
 
     template <Major a_major, Major b_major>
@@ -115,7 +116,7 @@ private:
     }
 
     template <Major a_major>
-    TILEWRIGHT_DEVICE void multiply_any_b(int steps, Accumulator& acc) {
+    TILEWRIGHT_DEVICE void multiply_any_b(int steps, Sums& acc) {
         p_.w.major == Major::k ? multiply<Order<a_major, Major::k>>(steps, acc)
                                : multiply<Order<a_major, Major::mn>>(steps, acc);
     }
@@ -123,46 +124,64 @@ private:
     TILEWRIGHT_DEVICE void multiply_promoting(const Place& place, Segment segment,
                                               Accumulator& totals) {
         constexpr uint32_t run_steps = promoted_depth / depth;
-        const int x_tile = place.token / promoted_depth, w_tile = place.row / promoted_depth;
-        Accumulator acc = {};
+        constexpr int parts = K::tile.parts(), count = K::held.values() / parts;
+        const Factors &x = p_.x.tile_scales, &w = p_.w.tile_scales;
+        const int first = segment.begin / run_steps, w_tile = place.row / promoted_depth;
+        const float *x_at = x.address(place.token / promoted_depth, first),
+                    *w_at = w.address(w_tile, first);
+        // A tile's second part may lie past the last scale.
+        const int64_t w_pitch = (w_tile + 1) * promoted_depth < p_.n ? w.row_stride : 0;
+        Sums sums = {};
 #pragma unroll 1
-        for (int step = segment.begin; step < segment.end;) {
-            const int run = step / run_steps, end = min(int((run + 1) * run_steps), segment.end);
-            const float a_scale = p_.x.tile_scales(x_tile, run);
-            const float b_scale = p_.w.tile_scales(w_tile, run);
-            multiply<Order<Major::k, Major::k>>(run_steps == 1 ? 1 : end - step, acc);
-            step = run_steps == 1 ? step + 1 : end;
+        for (int step = segment.begin; step < segment.end;
+             x_at += x.part_stride, w_at += w.part_stride) {
+            const int end =
+                run_steps == 1 ? step + 1 : min(int(round_up(step + 1, run_steps)), segment.end);
+            const float x_scale = load_factor(x.data, x_at);
+            const float w_scales[] = {load_factor(w.data, w_at),
+                                      load_factor(parts > 1 && w.data, w_at + w_pitch)};
 #pragma unroll
-            for (int i = 0; i < K::tile.rows / 2; ++i) totals[i] += acc[i] * (a_scale * b_scale);
+            for (int part = 0; part < parts; ++part) {
+                multiply<Order<Major::k, Major::k>>(end - step, sums, part);
+#pragma unroll
+                for (int i = 0; i < count; ++i)
+                    totals[part * count + i] += sums[i] * (x_scale * w_scales[part]);
+                pin_registers(totals);
+            }
+            step = end;
         }
     }
 
-    /// Replaces the accumulators with the product of the next stages.
+    /// Replaces the sums with the product of the next stages. The parts of a tile share one stage.
     template <class O>
-    TILEWRIGHT_DEVICE void multiply(int steps, Accumulator& acc) {
-        constexpr int a_bytes = K::tile.groups() * box_bytes, atom_depth = K::atom.k;
+    TILEWRIGHT_DEVICE void multiply(int steps, Sums& acc, int part = 0) {
+        constexpr int a_bytes = K::tile.groups() * box_bytes, atom_depth = K::atom.k,
+                      width = K::atom.n;
+        const bool is_last = part + 1 == K::tile.parts();
         const uint64_t a = matrix_descriptor<O::a>(shared_address(shared) + warp_ / 4 * box_bytes);
         const uint64_t b = matrix_descriptor<O::b>(shared_address(shared) + a_bytes);
         int previous = 0;
         pin_registers(acc);
 #pragma unroll 1
-        for (int step = 0; step < steps; ++step, ring_.advance(cursor_)) {
+        for (int step = 0; step < steps; ++step) {
             const uint32_t stage = cursor_.stage * (stage_bytes / 16);
-            ring_.wait(cursor_);
+            if (part == 0) ring_.wait(cursor_);
             wgmma_fence();
 #pragma unroll
             for (int k = 0; k < depth; k += atom_depth) {
                 wgmma<O::atom>(acc, advance_descriptor<O::a>(a + stage, 0, k),
-                               advance_descriptor<O::b>(b + stage, 0, k), step > 0 || k > 0);
+                               advance_descriptor<O::b>(b + stage, part * width, k),
+                               step > 0 || k > 0);
             }
             wgmma_commit();
             wgmma_wait<1>();
             if (step > 0) release(previous);
             previous = cursor_.stage;
+            if (is_last) ring_.advance(cursor_);
         }
         wgmma_wait<0>();
         pin_registers(acc);
-        release(previous);
+        if (is_last) release(previous);
     }
 
     /// Both producers of a pair write to this CTA's stage.

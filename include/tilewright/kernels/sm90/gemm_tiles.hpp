@@ -37,12 +37,14 @@ inline constexpr int tile_count = sizeof tile_shapes / sizeof(TileShape), types_
 struct Tile : TileShape {
     OperandKind kind;
 
-    /// Promoting takes a second set of accumulators.
+    /// Promoting takes a second set of accumulators, so the widest tile then goes in two parts.
+    /// That needs each stage to be a whole run.
+    TILEWRIGHT_CONSTEXPR int parts() const { return kind.promotes && rows > 128 ? 2 : 1; }
     TILEWRIGHT_CONSTEXPR bool exists() const {
-        return kind.type == DType::tf32 ? rows == 128 : !kind.promotes || rows < 256;
+        return kind.type == DType::tf32 ? rows == 128 : parts() == 1 || depth() == promoted_depth;
     }
     TILEWRIGHT_CONSTEXPR MmaAtom atom() const {
-        return wgmma_atom(rows, kind.type, Storage::shared);
+        return wgmma_atom(rows / parts(), kind.type, Storage::shared);
     }
     TILEWRIGHT_CONSTEXPR int bits() const { return info(kind.type).bits; }
     TILEWRIGHT_CONSTEXPR int depth() const { return 8 * int(swizzle) / bits(); }

@@ -10,27 +10,31 @@
 
 namespace tilewright::detail::sm90 {
 
-/// Which thread of a warpgroup holds which element of its 64 tokens by so many slabs: [16 rows of
-/// w][2 rows, 1 apart][2 tokens][2 rows, 2 apart].
-TILEWRIGHT_CONSTEXPR Partition x_as_a_accumulators(int slabs) {
+/// Which thread of a warpgroup holds which element of its parts of 64 tokens by so many slabs:
+/// [part][16 rows of w][2 rows, 1 apart][2 tokens][2 rows, 2 apart].
+TILEWRIGHT_CONSTEXPR Partition x_as_a_accumulators(int parts, int slabs) {
+    const int tokens = parts * slab_rows;
     const Layout c = wgmma_atom(slabs * slab_rows, DType::e4m3, Storage::shared).c_layout();
     const Layout rows = make_layout(weight_row_of_atom_row(), Layout(slabs, slab_rows));
-    const Layout columns = composition(Layout(slabs * slab_rows, slab_rows), rows);
-    return {composition(make_layout(Layout(slab_rows, 1), columns), c), slab_rows,
+    const Layout columns = composition(Layout(slabs * slab_rows, tokens), rows);
+    const Layout part = composition(make_layout(Layout(slab_rows, 1), columns), c);
+    return {make_layout(part.mode(0), make_layout(part.mode(1), Layout(parts, slab_rows))), tokens,
             slabs * slab_rows};
 }
 
 template <class K>
 class MainloopFp8 {
     static constexpr MmaAtom atom = K::tile.atom();
+    static constexpr int token_parts = K::tokens / (2 * slab_rows);
 
 public:
-    static constexpr Partition held = x_as_a_accumulators(K::slabs);
+    static constexpr Partition held = x_as_a_accumulators(token_parts, K::slabs);
     using Accumulator = float[K::tile.values()];
     using Scaling = TileScaling<held, K::scales_x ? Scaled::weights : Scaled::fp8>;
 
-    TILEWRIGHT_DEVICE MainloopFp8(const Params& p, int group) : reader_(p), group_(group) {
-        const int thread = threadIdx.x % group_threads, first = group * slab_rows;
+    TILEWRIGHT_DEVICE MainloopFp8(const Params& p, int group)
+        : reader_(p, 0, group * held.rows * Tile::row_bytes), group_(group) {
+        const int thread = threadIdx.x % group_threads, first = group * held.rows;
         token_ = opaque(first + at<Scaling::tokens>(thread, 0));
         const int own = SharedCopy<load_a, operand_slab>::offset({}, thread, 0);
         x_offset_ = opaque(own + byte_at<K::x_boxes>(first, 0, 0));
@@ -38,13 +42,61 @@ public:
 
     /// The warpgroup's part of a tile.
     TILEWRIGHT_DEVICE Place own(const Place& tile) const {
-        return tile.from(group_ * slab_rows, 0);
+        return tile.from(group_ * held.rows, 0);
     }
     TILEWRIGHT_DEVICE float unit() const { return 1; }
 
-    /// One slab is scaled and added while the tensor cores have the next.
     template <class Find, class Load>
     TILEWRIGHT_DEVICE void multiply(Find, Load, int steps, Accumulator& acc) {
+        if constexpr (token_parts > 1) {
+            multiply_by_tokens(steps, acc);
+        } else {
+            multiply_by_slabs(steps, acc);
+        }
+    }
+
+private:
+    /// Both operands stay in shared memory, and a wgmma is as wide as the tile. A warpgroup waits
+    /// for each part, and scales and adds it while the tensor cores have the other warpgroup's.
+    TILEWRIGHT_DEVICE void multiply_by_tokens(int steps, Accumulator& acc) {
+        constexpr int count = K::tile.wgmma_values();
+        CRegisters<atom> sums = {};
+#pragma unroll 1
+        for (int step = 0; step < steps; ++step) {
+            reader_.wait();
+            const uint64_t x = reader_.x_descriptor();
+            const uint64_t w = aligned_descriptor<weights>(shared_address(reader_.weights()));
+#pragma unroll
+            for (int part = 0; part < token_parts; ++part) {
+                pin_registers(sums);
+                wgmma_fence();
+#pragma unroll
+                for (int i = 0; i < chunk_steps; ++i) {
+                    wgmma<atom>(
+                        sums,
+                        x + advance_descriptor<K::x_boxes>(0, part * slab_rows, i * step_depth, 0),
+                        w + advance_descriptor<weights>(0, 0, i * step_depth), i > 0);
+                }
+                wgmma_commit();
+                // The tile's two slabs share their scale.
+                float scales[] = {scale_of(part * slab_rows, 0, 0),
+                                  scale_of(part * slab_rows, 1, 0)};
+                if constexpr (K::scales_x) pin_registers(scales);
+                wgmma_wait<0>();
+                pin_registers(sums);
+                if (part + 1 == token_parts) reader_.advance(), reader_.release_previous();
+#pragma unroll
+                for (int i = 0; i < count; ++i) {
+                    float& sum = acc[part * count + i];
+                    sum = K::scales_x ? fmaf(sums[i], scales[i / 2 % 2], sum) : sum + sums[i];
+                }
+                pin_registers(acc);
+            }
+        }
+    }
+
+    /// x goes into registers. One slab is scaled and added while the tensor cores have the next.
+    TILEWRIGHT_DEVICE void multiply_by_slabs(int steps, Accumulator& acc) {
         CRegisters<atom> parts[2] = {};
         Operands x;
         reader_.wait();
@@ -82,7 +134,6 @@ public:
         }
     }
 
-private:
     static constexpr int slab_values = K::tile.wgmma_values(), step_depth = K::order.step_depth();
     static constexpr SharedLayout weights = operand_tile(K::tile.rows());
 
@@ -97,15 +148,16 @@ private:
         pin_registers(x);
     }
 
-    /// For each slab, of the thread's two tokens.
+    /// For one of the thread's two tokens in the part that starts at `first`.
+    TILEWRIGHT_DEVICE float scale_of(int first, int token, int slab) const {
+        if constexpr (!K::scales_x) return 1;
+        return reader_.x_scales()[token_ + first + at<Scaling::tokens>(0, token * 2)] *
+               reader_.weight_scales()[slab * 4];
+    }
+
     TILEWRIGHT_DEVICE void load_scales(float (&scales)[K::slabs][2]) const {
 #pragma unroll
-        for (int i = 0; i < 2 * K::slabs; ++i) {
-            scales[i / 2][i % 2] =
-                !K::scales_x ? 1
-                             : reader_.x_scales()[token_ + at<Scaling::tokens>(0, i % 2 * 2)] *
-                                   reader_.weight_scales()[i / 2 * 4];
-        }
+        for (int i = 0; i < 2 * K::slabs; ++i) scales[i / 2][i % 2] = scale_of(0, i % 2, i / 2);
         if constexpr (K::scales_x) pin_registers(scales);
     }
 

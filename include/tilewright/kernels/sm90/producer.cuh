@@ -35,7 +35,7 @@ public:
         bool waited = false;
         for_each_step([&](const Place& place, int step, int first_column) {
             const Mbarrier full =
-                ring.acquire(cursor, K::x_bytes + K::chunks * scale_bytes(place.token));
+                ring.acquire(cursor, p_.x_bytes + K::chunks * scale_bytes(place.token));
             if (!waited) wait_for_prior_kernels();
             waited = true;
             copy_x(place.token, first_column, step, cursor.stage, full);
