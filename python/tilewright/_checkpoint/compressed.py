@@ -4,7 +4,15 @@ import re
 
 from .._words import spelling
 from .fields import Json, as_list, child, children, numbers, refuse
-from .schemes import COMPRESSED, COMPRESSED_TENSORS, Compressed, Scheme, tiled_fp8, union
+from .schemes import (
+    COMPRESSED,
+    COMPRESSED_TENSORS,
+    Compressed,
+    Scheme,
+    activations_of,
+    tiled_fp8,
+    union,
+)
 
 
 def compressed_tensors(section: Json) -> Scheme:
@@ -22,8 +30,8 @@ def compressed_tensors(section: Json) -> Scheme:
             refuse(f"{name}'s output_activations", group["output_activations"], "null")
         if group.get("weights") is not None:
             stored = group.get("format") or section.get("format")
-            schemes.append(_weights(f"{name}'s weights", child(group, "weights"), stored))
-            _check_activations(name, child(group, "input_activations"))
+            weights = _weights(f"{name}'s weights", child(group, "weights"), stored)
+            schemes.append(weights.declaring(_activations(name, child(group, "input_activations"))))
     scheme = union(schemes)
     version = re.match(r"0\.(\d{1,9})\.", str(section.get("version")))
     if "mxfp4" in scheme.formats and version and int(version[1]) < 14:
@@ -89,8 +97,9 @@ def _matching(what: str, given: Json, stored: object) -> list[str]:
     return list(rows)
 
 
-def _check_activations(name: str, given: Json) -> None:
+def _activations(name: str, given: Json) -> str | None:
     """The caller chooses the activations, but the checkpoint's must be among the choices."""
     if numbers(given.get("num_bits")) == 8 and numbers(given.get("group_size")) != 32:
         given = {**given, "strategy": "tensor", "group_size": None, "block_structure": None}
     _matching(f"{name}'s input_activations", given, None)
+    return activations_of(given.get("num_bits"), given.get("group_size"))

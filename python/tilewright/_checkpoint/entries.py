@@ -55,6 +55,7 @@ class Entry:
     shape: Shape
     parts: dict[str, Part]  # by role; a plain tensor has only "codes"
     format: str | None = None
+    activations: str | None = None  # that the config declares
 
     @property
     def dtype(self) -> torch.dtype:
@@ -193,7 +194,7 @@ def _entry(
             parts[role] = outer_part(stored, shape)
         elif role != "scales":
             parts[role] = Part(stored, stored.shape)
-    return Entry(shape, parts, format)
+    return Entry(shape, parts, format, scheme.activations(format))
 
 
 def _refuse_order(codes: Stored, nibbles: bool, scales: bool) -> NoReturn:

@@ -4,22 +4,30 @@ import re
 
 from .._words import naming, spelling
 from .fields import Json, as_list, child, children, numbers, refuse
-from .schemes import COMPRESSED_TENSORS, DEEPSEEK, MODELOPT, Scheme, tiled_fp8, union
+from .schemes import (
+    COMPRESSED_TENSORS,
+    DEEPSEEK,
+    MODELOPT,
+    Scheme,
+    activations_of,
+    tiled_fp8,
+    union,
+)
 
-# ModelOpt's quant_algo: the weights' format, and the group sizes that we can hold.
-ALGORITHMS: dict[str, tuple[str, tuple[int, ...]]] = {
-    "NVFP4": ("nvfp4", (16,)),
-    "W4A16_NVFP4": ("nvfp4", (16,)),
-    "W4A8_NVFP4_FP8": ("nvfp4", (16, 32)),
-    "MXFP4": ("mxfp4", (32,)),
-    "W4A16_MXFP4": ("mxfp4", (32,)),
-    "W4A8_MXFP4_FP8": ("mxfp4", (32,)),
-    "MXFP8": ("mxfp8", (32,)),
-    "FP8": ("fp8", ()),
-    "W8A16_FP8": ("fp8", ()),
-    "FP8_PER_CHANNEL_PER_TOKEN": ("fp8_row", ()),
-    "FP8_PB_WO": ("fp8_block", (128,)),
-    "FP8_BLOCK_SCALES": ("fp8_block", (128,)),
+# ModelOpt's quant_algo: the weights' format, the group sizes that we can hold, and the activations.
+ALGORITHMS: dict[str, tuple[str, tuple[int, ...], str | None]] = {
+    "NVFP4": ("nvfp4", (16,), "nvfp4"),
+    "W4A16_NVFP4": ("nvfp4", (16,), None),
+    "W4A8_NVFP4_FP8": ("nvfp4", (16, 32), "fp8"),
+    "MXFP4": ("mxfp4", (32,), "mxfp4"),
+    "W4A16_MXFP4": ("mxfp4", (32,), None),
+    "W4A8_MXFP4_FP8": ("mxfp4", (32,), "fp8"),
+    "MXFP8": ("mxfp8", (32,), "mxfp8"),
+    "FP8": ("fp8", (), "fp8"),
+    "W8A16_FP8": ("fp8", (), None),
+    "FP8_PER_CHANNEL_PER_TOKEN": ("fp8_row", (), "fp8"),
+    "FP8_PB_WO": ("fp8_block", (128,), None),
+    "FP8_BLOCK_SCALES": ("fp8_block", (128,), "fp8"),
 }
 _E4M3 = ("e4m3", "e4m3fn", "fp8e4m3", "float8e4m3", "float8e4m3fn")
 _ANY_FP8 = ("fp8_block", "fp8", "fp8_row")
@@ -44,30 +52,43 @@ def _modelopt_layer(layer: Json) -> Scheme:
     rows = [row for name, row in ALGORITHMS.items() if spelling(name) == spelling(algorithm)]
     if not rows:
         refuse("quant_algo", algorithm, ", ".join(ALGORITHMS))
-    format, sizes = rows[0]
+    format, sizes, activations = rows[0]
     if sizes and size is not None and size not in sizes:
         refuse(f"{algorithm}'s group_size", size, " or ".join(map(str, sizes)))
     if format == "fp8_row":  # its stacks have a scale for each expert
-        return Scheme((MODELOPT,), (format, "fp8"))
-    return Scheme((MODELOPT,), (format,), sizes if format == "nvfp4" else (16,))
+        return Scheme((MODELOPT,), (format, "fp8")).declaring(activations)
+    blocks = sizes if format == "nvfp4" else (16,)
+    return Scheme((MODELOPT,), (format,), blocks).declaring(activations)
 
 
 def deepseek(section: Json) -> Scheme:
     if spelling(section.get("fmt") or "e4m3") not in _E4M3:
         refuse("fmt", section["fmt"], "e4m3")
+    activations = "fp8" if _quantizes_inputs(section) else None
     if section.get("weight_block_size") is None:
-        return Scheme((DEEPSEEK,), _ANY_FP8)
+        return Scheme((DEEPSEEK,), _ANY_FP8).declaring(activations)
     tiles = tiled_fp8(DEEPSEEK, "weight_block_size", section["weight_block_size"])
-    return union([tiles, Scheme((DEEPSEEK,), ("mxfp4",))])  # DeepSeek-V4's experts
+    experts = Scheme((DEEPSEEK,), ("mxfp4",))  # DeepSeek-V4's
+    return union([tiles, experts]).declaring(activations)
+
+
+def mxfp8(section: Json) -> Scheme:
+    activations = "mxfp8" if _quantizes_inputs(section) else None
+    return Scheme((DEEPSEEK,), ("mxfp8",)).declaring(activations)
+
+
+def _quantizes_inputs(section: Json) -> bool:
+    return spelling(section.get("activation_scheme")) in ("dynamic", "static")
 
 
 def mistral(section: Json) -> Scheme:
     if spelling(section["qformat_weight"]) not in _E4M3:
         refuse("qformat_weight", section["qformat_weight"], "fp8_e4m3")
+    activations = "fp8" if section.get("qscheme_act") else None
     if spelling(section.get("qscheme_weight")) != "block":
-        return Scheme((DEEPSEEK,), ("fp8", "fp8_row"))
+        return Scheme((DEEPSEEK,), ("fp8", "fp8_row")).declaring(activations)
     tile = [section.get("block_size_out"), section.get("block_size_in")]
-    return tiled_fp8(DEEPSEEK, "[block_size_out, block_size_in]", tile)
+    return tiled_fp8(DEEPSEEK, "[block_size_out, block_size_in]", tile).declaring(activations)
 
 
 def quark(section: Json) -> Scheme:
@@ -81,7 +102,8 @@ def quark(section: Json) -> Scheme:
     for name, layer in layers.items():
         if stages := as_list(layer, "weight"):
             with naming(name):
-                schemes.append(_quark_weights([child({"weight": s}, "weight") for s in stages]))
+                weights = _quark_weights([child({"weight": s}, "weight") for s in stages])
+            schemes.append(weights.declaring(_quark_activations(as_list(layer, "input_tensors"))))
     scheme = union(schemes)
     if {"mxfp6_e2m3", "mxfp6_e3m2"} <= {*scheme.formats}:
         raise ValueError("it has both types of FP6, whose tensors cannot be told apart")
@@ -112,23 +134,32 @@ def _quark_weights(stages: list[Json]) -> Scheme:
     return Scheme((MODELOPT,), (format,))
 
 
+def _quark_activations(stages: list[object]) -> str | None:
+    first = stages[0] if stages and isinstance(stages[0], dict) else {}
+    bits = re.match(r"fp(\d+)", spelling(first.get("dtype")))
+    return activations_of(bits and bits[1], first.get("group_size"))
+
+
 def auto_round(section: Json) -> Scheme:
     for key, value in section.items():
         if value and re.search("rotation|hadamard|spinquant|transform", key):
             refuse(key, value, _IN_THE_WEIGHTS)
-    formats: list[str] = []
+    schemes = [Scheme((COMPRESSED_TENSORS, DEEPSEEK), ())]
     for name, changes in {"the model": {}, **children(section, "extra_config")}.items():
         layer = section | changes
         kind, bits = spelling(layer.get("data_type")), numbers(layer.get("bits"))
         if bits in (16, 32):
             continue
         if bits in (4, 8) and re.fullmatch("mxfp[48]?(e2m1|e4m3)?(rceil)?", kind):
-            formats.append("mxfp4" if bits == 4 else "mxfp8")
+            formats: tuple[str, ...] = (f"mxfp{bits}",)
         elif bits == 4 and re.fullmatch("nvfp4?(withstaticgs)?", kind):
-            formats.append("nvfp4")
+            formats = ("nvfp4",)
         elif bits == 8 and re.fullmatch("fp8?(e4m3|sym)?", kind):
-            formats += _ANY_FP8
+            formats = _ANY_FP8
         else:
             found = layer.get("data_type"), layer.get("bits")
             refuse(f"(data_type, bits) of {name}", found, "mx_fp, nv_fp and 8-bit fp")
-    return Scheme((COMPRESSED_TENSORS, DEEPSEEK), tuple(dict.fromkeys(formats)))
+        is_float = "fp" in spelling(layer.get("act_data_type"))
+        activations = activations_of(layer.get("act_bits"), layer.get("act_group_size"))
+        schemes.append(Scheme((), formats).declaring(activations if is_float else None))
+    return union(schemes)

@@ -1,7 +1,7 @@
 """What a checkpoint's config allows its weights to be."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from .fields import numbers, refuse
@@ -30,6 +30,25 @@ COMPRESSED = {
     "fp8_block": Compressed("float-quantized", 8, "block", None, [128, 128]),
 }
 
+# What x may be quantized to, the most precise first. None is 16 bits, and "fp8" has float scales.
+ACTIVATIONS = (None, "fp8", "mxfp8", "mxfp6", "nvfp4", "mxfp4")
+
+
+def most_precise(activations: Iterable[str | None]) -> str | None:
+    return min(activations, key=ACTIVATIONS.index, default=None)
+
+
+def activations_of(bits: object, block: object) -> str | None:
+    """For floats of that width, of which `block` share a scale."""
+    match numbers(bits), numbers(block):
+        case 8 | 6 | 4 as width, 32:
+            return f"mxfp{width}"
+        case 8, _:
+            return "fp8"
+        case 4, 16:
+            return "nvfp4"
+    return None
+
 
 @dataclass(frozen=True)
 class Scheme:
@@ -38,6 +57,14 @@ class Scheme:
     nvfp4_blocks: tuple[int, ...] = (16,)
     mx_heights: tuple[int, ...] = (1,)  # how many rows may share an MX scale
     has_unscaled_fp8: bool = False  # whether FP8 values may stand without a scale
+    pairings: tuple[tuple[str, str | None], ...] = ()  # a format, and activations declared for it
+
+    def declaring(self, activations: str | None) -> "Scheme":
+        return replace(self, pairings=tuple((format, activations) for format in self.formats))
+
+    def activations(self, format: str) -> str | None:
+        """What the producer meant x to be beside such weights. Where layers differ, the best."""
+        return most_precise(x for weights, x in self.pairings if weights == format)
 
 
 def union(schemes: Iterable[Scheme]) -> Scheme:
@@ -48,6 +75,7 @@ def union(schemes: Iterable[Scheme]) -> Scheme:
         tuple(dict.fromkeys(name for s in schemes for name in s.formats)),
         tuple({size for s in schemes for size in s.nvfp4_blocks}),
         tuple({height for s in schemes for height in s.mx_heights}),
+        pairings=tuple(dict.fromkeys(pairing for s in schemes for pairing in s.pairings)),
     )
 
 

@@ -14,9 +14,9 @@ from .schemes import COMPRESSED, DEEPSEEK, GPT_OSS, MODELOPT, Scheme, union
 _METHODS: dict[str, Callable[[Json], Scheme]] = {
     "compressed-tensors": compressed_tensors,
     "mxfp4": lambda _: Scheme((GPT_OSS,), ("mxfp4",)),
-    "mxfp8": lambda _: Scheme((DEEPSEEK,), ("mxfp8",)),
+    "mxfp8": producers.mxfp8,
     "fp8": producers.deepseek,
-    "fbgemm_fp8": lambda _: Scheme((DEEPSEEK,), ("fp8_row",)),
+    "fbgemm_fp8": lambda _: Scheme((DEEPSEEK,), ("fp8_row",)).declaring("fp8"),
     "quark": producers.quark,
     "auto-round": producers.auto_round,
 }
