@@ -21,6 +21,7 @@ test: test-build
 
 test-slow: test-build .venv/peers.installed sanitize-address sanitize-thread other-targets
 	$(IN_VENV) pytest -m slow
+	.ci/serve -m slow
 	ctest --preset slow
 
 sanitize-address sanitize-thread other-targets:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path, PurePosixPath
 
@@ -58,6 +58,13 @@ def find_index(folder: Path) -> Path | None:
     if len(indexes) > 1:
         raise ValueError(f"{folder} has several indexes, {', '.join(indexes)}: give one's path")
     return folder / indexes[0]
+
+
+def chosen_by_engine(folder: Path, files: Sequence[str]) -> Path:
+    """What to `load` for those files. An engine may prefer Mistral's form, where there are two."""
+    if not fnmatchcase(Path(files[0]).name, MISTRAL_SHARDS):
+        return folder
+    return Path(files[0]) if len(files) == 1 else folder / "consolidated.safetensors.index.json"
 
 
 def _listing(folder: Path) -> list[str]:

@@ -61,8 +61,14 @@ def kept_by_name(name: str) -> str | None:
 
 
 def is_transposed(checkpoint: Checkpoint, name: str) -> bool:
-    is_plain = checkpoint._entries[name].format is None
-    return is_plain and ".c_" in name and checkpoint._config.get("model_type") in _TRANSPOSED_MODELS
+    return checkpoint._entries[name].format is None and is_transposed_when_plain(checkpoint, name)
+
+
+def is_transposed_when_plain(checkpoint: Checkpoint, name: str) -> bool:
+    """Whether the plain model stores this weight as [..., K, N]."""
+    codes = checkpoint._entries[name].parts["codes"]
+    is_conv1d = ".c_" in name and checkpoint._config.get("model_type") in _TRANSPOSED_MODELS
+    return is_conv1d or codes.transposed or codes.stored.name.endswith("_blocks")  # gpt-oss's
 
 
 def linear_shapes(checkpoint: Checkpoint) -> dict[str, tuple[int, int]]:

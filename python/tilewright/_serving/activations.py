@@ -1,0 +1,19 @@
+"""The fastest activations that are at least as precise as those that a checkpoint declares."""
+
+_ADA, _BLACKWELL = (8, 9), (10, 0)
+# The weights that run at the FP8 rate beside FP8 activations.
+_FP8_RATE = ("nvfp4", "mxfp4", "fp8", "fp8_row", "fp8_block")
+
+
+def fastest(
+    format: str, declared: str | None, capability: tuple[int, int] | None, *, may_share_scale: bool
+) -> str | None:
+    """For `pack`. The CPU has no capability. `may_share_scale` allows NVFP4's one scale for x."""
+    if declared is None or capability is None or capability < _ADA:
+        return None
+    if capability >= _BLACKWELL:
+        if format == declared == "mxfp4" or (format == declared == "nvfp4" and may_share_scale):
+            return format
+        if format.startswith("mx") and declared != "fp8":
+            return "mxfp8"
+    return "fp8" if format in _FP8_RATE else None

@@ -1,0 +1,177 @@
+"""One weight of an engine's layer: gathers what the engine loads into it, and packs that."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from functools import wraps
+from typing import Any
+
+import torch
+
+from .. import concat, pack, quantize
+from .._checkpoint.schemes import most_precise
+from .._checkpoint.selecting import has_separate_rows, take_rows
+from .._formats import find_format
+from .._packed import Packed
+from .._quantized import Quantized
+from .._words import naming
+from .hollow import Hollow
+from .loading import SIXTEEN_BITS, Loading
+from .stand_in import Block, StandIn
+
+Matrix = Quantized | torch.Tensor
+
+
+class Slot:
+    """`packed` has one stack of experts, or the runs of a matrix's rows that can share a product.
+
+    The packed bytes are no parameter of the layer, because a product starts later while anything
+    else holds them.
+    """
+
+    def __init__(self, loading: Loading, name: str, shape: Sequence[int]) -> None:
+        self.name, self.shape = name, tuple(shape)
+        self.packed: list[Packed] = []
+        self.is_interleaved = False
+        self._loading = loading
+        self._pieces: dict[int, Block | Matrix] = {}  # by first row
+        self._heights: dict[int, int] = {}
+        self._is_given_up = False
+        place = torch.empty(self.shape, dtype=loading.dtype, device="meta")
+        hollow = Hollow(name, place, loading.device, self.shape[-1], self._receive)
+        self.weight: Any = torch.nn.Parameter(hollow, requires_grad=False)  # still a Hollow
+        loading.expect(name)
+
+    @property
+    def has_news(self) -> bool:
+        """Whether anything was loaded since it was last finished."""
+        return bool(self._pieces)
+
+    def loader(self, engines: Callable[..., Any]) -> Callable[..., Any]:
+        """The engine's `weight_loader`, aimed at our weight even while a reload has replaced it."""
+
+        @wraps(engines)
+        def load(param: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+            return engines(param if self._is_given_up else self.weight, *args, **kwargs)
+
+        return load
+
+    def finish_matrix(self) -> torch.nn.Parameter | None:
+        """Packs what was loaded. If none of it is quantized, returns it as the layer's weight."""
+        if self.packed and not self.has_news:
+            return None
+        declared, (parts,) = self._declared(), self._matrices()
+        if not self.packed and all(isinstance(part, torch.Tensor) for part in parts):
+            self._loading.record(self.name, [])
+            self._is_given_up = True
+            plain = torch.nn.Parameter(torch.cat([*map(self._values, parts)]), requires_grad=False)
+            vars(plain).update(self.weight.notes())
+            return plain
+        self._pack([*_runs([*map(self._exact, parts)])], declared)
+        return None
+
+    def finish_experts(self, *, interleaves: bool = False) -> None:
+        """With `interleaves`, each expert's halves become its even and odd rows if they can."""
+        if self.packed and not self.has_news:
+            return
+        declared, experts = self._declared(), list(self._matrices())
+        runs = [[*_runs([*map(self._exact, parts)])] for parts in experts]
+        stack = [first for first, *_ in runs]
+        if len({q.format for q in stack}) > 1 or any(len(own) > 1 for own in runs):
+            self._loading.note_dequantized(self.name)
+            stack = [self._exact(torch.cat([*map(self._values, parts)])) for parts in experts]
+        del experts, runs
+        self.is_interleaved = interleaves and has_separate_rows(stack[0])
+        if self.is_interleaved:
+            order = torch.arange(self.shape[1], device=self._loading.device).view(2, -1).T.flatten()
+            for index, q in enumerate(stack):
+                stack[index] = take_rows(q, order)
+        self._pack([stack], declared)
+
+    def _receive(self, first: int, values: torch.Tensor) -> None:
+        piece = values.block() if isinstance(values, StandIn) else values
+        self._heights[first] = len(values)
+        self._pieces[first] = piece if isinstance(piece, Block) else self._take_plain(piece)
+
+    def _take_plain(self, values: torch.Tensor) -> Matrix:
+        """Keeps nothing of `values`, whose memory the engine may use again."""
+        if values.element_size() == 1:
+            raise ValueError(
+                f"{self.name} is given {values.dtype} codes without their scales: load a quantized "
+                "checkpoint from its files, with the default load format"
+            )
+        format = self.packed[0].format if len(self.packed) == 1 else self._loading.format
+        if format is not None and self.shape[-1] % find_format(format).depth_multiple:
+            self._loading.note_unfit(self.name)
+            format = None
+        if format is None or format in SIXTEEN_BITS.values():
+            return values.detach().to(self._loading.device, self._loading.dtype, copy=True)
+        with naming(self.name):
+            q: Quantized = quantize(values.to(self._loading.device), format)
+        return q
+
+    def _declared(self) -> str | None:
+        return most_precise(
+            piece.source.weight.activations if isinstance(piece, Block) else self._loading.declared
+            for piece in self._pieces.values()
+        )
+
+    def _matrices(self) -> Iterator[list[Matrix]]:
+        """The parts of the matrix, or of each expert, from top to bottom."""
+        pieces, heights, self._pieces, self._heights = self._pieces, self._heights, {}, {}
+        height = self.shape[-2]
+        for top in range(0, math.prod(self.shape[:-1]), height):
+            row, parts = top, []
+            while row < top + height and row in pieces:
+                piece, row = pieces.pop(row), row + heights[row]
+                parts.append(piece.read() if isinstance(piece, Block) else piece)
+            if row != top + height:
+                expert = f" of expert {top // height}" if len(self.shape) == 3 else ""
+                raise ValueError(
+                    f"{self.name} was given no row {row - top}{expert}: the checkpoint lacks that "
+                    "weight, or has it under a name that the engine's model does not know. If the "
+                    "model needs none, add the layer to tilewright's setting skip"
+                )
+            yield parts
+        if pieces:
+            raise ValueError(f"{self.name} was given some rows twice, in parts that overlap")
+
+    def _values(self, part: Matrix) -> torch.Tensor:
+        values = part.dequantize() if isinstance(part, Quantized) else part
+        return values.to(self._loading.device, self._loading.dtype)
+
+    def _exact(self, part: Matrix) -> Quantized:
+        if isinstance(part, Quantized):
+            return part
+        return Quantized(SIXTEEN_BITS[self._loading.dtype], self._values(part))
+
+    def _pack(self, wholes: Sequence[Quantized | list[Quantized]], declared: str | None) -> None:
+        groups = [whole if isinstance(whole, list) else [whole] for whole in wholes]
+        with naming(self.name):
+            if not self.packed:
+                self.packed = [
+                    pack(whole, activations=self._loading.activations(group, declared))
+                    for whole, group in zip(wholes, groups, strict=True)
+                ]
+                self._loading.record(self.name, self.packed)
+                return
+            old, new = [p.format for p in self.packed], [group[0].format for group in groups]
+            if old != new:
+                raise ValueError(
+                    f"the new weights are {' and '.join(new)}, but the engine's graphs are for "
+                    f"{' and '.join(old)}: start the engine again"
+                )
+            for whole, packed in zip(wholes, self.packed, strict=True):
+                pack(whole, out=packed)
+
+
+def _runs(parts: Sequence[Quantized]) -> Iterator[Quantized]:
+    """Joins neighbours wherever their formats and scales allow."""
+
+    def can_join(above: Quantized, below: Quantized) -> bool:
+        tile = find_format(above.format).cut_multiples[0]
+        return above.format == below.format and above.shape[0] % tile == 0
+
+    ends = [i for i in range(1, len(parts)) if not can_join(parts[i - 1], parts[i])]
+    for start, stop in itertools.pairwise([0, *ends, len(parts)]):
+        yield parts[start] if stop - start == 1 else concat(parts[start:stop])

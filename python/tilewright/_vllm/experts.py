@@ -1,0 +1,107 @@
+"""vLLM's routed experts."""
+
+from typing import Any
+
+import torch
+from vllm.model_executor.layers.fused_moe import FusedMoEMethodBase
+
+from .. import SwiGLU
+from .._serving.loading import Loading
+from .._serving.products import Experts
+from .method import Method
+
+_GATES = {"silu": SwiGLU(), "swigluoai": SwiGLU.gpt_oss()}
+# Other classes add arithmetic of their own to the experts'.
+_LAYERS = ("RoutedExperts", "TransformersRoutedExperts", "GptOssRoutedExperts")
+_WAY_OUT = "add experts to tilewright's setting skip, which leaves them to vLLM in 16 bits"
+
+
+class TilewrightExperts(Method, FusedMoEMethodBase):
+    def __init__(self, loading: Loading, prefix: str, moe: Any) -> None:
+        Method.__init__(self, loading, prefix)
+        FusedMoEMethodBase.__init__(self, moe)
+        if moe.dp_size > 1 or moe.moe_parallel_config.use_all2all_kernels:
+            raise ValueError(
+                "tilewright's experts take no part in all-to-all dispatch: use "
+                "--tensor-parallel-size, with or without --enable-expert-parallel, in place of "
+                "data or context parallelism"
+            )
+        if moe.is_lora_enabled:
+            raise ValueError(
+                "tilewright's experts take no LoRA adapters: name the other layers in "
+                f"--lora-target-modules (from vLLM 0.36), or {_WAY_OUT}"
+            )
+
+    @property
+    def topk_indices_dtype(self) -> torch.dtype:
+        return torch.int32
+
+    def get_fused_moe_quant_config(self, layer: Any) -> None:
+        return None
+
+    def create_weights(
+        self,
+        layer: Any,
+        num_experts: int,
+        hidden_size: int,
+        intermediate_size_per_partition: int,
+        params_dtype: torch.dtype,
+        **attributes: Any,
+    ) -> None:
+        if fault := _fault(layer):
+            raise ValueError(f"tilewright cannot run {self.prefix}, which {fault}: {_WAY_OUT}")
+        inner = intermediate_size_per_partition
+        shapes = {
+            "w13": (num_experts, 2 * inner, hidden_size),
+            "w2": (num_experts, hidden_size, inner),
+        }
+        gate_up, down = (
+            self.add_weight(layer, f"{name}_weight", shape, attributes)
+            for name, shape in shapes.items()
+        )
+        for name, shape in shapes.items() if self.moe.has_bias else ():
+            bias = torch.nn.Parameter(torch.zeros(shape[:2], dtype=params_dtype), False)
+            vars(bias).update(attributes)
+            layer.register_parameter(f"{name}_bias", bias)
+        gate = _GATES[layer.activation.value]
+        self._experts = Experts(gate_up, down, gate, has_bias=self.moe.has_bias)
+
+    def process_weights_after_loading(self, layer: torch.nn.Module) -> None:
+        self.settle(layer, "w13_weight", self._experts.gate_up)
+        self.settle(layer, "w2_weight", self._experts.down)
+        self._experts.finish()
+        self.key_graphs()
+
+    def apply(
+        self,
+        layer: Any,
+        x: torch.Tensor,
+        topk_weights: torch.Tensor,
+        topk_ids: torch.Tensor,
+        shared_experts: Any = None,
+        shared_experts_input: torch.Tensor | None = None,
+    ) -> torch.Tensor:
+        """vLLM runs the shared experts itself."""
+        if layer.expert_map is not None:
+            # Padding has the id -1, as have the experts of other ranks once they are mapped.
+            topk_ids = torch.where(topk_ids < 0, -1, layer.expert_map[topk_ids])
+        return self._experts(
+            x,
+            topk_ids,
+            topk_weights,
+            (layer.w13_bias, layer.w2_bias) if self.moe.has_bias else (None, None),
+            weighs_input=layer.apply_router_weight_on_input,
+            batch_invariant=self.loading.batch_invariant,
+        )
+
+
+def _fault(layer: Any) -> str | None:
+    if type(layer).__name__ not in _LAYERS:
+        return f"is a {type(layer).__name__}"
+    if layer.activation.value not in _GATES:
+        return f"has the activation {layer.activation.value}"
+    if (layer.swiglu_limit, layer.swiglu_alpha, layer.swiglu_beta) != (None, None, None):
+        return "has a SwiGLU with constants of its own"
+    if layer.apply_router_weight_on_input and layer.top_k != 1:
+        return "weighs the input of several experts"
+    return None

@@ -1,0 +1,118 @@
+"""Starts real engines on the CPU and on loopback, each in a process of its own."""
+
+import multiprocessing
+import os
+import re
+import tomllib
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+
+import torch
+
+ROOT = Path(__file__).parents[2]
+# Without these, vLLM asks a public address for its own, and reports its use.
+PRIVATE = {
+    "VLLM_HOST_IP": "127.0.0.1",
+    "GLOO_SOCKET_IFNAME": "lo",
+    "VLLM_NO_USAGE_STATS": "1",
+    "DO_NOT_TRACK": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+}
+ON_CPU = {
+    "CUDA_VISIBLE_DEVICES": "",
+    "TRITON_INTERPRET": "1",
+    "VLLM_TARGET_DEVICE": "cpu",
+    "VLLM_CPU_OMP_THREADS_BIND": "nobind",
+    "VLLM_ENABLE_V1_MULTIPROCESSING": "0",
+    "VLLM_WORKER_MULTIPROC_METHOD": "fork",
+}
+
+
+def write_entry_points(folder):
+    """As pip would for the package, which comes from the build tree, and for our aids."""
+    groups = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["entry-points"]
+    groups["vllm.general_plugins"]["on_cpu"] = "serving.vllm_on_cpu:register"
+    groups["vllm.platform_plugins"] = {"on_cpu": "serving.vllm_on_cpu:platform"}
+    about = folder / "plugins-0.dist-info"
+    about.mkdir()
+    (about / "METADATA").write_text("Name: plugins\nVersion: 0\n")
+    lines = (
+        f"[{group}]\n" + "".join(f"{name} = {target}\n" for name, target in points.items())
+        for group, points in groups.items()
+    )
+    (about / "entry_points.txt").write_text("".join(lines))
+
+
+def apart(function, *args, **kwargs):
+    """Calls it in a fresh process, which shares the long imports with the others.
+
+    Returns its result, and the lines that the plug-in has logged in any process of the engine.
+    """
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(
+        ["vllm.entrypoints.llm", "vllm.v1.worker.cpu_worker", "tilewright.nn"]
+    )
+    with NamedTemporaryFile("r") as log, ProcessPoolExecutor(1, context) as pool:
+        try:
+            result = pool.submit(_logged, log.name, function, args, kwargs).result()
+        finally:
+            print(text := log.read())
+    return result, re.findall(r"\] (tilewright.*)", text)
+
+
+def _logged(file, function, args, kwargs):
+    with open(file, "a") as log:
+        os.dup2(log.fileno(), 1)
+        os.dup2(log.fileno(), 2)
+    return function(*args, **kwargs)
+
+
+class Vllm:
+    def __init__(self, folder, settings=None, **options):
+        from vllm import LLM
+
+        defaults = {
+            "quantization": "tilewright",
+            "additional_config": {} if settings is None else {"tilewright": settings},
+            "dtype": "bfloat16",
+            "enforce_eager": True,
+            "compilation_config": {"custom_ops": ["none"]},
+            "skip_tokenizer_init": True,
+            "enable_prefix_caching": False,
+            "kv_cache_memory_bytes": 1 << 24,
+            "gpu_memory_utilization": 0.01,
+            "max_model_len": 32,
+            "max_num_seqs": 2,
+            "max_num_batched_tokens": 32,
+            "max_logprobs": -1,
+        }
+        self.llm = LLM(str(folder), **defaults | options)
+
+    def logits(self, ids, **options):
+        """After each token of each prompt but the last, less their mean."""
+        from vllm import SamplingParams
+
+        prompts = [{"prompt_token_ids": row} for row in ids.tolist()]
+        how = SamplingParams(max_tokens=1, temperature=0, prompt_logprobs=-1, detokenize=False)
+        found = [
+            [[step[token].logprob for token in sorted(step)] for step in result.prompt_logprobs[1:]]
+            for result in self.llm.generate(prompts, how, use_tqdm=False, **options)
+        ]
+        return centred(torch.tensor(found)).numpy()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.llm.llm_engine.engine_core.shutdown()
+
+
+def centred(logits):
+    """Log-probabilities keep no more of the logits than this."""
+    return logits.float() - logits.float().mean(-1, keepdim=True)
+
+
+def vllm_logits(folder, ids, settings=None, **options):
+    with Vllm(folder, settings, **options) as engine:
+        return engine.logits(ids)

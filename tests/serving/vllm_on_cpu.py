@@ -1,0 +1,70 @@
+"""A plug-in for tests only: vLLM's wheel for GPUs lacks the C++ ops that its CPU code calls."""
+
+import os
+
+import torch
+
+
+def platform():
+    return "vllm.platforms.cpu.CpuPlatform"
+
+
+def register():
+    import vllm
+
+    if vllm.__version_tuple__ >= (0, 36):
+        from vllm import _cpu_ops as ops
+        from vllm.v1.worker.gpu import warmup
+
+        warmup._warmup_kernels = lambda *_, **__: None  # Triton's interpreter fails on one
+    else:
+        from vllm import _custom_ops as ops
+        from vllm.utils import network_utils
+        from vllm.v1.sample.ops import topk_topp_sampler
+
+        topk_topp_sampler.HAS_TRITON = False  # Triton's interpreter fails on its kernel
+        ops.topk_softmax = route
+        # torch's store would listen on every interface. Later releases use a file too.
+        folder = os.environ["VLLM_CACHE_ROOT"]
+        network_utils.get_tcp_uri = lambda _, port: f"file://{folder}-{os.getpid()}-{port}"
+    # Modules look these up, even when they then run in torch.
+    torch.ops._C.silu_and_mul = torch.ops._C.gelu_tanh_and_mul = torch.ops._C.gelu_new = None
+    torch.ops._C.init_cpu_memory_env = lambda *_: None
+    ops.cpu_attn_get_scheduler_metadata = lambda **_: None
+    ops.cpu_attn_reshape_and_cache = store
+    ops.cpu_attention_with_kv_cache = attend
+
+
+def route(weights, ids, _, logits, renormalize=False, *__, **___):
+    shares, chosen = logits.float().softmax(-1).topk(ids.shape[1])
+    weights.copy_(shares / shares.sum(-1, keepdim=True) if renormalize else shares)
+    ids.copy_(chosen)
+
+
+def store(key, value, key_cache, value_cache, slots, *_, **__):
+    """A cache is [blocks, heads, tokens, width]."""
+    (tokens,) = (slots >= 0).nonzero(as_tuple=True)
+    size = key_cache.shape[2]
+    for cache, new in ((key_cache, key), (value_cache, value)):
+        cache[slots[tokens] // size, :, slots[tokens] % size] = new[tokens]
+
+
+def attend(*, query, key_cache, value_cache, output, query_start_loc, seq_lens, block_table, **how):
+    """Causal attention. The tests' prompts are shorter than any sliding window."""
+    bounds = query_start_loc.tolist()
+    for index, length in enumerate(seq_lens.tolist()):
+        own, tokens = slice(*bounds[index : index + 2]), torch.arange(length)
+        q, size = query[own].float(), key_cache.shape[2]
+        k, v = (
+            cache[block_table[index, tokens // size].long(), :, tokens % size]
+            .float()
+            .repeat_interleave(q.shape[1] // cache.shape[1], 1)
+            for cache in (key_cache, value_cache)
+        )
+        scores = torch.einsum("qhd,khd->hqk", q, k) * how["scale"]
+        scores.masked_fill_(tokens > tokens[length - len(q) :, None], -torch.inf)
+        if how["s_aux"] is not None:  # gpt-oss's sinks
+            scores = torch.cat(
+                [scores, how["s_aux"].float()[:, None, None].expand(-1, len(q), 1)], -1
+            )
+        output[own] = torch.einsum("hqk,khd->qhd", scores.softmax(-1)[..., :length], v)
