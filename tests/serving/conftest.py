@@ -28,3 +28,8 @@ def plugged_in(tmp_path_factory):
 def vllm(plugged_in):
     if find_spec("vllm") is None:
         pytest.skip("needs vLLM, which .ci/serve installs")
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return tmp_path / "model"

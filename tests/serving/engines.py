@@ -11,9 +11,10 @@ from tempfile import NamedTemporaryFile
 import torch
 
 ROOT = Path(__file__).parents[2]
-# Without these, vLLM asks a public address for its own, and reports its use.
+# Without these, an engine asks a public address for its own, and reports its use.
 PRIVATE = {
     "VLLM_HOST_IP": "127.0.0.1",
+    "SGLANG_HOST_IP": "127.0.0.1",
     "GLOO_SOCKET_IFNAME": "lo",
     "VLLM_NO_USAGE_STATS": "1",
     "DO_NOT_TRACK": "1",
@@ -21,6 +22,9 @@ PRIVATE = {
 }
 ON_CPU = {
     "CUDA_VISIBLE_DEVICES": "",
+    "SGLANG_USE_CPU_ENGINE": "1",
+    "SGLANG_CPU_OMP_THREADS_BIND": "0|0",
+    "SGLANG_NCCL_SO_PATH": "none",  # SGLang uses NCCL wherever it finds it
     "TRITON_INTERPRET": "1",
     "VLLM_TARGET_DEVICE": "cpu",
     "VLLM_CPU_OMP_THREADS_BIND": "nobind",
@@ -106,6 +110,10 @@ class Vllm:
 
     def __exit__(self, *_):
         self.llm.llm_engine.engine_core.shutdown()
+
+
+def runs(count, format, activations="16-bit"):
+    return f"tilewright runs {count} weights in {format} with {activations} activations"
 
 
 def centred(logits):

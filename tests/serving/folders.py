@@ -30,6 +30,7 @@ KINDS = {
         **dict.fromkeys(("n_group", "topk_group", "first_k_dense_replace", "n_shared_experts"), 1),
         **dict.fromkeys(("moe_intermediate_size", "q_lora_rank", "kv_lora_rank", "v_head_dim"), 64),
         **dict.fromkeys(("qk_rope_head_dim", "qk_nope_head_dim"), 32),
+        "moe_layer_freq": 1,
         "topk_method": "noaux_tc",
         "scoring_func": "sigmoid",
     },

@@ -33,8 +33,8 @@ def start(device="cpu", **settings):
 
 def stand_in(loading, folder, name):
     sample = SAMPLES[name]
-    checkpoint = tw.load(save(folder, sample.tensors, sample.config), device=loading.device)
-    ((key, tensor),) = loading.stream(sample.tensors.items(), checkpoint)
+    save(folder, sample.tensors, sample.config)
+    ((key, tensor),) = loading.stream(sample.tensors.items(), ["model.safetensors"], folder)
     assert key == sample.key
     return tensor
 
@@ -56,7 +56,7 @@ def test_a_shard_keeps_its_codes(tmp_path, name, shard, mode, device):
     slot, w = Slot(loading, "fc", expected.shape), stand_in(loading, tmp_path, name)
     with mode():
         slot.weight.data.copy_(SHARDS[shard](w))
-    plain = slot.finish_matrix()
+    plain = slot.finish()
     if shard == "heads" and SAMPLES[name].format == "fp8_block":
         assert torch.equal(plain.cpu(), expected.bfloat16())
     else:
@@ -74,17 +74,20 @@ def test_anything_else_is_dequantized_with_a_warning(tmp_path, caplog, change, m
     slot, w = Slot(loading, "fc", expected.shape), stand_in(loading, tmp_path, "modelopt")
     with mode():
         slot.weight.copy_(change(w))
-    assert torch.equal(slot.finish_matrix(), expected.bfloat16())
+    assert torch.equal(slot.finish(), expected.bfloat16())
     assert "dequantized" in caplog.text and "fc.weight" in caplog.text
 
 
 @pytest.mark.parametrize("name", ["gpt_oss", "modelopt_stack"])
 def test_a_stack_comes_as_the_plain_model_has_it(tmp_path, name, device):
     loading, expected = start(device), SAMPLES[name].expected[1:, :64]
-    slot, w = Slot(loading, "e", expected.shape), stand_in(loading, tmp_path, name)
+    slot, w = (
+        Slot(loading, "e", expected.shape, interleaves=True),
+        stand_in(loading, tmp_path, name),
+    )
     assert torch.equal(w[2] + 0, SAMPLES[name].expected[2].T.bfloat16())
     slot.weight.copy_(w[1:, :, :64].permute(0, 2, 1).contiguous())
-    slot.finish_experts(interleaves=True)
+    slot.finish()
     for q, values in zip(slot.packed[0].unpack(), expected, strict=True):
         assert_same(q.dequantize()[0::2].cpu(), values[:32])
         assert_same(q.dequantize()[1::2].cpu(), values[32:])
@@ -96,7 +99,7 @@ def test_parts_that_cannot_be_joined_are_multiplied_apart(tmp_path, device):
     slot.weight[320:].zero_()
     slot.weight[160:320].copy_(w)
     slot.weight[:160].copy_(w)
-    slot.finish_matrix()
+    slot.finish()
     assert [p.format for p in slot.packed] == ["fp8_block", "fp8_block", "bf16"]
     x, bias = randn(3, 288), randn(328, seed=1)
     values = torch.cat([sample.expected, sample.expected, torch.zeros(8, 288)]).double()
@@ -108,13 +111,36 @@ def test_a_plain_weight_is_taken_at_once():
     slot, buffer = Slot(start(format="bf16"), "fc", (4, 32)), torch.ones(2, 32)
     slot.weight[:2].copy_(buffer)
     slot.weight[2:].copy_(buffer.fill_(2))
-    assert slot.finish_matrix()[:, 0].tolist() == [1, 1, 2, 2]
+    assert slot.finish()[:, 0].tolist() == [1, 1, 2, 2]
+
+
+def test_a_packed_layer_changes_once_all_of_its_parts_have_come(device):
+    slot, (old, new) = Slot(start(device, format="mxfp4"), "fc", (8, 32)), randn(2, 8, 32)
+    slot.weight.copy_(old)
+    slot.finish()
+    (packed,) = slot.packed
+    for rows, expected in ((slice(4, 8), old), (slice(0, 4), new)):
+        slot.weight[rows].copy_(new[rows])
+        assert slot.packed == [packed]
+        assert_same(held(slot), tw.quantize(expected, "mxfp4").dequantize())
+
+
+def test_experts_of_several_formats_run_dequantized(tmp_path, caplog):
+    loading, expected = start(), SAMPLES["modelopt"].expected.bfloat16()
+    slot = Slot(loading, "e", (2, *expected.shape))
+    slot.weight[0].copy_(stand_in(loading, tmp_path, "modelopt"))
+    slot.weight[1].copy_(-expected)
+    slot.finish()
+    assert torch.equal(
+        torch.stack([q.codes for q in slot.packed[0].unpack()]), torch.stack([expected, -expected])
+    )
+    assert "dequantized" in caplog.text
 
 
 def test_a_depth_that_the_format_cannot_hold_stays_plain(caplog):
     slot, w = Slot(start(), "fc", (4, 24)), randn(4, 24)
     slot.weight.copy_(w)
-    assert torch.equal(slot.finish_matrix(), w)
+    assert torch.equal(slot.finish(), w)
     assert "does not divide K: fc" in caplog.text
 
 
@@ -124,7 +150,7 @@ def test_the_setting_overrides_the_checkpoint_and_is_logged(tmp_path, caplog, gi
     loading = start(activations=given)
     slot = Slot(loading, "fc", (160, 288))
     slot.weight.copy_(stand_in(loading, tmp_path, "modelopt"))
-    slot.finish_matrix()
+    slot.finish()
     assert slot.packed[0].activations == runs
     assert caplog.messages == [
         f"tilewright runs 1 weights in nvfp4 with {runs or '16-bit'} activations"
@@ -151,7 +177,7 @@ def test_what_could_be_wrong_is_refused(tmp_path, misuse, message):
     slot = Slot(loading, "fc", (160, 160))
     with pytest.raises(ValueError, match=message):
         misuse(slot.weight, stand_in(loading, tmp_path, "modelopt"))
-        slot.finish_matrix()
+        slot.finish()
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+from importlib.metadata import version
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ import safetensors.torch
 import torch
 from checkpoints.saved import modelopt
 from models.tiny import dequantized, store_as_modelopt
-from serving.engines import Vllm, apart, vllm_logits
+from serving.engines import Vllm, apart, runs, vllm_logits
 from serving.folders import (
     IDS,
     as_nvfp4,
@@ -26,15 +27,6 @@ from serving.folders import (
 from tilewright._checkpoint.schemes import COMPRESSED
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("vllm")]
-
-
-def runs(count, format, activations="16-bit"):
-    return f"tilewright runs {count} weights in {format} with {activations} activations"
-
-
-@pytest.fixture
-def folder(tmp_path):
-    return tmp_path / "model"
 
 
 @pytest.mark.parametrize("kind", ["llama", "qwen2", "qwen3_moe", "qwen2_moe", "mixtral", "gpt_oss"])
@@ -186,7 +178,7 @@ def test_dummy_weights(folder, producer, line):
 
 
 def reloaded(first, second, mode, from_memory):
-    os.environ["VLLM_RELOAD_MODE"] = mode
+    os.environ["VLLM_RELOAD_MODE"] = mode or "auto"
 
     def addresses(model):
         found = (vars(getattr(module, "quant_method", module)) for module in model.modules())
@@ -196,7 +188,10 @@ def reloaded(first, second, mode, from_memory):
         (before,) = engine.llm.apply_model(addresses)
         weights = safetensors.torch.load_file(second / "model.safetensors").items()
         how = {"weights_iterator": weights} if from_memory else {"weights_path": str(second)}
-        engine.llm.collective_rpc("reload_weights", kwargs=how)
+        if mode:
+            engine.llm.collective_rpc("reload_weights", kwargs=how)
+        else:
+            engine.llm.apply_model(lambda model: model.load_weights(weights))
         assert before and [before] == engine.llm.apply_model(addresses)
         return engine.logits(IDS)
 
@@ -208,7 +203,7 @@ def test_reloading_a_checkpoint_in_place(tmp_path, kind, producer, mode):
     assert_logits(apart(reloaded, first, second, mode, False)[0], in_transformers(second))
 
 
-@pytest.mark.parametrize("mode", ["auto", "layerwise"])
+@pytest.mark.parametrize("mode", ["auto", "layerwise", None])
 def test_a_trainers_weights_are_quantized_in_place(tmp_path, mode):
     first = by_command(tmp_path / "first", "qwen3_moe", "mxfp4")
     model = plain(tmp_path / "second", "qwen3_moe", seed=1)
@@ -222,26 +217,30 @@ def test_a_reload_cannot_change_the_format(tmp_path):
         apart(reloaded, first, second, "auto", False)
 
 
-def adapted(folder, adapter):
+def adapted(folder, adapter, layers):
     from vllm.lora.request import LoRARequest
 
-    with Vllm(folder, enable_lora=True, max_lora_rank=8) as engine:
+    with Vllm(folder, enable_lora=True, max_lora_rank=8, lora_target_modules=layers) as engine:
         return engine.logits(IDS, lora_request=LoRARequest("a", 1, str(adapter))), engine.logits(
             IDS
         )
 
 
-def test_lora(tmp_path, folder):
+@pytest.mark.parametrize("kind", ["qwen3", "qwen3_moe"])
+def test_lora(tmp_path, folder, kind):
     import peft
 
-    base = dequantized(plain(folder, "qwen3"), "nvfp4")
+    if kind == "qwen3_moe" and version("vllm").startswith("0.26."):
+        pytest.skip("that release adapts experts whatever the targets are")
+    base = dequantized(plain(folder, kind), "nvfp4", halves=True)
     rewrite(folder, as_nvfp4, modelopt("NVFP4"))
-    targets = ["q_proj", "v_proj", "up_proj", "down_proj"]
+    targets = ["q_proj", "v_proj", *["up_proj", "down_proj"] * (kind == "qwen3")]
     tuned = peft.get_peft_model(
         base, peft.LoraConfig(target_modules=targets, init_lora_weights=False)
     )
     tuned.save_pretrained(tmp_path / "adapter")
-    (with_it, without), _ = apart(adapted, folder, tmp_path / "adapter")
+    layers = ["qkv_proj", *["gate_up_proj", "down_proj"] * (kind == "qwen3")]
+    (with_it, without), _ = apart(adapted, folder, tmp_path / "adapter", layers)
     assert_logits(with_it, tuned)
     with tuned.disable_adapter():
         assert_logits(without, tuned)
@@ -287,17 +286,17 @@ vllm_logits({str(folder)!r}, torch.tensor([[3, 4]]), quantization=None)
 print(*sorted(name for name in sys.modules if name.startswith("tilewright")))
 """
     printed = subprocess.check_output([sys.executable, "-c", program], text=True)
-    ours = "tilewright tilewright._vllm tilewright._vllm.config tilewright._vllm.release"
-    assert ours in printed.splitlines()
+    ours = ("", "._serving", "._serving.release", "._vllm", "._vllm.config")
+    assert " ".join(f"tilewright{name}" for name in ours) in printed.splitlines()
 
 
 def in_another_release():
-    import vllm
     from vllm.model_executor.layers import fused_moe
 
+    from tilewright._serving import release
     from tilewright._vllm.config import Config
 
-    vllm.__version__ = "0.11.2"
+    release.version = lambda _: "0.11.2"
     del fused_moe.RoutedExperts
     Config().maybe_update_config("model")
 
@@ -308,6 +307,8 @@ def test_a_release_that_lacks_a_part_is_named():
 
 
 def test_an_activation_that_moe_lacks_is_refused(folder):
+    if version("vllm").startswith("0.26."):
+        pytest.skip("that release cannot read Gemma 4's config")
     experts = {"num_experts": 2, "top_k_experts": 2, "moe_intermediate_size": 32}
     plain(folder, "gemma4_text", enable_moe_block=True, hidden_size_per_layer_input=0, **experts)
     with pytest.raises(ValueError, match="has the activation gelu"):

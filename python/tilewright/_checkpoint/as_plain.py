@@ -48,7 +48,7 @@ class Weight(NamedTuple):
         if len(parts) == 1:
             return parts[0]
         order = (rows % count).argsort(stable=True).argsort()
-        movable = [p for p in parts if isinstance(p, Quantized) and has_separate_rows(p)]
+        movable = [p for p in parts if isinstance(p, Quantized) and has_separate_rows(p.format)]
         if len(movable) == len(parts):
             return take_rows(concat(movable), order)
         return torch.cat([p.dequantize() if isinstance(p, Quantized) else p for p in parts])[order]

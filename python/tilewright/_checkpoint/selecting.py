@@ -24,9 +24,9 @@ def read_block(
     return q.dequantize()[rows.to(q.device)][:, columns.to(q.device)]
 
 
-def has_separate_rows(q: Quantized) -> bool:
-    """Whether `take_rows` can reorder it."""
-    return find_format(q.format).cut_multiples[0] == 1
+def has_separate_rows(format: str) -> bool:
+    """Whether `take_rows` can reorder such a matrix."""
+    return find_format(format).cut_multiples[0] == 1
 
 
 def take_rows(q: Quantized, rows: torch.Tensor) -> Quantized:

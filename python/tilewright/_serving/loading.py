@@ -2,16 +2,16 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from logging import Logger
 from pathlib import Path
 
 import torch
 
-from .._checkpoint import Checkpoint
+from .._checkpoint import load
 from .._checkpoint.exclusions import is_excluded
 from .._checkpoint.fields import Json
-from .._checkpoint.folder import OWN_CONFIG
+from .._checkpoint.folder import OWN_CONFIG, chosen_by_engine
 from .._checkpoint.layers import is_kept_plain
 from .._checkpoint.sections import find_scheme
 from .._packed import Packed
@@ -60,8 +60,9 @@ class Loading:
             self.format, self._imitated = scheme.formats[0], section
             self.declared = scheme.activations(self.format)
 
-    def stream(self, stored: Weights, checkpoint: Checkpoint) -> Iterator[tuple[str, torch.Tensor]]:
-        """What the engine should load in place of the checkpoint's tensors."""
+    def stream(self, stored: Weights, files: Sequence[str], folder: str) -> Weights:
+        """What the engine should load in place of the tensors that it has read from these files."""
+        checkpoint = load(chosen_by_engine(Path(folder), files), device=self.device)
         if any(entry.format for entry in checkpoint._entries.values()):
             self.format = self._settings.format
         return with_stand_ins(stored, checkpoint, self.dtype, self.note_dequantized)
@@ -127,3 +128,9 @@ class Loading:
         for pattern in self._settings.skip:
             if not any(matches(name, pattern) for name in self._names):
                 self._log.warning("tilewright's skip has %r, which names no layer here", pattern)
+
+
+def loading_of(model: torch.nn.Module) -> Loading | None:
+    """None if none of its layers are ours."""
+    found = (getattr(getattr(m, "quant_method", None), "loading", None) for m in model.modules())
+    return next((loading for loading in found if isinstance(loading, Loading)), None)

@@ -5,6 +5,7 @@ from dataclasses import replace
 import torch
 
 from .. import SwiGLU, linear, moe
+from .loading import Loading
 from .slot import Slot
 
 
@@ -23,14 +24,28 @@ def dense(
 class Experts:
     """A layer of routed experts, whose biases stay the engine's parameters."""
 
-    def __init__(self, gate_up: Slot, down: Slot, gate: SwiGLU, *, has_bias: bool) -> None:
-        self.gate_up, self.down, self._gate = gate_up, down, gate
+    def __init__(
+        self,
+        loading: Loading,
+        name: str,
+        sizes: tuple[int, int, int],
+        gate: SwiGLU,
+        *,
+        has_bias: bool,
+    ) -> None:
+        """`sizes` are the number of experts, and their outer and inner widths."""
+        count, outer, inner = sizes
         # Interleaved, the gate runs inside the product. The engine's biases would not follow.
-        self._interleaves = not (gate.interleaved or has_bias)
+        interleaves = not (gate.interleaved or has_bias)
+        shape = count, 2 * inner, outer
+        self.gate_up = Slot(loading, f"{name}.w13_weight", shape, interleaves=interleaves)
+        self.down = Slot(loading, f"{name}.w2_weight", (count, outer, inner))
+        self.slots = {"w13_weight": self.gate_up, "w2_weight": self.down}  # as engines name them
+        self._gate, self._batch_invariant = gate, loading.batch_invariant
 
     def finish(self) -> None:
-        self.gate_up.finish_experts(interleaves=self._interleaves)
-        self.down.finish_experts()
+        for slot in self.slots.values():
+            slot.finish()
         if self.gate_up.is_interleaved:
             self._gate = replace(self._gate, interleaved=True)
 
@@ -39,10 +54,9 @@ class Experts:
         x: torch.Tensor,
         ids: torch.Tensor,
         weights: torch.Tensor,
-        biases: tuple[torch.Tensor | None, torch.Tensor | None],
+        biases: tuple[torch.Tensor | None, torch.Tensor | None] = (None, None),
         *,
-        weighs_input: bool,
-        batch_invariant: bool,
+        weighs_input: bool = False,
     ) -> torch.Tensor:
         """With `weighs_input`, each token has one expert, and its weight multiplies x instead."""
         if weighs_input:
@@ -56,6 +70,6 @@ class Experts:
             activation=self._gate,
             gate_up_bias=biases[0],
             down_bias=biases[1],
-            batch_invariant=batch_invariant,
+            batch_invariant=self._batch_invariant,
         )
         return y

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import wraps
 from typing import Any
 
@@ -29,11 +29,14 @@ class Slot:
     else holds them.
     """
 
-    def __init__(self, loading: Loading, name: str, shape: Sequence[int]) -> None:
+    def __init__(
+        self, loading: Loading, name: str, shape: Sequence[int], *, interleaves: bool = False
+    ) -> None:
+        """With `interleaves`, each expert's halves become its even and odd rows if they can."""
         self.name, self.shape = name, tuple(shape)
         self.packed: list[Packed] = []
-        self.is_interleaved = False
-        self._loading = loading
+        self.was_loaded = False  # since it was last finished
+        self._loading, self._interleaves = loading, interleaves
         self._pieces: dict[int, Block | Matrix] = {}  # by first row
         self._heights: dict[int, int] = {}
         self._is_given_up = False
@@ -43,55 +46,65 @@ class Slot:
         loading.expect(name)
 
     @property
-    def has_news(self) -> bool:
-        """Whether anything was loaded since it was last finished."""
-        return bool(self._pieces)
+    def is_interleaved(self) -> bool:
+        return self._interleaves and has_separate_rows(self.packed[0].format)
 
-    def loader(self, engines: Callable[..., Any]) -> Callable[..., Any]:
-        """The engine's `weight_loader`, aimed at our weight even while a reload has replaced it."""
+    def attach(self, layer: torch.nn.Module, name: str, attributes: dict[str, Any]) -> None:
+        """Makes `weight` a parameter of the layer, with what the engine notes on its own."""
 
-        @wraps(engines)
+        @wraps(engines := attributes["weight_loader"])
         def load(param: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+            # A reload may have put a tensor of its own in our weight's place.
             return engines(param if self._is_given_up else self.weight, *args, **kwargs)
 
-        return load
+        vars(self.weight).update(attributes, weight_loader=load)
+        layer.register_parameter(name, self.weight)
 
-    def finish_matrix(self) -> torch.nn.Parameter | None:
-        """Packs what was loaded. If none of it is quantized, returns it as the layer's weight."""
-        if self.packed and not self.has_news:
-            return None
-        declared, (parts,) = self._declared(), self._matrices()
-        if not self.packed and all(isinstance(part, torch.Tensor) for part in parts):
-            self._loading.record(self.name, [])
-            self._is_given_up = True
-            plain = torch.nn.Parameter(torch.cat([*map(self._values, parts)]), requires_grad=False)
-            vars(plain).update(self.weight.notes())
-            return plain
-        self._pack([*_runs([*map(self._exact, parts)])], declared)
-        return None
-
-    def finish_experts(self, *, interleaves: bool = False) -> None:
-        """With `interleaves`, each expert's halves become its even and odd rows if they can."""
-        if self.packed and not self.has_news:
-            return
-        declared, experts = self._declared(), list(self._matrices())
-        runs = [[*_runs([*map(self._exact, parts)])] for parts in experts]
-        stack = [first for first, *_ in runs]
-        if len({q.format for q in stack}) > 1 or any(len(own) > 1 for own in runs):
-            self._loading.note_dequantized(self.name)
-            stack = [self._exact(torch.cat([*map(self._values, parts)])) for parts in experts]
-        del experts, runs
-        self.is_interleaved = interleaves and has_separate_rows(stack[0])
-        if self.is_interleaved:
-            order = torch.arange(self.shape[1], device=self._loading.device).view(2, -1).T.flatten()
-            for index, q in enumerate(stack):
-                stack[index] = take_rows(q, order)
-        self._pack([stack], declared)
+    def finish(self) -> torch.nn.Parameter | None:
+        """Packs what was loaded. A matrix with no quantized part is returned instead, to be the
+        layer's weight from now on."""
+        self.was_loaded = False
+        return self._convert() if self._pieces or not self.packed else None
 
     def _receive(self, first: int, values: torch.Tensor) -> None:
         piece = values.block() if isinstance(values, StandIn) else values
-        self._heights[first] = len(values)
         self._pieces[first] = piece if isinstance(piece, Block) else self._take_plain(piece)
+        self._heights[first], self.was_loaded = len(values), True
+        # Trainers call a running model's `load_weights`, and nothing finishes the layers then.
+        if self.packed and sum(self._heights.values()) == math.prod(self.shape[:-1]):
+            self._convert()
+
+    def _convert(self) -> torch.nn.Parameter | None:
+        declared, matrices = self._declared(), list(self._matrices())
+        if len(self.shape) == 3:
+            self._pack([self._stack(matrices)], declared)
+        elif self.packed or any(isinstance(part, Quantized) for part in matrices[0]):
+            self._pack([*_runs([*map(self._exact, matrices[0])])], declared)
+        else:
+            self._loading.record(self.name, [])
+            self._is_given_up = True
+            plain = torch.nn.Parameter(torch.cat([*map(self._values, matrices[0])]), False)
+            vars(plain).update(self.weight.notes())
+            return plain
+        return None
+
+    def _stack(self, experts: list[list[Matrix]]) -> list[Quantized]:
+        """Empties `experts` as it goes, so that the layer is not held three times."""
+        stack = []
+        while experts:
+            first, *others = _runs([*map(self._exact, experts.pop(0))])
+            stack.append(self._dequantized([first, *others]) if others else first)
+        if len({q.format for q in stack}) > 1:
+            stack = [self._dequantized([q]) for q in stack]
+        if self._interleaves and has_separate_rows(stack[0].format):
+            order = torch.arange(self.shape[1], device=self._loading.device).view(2, -1).T.flatten()
+            for index, q in enumerate(stack):
+                stack[index] = take_rows(q, order)
+        return stack
+
+    def _dequantized(self, parts: list[Quantized]) -> Quantized:
+        self._loading.note_dequantized(self.name)
+        return self._exact(torch.cat([*map(self._values, parts)]))
 
     def _take_plain(self, values: torch.Tensor) -> Matrix:
         """Keeps nothing of `values`, whose memory the engine may use again."""

@@ -1,6 +1,6 @@
 """`--quantization tilewright` in vLLM.
 
-Every vLLM process calls `register`, so it and `config` import nothing else of ours.
+Every vLLM process calls `register`, so it and `config` leave our extension and ops unloaded.
 """
 
 

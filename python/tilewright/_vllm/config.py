@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from vllm.model_executor.layers.quantization.base_config import QuantizationConfig
 
-from .release import checked_release
+from .._serving.release import checked_release
 
 NAME = "tilewright"
 
@@ -42,7 +42,7 @@ class Config(QuantizationConfig):
         return NAME if user_quant == NAME else None
 
     def maybe_update_config(self, model_name: str, hf_config: Any = None, **_: Any) -> None:
-        with checked_release():
+        with checked_release("vLLM"):
             from . import methods  # noqa: F401 (fails here, before any worker starts)
 
         # Some models would otherwise load their producer's tensors by hand.

@@ -50,25 +50,19 @@ class TilewrightExperts(Method, FusedMoEMethodBase):
     ) -> None:
         if fault := _fault(layer):
             raise ValueError(f"tilewright cannot run {self.prefix}, which {fault}: {_WAY_OUT}")
-        inner = intermediate_size_per_partition
-        shapes = {
-            "w13": (num_experts, 2 * inner, hidden_size),
-            "w2": (num_experts, hidden_size, inner),
-        }
-        gate_up, down = (
-            self.add_weight(layer, f"{name}_weight", shape, attributes)
-            for name, shape in shapes.items()
-        )
-        for name, shape in shapes.items() if self.moe.has_bias else ():
-            bias = torch.nn.Parameter(torch.zeros(shape[:2], dtype=params_dtype), False)
-            vars(bias).update(attributes)
-            layer.register_parameter(f"{name}_bias", bias)
-        gate = _GATES[layer.activation.value]
-        self._experts = Experts(gate_up, down, gate, has_bias=self.moe.has_bias)
+        sizes = num_experts, hidden_size, intermediate_size_per_partition
+        gate, has_bias = _GATES[layer.activation.value], self.moe.has_bias
+        self._experts = Experts(self.loading, self.prefix, sizes, gate, has_bias=has_bias)
+        for name, slot in self._experts.slots.items():
+            slot.attach(layer, name, attributes)
+            if has_bias:
+                bias = torch.nn.Parameter(torch.zeros(slot.shape[:2], dtype=params_dtype), False)
+                vars(bias).update(attributes)
+                layer.register_parameter(name.replace("weight", "bias"), bias)
 
     def process_weights_after_loading(self, layer: torch.nn.Module) -> None:
-        self.settle(layer, "w13_weight", self._experts.gate_up)
-        self.settle(layer, "w2_weight", self._experts.down)
+        for name, slot in self._experts.slots.items():
+            self.settle(layer, name, slot)
         self._experts.finish()
         self.key_graphs()
 
@@ -91,7 +85,6 @@ class TilewrightExperts(Method, FusedMoEMethodBase):
             topk_weights,
             (layer.w13_bias, layer.w2_bias) if self.moe.has_bias else (None, None),
             weighs_input=layer.apply_router_weight_on_input,
-            batch_invariant=self.loading.batch_invariant,
         )
 
 

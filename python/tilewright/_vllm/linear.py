@@ -7,6 +7,7 @@ from vllm.model_executor.layers.linear import LinearMethodBase, UnquantizedLinea
 from vllm.model_executor.model_loader.reload import record_metadata_for_reloading
 
 from .._serving.products import dense
+from .._serving.slot import Slot
 from .method import Method
 
 
@@ -22,14 +23,14 @@ class TilewrightLinear(Method, LinearMethodBase):
         **attributes: Any,
     ) -> None:
         shape = sum(output_partition_sizes), input_size_per_partition
-        axes = {"input_dim": 1, "output_dim": 0}
-        self._slot = self.add_weight(layer, "weight", shape, axes | attributes)
+        self._slot = Slot(self.loading, f"{self.prefix}.weight", shape)
+        self._slot.attach(layer, "weight", {"input_dim": 1, "output_dim": 0, **attributes})
         # Built now, while vLLM's config is at hand.
         self._plain = UnquantizedLinearMethod()
 
     def process_weights_after_loading(self, layer: torch.nn.Module) -> None:
         self.settle(layer, "weight", self._slot)
-        plain = self._slot.finish_matrix()
+        plain = self._slot.finish()
         self.key_graphs()
         if plain is not None:
             self._hand_back(layer, plain)

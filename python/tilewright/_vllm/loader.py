@@ -12,10 +12,8 @@ from vllm.model_executor.model_loader import (
 )
 from vllm.model_executor.model_loader.weight_utils import download_weights_from_hf
 
-from .._checkpoint import load
-from .._checkpoint.folder import chosen_by_engine
+from .._serving.loading import loading_of
 from .._serving.stand_in import Weights
-from .method import Method
 
 
 def check_load_format(load_config: Any) -> None:
@@ -34,9 +32,7 @@ def follow_default_loader() -> None:
     @wraps(original)
     def get_all_weights(self: Any, model_config: Any, model: torch.nn.Module) -> Weights:
         stored: Weights = original(self, model_config, model)
-        methods = (getattr(module, "quant_method", None) for module in model.modules())
-        ours = next((method for method in methods if isinstance(method, Method)), None)
-        if ours is None:
+        if (loading := loading_of(model)) is None:
             return stored
         name, revision = model_config.model, model_config.revision
         patterns = getattr(model, "allow_patterns_overrides", None)
@@ -47,7 +43,6 @@ def follow_default_loader() -> None:
             return stored
         if not Path(name).is_dir():  # the configs must lie beside the weights
             download_weights_from_hf(name, self.load_config.download_dir, ["*.json"], revision)
-        checkpoint = load(chosen_by_engine(Path(folder), files), device=ours.loading.device)
-        return ours.loading.stream(stored, checkpoint)
+        return loading.stream(stored, files, folder)
 
     DefaultModelLoader.get_all_weights = get_all_weights

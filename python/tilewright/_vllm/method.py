@@ -1,7 +1,5 @@
 """What our methods for linear layers and for experts share."""
 
-from typing import Any
-
 import torch
 from vllm.config import get_current_vllm_config
 
@@ -17,18 +15,9 @@ class Method:
         self.loading, self.prefix = loading, prefix
         self._engine_settings = get_current_vllm_config().additional_config
 
-    def add_weight(
-        self, layer: torch.nn.Module, name: str, shape: tuple[int, ...], attributes: dict[str, Any]
-    ) -> Slot:
-        slot = Slot(self.loading, f"{self.prefix}.{name}", shape)
-        loader = slot.loader(attributes["weight_loader"])
-        vars(slot.weight).update(attributes, weight_loader=loader)
-        layer.register_parameter(name, slot.weight)
-        return slot
-
     def settle(self, layer: torch.nn.Module, name: str, slot: Slot) -> None:
         """Takes back the weight that a reload has replaced."""
-        if getattr(layer, name) is not slot.weight and not slot.has_news:
+        if getattr(layer, name) is not slot.weight and not slot.was_loaded:
             raise ValueError(
                 f"the reload went past tilewright's loader for {slot.name}: start the engine again"
             )
