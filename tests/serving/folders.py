@@ -119,7 +119,7 @@ PRODUCERS = {
     "mistral": (named("fp8", "qscale_weight", qscale_act=0.5), MISTRAL),
     "gpt_oss": (
         as_gpt_oss,
-        {"quant_method": "mxfp4", "modules_to_not_convert": ["self_attn", "attn"]},
+        {"quant_method": "mxfp4", "modules_to_not_convert": ["model.layers.*.self_attn"]},
     ),
 }
 

@@ -99,7 +99,7 @@ def test_the_settings_with_dummy_weights(sglang, folder):
 def test_experts_with_other_arithmetic_are_refused(sglang, folder):
     rope = {"rope_type": "yarn", "rope_theta": 1e4, "factor": 2.0}  # SGLang has no other on a CPU
     plain(folder, "deepseek_v3", rope_parameters=rope | {"original_max_position_embeddings": 2048})
-    with pytest.raises(RuntimeError, match="experts, which has routed_scaling_factor=2.5"):
+    with pytest.raises(RuntimeError, match=r"experts, which has routed_scaling_factor=2\.5"):
         sglang(folder)
 
 

@@ -1,6 +1,7 @@
 """What an engine's loader may do with stand-ins and hollow weights, with no engine."""
 
 import logging
+import weakref
 
 import pytest
 import torch
@@ -135,6 +136,19 @@ def test_experts_of_several_formats_run_dequantized(tmp_path, caplog):
         torch.stack([q.codes for q in slot.packed[0].unpack()]), torch.stack([expected, -expected])
     )
     assert "dequantized" in caplog.text
+
+
+def test_a_weights_attributes_do_not_keep_its_layer_alive():
+    class Layer(torch.nn.Module):
+        def weight_loader(self, param, values):
+            param.copy_(values)
+
+    slot, layer = Slot(start(), "fc", (4, 32)), Layer()
+    slot.attach(layer, "weight", {"weight_loader": layer.weight_loader})
+    layer.weight.weight_loader(torch.empty(4, 32, device="meta"), randn(4, 32))
+    assert slot.was_loaded
+    layer = weakref.ref(layer)
+    assert layer() is None
 
 
 def test_a_depth_that_the_format_cannot_hold_stays_plain(caplog):

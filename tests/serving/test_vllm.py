@@ -15,11 +15,13 @@ from models.tiny import dequantized, store_as_modelopt
 from serving.engines import Vllm, apart, runs, vllm_logits
 from serving.folders import (
     IDS,
+    PRODUCERS,
     as_nvfp4,
     assert_logits,
     by_command,
     by_producer,
     in_transformers,
+    named,
     plain,
     rewrite,
 )
@@ -247,9 +249,11 @@ def test_lora(tmp_path, folder, kind):
 
 
 def test_compiled_graphs_are_not_reused_for_another_format(folder):
-    for format in ("nvfp4", "mxfp8", "nvfp4"):
+    """The two checkpoints have one path and one config."""
+    for convert in (as_nvfp4, named("fp8", "weight_scale"), as_nvfp4):
         shutil.rmtree(folder, ignore_errors=True)
-        by_command(folder, "qwen3", format, num_hidden_layers=1)
+        plain(folder, "qwen3", num_hidden_layers=1)
+        rewrite(folder, convert, PRODUCERS["mixed"][1])
         logits, _ = apart(vllm_logits, folder, IDS, enforce_eager=False)
         assert_logits(logits, in_transformers(folder))
 

@@ -8,10 +8,12 @@ from .fields import Json, as_list, child
 _KEYS = ("ignore", "exclude", "exclude_modules", "ignored_layers", "modules_to_not_convert")
 
 
-def is_excluded(section: Json, layer: str) -> bool:
+def exclusions(section: Json) -> list[str]:
     section = child(section, "quantization") or section
-    return any(
-        re.match(pattern[3:], layer) if pattern.startswith("re:") else matches(layer, pattern)
-        for key in _KEYS
-        for pattern in map(str, as_list(section, key))
-    )
+    return [str(pattern) for key in _KEYS for pattern in as_list(section, key)]
+
+
+def excludes(pattern: str, layer: str) -> bool:
+    if pattern.startswith("re:"):
+        return bool(re.match(pattern.removeprefix("re:"), layer))
+    return matches(layer, pattern)

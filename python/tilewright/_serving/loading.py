@@ -2,14 +2,14 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from logging import Logger
 from pathlib import Path
 
 import torch
 
 from .._checkpoint import load
-from .._checkpoint.exclusions import is_excluded
+from .._checkpoint.exclusions import excludes, exclusions
 from .._checkpoint.fields import Json
 from .._checkpoint.folder import OWN_CONFIG, chosen_by_engine
 from .._checkpoint.layers import is_kept_plain
@@ -40,7 +40,7 @@ class Loading:
         self.format: str | None = settings.format or DEFAULT_FORMAT
         self.declared: str | None = None
         self._settings, self._log = settings, log
-        self._imitated: Json = {}
+        self._excluded: list[str] = []
         self._names: set[str] = set()
         self._waiting: set[str] = set()
         self._counts: Counter[str] = Counter()
@@ -53,11 +53,12 @@ class Loading:
         """Of all that a compiled graph assumes about the layers so far."""
         return self._digest.hexdigest()
 
-    def imitate(self, section: Json) -> None:
-        """Makes random weights take the form that a checkpoint's config describes."""
+    def imitate(self, section: Json, rename: Callable[[str], str] = str) -> None:
+        """Makes random weights take the form that a checkpoint's config describes. `rename` gives
+        the engine's name for one of the checkpoint's."""
         scheme = find_scheme({Path("config.json"): section, Path(OWN_CONFIG): {}})
         if scheme.formats and self._settings.format is None:
-            self.format, self._imitated = scheme.formats[0], section
+            self.format, self._excluded = scheme.formats[0], [*map(rename, exclusions(section))]
             self.declared = scheme.activations(self.format)
 
     def stream(self, stored: Weights, files: Sequence[str], folder: str) -> Weights:
@@ -73,7 +74,8 @@ class Loading:
         names = [layer, *(f"{stem}.{part}" for part in parts)]
         self._names.update(names)
         return is_kept_plain(layer) or any(
-            is_excluded(self._imitated, name) or any(matches(name, p) for p in self._settings.skip)
+            any(excludes(p, name) for p in self._excluded)
+            or any(matches(name, p) for p in self._settings.skip)
             for name in names
         )
 

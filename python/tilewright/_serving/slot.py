@@ -2,8 +2,10 @@
 
 import itertools
 import math
+import weakref
 from collections.abc import Iterator, Sequence
 from functools import wraps
+from types import MethodType
 from typing import Any
 
 import torch
@@ -51,11 +53,13 @@ class Slot:
 
     def attach(self, layer: torch.nn.Module, name: str, attributes: dict[str, Any]) -> None:
         """Makes `weight` a parameter of the layer, with what the engine notes on its own."""
+        # vLLM keeps these attributes for as long as the layer lives, so they must not hold it.
+        method, owner = attributes["weight_loader"].__func__, weakref.ref(layer)
 
-        @wraps(engines := attributes["weight_loader"])
+        @wraps(MethodType(method, weakref.proxy(layer)))
         def load(param: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
             # A reload may have put a tensor of its own in our weight's place.
-            return engines(param if self._is_given_up else self.weight, *args, **kwargs)
+            return method(owner(), param if self._is_given_up else self.weight, *args, **kwargs)
 
         vars(self.weight).update(attributes, weight_loader=load)
         layer.register_parameter(name, self.weight)

@@ -16,6 +16,7 @@ class Config(QuantizationConfig):
     def __init__(self, section: dict[str, Any] | None = None) -> None:
         super().__init__()
         self.section = section or {}
+        self._mapper: Any = None
 
     def get_name(self) -> str:
         return NAME
@@ -40,6 +41,14 @@ class Config(QuantizationConfig):
         cls, hf_quant_cfg: dict[str, Any], user_quant: str | None, hf_config: Any = None
     ) -> str | None:
         return NAME if user_quant == NAME else None
+
+    def apply_vllm_mapper(self, hf_to_vllm_mapper: Any) -> None:
+        self._mapper = hf_to_vllm_mapper
+
+    def renamed(self, module: str) -> str:
+        """vLLM's name for a module of the checkpoint. Its rules are for the names of tensors."""
+        found = self._mapper.apply_list([f"{module}."]) if self._mapper else []
+        return str(found[0]).removesuffix(".") if found else module
 
     def maybe_update_config(self, model_name: str, hf_config: Any = None, **_: Any) -> None:
         with checked_release("vLLM"):

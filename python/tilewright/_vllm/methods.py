@@ -55,6 +55,6 @@ def _start(config: Any) -> Loading:
     check_load_format(engine.load_config)
     if engine.load_config.load_format == "dummy" and config.section:
         method = config.section.get("quant_method", "").removeprefix("gpt_oss_")  # vLLM's addition
-        loading.imitate(config.section | {"quant_method": method})
+        loading.imitate(config.section | {"quant_method": method}, config.renamed)
     follow_default_loader()
     return loading
