@@ -248,14 +248,22 @@ def test_lora(tmp_path, folder, kind):
         assert_logits(without, tuned)
 
 
-def test_compiled_graphs_are_not_reused_for_another_format(folder):
-    """The two checkpoints have one path and one config."""
+def compiled(folder, cache):
+    os.environ["VLLM_CACHE_ROOT"] = str(cache)
+    return vllm_logits(folder, IDS, enforce_eager=False)
+
+
+def test_each_format_has_a_compiled_graph_of_its_own(folder, tmp_path):
+    """The checkpoints have one path and one config. On a CPU, vLLM only stores its graphs."""
+    counts = []
     for convert in (as_nvfp4, named("fp8", "weight_scale"), as_nvfp4):
         shutil.rmtree(folder, ignore_errors=True)
         plain(folder, "qwen3", num_hidden_layers=1)
         rewrite(folder, convert, PRODUCERS["mixed"][1])
-        logits, _ = apart(vllm_logits, folder, IDS, enforce_eager=False)
+        logits, _ = apart(compiled, folder, tmp_path / "cache")
         assert_logits(logits, in_transformers(folder))
+        counts.append(len([*tmp_path.glob("cache/*/torch_aot_compile/*/rank_0_0")]))
+    assert counts == [1, 2, 2]
 
 
 def invariant(folder, settings):
