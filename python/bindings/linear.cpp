@@ -59,13 +59,18 @@ void bind_arguments(nb::module_& gemm) {
         .value("gelu", Activation::gelu)
         .value("gelu_tanh", Activation::gelu_tanh)
         .value("silu", Activation::silu)
-        .value("swiglu", Activation::swiglu);
+        .value("relu", Activation::relu)
+        .value("relu2", Activation::relu2)
+        .value("swiglu", Activation::swiglu)
+        .value("geglu", Activation::geglu)
+        .value("geglu_tanh", Activation::geglu_tanh);
     nb::class_<Gate>(gemm, "Gate")
         .def(nb::init<>())
         .def_rw("interleaved", &Gate::interleaved)
         .def_rw("alpha", &Gate::alpha)
         .def_rw("offset", &Gate::offset)
-        .def_rw("limit", &Gate::limit);
+        .def_rw("limit", &Gate::limit)
+        .def_rw("limits_output", &Gate::limits_output);
     nb::class_<RmsNorm>(gemm, "RmsNorm")
         .def(nb::init<ConstMatrixView, float>(), "weight"_a, "eps"_a);
     bind_layer_options<LinearOptions>(gemm, "LinearOptions")

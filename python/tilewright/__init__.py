@@ -19,6 +19,7 @@ _HOMES = {
     "grouped_linear": "_functional",
     "moe": "_functional",
     "SwiGLU": "_epilogue",
+    "GeGLU": "_epilogue",
     "RMSNorm": "_norm",
     "explain": "_explain",
     "explain_matmul": "_explain",

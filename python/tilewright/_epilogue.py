@@ -13,17 +13,34 @@ from ._words import spelling
 class SwiGLU:
     """g * sigmoid(alpha * g) * (u + offset), with g = min(gate, limit) and u = clamp(up, +-limit).
 
-    Gate and up are the two halves of w's rows or, if `interleaved`, its even and odd rows.
+    Gate and up are the two halves of w's rows or, if `interleaved`, its even and odd rows. With
+    `limits_output`, g is the gate, and it is g * sigmoid(alpha * g) that is capped at the limit.
     """
 
     interleaved: bool = False
     alpha: float = 1.0
     offset: float = 0.0
     limit: float = math.inf
+    limits_output: bool = False
 
     @staticmethod
     def gpt_oss() -> "SwiGLU":
         return SwiGLU(interleaved=True, alpha=1.702, offset=1.0, limit=7.0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class GeGLU:
+    """gelu(gate) * up, with their rows as for `SwiGLU`. `approximate` takes GELU's tanh form."""
+
+    interleaved: bool = False
+    approximate: bool = False
+
+    @property
+    def _name(self) -> str:
+        return "geglu_tanh" if self.approximate else "geglu"
+
+
+Gate = SwiGLU | GeGLU
 
 
 class Activation(NamedTuple):
@@ -41,11 +58,15 @@ _BY_SPELLING = {
         ("gelutanh", "geluapprox", "gelupytorchtanh"), Activation(gemm.Activation.gelu_tanh)
     ),
     **dict.fromkeys(("silu", "swish"), Activation(gemm.Activation.silu)),
+    "relu": Activation(gemm.Activation.relu),
+    **dict.fromkeys(("relu2", "relusquared", "squaredrelu"), Activation(gemm.Activation.relu2)),
     "swiglu": Activation(gemm.Activation.swiglu, halves_columns=True),
+    "geglu": Activation(gemm.Activation.geglu, halves_columns=True),
+    "geglutanh": Activation(gemm.Activation.geglu_tanh, halves_columns=True),
 }
 
 
-def find_activation(activation: str | SwiGLU | None) -> Activation:
+def find_activation(activation: str | Gate | None) -> Activation:
     if activation is None:
         return _NONE
     if isinstance(activation, SwiGLU):
@@ -54,19 +75,25 @@ def find_activation(activation: str | SwiGLU | None) -> Activation:
             alpha, offset, limit = float(gate.alpha), float(gate.offset), float(gate.limit)
         except (TypeError, ValueError):
             raise TypeError(f"activation is {gate}, but its constants must be numbers") from None
-        return _swiglu(bool(gate.interleaved), alpha, offset, limit)
+        constants = {"alpha": alpha, "offset": offset, "limit": limit}
+        flags = {"interleaved": bool(gate.interleaved), "limits_output": bool(gate.limits_output)}
+        return _gated("swiglu", **constants, **flags)
+    if isinstance(activation, GeGLU):
+        return _gated(activation._name, interleaved=bool(activation.interleaved))
     if not isinstance(activation, str):
-        raise TypeError(f"activation is {activation!r}, but must be a name or a SwiGLU")
+        raise TypeError(f"activation is {activation!r}, but must be a name, a SwiGLU or a GeGLU")
     if found := _BY_SPELLING.get(activation) or _BY_SPELLING.get(spelling(activation)):
         return found
     raise ValueError(
-        f"activation is {activation!r}, but must be one of: gelu, gelu_tanh, silu, swiglu"
+        f"activation is {activation!r}, but must be one of: gelu, gelu_tanh, silu, relu, relu2, "
+        "swiglu, geglu, geglu_tanh"
         + ("; it is `activations` that quantizes x" if "fp" in spelling(activation) else "")
     )
 
 
 @functools.lru_cache
-def _swiglu(interleaved: bool, alpha: float, offset: float, limit: float) -> Activation:
+def _gated(name: str, **fields: float) -> Activation:
     gate = gemm.Gate()
-    gate.interleaved, gate.alpha, gate.offset, gate.limit = interleaved, alpha, offset, limit
-    return Activation(gemm.Activation.swiglu, gate, halves_columns=True)
+    for field, value in fields.items():
+        setattr(gate, field, value)
+    return Activation(gemm.Activation[name], gate, halves_columns=True)

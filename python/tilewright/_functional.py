@@ -6,7 +6,7 @@ import torch
 
 from . import _linear, _matmul, _moe, _quantized
 from ._dispatch import needs_op
-from ._epilogue import SwiGLU
+from ._epilogue import Gate
 from ._linear import Operand
 from ._norm import RMSNorm, norm_weight
 from ._ops import linear_op, matmul_op, moe_op, quantize_op
@@ -21,7 +21,7 @@ def linear(
     bias: torch.Tensor | None = None,
     *,
     norm: RMSNorm | None = None,
-    activation: str | SwiGLU | None = None,
+    activation: str | Gate | None = None,
     residual: torch.Tensor | None = None,
     out_dtype: torch.dtype | None = None,
     out_format: str | None = None,
@@ -60,7 +60,7 @@ def grouped_linear(
     offsets: torch.Tensor,
     bias: torch.Tensor | None = None,
     *,
-    activation: str | SwiGLU | None = None,
+    activation: str | Gate | None = None,
     out_dtype: torch.dtype | None = None,
     out_format: str | None = None,
     out: Operand | None = None,
@@ -99,7 +99,7 @@ def moe(
     expert_ids: torch.Tensor,
     expert_weights: torch.Tensor,
     *,
-    activation: str | SwiGLU | None = "swiglu",
+    activation: str | Gate | None = "swiglu",
     gate_up_bias: torch.Tensor | None = None,
     down_bias: torch.Tensor | None = None,
     out_dtype: torch.dtype | None = None,

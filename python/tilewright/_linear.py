@@ -7,7 +7,7 @@ import torch
 
 from . import _views
 from ._core import gemm
-from ._epilogue import SwiGLU, find_activation
+from ._epilogue import Gate, find_activation
 from ._formats import config_name, find_format
 from ._norm import RMSNorm, checked_weight
 from ._packed import Packed, check_packed
@@ -24,7 +24,7 @@ def run(
     offsets: torch.Tensor | None = None,
     bias: torch.Tensor | None = None,
     norm: RMSNorm | None = None,
-    activation: str | SwiGLU | None = None,
+    activation: str | Gate | None = None,
     residual: torch.Tensor | None = None,
     out_dtype: torch.dtype | None = None,
     out_format: str | None = None,

@@ -7,7 +7,7 @@ import torch
 
 from . import _linear, _views
 from ._core import gemm
-from ._epilogue import SwiGLU, find_activation
+from ._epilogue import Gate, find_activation
 from ._linear import checked_bias, chosen_output, raw_rows
 from ._packed import Packed, check_packed
 from ._unfused import Routing, flattened
@@ -20,7 +20,7 @@ def run(
     ids: torch.Tensor,
     weights: torch.Tensor,
     *,
-    activation: str | SwiGLU | None,
+    activation: str | Gate | None,
     gate_up_bias: torch.Tensor | None,
     down_bias: torch.Tensor | None,
     out_dtype: torch.dtype | None,

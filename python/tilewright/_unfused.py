@@ -10,10 +10,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ._core import gemm
 from ._epilogue import Activation
 
-_GELU_KINDS = {gemm.Activation.gelu: "none", gemm.Activation.gelu_tanh: "tanh"}
+_GELU_KINDS = {"gelu": "none", "geglu": "none", "gelu_tanh": "tanh", "geglu_tanh": "tanh"}
 
 
 def flattened(x: Tensor) -> Tensor:
@@ -51,22 +50,33 @@ def paired(sums: Tensor, activation: Activation) -> Tensor:
 
 
 def slopes(sums: Tensor, activation: Activation) -> Tensor:
-    """The activation's derivative with respect to each sum. A SwiGLU's are `paired`."""
-    if activation.function in _GELU_KINDS:
-        ones, approximate = torch.ones_like(sums), _GELU_KINDS[activation.function]
-        result: Tensor = torch.ops.aten.gelu_backward(ones, sums, approximate=approximate)
-        return result
-    if activation.function == gemm.Activation.silu:
-        return _swish_slope(sums, 1.0)
-    alpha, limit = activation.gate.alpha, activation.gate.limit
+    """The activation's derivative with respect to each sum. A gate's are `paired`."""
+    if not activation.halves_columns:
+        return _slope(sums, activation)
+    limit, name = activation.gate.limit, activation.function.name
     gate, up = paired(sums, activation).unbind(gate_axis(activation))
-    g, u = gate.clamp(max=limit), up.clamp(-limit, limit) + activation.gate.offset
-    by_gate = u * _swish_slope(g, alpha) * (gate <= limit)
-    by_up = g * torch.sigmoid(alpha * g) * (up.abs() <= limit)
-    return torch.stack([by_gate, by_up], gate_axis(activation))
+    g = gate if activation.gate.limits_output else gate.clamp(max=limit)
+    if name == "swiglu":
+        opened = g * torch.sigmoid(activation.gate.alpha * g)
+    else:
+        opened = F.gelu(g, approximate=_GELU_KINDS[name])
+    if activation.gate.limits_output:
+        gate, opened = opened, opened.clamp(max=limit)
+    u = up.clamp(-limit, limit) + activation.gate.offset
+    by_gate = u * _slope(g, activation) * (gate <= limit)
+    return torch.stack([by_gate, opened * (up.abs() <= limit)], gate_axis(activation))
 
 
-def _swish_slope(x: Tensor, alpha: float) -> Tensor:
+def _slope(x: Tensor, activation: Activation) -> Tensor:
+    name, alpha = activation.function.name, activation.gate.alpha
+    if name in _GELU_KINDS:
+        ones = torch.ones_like(x)
+        result: Tensor = torch.ops.aten.gelu_backward(ones, x, approximate=_GELU_KINDS[name])
+        return result
+    if name == "relu":
+        return (x > 0).to(x.dtype)
+    if name == "relu2":
+        return 2 * x.relu()
     s = torch.sigmoid(alpha * x)
     return s * (1 + alpha * x * (1 - s))
 

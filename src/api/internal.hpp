@@ -34,7 +34,7 @@ void dequantize_window(const PackedView& w, int64_t row, int64_t col, const Matr
                        Stream stream);
 
 inline int64_t output_cols(const PackedView& w, const LinearOptions& options) {
-    return options.activation == Activation::swiglu ? w.rows / 2 : w.rows;
+    return is_gated(options.activation) ? w.rows / 2 : w.rows;
 }
 
 /// Checks everything but `out`, which the result leaves empty.

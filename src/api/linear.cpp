@@ -42,10 +42,12 @@ void check_input(const Input& x, const PackedView& w) {
 void check_options(const PackedView& w, const LinearOptions& options) {
     check_threads(options.threads);
     const Gate& gate = options.gate;
-    if (options.activation != Activation::swiglu) {
-        if (gate != Gate{}) fail("gate is given, but activation is not swiglu");
+    if (!is_gated(options.activation)) {
+        if (gate != Gate{}) fail("gate is given, but activation is not swiglu or geglu");
+    } else if (options.activation != Activation::swiglu && gate.alpha != 1) {
+        fail("gate has alpha ", gate.alpha, ", but only swiglu takes another than 1");
     } else if (w.rows % 2 != 0) {
-        fail("w has N = ", w.rows, ", but swiglu needs a multiple of 2");
+        fail("w has N = ", w.rows, ", but a gated activation needs a multiple of 2");
     } else if (!std::isfinite(gate.alpha) || !std::isfinite(gate.offset) || !(gate.limit > 0)) {
         fail("gate has alpha ", gate.alpha, ", offset ", gate.offset, " and limit ", gate.limit,
              ", but the first two must be finite and the last above 0");

@@ -35,10 +35,10 @@ void check_layer(const ConstMatrixView& x, const MoeWeights& w, const MoeRouting
         fail("down has ", down.experts, " experts, but gate_up has ", gate_up.experts);
     if (x.cols != gate_up.cols)
         fail("x has K = ", x.cols, " in its last dimension, but gate_up has K = ", gate_up.cols);
-    const bool is_gated = options.activation == Activation::swiglu;
-    if (gate_up.rows != (is_gated ? 2 : 1) * down.cols) {
+    const bool gates = is_gated(options.activation);
+    if (gate_up.rows != (gates ? 2 : 1) * down.cols) {
         fail("gate_up has N = ", gate_up.rows, " and down has K = ", down.cols, ", but ",
-             is_gated ? "swiglu needs N = 2 K" : "an activation other than swiglu needs N = K");
+             gates ? "a gated activation needs N = 2 K" : "one without a gate needs N = K");
     }
     check_bias("gate_up_bias", options.gate_up_bias, gate_up);
     check_bias("down_bias", options.down_bias, down);
@@ -72,13 +72,12 @@ void add_moe(const ConstMatrixView& x, const MoeWeights& w, const MoeRouting& ro
         own.threads = options.threads;
         own.batch_invariant = options.batch_invariant;
         const Gemm gemm = describe_linear(from, by, own);
-        if (own.activation == Activation::swiglu && to.cols == by.rows)
-            own.activation = Activation::none;
+        if (is_gated(own.activation) && to.cols == by.rows) own.activation = Activation::none;
         if (y.data && !options.workspace.empty()) check_operands(from, by, to, own);
         steps.in_own_scope([&] { add_linear(gemm, to, own, steps); });
     };
     const bool has_halves =
-        options.activation == Activation::swiglu && !options.gate.interleaved && hidden.cols > 0;
+        is_gated(options.activation) && !options.gate.interleaved && hidden.cols > 0;
     const MatrixView sums = has_halves ? take(w.gate_up.rows) : hidden;
     if (slots > 0) {
         steps.add_job(Gather{x, routing.expert_ids, w.down.experts,
@@ -91,7 +90,8 @@ void add_moe(const ConstMatrixView& x, const MoeWeights& w, const MoeRouting& ro
               .input_scale = options.gate_up_input_scale});
     if (has_halves && slots > 0) {
         const auto half = [&](int64_t col) { return sub_matrix(sums, 0, col, slots, hidden.cols); };
-        steps.add_job(GateHalves{half(0), half(hidden.cols), options.gate, hidden});
+        steps.add_job(
+            GateHalves{half(0), half(hidden.cols), {hidden, {}, options.activation, options.gate}});
     }
     multiply(hidden, w.down, results,
              {.bias = options.down_bias, .input_scale = options.down_input_scale});

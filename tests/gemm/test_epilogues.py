@@ -22,6 +22,16 @@ ACTIVATIONS = {
     "swiglu": lambda v: functional.silu(v.chunk(2, dim=1)[0]) * v.chunk(2, dim=1)[1],
     tw.SwiGLU(interleaved=True): lambda v: functional.silu(v[:, 0::2]) * v[:, 1::2],
     tw.SwiGLU.gpt_oss(): gpt_oss,
+    tw.SwiGLU(interleaved=True, limit=2, limits_output=True): lambda v: (
+        functional.silu(v[:, 0::2]).clamp(max=2) * v[:, 1::2].clamp(-2, 2)
+    ),
+    "relu": functional.relu,
+    "relu2": lambda v: functional.relu(v) ** 2,
+    "geglu": lambda v: functional.gelu(v.chunk(2, dim=1)[0]) * v.chunk(2, dim=1)[1],
+    tw.GeGLU(interleaved=True): lambda v: functional.gelu(v[:, 0::2]) * v[:, 1::2],
+    tw.GeGLU(interleaved=True, approximate=True): lambda v: (
+        functional.gelu(v[:, 0::2], approximate="tanh") * v[:, 1::2]
+    ),
 }
 # Hopper's 16-bit, folded and promoting kernels, and one that takes two passes.
 PATHS = [

@@ -24,6 +24,8 @@ ACTIVATIONS = {
     "gpt_oss": (tw.SwiGLU.gpt_oss(), gpt_oss, 2),
     "gelu": ("gelu", gelu, 1),
     "silu": ("silu", silu, 1),
+    "relu2": ("relu2", lambda sums: sums.relu().square(), 1),
+    "geglu": ("geglu", lambda sums: gelu(sums.chunk(2, dim=-1)[0]) * sums.chunk(2, dim=-1)[1], 2),
     "none": (None, lambda sums: sums, 1),
 }
 

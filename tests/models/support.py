@@ -22,8 +22,18 @@ def activate(y, activation):
         activation = tw.SwiGLU()
     if isinstance(activation, tw.SwiGLU):
         gate, up = (y[..., ::2], y[..., 1::2]) if activation.interleaved else y.chunk(2, -1)
-        gate, up = gate.clamp(max=activation.limit), up.clamp(-activation.limit, activation.limit)
-        return gate * torch.sigmoid(activation.alpha * gate) * (up + activation.offset)
+        limit = activation.limit
+        gate, up = (
+            gate if activation.limits_output else gate.clamp(max=limit),
+            up.clamp(-limit, limit),
+        )
+        opened = gate * torch.sigmoid(activation.alpha * gate)
+        return opened.clamp(max=limit) * (up + activation.offset)
+    if isinstance(activation, tw.GeGLU):
+        gate, up = (y[..., ::2], y[..., 1::2]) if activation.interleaved else y.chunk(2, -1)
+        return activate(gate, "gelu_tanh" if activation.approximate else "gelu") * up
+    if activation == "relu2":
+        return y.relu().square()
     if activation == "gelu_tanh":
         return F.gelu(y, approximate="tanh")
     return y if activation is None else getattr(F, activation)(y)

@@ -11,6 +11,11 @@ from gemm.oracle import randn
 from tilewright._ops import product_op
 
 GATES = ["swiglu", tw.SwiGLU(interleaved=True, alpha=1.702, offset=1.0, limit=1.0)]
+GATES += [
+    tw.SwiGLU(limit=0.5, limits_output=True),
+    tw.GeGLU(),
+    tw.GeGLU(interleaved=True, approximate=True),
+]
 
 
 @oracle.all_formats
@@ -21,7 +26,7 @@ def test_every_format_in_several_slabs(device, format, monkeypatch):
     assert_gradients(tw.linear(x, tw.pack(q)), [x], exact @ values(q).T, [exact], 2)
 
 
-@pytest.mark.parametrize("activation", [None, "gelu", "gelu_tanh", "silu", *GATES])
+@pytest.mark.parametrize("activation", [None, "gelu", "gelu_tanh", "silu", "relu", "relu2", *GATES])
 @oracle.each_dtype
 def test_epilogues(device, activation, dtype):
     q, n = weights(96, 64, device=device), 48 if activation in GATES else 96

@@ -31,7 +31,7 @@ struct LinearOptions {
     /// f32, bf16 or f16: [1, N], or with experts [1 or E, N]. Added in fp32.
     ConstMatrixView bias = {};
     Activation activation = Activation::none;  ///< after the bias
-    Gate gate = {};                            ///< for swiglu
+    Gate gate = {};                            ///< for a gated activation
     ConstMatrixView residual = {};             ///< of y's shape, added last; it may be y itself
     /// With experts: s32 [1, E + 1], on the device. Rows offsets[e] to offsets[e + 1] use expert e,
     /// and other rows of y become zeros.

@@ -7,7 +7,7 @@ namespace tilewright {
 
 /// Two stacks of E experts, which `pack` makes of spans.
 struct MoeWeights {
-    PackedView gate_up;  ///< [2 I, H] each for swiglu, else [I, H]
+    PackedView gate_up;  ///< [2 I, H] each for a gated activation, else [I, H]
     PackedView down;     ///< [N, I] each
 };
 

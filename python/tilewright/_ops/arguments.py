@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from .. import _dispatch, _stored, _views
-from .._epilogue import SwiGLU
+from .._epilogue import Gate, GeGLU, SwiGLU
 from .._formats import FORMATS, Format, Scaling, find_format
 from .._packed import Facts, Packed, check_packed
 from .._quantized import Quantized, assemble
@@ -74,7 +74,7 @@ def fake_quantized(name: str, w: torch.Tensor) -> Triple:
     )
 
 
-def split_activation(activation: str | SwiGLU | None) -> dict[str, Any]:
+def split_activation(activation: str | Gate | None) -> dict[str, Any]:
     """The arguments that stand for it, in each op that has an activation."""
     if isinstance(activation, SwiGLU):
         return {
@@ -83,21 +83,26 @@ def split_activation(activation: str | SwiGLU | None) -> dict[str, Any]:
             "gate_alpha": float(activation.alpha),
             "gate_offset": float(activation.offset),
             "gate_limit": float(activation.limit),
+            "gate_limits_output": bool(activation.limits_output),
         }
+    if isinstance(activation, GeGLU):
+        return {"activation": activation._name, "gate_interleaved": bool(activation.interleaved)}
     if activation is not None and not isinstance(activation, str):
-        raise TypeError(f"activation is {activation!r}, but must be a name or a SwiGLU")
+        raise TypeError(f"activation is {activation!r}, but must be a name, a SwiGLU or a GeGLU")
     return {"activation": activation}
 
 
-def join_activation(call: Any) -> str | SwiGLU | None:
+def join_activation(call: Any) -> str | Gate | None:
     name: str | None = call.activation
-    if name is None or call.gate_alpha is None:
-        return name
+    if call.gate_alpha is None:
+        approximate = name == "geglu_tanh"
+        return GeGLU(interleaved=True, approximate=approximate) if call.gate_interleaved else name
     return SwiGLU(
         interleaved=call.gate_interleaved,
         alpha=call.gate_alpha,
         offset=call.gate_offset,
         limit=call.gate_limit,
+        limits_output=call.gate_limits_output,
     )
 
 

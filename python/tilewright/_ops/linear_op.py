@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from .. import _dispatch, _linear, _unfused
-from .._epilogue import Activation, SwiGLU, find_activation
+from .._epilogue import Activation, Gate, find_activation
 from .._formats import config_name
 from .._linear import Operand
 from .._norm import RMSNorm
@@ -32,6 +32,7 @@ class Call(NamedTuple):
     gate_alpha: float | None = None
     gate_offset: float | None = None
     gate_limit: float | None = None
+    gate_limits_output: bool = False
     residual: Tensor | None = None
     out_dtype: torch.dtype | None = None
     out_format: str | None = None
@@ -190,7 +191,7 @@ def run(
     offsets: Tensor | None = None,
     bias: Tensor | None = None,
     norm: RMSNorm | None = None,
-    activation: str | SwiGLU | None = None,
+    activation: str | Gate | None = None,
     residual: Tensor | None = None,
     out_dtype: torch.dtype | None = None,
     out_format: str | None = None,

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from .. import _dispatch, _moe
-from .._epilogue import SwiGLU
+from .._epilogue import Gate
 from .._linear import check_one_output
 from .._packed import Facts, Packed
 from .._unfused import Routing, flattened
@@ -36,6 +36,7 @@ class Call(NamedTuple):
     gate_alpha: float | None = None
     gate_offset: float | None = None
     gate_limit: float | None = None
+    gate_limits_output: bool = False
 
 
 def _run(call: Call) -> Tensor:
@@ -126,7 +127,7 @@ def run(
     ids: Tensor,
     weights: Tensor,
     *,
-    activation: str | SwiGLU | None,
+    activation: str | Gate | None,
     gate_up_bias: Tensor | None,
     down_bias: Tensor | None,
     out_dtype: torch.dtype | None,

@@ -7,7 +7,7 @@ import torch
 
 from .. import nn
 from .._checkpoint import Checkpoint
-from .._epilogue import SwiGLU
+from .._epilogue import Gate
 from .._functional import autocast, linear
 from .._quantized import Quantized, concat, stack
 from . import _collectives
@@ -128,7 +128,7 @@ class ExpertParallelMoE(nn.MoE):
         gate_up: Experts,
         down: Experts,
         *,
-        activation: str | SwiGLU | None = "swiglu",
+        activation: str | Gate | None = "swiglu",
         gate_up_bias: Bias | None = None,
         down_bias: Bias | None = None,
         activations: str | None = None,

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import torch
 
-from .._epilogue import SwiGLU, find_activation
+from .._epilogue import Gate, find_activation
 from .._functional import autocast, linear, moe
 from .._module import PackedModule
 from .._packed import Packed, pack
@@ -25,7 +25,7 @@ class Linear(PackedModule, torch.nn.Linear):
         weight: Quantized,
         bias: torch.Tensor | None = None,
         *,
-        activation: str | SwiGLU | None = None,
+        activation: str | Gate | None = None,
         activations: str | None = None,
         fast_accumulation: bool = False,
         batch_invariant: bool = False,
@@ -73,7 +73,7 @@ class MoE(PackedModule):
         gate_up: Quantized | Sequence[Quantized],
         down: Quantized | Sequence[Quantized],
         *,
-        activation: str | SwiGLU | None = "swiglu",
+        activation: str | Gate | None = "swiglu",
         gate_up_bias: torch.Tensor | None = None,
         down_bias: torch.Tensor | None = None,
         activations: str | None = None,
@@ -121,7 +121,7 @@ class MoE(PackedModule):
         return f"gate_up={self.gate_up}, down={self.down}, activation={self.activation}"
 
 
-def _outputs(rows: int, activation: str | SwiGLU | None) -> int:
+def _outputs(rows: int, activation: str | Gate | None) -> int:
     return rows // 2 if find_activation(activation).halves_columns else rows
 
 

@@ -115,6 +115,8 @@ void run_options() {
     const auto x = [](Device device) { return make_values(m, k, DType::bf16, device); };
     const auto w = [](Device device) { return make_weights(Format::nvfp4, n, k, device); };
     for (LinearOptions options : {LinearOptions{.activation = Activation::gelu},
+                                  {.activation = Activation::relu2},
+                                  {.activation = Activation::geglu, .gate = {.interleaved = true}},
                                   {.activation = Activation::swiglu},
                                   {.activation = Activation::swiglu, .gate = Gate::gpt_oss()}}) {
         const auto call = [&](Device device) {

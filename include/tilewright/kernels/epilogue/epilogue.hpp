@@ -11,15 +11,17 @@
 
 namespace tilewright {
 
-enum class Activation { none, gelu, gelu_tanh, silu, swiglu };
+/// relu2 is the square of relu. The last three are gated, and halve N.
+enum class Activation { none, gelu, gelu_tanh, silu, relu, relu2, swiglu, geglu, geglu_tanh };
 
-/// SwiGLU halves N: y = g x sigmoid(alpha x g) x (u + offset), with g = min(gate, limit) and
-/// u = clamp(up, -limit, limit).
+/// A gated activation is y = f(g) x (u + offset), with g = min(gate, limit) and
+/// u = clamp(up, -limit, limit). SwiGLU's f(g) is g x sigmoid(alpha x g), and GeGLU's is GELU.
 struct Gate {
     bool interleaved = false;  ///< gate and up are the even and odd rows of w, not its two halves
     float alpha = 1;
     float offset = 0;
     float limit = INFINITY;
+    bool limits_output = false;  ///< the limit is for f(gate), and not for the gate
 
     static constexpr Gate gpt_oss() { return {true, 1.702f, 1, 7}; }
     bool operator==(const Gate&) const = default;
@@ -50,12 +52,12 @@ TILEWRIGHT_HOST_DEVICE inline float gelu(float v) {
 #endif
 }
 
-/// Comparisons, since fmin would swallow a NaN.
-TILEWRIGHT_HOST_DEVICE inline float swiglu(const Gate& gate, float g, float u) {
-    g = g > gate.limit ? gate.limit : g;
-    u = fabsf(u) > gate.limit ? copysignf(gate.limit, u) : u;
-    return g * sigmoid(gate.alpha * g) * (u + gate.offset);
+TILEWRIGHT_CONSTEXPR bool is_gated(Activation activation) {
+    return activation >= Activation::swiglu;
 }
+
+/// A comparison, since fmin would swallow a NaN.
+TILEWRIGHT_HOST_DEVICE inline float at_most(float v, float limit) { return v > limit ? limit : v; }
 
 /// Scales in fp32, by row and by a second index: a group, or a part of K. Absent ones are 1, and a
 /// stride of 0 repeats them.
@@ -88,23 +90,41 @@ struct Epilogue {
     ConstMatrixView c = {};
     int64_t y_stride = 0, c_stride = 0;  ///< from one group to the next
 
-    TILEWRIGHT_HOST_DEVICE bool gates() const { return activation == Activation::swiglu; }
+    TILEWRIGHT_HOST_DEVICE bool gates() const { return is_gated(activation); }
 
-    /// Values 2i and 2i + 1 are neighbouring columns, and SwiGLU leaves its result in the first.
+    /// Values 2i and 2i + 1 are neighbouring columns, and a gate leaves its result in the first.
     /// Choosing once lets the values' arithmetic overlap.
     template <int count>
     TILEWRIGHT_HOST_DEVICE void activate(float (&values)[count]) const {
-        if (gates()) {
+        using enum Activation;
+        if (activation == none) return;
+        const auto apply = [&](int first, auto function) {
             TILEWRIGHT_UNROLL
-            for (int i = 0; i < count; i += 2) values[i] = swiglu(gate, values[i], values[i + 1]);
-        } else if (activation == Activation::gelu) {
-            TILEWRIGHT_UNROLL
-            for (float& v : values) v = gelu(v);
-        } else if (activation != Activation::none) {
-            const bool is_silu = activation == Activation::silu;
-            TILEWRIGHT_UNROLL
-            for (float& v : values)
-                v *= sigmoid(is_silu ? v : 1.59576912f * v * (1 + 0.044715f * v * v));
+            for (int i = first; i < count; i += 2) values[i] = function(values[i]);
+        };
+        const auto apply_unless_up = [&](auto function) {
+            apply(0, function);
+            if (!gates()) apply(1, function);
+        };
+        if (gates() && !gate.limits_output)
+            apply(0, [&](float v) { return at_most(v, gate.limit); });
+        if (activation == gelu || activation == geglu) {
+            apply_unless_up([](float v) { return detail::gelu(v); });
+        } else if (activation == relu || activation == relu2) {
+            apply_unless_up([&](float v) { return v < 0 ? 0 : activation == relu ? v : v * v; });
+        } else {
+            const bool is_tanh = activation == gelu_tanh || activation == geglu_tanh;
+            const float slope = is_tanh ? 1.59576912f : gate.alpha;
+            apply_unless_up([&](float v) {
+                return v * sigmoid(slope * v * (is_tanh ? 1 + 0.044715f * v * v : 1));
+            });
+        }
+        if (!gates()) return;
+        if (gate.limits_output) apply(0, [&](float v) { return at_most(v, gate.limit); });
+        TILEWRIGHT_UNROLL
+        for (int i = 0; i < count; i += 2) {
+            const float up = values[i + 1];
+            values[i] *= (fabsf(up) > gate.limit ? copysignf(gate.limit, up) : up) + gate.offset;
         }
     }
 

@@ -69,18 +69,17 @@ struct Gather {
     }
 };
 
-/// SwiGLU on the two halves of a 16-bit product, which is half the traffic of `linear`'s way.
+/// A gate on the two halves of a 16-bit product, which is half the traffic of `linear`'s way.
 struct GateHalves {
     ConstMatrixView gates, ups;
-    Gate gate;
-    MatrixView y;  ///< with rows of whole pieces
+    Epilogue epilogue;  ///< its y has rows of whole pieces
     int whole_gates = whole_pieces(gates), whole_ups = whole_pieces(ups);
 
     static constexpr bool uses_pdl = true;
-    Items items() const { return {y.rows, pieces_in(y)}; }
+    Items items() const { return {epilogue.y.rows, pieces_in(epilogue.y)}; }
     TILEWRIGHT_HOST_DEVICE void operator()(int row, int index) const {
-        y.type == DType::bf16 ? make_piece<DType::bf16>(row, index)
-                              : make_piece<DType::f16>(row, index);
+        epilogue.y.type == DType::bf16 ? make_piece<DType::bf16>(row, index)
+                                       : make_piece<DType::f16>(row, index);
     }
 
     template <DType type>
@@ -88,8 +87,11 @@ struct GateHalves {
         const auto g = read_piece<type>(gates, whole_gates, row, index);
         const auto u = read_piece<type>(ups, whole_ups, row, index);
         Vector<type, moe_piece> piece;
-        for (int i = 0; i < moe_piece; ++i) piece.put(i, encode<type>(swiglu(gate, g[i], u[i])));
-        piece.store(piece_at(y, row, index));
+        float values[2 * moe_piece];
+        for (int i = 0; i < moe_piece; ++i) values[2 * i] = g[i], values[2 * i + 1] = u[i];
+        epilogue.activate(values);
+        for (int i = 0; i < moe_piece; ++i) piece.put(i, encode<type>(values[2 * i]));
+        piece.store(piece_at(epilogue.y, row, index));
     }
 };
 
