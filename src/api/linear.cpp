@@ -196,8 +196,8 @@ void run_custom(const ConstMatrixView& x, const PackedView& w, const CustomEpilo
     Steps steps(w.device, {});
     const Plan plan = choose_plan(gemm);
     add_steps(gemm, plan, steps);
-    if (plan.tiling->tokens == 0 || by_row(w.format) != by_row(custom.format) || w.activations ||
-        w.experts > 0 || steps.workspace_bytes() > 0) {
+    if (plan.tiling->tokens == 0 || kernel_format(w.format) != kernel_format(custom.format) ||
+        w.activations || w.experts > 0 || steps.workspace_bytes() > 0) {
         fail(
             "linear_with was compiled for ", info(custom.format).name, ", and w is ",
             info(w.format).name, " on ", device_name(w.device),

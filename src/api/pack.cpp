@@ -31,13 +31,15 @@ std::vector<RowFacts> survey_rows(Parts parts, const Queue& queue) {
 void fill_tables(std::span<const RowFacts> rows, const dequant::Header& header,
                  const dequant::Weights& w) {
     const bool is_spread = header.terms > 0;
+    // Folded weights meet FP8 x, whose codes are up to 2^9 times its values.
+    const int x_binades = w.order.folds() ? 9 : 0;
     *w.header = header;
     dequant::Decoders::visit(w.order, [&](auto packer) {
         for (int64_t i = 0; i < w.rows; ++i) {
-            const double unit = packer.unit(w.order.format, rows[i], is_spread);
+            const double unit = packer.unit(w.order, rows[i], is_spread);
             // Terms are added at the size of the results.
             const int exponent =
-                is_spread && unit != 0 ? std::min(std::ilogb(unit) - packer.x_binades, 127) : 0;
+                is_spread && unit != 0 ? std::min(std::ilogb(unit) - x_binades, 127) : 0;
             w.row_factors[i] = float(std::ldexp(unit, is_spread ? -exponent : header.headroom));
             w.row_exponents[i] = int16_t(exponent);
             w.row_scales[i] = rows[i].scale;
@@ -72,8 +74,9 @@ void fill(Parts parts, PackedView& out, Stream stream) {
     const Queue queue{out.device, stream};
     const PackedMap map(out);
     const std::vector<RowFacts> all_rows = survey_rows(parts, queue);
-    const auto header = dequant::Decoders::visit(map.slab_weights(nullptr).order, [&](auto packer) {
-        return is_slabs(out.order) ? packer.header(out.format, all_rows) : dequant::Header{};
+    const dequant::Order order = map.slab_weights(nullptr).order;
+    const auto header = dequant::Decoders::visit(order, [&](auto packer) {
+        return is_slabs(out.order) ? packer.header(order, all_rows) : dequant::Header{};
     });
     out.scale_per_row = std::any_of(parts.begin(), parts.end(), [](const ConstQuantizedView& q) {
         return q.global_scale.data && q.global_scale.cols != 1;

@@ -62,7 +62,9 @@ void start_dense(const Quantize& job, const Queue& queue) {
     if constexpr (id + 1 < format_count) {
         if (job.out.format != Format(id)) return start_dense<type, id + 1>(job, queue);
     }
-    if constexpr (f.scaling == Scaling::row || f.scaling == Scaling::tile) {
+    if constexpr (f.scaling == Scaling::group) {
+        start_job<>(job, queue);
+    } else if constexpr (f.scaling == Scaling::row || f.scaling == Scaling::tile) {
         const int64_t elements = f.scaling == Scaling::row ? job.w.cols : f.block * f.block;
         const int64_t threads = round_up(ceil_div(elements, piece_size * held_pieces), 32);
         const LaunchShape shape{int(job.out.scales.rows * job.out.scales.cols),

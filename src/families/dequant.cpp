@@ -10,7 +10,10 @@ bool asks_for_mma_sync(const Gemm& gemm) { return plain_name(gemm.config).starts
 int types_for(const Gemm& gemm, bool fast) {
     if (!gemm.packed || !is_slabs(gemm.packed->order)) return -1;
     const bool is_fp8 = gemm.packed->order == WeightOrder::slabs_fp8;
-    return find_types(gemm.packed->format, is_fp8 ? DType::e4m3 : x_form(gemm).type, fast);
+    // float32 x keeps its precision, and so must the weights.
+    const Format format = gemm.packed->format;
+    if (is_int4(format) && gemm.x.codes.type == DType::f32) return find_types(format, DType::f32);
+    return find_types(format, is_fp8 ? DType::e4m3 : x_form(gemm).type, fast);
 }
 
 DequantParams make_params(const Gemm& gemm, const Plan& plan, QuantizeRows& job, ConstMatrixView& x,
@@ -44,7 +47,7 @@ std::string notes(const Gemm& gemm, const Plan& plan) {
         note += join("; the weights' scales spread widely, so they go ",
                      types.spreads_by_blocks() ? "block by block" : "in two terms");
     }
-    if (w.format == Format::fp16 && types.decodes()) note += "; the weights are two bf16 terms";
+    if (types.splits) note += "; the weights are two bf16 terms";
     const auto [type, x_terms] = x_form(gemm);
     if (x_terms.count > 1) note += join("; x is ", x_terms.count, " ", info(type).name, " terms");
     if (gemm.x.is_plain() && x_terms.pitch == 0 && !has_aligned_rows(gemm.x.codes))

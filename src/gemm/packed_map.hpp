@@ -9,7 +9,9 @@
 
 namespace tilewright::detail {
 
-inline bool is_fp8(std::optional<Format> format) { return format && has_float_scales(*format); }
+inline bool is_fp8(std::optional<Format> format) {
+    return format && has_float_scales(*format) && !is_int4(*format);
+}
 
 /// Their row in `format_pairs`, or -1. Beside 16-bit weights, x is brought to their type.
 inline int find_pair(const PackedView& w, Target code) {

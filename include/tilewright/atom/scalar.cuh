@@ -20,14 +20,27 @@ TILEWRIGHT_DEVICE uint32_t fma_bf16_pair(uint32_t a, uint32_t b, uint32_t c) {
     return result;
 }
 
-/// Multiplies both halves of `pair` by one half of `factors`; ptxas folds the choice into the
-/// multiply. Subnormals are kept.
+/// One half of a pair in both. ptxas folds this into the arithmetic that uses it.
+template <int half>
+TILEWRIGHT_DEVICE uint32_t repeat_half(uint32_t pair) {
+    asm("{\n.reg .b16 h0, h1;\nmov.b32 {h0, h1}, %0;\nmov.b32 %0, {h%1, h%1};\n}"
+        : "+r"(pair)
+        : "n"(half));
+    return pair;
+}
+
+template <DType type>
+TILEWRIGHT_DEVICE uint32_t add_pair(uint32_t a, uint32_t b) {
+    if constexpr (type == DType::bf16) return fma_bf16_pair(a, 0x3F803F80, b);
+    asm("add.rn.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+    return a;
+}
+
+/// Multiplies both halves of `pair` by one half of `factors`. Subnormals are kept.
 template <DType type, int half>
 TILEWRIGHT_DEVICE uint32_t multiply_pair(uint32_t pair, uint32_t factors) {
-    uint32_t both, product;
-    asm("{\n.reg .b16 h0, h1;\nmov.b32 {h0, h1}, %1;\nmov.b32 %0, {h%2, h%2};\n}"
-        : "=r"(both)
-        : "r"(factors), "n"(half));
+    const uint32_t both = repeat_half<half>(factors);
+    uint32_t product;
     if constexpr (type == DType::bf16 && compiled_target.sm < 90) {
         product = fma_bf16_pair(pair, both, 0x80008000);  // adding -0 changes nothing
     } else if constexpr (type == DType::bf16) {
@@ -69,6 +82,18 @@ TILEWRIGHT_DEVICE uint32_t round_pair(float low, float high) {
     return pair;
 }
 
+/// The same, but what would be infinite is the largest finite value.
+template <DType type>
+TILEWRIGHT_DEVICE uint32_t round_finite_pair(float low, float high) {
+    uint32_t pair;
+    if constexpr (type == DType::bf16) {
+        asm("cvt.rn.satfinite.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+    } else {
+        asm("cvt.rn.satfinite.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+    }
+    return pair;
+}
+
 /// To bf16 or f16.
 TILEWRIGHT_DEVICE uint32_t round_pair_to(DType type, float low, float high) {
     return type == DType::bf16 ? round_pair<DType::bf16>(low, high)
@@ -92,6 +117,18 @@ TILEWRIGHT_DEVICE uint32_t round_to_e4m3(const float (&values)[4]) {
         "mov.b32 %0, {low, high};\n}"
         : "=r"(word)
         : "f"(values[0]), "f"(values[1]), "f"(values[2]), "f"(values[3]));
+    return word;
+}
+
+/// The same from two pairs of f16.
+TILEWRIGHT_DEVICE uint32_t round_to_e4m3(uint32_t low, uint32_t high) {
+    uint32_t word;
+    asm("{\n.reg .b16 low, high;\n"
+        "cvt.rn.satfinite.e4m3x2.f16x2 low, %1;\n"
+        "cvt.rn.satfinite.e4m3x2.f16x2 high, %2;\n"
+        "mov.b32 %0, {low, high};\n}"
+        : "=r"(word)
+        : "r"(low), "r"(high));
     return word;
 }
 

@@ -1,4 +1,5 @@
-// The table of formats. A weight is code x scale x global scale.
+// The table of formats. A weight is code x scale x global scale, where an integer code first has
+// its zero point taken off.
 #pragma once
 
 #include "tilewright/format/codec.hpp"
@@ -15,12 +16,16 @@ enum class Format {
     fp8_row,
     fp8_block,
     bf16,
-    fp16
+    fp16,
+    int4,
+    int4_g32,
+    int4_g64,
+    int4_row
 };
 
 namespace detail {
 
-inline constexpr int format_count = int(Format::fp16) + 1;
+inline constexpr int format_count = int(Format::int4_row) + 1;
 
 /// Which elements share a scale.
 enum class Scaling {
@@ -29,13 +34,14 @@ enum class Scaling {
     row,     ///< a row
     tile,    ///< `block` rows by `block` columns, and fewer at the edges
     block,   ///< `block` neighbours in a row
+    group,   ///< the same, but fewer at the end, or all if it is 0; they share a zero point too
 };
 
 struct FormatInfo {
     const char* name;
     DType element;
     DType scale;
-    int block;  ///< 0 unless the scaling is by tile or block
+    int block;  ///< 0 unless a row has several scales
     Scaling scaling;
 };
 
@@ -55,6 +61,10 @@ TILEWRIGHT_CONSTEXPR detail::FormatInfo info(Format format) {
         case Format::fp8_block:  return {"fp8_block",  T::e4m3, T::f32,   128, Scaling::tile};
         case Format::bf16:       return {"bf16",       T::bf16, T::f32,     0, Scaling::none};
         case Format::fp16:       return {"fp16",       T::f16,  T::f32,     0, Scaling::none};
+        case Format::int4:       return {"int4",       T::u4,   T::f32,   128, Scaling::group};
+        case Format::int4_g32:   return {"int4_g32",   T::u4,   T::f32,    32, Scaling::group};
+        case Format::int4_g64:   return {"int4_g64",   T::u4,   T::f32,    64, Scaling::group};
+        case Format::int4_row:   return {"int4_row",   T::u4,   T::f32,     0, Scaling::group};
     }  // clang-format on
     return {};
 }
@@ -80,18 +90,23 @@ TILEWRIGHT_CONSTEXPR bool has_float_scales(Format format) {
     return !has_byte_scales(format) && info(format).scaling != Scaling::none;
 }
 
-TILEWRIGHT_CONSTEXPR bool scales_vary_along_k(Format format) { return info(format).block != 0; }
+TILEWRIGHT_CONSTEXPR bool is_int4(Format format) { return info(format).scaling == Scaling::group; }
+
+TILEWRIGHT_CONSTEXPR bool scales_vary_along_k(Format format) {
+    return info(format).block != 0 || is_int4(format);
+}
 
 TILEWRIGHT_CONSTEXPR int code_bits(Format format) { return info(info(format).element).bits; }
 
-/// The format whose kernels multiply this one: one scale for the tensor is repeated for each row.
-TILEWRIGHT_CONSTEXPR Format by_row(Format format) {
+/// The format whose kernels multiply this one, once packing has repeated its scales.
+TILEWRIGHT_CONSTEXPR Format kernel_format(Format format) {
+    if (is_int4(format) && format != Format::int4_g32) return Format::int4_g64;
     return format == Format::fp8 ? Format::fp8_row : format;
 }
 
 /// What K must be a multiple of.
 TILEWRIGHT_CONSTEXPR int depth_multiple(Format format) {
-    return has_byte_scales(format) ? info(format).block : 1;
+    return has_byte_scales(format) ? info(format).block : is_int4(format) ? 2 : 1;
 }
 
 /// Codes below 8 bits are a little-endian bit stream in bytes.
@@ -116,6 +131,7 @@ TILEWRIGHT_CONSTEXPR ScaleIndex scale_shape(Format format, int64_t rows, int64_t
         case Scaling::row:    return {rows, 1};
         case Scaling::tile:   return {ceil_div(rows, block), ceil_div(cols, block)};
         case Scaling::block:  return {rows, cols / block};
+        case Scaling::group:  return {rows, block ? ceil_div(cols, block) : 1};
     }  // clang-format on
     return {};
 }
@@ -130,6 +146,7 @@ TILEWRIGHT_CONSTEXPR ScaleIndex scale_index(Format format, int64_t row, int64_t 
         case Scaling::row:    return {row, 0};
         case Scaling::tile:   return {uint32_t(row) / block, uint32_t(col) / block};
         case Scaling::block:  return {row, uint32_t(col) / block};
+        case Scaling::group:  return {row, block ? uint32_t(col) / block : 0};
     }  // clang-format on
     return {};
 }
@@ -179,6 +196,7 @@ TILEWRIGHT_HOST_DEVICE inline auto visit_element(Format format, Visit visit) {
 TILEWRIGHT_CONSTEXPR bool has_known_scales(Format format) {
     const FormatInfo f = info(format);
     if (f.scaling == Scaling::none) return f.element == DType::bf16 || f.element == DType::f16;
+    if (is_int4(format)) return f.element == DType::u4 && f.scale == DType::f32;
     if (f.scaling != Scaling::block) {
         return f.element == DType::e4m3 && f.scale == DType::f32 &&
                f.block == (f.scaling == Scaling::tile ? 128 : 0);

@@ -21,12 +21,13 @@ enum class DType {
     s8,
     u8,
     s32,
-    s64
+    s64,
+    u4
 };
 
 namespace detail {
 
-inline constexpr int dtype_count = int(DType::s64) + 1;
+inline constexpr int dtype_count = int(DType::u4) + 1;
 
 /// Which codes of a floating-point type are not numbers.
 enum class Specials {
@@ -43,7 +44,7 @@ struct DTypeInfo {
     int mantissa_bits;
     Specials specials;
 
-    TILEWRIGHT_HOST_DEVICE constexpr int bias() const { return (1 << (exponent_bits - 1)) - 1; }
+    TILEWRIGHT_HOST_DEVICE constexpr int bias() const { return ((1 << exponent_bits) - 1) / 2; }
 };
 
 }  // namespace detail
@@ -67,6 +68,7 @@ TILEWRIGHT_HOST_DEVICE constexpr detail::DTypeInfo info(DType type) {
         case DType::u8:    return {"u8",     8, false,  0,  0, Specials::none};
         case DType::s32:   return {"s32",   32, true,   0,  0, Specials::none};
         case DType::s64:   return {"s64",   64, true,   0,  0, Specials::none};
+        case DType::u4:    return {"u4",     4, false,  0,  4, Specials::none};
     }  // clang-format on
     return {};
 }

@@ -53,6 +53,7 @@ struct BasicQuantizedView {
     /// An fp8_block x of `linear` may also have a scale for every 128 of a row.
     BasicMatrixView<Void> scales = {};
     BasicMatrixView<Void> global_scale = {};  ///< f32 [1, 1] or [1, N]; left empty, it is 1
+    BasicMatrixView<Void> zero_points = {};  ///< INT4: u8, shaped as scales; left empty, they are 8
 
     TILEWRIGHT_HOST_DEVICE int64_t rows() const { return codes.rows; }
     TILEWRIGHT_HOST_DEVICE int64_t cols() const {
@@ -63,7 +64,7 @@ struct BasicQuantizedView {
     template <class Other>
     requires(!__is_same(Void, const void) && __is_same(Other, const void)) TILEWRIGHT_HOST_DEVICE
     operator BasicQuantizedView<Other>() const {
-        return {format, codes, scales, global_scale};
+        return {format, codes, scales, global_scale, zero_points};
     }
 };
 using QuantizedView = BasicQuantizedView<void>;

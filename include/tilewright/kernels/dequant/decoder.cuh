@@ -1,6 +1,7 @@
 // What the decoders share. One turns packed chunks into an MMA's A registers: `start` loads what a
 // whole chunk shares, `decode` gives half a chunk, which is two K steps, and `unit` is what the
-// accumulators need besides their row's factor. `choose_term` is for spread.cuh.
+// accumulators need besides their row's factor. `choose_term` is for spread.cuh. A decoder whose
+// operand is f32 gives two bf16 terms.
 #pragma once
 
 #include "tilewright/atom/control.cuh"
@@ -32,6 +33,18 @@ TILEWRIGHT_DEVICE void load_words(const uint32_t* chunk, int thread, int first,
         }
     }
 }
+
+/// The first bf16 terms of two weights, or the rest. The first is a little short of the weight, so
+/// that both have its sign and an infinite x gives no NaN.
+TILEWRIGHT_DEVICE uint32_t bf16_terms(float low, float high, bool is_rest) {
+    const auto term = [&](float weight) {
+        const float first = __uint_as_float(__float_as_uint(weight * (1 - 0x1p-20f)) & 0xFFFF0000);
+        return is_rest ? weight - first : first;
+    };
+    return round_pair<DType::bf16>(term(low), term(high));
+}
+
+TILEWRIGHT_CONSTEXPR uint32_t both_halves(uint32_t half) { return half << 16 | half; }
 
 /// What a decoder is made from.
 struct DecoderRoom {

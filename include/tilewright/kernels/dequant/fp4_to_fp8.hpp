@@ -103,15 +103,12 @@ private:
 #endif
 
 struct Fp4ToFp8 : Packer {
-    /// FP8 x has codes of up to 2^9 times its values.
-    static constexpr int x_binades = 9;
-
     TILEWRIGHT_CONSTEXPR static bool serves(Format format, DType operand) {
         return operand == DType::e4m3 && info(format).element == DType::e2m1;
     }
 
     /// A word is one row of a step. Magnitudes are `prmt` selectors, and signs fill the gaps.
-    TILEWRIGHT_CONSTEXPR static int code_bit(int, int value, int bit) {
+    TILEWRIGHT_CONSTEXPR static int code_bit(Order, int value, int bit) {
         const int byte = value % 4, row = value / 4 % 2, upper = value / 8;
         return 32 * row + (bit < 3 ? 16 * upper + 4 * byte + bit : 8 * byte + 7 - 4 * upper);
     }
@@ -126,16 +123,18 @@ struct Fp4ToFp8 : Packer {
         return int(normalized(largest_code(DType::ue4m3)) - normalized(row_highest)) / 8;
     }
 
-    static double unit(Format format, const RowFacts& row, bool is_spread) {
+    static double unit(Order order, const RowFacts& row, bool is_spread) {
+        const Format format = order.format;
         const double scale = float_scale(row);
         if (is_mx(format))
             return std::ldexp(scale, mx_exponent(format, row) - (is_spread ? 0 : folded_gain));
         return std::ldexp(is_spread ? 8 * scale : float(6 * scale), -lift(row.highest));
     }
 
-    static Header header(Format format, std::span<const RowFacts> rows) {
+    static Header header(Order order, std::span<const RowFacts> rows) {
+        const Format format = order.format;
         const auto is_usual = [&](const RowFacts& row) {
-            if (!is_float(unit(format, row, false))) return false;
+            if (!is_float(unit(order, row, false))) return false;
             if (is_mx(format) || row.highest < 0) return true;
             const uint32_t lowest =
                 recode_scale(format, row.lowest, row.highest, lift(row.highest));

@@ -41,8 +41,7 @@ private:
     uint32_t offset_ = 0;
 };
 
-/// fp16 weights as two bf16 terms, exactly. The first is a little short of the weight, so that both
-/// have its sign and an infinite x gives no NaN.
+/// fp16 weights as two bf16 terms, exactly.
 template <Order order>
 class SplitToBf16 : public LoadCodes<order> {
 public:
@@ -53,17 +52,11 @@ public:
 #pragma unroll
         for (int i = 0; i < 8; ++i) {
             uint32_t& pair = a[i / 4][i % 4];
-            pair = pick_bytes(term_of(pair, 0), term_of(pair, 1), 0x7632);
+            pair = bf16_terms(half_of<DType::f16>(pair, 0), half_of<DType::f16>(pair, 1), is_rest_);
         }
     }
 
 private:
-    TILEWRIGHT_DEVICE uint32_t term_of(uint32_t pair, int half) const {
-        const float weight = half_of<DType::f16>(pair, half);
-        const uint32_t first = __float_as_uint(weight * (1 - 0x1p-20f)) & 0xFFFF0000;
-        return is_rest_ ? __float_as_uint(weight - __uint_as_float(first)) : first;
-    }
-
     bool is_rest_ = false;
 };
 #endif

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "tilewright/kernels/dequant/fp4_to_fp8.hpp"
+#include "tilewright/kernels/dequant/int4.hpp"
 #include "tilewright/kernels/dequant/no_decode.hpp"
 #include "tilewright/kernels/dequant/to_half.hpp"
 
@@ -33,7 +34,7 @@ struct DecoderTable {
     }
 };
 
-using Decoders = DecoderTable<NoDecode, ToHalf, Fp4ToFp8>;
+using Decoders = DecoderTable<NoDecode, ToHalf, Fp4ToFp8, Int4>;
 constexpr bool has_decoder(Format format) { return Decoders::serves(format, DType::bf16); }
 static_assert(holds_for_all_formats<has_decoder>, "a format has no decoder: add one to Decoders");
 
@@ -41,11 +42,13 @@ static_assert(holds_for_all_formats<has_decoder>, "a format has no decoder: add 
 struct OperandTypes {
     Format format;
     DType operand;
-    bool promotes;  ///< adds up in fp32 registers every 128 of K, or every 256 if it folds
+    bool promotes;        ///< adds up in fp32 registers every 128 of K, or every 256 if it folds
+    bool splits = false;  ///< each weight is two bf16 terms, as one would round it
 
     TILEWRIGHT_CONSTEXPR Order order() const { return {format, info(operand).bits}; }
     /// Whether it has every tile, and not only the common ones.
     TILEWRIGHT_CONSTEXPR bool is_tuned() const {
+        if (is_int4(format)) return format == Format::int4_g64 && !splits;
         return code_bits(format) == 4 || format == Format::bf16 ||
                (operand == DType::e4m3 && promotes);
     }
@@ -76,7 +79,7 @@ struct OperandTypes {
     }
     /// Whether x may come as several terms. Only fp16 weights ask for fp16 ones.
     TILEWRIGHT_CONSTEXPR bool takes_x_terms() const {
-        return operand == DType::bf16 || format == Format::fp16;
+        return splits || (operand == DType::bf16 && !is_int4(format)) || format == Format::fp16;
     }
     /// x has a scale for every token and 128 of K.
     TILEWRIGHT_CONSTEXPR bool scales_x() const {
@@ -93,23 +96,27 @@ struct OperandTable {
         for (int id = 0; id < format_count; ++id) {
             for (const DType operand : {DType::bf16, DType::f16, DType::e4m3}) {
                 const auto format = Format(id);
-                if (format != by_row(format) || !Decoders::serves(format, operand)) continue;
+                if (format != kernel_format(format) || !Decoders::serves(format, operand)) continue;
                 const bool is_tiled = info(format).scaling == Scaling::tile;
                 if (is_tiled || operand == DType::e4m3) rows[count++] = {format, operand, true};
-                if (!is_tiled) rows[count++] = {format, operand, false};
+                if (is_tiled || (is_int4(format) && operand == DType::e4m3)) continue;
+                const bool is_bf16 = operand == DType::bf16;
+                rows[count++] = {format, operand, false, is_bf16 && format == Format::fp16};
+                if (is_bf16 && is_int4(format)) rows[count++] = {format, operand, false, true};
             }
         }
     }
 };
 inline constexpr OperandTable operand_table;
 
-/// -1 if there is none. `fast` asks for FP8 operands on the tensor cores' own
-/// short accumulator.
+/// -1 if there is none. `fast` asks for FP8 operands on the tensor cores' own short accumulator.
+/// An operand of f32 finds the row that splits weights.
 constexpr int find_types(Format format, DType operand, bool fast = false) {
     for (int i = 0; i < operand_table.count; ++i) {
         const OperandTypes& row = operand_table.rows[i];
-        if (row.format != by_row(format)) continue;
-        if (row.operand == operand && !(fast && row.promotes)) return i;
+        if (row.format != kernel_format(format)) continue;
+        if (operand == DType::f32 ? row.splits : row.operand == operand && !(fast && row.promotes))
+            return i;
     }
     return -1;
 }
@@ -119,7 +126,8 @@ constexpr int find_types(Format format, DType operand, bool fast = false) {
 template <OperandTypes types>
 struct PackerOf : decltype(Decoders::find<types.format, types.operand>()) {
     static constexpr Order order = types.order();
-    using Type = typename PackerOf::template Decoder<order, types.operand>;
+    using Type =
+        typename PackerOf::template Decoder<order, types.splits ? DType::f32 : types.operand>;
 };
 template <OperandTypes types>
 using DecoderOf = typename PackerOf<types>::Type;

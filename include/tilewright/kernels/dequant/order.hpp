@@ -87,7 +87,9 @@ struct Order {
     TILEWRIGHT_CONSTEXPR bool is_operand_tile() const { return operand_bits == 8 && !folds(); }
     /// Whether a row's scales may span more than the operand type does. They then lie in whole
     /// bytes.
-    TILEWRIGHT_CONSTEXPR bool may_spread() const { return folds() || is_mx(format); }
+    TILEWRIGHT_CONSTEXPR bool may_spread() const {
+        return (folds() && !is_int4(format)) || is_mx(format);
+    }
     /// Of a table in which decoders look those bytes up.
     TILEWRIGHT_CONSTEXPR uint32_t entry_bytes() const { return folds() ? 8 : 4; }
     TILEWRIGHT_CONSTEXPR int step_depth() const { return 256 / operand_bits; }
@@ -98,9 +100,12 @@ struct Order {
     }
     TILEWRIGHT_CONSTEXPR int code_words() const { return group_threads * thread_words(); }
 
-    /// Words of byte scales that a pair of rows has in a chunk.
+    /// The K that a packed scale serves.
+    TILEWRIGHT_CONSTEXPR int block() const { return info(kernel_format(format)).block; }
+    /// Words of byte scales, or INT4's, that a pair of rows has in a chunk.
     TILEWRIGHT_CONSTEXPR int pair_words() const {
-        return has_byte_scales(format) ? chunk_depth() / info(format).block / 2 : 0;
+        if (is_int4(format)) return 2 * chunk_depth() / block();
+        return has_byte_scales(format) ? chunk_depth() / block() / 2 : 0;
     }
     /// A tile's fp32 scale is padded by 1/64 of the codes: chunks that start within a sector or
     /// line load slower.
@@ -154,7 +159,7 @@ struct Weights {
     float* row_factors;      ///< [padded row]: what the sums are multiplied by
     float* row_scales;       ///< [padded row]: the format's fp32 scale of a tensor or row
     int16_t* row_exponents;  ///< [padded row]: see Header::terms
-    uint8_t* row_highest;    ///< [padded row]: the highest scale byte
+    uint8_t* row_highest;    ///< [padded row]: RowFacts::highest
     uint32_t* chunks;
     /// For a dot product that picks one of a word's scale bytes and makes it an offset in the
     /// table. As a kernel's arguments they take no registers, and no instructions to set.

@@ -39,8 +39,8 @@ private:
         const int first_value = word / order.bundle_words() * Order::bundle;
         uint32_t packed = 0;
         for (int value = 0; value < Order::bundle; ++value) {
-            if (Packer::code_bit(bits, value, 0) / 32 > own ||
-                Packer::code_bit(bits, value, bits - 1) / 32 < own) {
+            if (Packer::code_bit(order, value, 0) / 32 > own ||
+                Packer::code_bit(order, value, bits - 1) / 32 < own) {
                 continue;
             }
             const int element = order.element_of(thread, first_value + value);
@@ -48,7 +48,7 @@ private:
                           col = first_col + element / slab_rows;
             const uint32_t code = row < out.rows && col < out.cols ? load_code(q, row, col) : 0;
             for (int bit = 0; bit < bits; ++bit) {
-                const int place = Packer::code_bit(bits, value, bit);
+                const int place = Packer::code_bit(order, value, bit);
                 if (place / 32 == own) packed |= (code >> bit & 1) << place % 32;
             }
         }
@@ -58,9 +58,14 @@ private:
     template <class Packer>
     TILEWRIGHT_HOST_DEVICE uint32_t scales(int64_t first_row, int64_t first_col, int word) const {
         const Order& order = out.order;
-        if (!has_byte_scales(order.format)) {
-            return bit_cast<uint32_t>(load_scale(q, first_row, first_col));
+        if (is_int4(order.format)) {
+            const int64_t row = first_row + word / order.pair_words() * 2 + word % 2;
+            const int64_t col = first_col + word % order.pair_words() / 2 * order.block();
+            if (row >= out.rows || col >= out.cols) return 0;
+            return Int4::raised(int4_word(q, row, col), Int4::gain(order, out.row_highest[row]));
         }
+        if (!has_byte_scales(order.format))
+            return bit_cast<uint32_t>(load_scale(q, first_row, first_col));
         uint32_t packed = 0;
         for (int i = 0; i < 4 * order.pair_words(); ++i) {
             const int64_t row = first_row + word / order.pair_words() * 2 + i % 2;
@@ -79,10 +84,10 @@ private:
 
 /// The code of a bundle's value, where `word_at(i)` reads the bundle's words.
 template <class Packer, class WordAt>
-TILEWRIGHT_HOST_DEVICE inline uint32_t code_in(WordAt word_at, int bits, int value) {
+TILEWRIGHT_HOST_DEVICE inline uint32_t code_in(WordAt word_at, Order order, int value) {
     uint32_t code = 0;
-    for (int bit = 0; bit < bits; ++bit) {
-        const int place = Packer::code_bit(bits, value, bit);
+    for (int bit = 0; bit < code_bits(order.format); ++bit) {
+        const int place = Packer::code_bit(order, value, bit);
         code |= (word_at(place / 32) >> place % 32 & 1) << bit;
     }
     return code;
@@ -97,21 +102,23 @@ TILEWRIGHT_HOST_DEVICE inline uint32_t load_code(const Weights& w, int64_t row, 
     const uint32_t* chunk = w.chunk(row, col);
     const int first = value / Order::bundle * order.bundle_words();
     return code_in<Packer>([&](int word) { return chunk[order.word_index(thread, first + word)]; },
-                           code_bits(order.format), value % Order::bundle);
+                           order, value % Order::bundle);
 }
 
-/// The canonical scale of that element: a byte, or the bits of an fp32.
+/// The canonical scale of that element: a byte, the bits of an fp32, or an `int4_word`.
 template <class Packer>
 TILEWRIGHT_HOST_DEVICE inline uint32_t load_scale_bits(const Weights& w, int64_t row, int64_t col) {
     const Order& order = w.order;
     const uint32_t* scales = w.chunk(row, col) + order.code_words();
     if (info(order.format).scaling == Scaling::tile) return *scales;
-    if (!has_byte_scales(order.format)) return bit_cast<uint32_t>(w.row_scales[row]);
-    const int block = int(uint32_t(col) % order.chunk_depth() / info(order.format).block);
+    if (order.pair_words() == 0) return bit_cast<uint32_t>(w.row_scales[row]);
+    const int block = int(uint32_t(col) % order.chunk_depth() / order.block());
+    scales += row % slab_rows / 2 * order.pair_words();
+    if (is_int4(order.format))
+        return Int4::raised(scales[2 * block + row % 2], -Int4::gain(order, w.row_highest[row]));
     const auto [own, rotation] = Packer::scale_place(order, int(row % 2), block);
-    const uint32_t word = scales[row % slab_rows / 2 * order.pair_words() + own];
-    return restore_scale(order.format, rotate_left(word, -rotation) & 255, w.row_highest[row],
-                         Packer::lift(w.row_highest[row]));
+    return restore_scale(order.format, rotate_left(scales[own], -rotation) & 255,
+                         w.row_highest[row], Packer::lift(w.row_highest[row]));
 }
 
 /// An item is a run.
@@ -128,7 +135,10 @@ struct Unpack {
         });
         const ScaleIndex at = scale_index(out.format, run.row, run.first);
         if (has_byte_scales(out.format)) out.scales.at<uint8_t>(at.row, at.col) = scale;
-        if (has_float_scales(out.format)) out.scales.at<uint32_t>(at.row, at.col) = scale;
+        const uint32_t zero_point = is_int4(out.format) ? scale & zero_point_bits : 0;
+        if (has_float_scales(out.format))
+            out.scales.at<uint32_t>(at.row, at.col) = scale ^ zero_point;
+        if (out.zero_points.data) out.zero_points.at<uint8_t>(at.row, at.col) = zero_point;
     }
 };
 

@@ -65,12 +65,9 @@ TILEWRIGHT_HOST_DEVICE inline uint32_t restore_scale(Format format, uint32_t cod
 /// How a decoder wants its weights packed. Each one derives from this, and replaces what differs.
 /// It adds serves(format, operand), and `Decoder<order, operand>` for the kernels.
 struct Packer {
-    /// The binades by which x's codes may exceed its values.
-    static constexpr int x_binades = 0;
-
     /// Where in its bundle's words a bit of a value's code goes.
-    TILEWRIGHT_CONSTEXPR static int code_bit(int bits, int value, int bit) {
-        return bits * value + bit;
+    TILEWRIGHT_CONSTEXPR static int code_bit(Order order, int value, int bit) {
+        return code_bits(order.format) * value + bit;
     }
     TILEWRIGHT_CONSTEXPR static ScalePlace scale_place(Order, int /*row*/, int /*block*/) {
         return {};
@@ -78,9 +75,9 @@ struct Packer {
     TILEWRIGHT_HOST_DEVICE static int lift(int /*row_highest*/) { return 0; }
 
     /// What a sum of the decoder's operands must be multiplied by, before any headroom.
-    static double unit(Format, const RowFacts& row, bool /*is_spread*/) { return float_scale(row); }
+    static double unit(Order, const RowFacts& row, bool /*is_spread*/) { return float_scale(row); }
     /// One for all the rows of all experts.
-    static Header header(Format, std::span<const RowFacts>) { return {}; }
+    static Header header(Order, std::span<const RowFacts>) { return {}; }
 
 protected:
     /// Rounded to fp32, as in a weight's value; 0 for a row of zeros.
@@ -92,6 +89,11 @@ protected:
     }
     static bool is_float(double value) {
         return std::abs(value) < 0x1p128 && double(float(value)) == value;
+    }
+    /// For both 16-bit types. fp16 operands are twice the unit's multiples, so theirs is half of
+    /// it.
+    static bool has_factors(double unit, int headroom) {
+        return is_float(std::ldexp(unit, headroom)) && is_float(unit / 2);
     }
     /// The most binades by which an MX scale lies below its row's highest.
     static int deepest_scale(Format format, std::span<const RowFacts> rows) {

@@ -1,4 +1,5 @@
-// Weights that no one operand holds: fp16 ones in bf16, and those whose scales spread widely.
+// Weights that no one operand holds: those that bf16 would round, and those whose scales spread
+// widely.
 //
 // If two terms always hold them, the usual mainloop passes along K once for each of Header::terms.
 // MX scales would take a dozen terms of fp16 or FP8. There a second mainloop multiplies each
@@ -69,9 +70,7 @@ public:
         : p_(p), header_(static_cast<const Header*>(header)) {}
 
     /// 0 stands for 1.
-    TILEWRIGHT_DEVICE int count() const {
-        return splits_weights ? 2 : may_add ? header_->terms : 1;
-    }
+    TILEWRIGHT_DEVICE int count() const { return types.splits ? 2 : may_add ? header_->terms : 1; }
 
     TILEWRIGHT_DEVICE bool goes_by_blocks() const {
         return types.spreads_by_blocks() && warp_uniform(header_->terms) > 0;
@@ -82,13 +81,7 @@ public:
     template <int slabs, class Decoder, int size, class Find, class Multiply>
     TILEWRIGHT_DEVICE void run(Decoder& decoder, Find place, float (&acc)[size],
                                Multiply multiply) const {
-        if constexpr (splits_weights) {
-#pragma unroll 1
-            for (int pass = 0; pass < count(); ++pass) {
-                decoder.choose_term(pass);
-                multiply();
-            }
-        } else if constexpr (may_add) {
+        if constexpr (may_add) {
             // The earlier terms' sums wait in local memory, as no registers are left for them.
             float4 totals[size / 4];
 #pragma unroll 1
@@ -113,7 +106,11 @@ public:
                 for (float& sum : acc) sum = 0;
             }
         } else {
-            multiply();
+#pragma unroll 1
+            for (int pass = 0; pass < count(); ++pass) {
+                if constexpr (types.splits) decoder.choose_term(pass);
+                multiply();
+            }
             if constexpr (may_scale) {
                 if (warp_uniform(header_->terms) > 0) scale<slabs>(place(), 0, acc);
             }
@@ -121,7 +118,6 @@ public:
     }
 
 private:
-    static constexpr bool splits_weights = types.format == Format::fp16 && types.decodes();
     static constexpr bool may_scale = types.has_header() && !types.spreads_by_blocks();
     static constexpr bool may_add = types.spreads_by_terms();
 

@@ -14,7 +14,6 @@ namespace tilewright::detail::dequant {
 inline constexpr int scale_shift = 4, odd_scale_rotation = 8;
 
 #if defined(__CUDACC__)
-TILEWRIGHT_CONSTEXPR uint32_t both_halves(uint32_t half) { return half << 16 | half; }
 
 /// A code's magnitude bits, dropped on the boundary between a wider float's exponent and mantissa,
 /// are its value times a fixed power of two; subnormals land on subnormals. One packed multiply by
@@ -248,7 +247,8 @@ struct ToHalf : Packer {
                                             code == DType::e3m2 || code == DType::e4m3);
     }
 
-    TILEWRIGHT_CONSTEXPR static int code_bit(int bits, int value, int bit) {
+    TILEWRIGHT_CONSTEXPR static int code_bit(Order order, int value, int bit) {
+        const int bits = code_bits(order.format);
         if (bits == 4) {
             // Register r's pair sits 3r bits below bf16's own places, and the last takes the rest.
             const int pair = value / 2 % 4, in_bf16 = bit < 3 ? 6 + bit : 15;
@@ -270,7 +270,8 @@ struct ToHalf : Packer {
     }
 
     /// The decoder is gauged for e2m1, and leaves other elements larger by their greater bias.
-    static double unit(Format format, const RowFacts& row, bool) {
+    static double unit(Order order, const RowFacts& row, bool) {
+        const Format format = order.format;
         const int gain = info(info(format).element).bias() - 1;
         const int top = format == Format::nvfp4 ? e4m3_top : mx_exponent(format, row);
         return std::ldexp(float_scale(row), top - gain);
@@ -281,20 +282,19 @@ struct ToHalf : Packer {
     /// overflow first. At 32, operands are too small for any sum of 2^17 terms to overflow. The
     /// headroom gives way to keep it and any depth together under 118, so that products stay clear
     /// of underflow.
-    static Header header(Format format, std::span<const RowFacts> rows) {
+    static Header header(Order order, std::span<const RowFacts> rows) {
+        const Format format = order.format;
         int wanted = 0;
         for (const RowFacts& row : rows) {
-            if (const double own = unit(format, row, false))
+            if (const double own = unit(order, row, false))
                 wanted = std::clamp(-std::ilogb(own), wanted, 32);
         }
         // Tiles' scales come later, so the sum of one tile must be safe by itself.
         if (info(format).scaling == Scaling::tile) wanted = 24;
         const int deepest = deepest_scale(format, rows);
         const int headroom = std::clamp(118 - deepest, 0, wanted);
-        // fp16 operands are twice the unit's multiples, so their factor is half of it.
         const auto has_factor = [&](const RowFacts& row) {
-            const double own = unit(format, row, false);
-            return is_float(std::ldexp(own, headroom)) && is_float(own / 2);
+            return has_factors(unit(order, row, false), headroom);
         };
         if (deepest < operand_depths(format, DType::f16) &&
             std::all_of(rows.begin(), rows.end(), has_factor)) {

@@ -45,7 +45,7 @@ inline constexpr int pair_count = sizeof format_pairs / sizeof format_pairs[0];
 constexpr int find_pair(Format x, Format w, Target target) {
     for (int i = 0; i < pair_count; ++i) {
         const FormatPair& pair = format_pairs[i];
-        if (pair.x != by_row(x) || pair.w != by_row(w)) continue;
+        if (pair.x != kernel_format(x) || pair.w != kernel_format(w)) continue;
         const bool has_mma = target.has(Feature::mma_mxf4nvf4_4x_ue4m3) && pair.shared_bits() <= 8;
         return has_mma || target.has(Feature::tcgen05_mma_mxf4nvf4_block16) ? i : -1;
     }

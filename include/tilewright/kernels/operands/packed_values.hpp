@@ -67,8 +67,7 @@ private:
         using namespace dequant;
         using Packer = decltype(Decoders::find<format, operand>());
         constexpr Order order{format, info(operand).bits};
-        constexpr int bits = code_bits(format),
-                      bundles = order.thread_words() / order.bundle_words();
+        constexpr int bundles = order.thread_words() / order.bundle_words();
         constexpr int run = order.operand_bits == 8 ? 4 : 2;  // of neighbours along K
         const uint32_t thread = index % group_threads, own = index / group_threads % bundles;
         const uint32_t corner = order.element_of(thread, bundle * own);
@@ -99,7 +98,7 @@ private:
             TILEWRIGHT_UNROLL
             for (int i = 0; i < run; ++i)
                 values[i] = scales.weight(decode<info(format).element>(
-                    code_in<Packer>([&](int word) { return words[word]; }, bits, first + i)));
+                    code_in<Packer>([&](int word) { return words[word]; }, order, first + i)));
             if (row + down < to.out.rows)
                 store_rounded(to.out.type, address_of(to.out, row + down, col + across), values);
         }

@@ -114,6 +114,21 @@ TILEWRIGHT_HOST_DEVICE inline float load_scale(const ConstQuantizedView& q, int6
     return has_float_scales(q.format) ? load_float(q.scales, at.row, at.col) : 1.0f;
 }
 
+/// Packed INT4 weights keep a group's fp32 scale in one word, whose lowest bits are its zero point.
+inline constexpr uint32_t zero_point_bits = 15, symmetric_zero_point = 8;
+
+TILEWRIGHT_HOST_DEVICE inline uint32_t load_zero_point(const ConstQuantizedView& q, int64_t row,
+                                                       int64_t col) {
+    const ScaleIndex at = scale_index(q.format, row, col);
+    return q.zero_points.data ? q.zero_points.at<const uint8_t>(at.row, at.col)
+                              : symmetric_zero_point;
+}
+
+TILEWRIGHT_HOST_DEVICE inline uint32_t int4_word(const ConstQuantizedView& q, int64_t row,
+                                                 int64_t col) {
+    return bit_cast<uint32_t>(load_scale(q, row, col)) | load_zero_point(q, row, col);
+}
+
 TILEWRIGHT_HOST_DEVICE inline float load_global_scale(const ConstQuantizedView& q, int64_t row) {
     const ConstMatrixView& scale = q.global_scale;
     return scale.data ? scale.at<const float>(0, scale.cols == 1 ? 0 : row) : 1.0f;

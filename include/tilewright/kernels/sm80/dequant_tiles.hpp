@@ -63,7 +63,7 @@ struct Tile : TileShape {
             serves == Serves::all ||
             serves == (order().operand_bits == 8 ? Serves::bits8 : Serves::bits16) ||
             (serves == Serves::widened_fp4 && order().operand_bits == 16 &&
-             code_bits(types.format) == 4);
+             code_bits(types.format) == 4 && types.is_tuned());
         return is_served && operand_table.rows[find_types(types.format, types.operand)].promotes ==
                                 types.promotes;
     }

@@ -194,7 +194,7 @@ struct Tile : TileShape {
     TILEWRIGHT_CONSTEXPR bool is_served() const {
         if (serves == Serves::all || serves == Serves::tuned)
             return serves == Serves::all || types.is_tuned();
-        return code_bits(types.format) == 4 &&
+        return code_bits(types.format) == 4 && types.is_tuned() &&
                (serves == Serves::fp4 || (serves == Serves::folded_fp4) == order().folds());
     }
 

@@ -66,11 +66,16 @@ private:
 
     static constexpr bool has_table = K::types.has_scale_table();
 
+    /// Scales that index a table are loaded a step ahead, from this word of a chunk.
+    TILEWRIGHT_DEVICE int find_scale_word() const {
+        if constexpr (has_table) return opaque(Decoder::Table::word_of(thread_));
+        return 0;
+    }
+
     /// The tensor cores keep the sums, and never drain between stages. A warp is held up while its
     /// wgmmas start, so each wait and load stands a step ahead of what needs it.
     TILEWRIGHT_DEVICE void multiply_in_place(int steps, Accumulator& acc) {
-        int scale_word = 0;
-        if constexpr (has_table) scale_word = opaque(Decoder::Table::word_of(thread_));
+        const int scale_word = find_scale_word();
         pin_registers(acc);
         reader_.wait_for_weights();
         decoder_.start(own_chunk(reader_, 0), thread_);
@@ -110,7 +115,7 @@ private:
     /// The tensor cores' FP8 accumulator keeps about 14 bits, so each stage, which is 256 of K, is
     /// summed alone and added in fp32. The next half chunk is decoded before the wait.
     TILEWRIGHT_DEVICE void multiply_folded(int steps, Accumulator& acc) {
-        const int scale_word = opaque(Decoder::Table::word_of(thread_));
+        const int scale_word = find_scale_word();
         HalfChunk first[1], second[1];
         reader_.wait_for_weights();
         decoder_.start(own_chunk(reader_, 0), thread_);
@@ -146,7 +151,7 @@ private:
     /// The same with a partial accumulator for only half the tokens. Chunks meet the halves in the
     /// order A B, B A, A B, so that each part spans two chunks while only one is held decoded.
     TILEWRIGHT_DEVICE void multiply_in_halves(int steps, Accumulator& acc) {
-        Halves halves{opaque(Decoder::Table::word_of(thread_)), steps};
+        Halves halves{find_scale_word(), steps};
         Reader<K> next = reader_;
         reader_.wait_for_weights();
         start_chunk(halves, reader_, own_chunk(reader_, 0)[halves.scale_word]);
