@@ -42,8 +42,8 @@ static_assert(holds_for_all_formats<has_decoder>, "a format has no decoder: add 
 struct OperandTypes {
     Format format;
     DType operand;
-    bool promotes;        ///< adds up in fp32 registers every 128 of K, or every 256 if it folds
-    bool splits = false;  ///< each weight is two bf16 terms, as one would round it
+    bool promotes;  ///< adds up in fp32 registers every 128 of K, or every 256 if it folds
+    bool splits;    ///< each weight is two bf16 terms, as one would round it
 
     TILEWRIGHT_CONSTEXPR Order order() const { return {format, info(operand).bits}; }
     /// Whether it has every tile, and not only the common ones.
@@ -98,7 +98,8 @@ struct OperandTable {
                 const auto format = Format(id);
                 if (format != kernel_format(format) || !Decoders::serves(format, operand)) continue;
                 const bool is_tiled = info(format).scaling == Scaling::tile;
-                if (is_tiled || operand == DType::e4m3) rows[count++] = {format, operand, true};
+                if (is_tiled || operand == DType::e4m3)
+                    rows[count++] = {format, operand, true, false};
                 if (is_tiled || (is_int4(format) && operand == DType::e4m3)) continue;
                 const bool is_bf16 = operand == DType::bf16;
                 rows[count++] = {format, operand, false, is_bf16 && format == Format::fp16};
