@@ -15,12 +15,28 @@ class Cut(NamedTuple):
     codes: range
     scales: range | None
     outer: range | None  # the range of the global and input scales, if they have that axis
+    columns: range | None = None  # for a cut along K
 
     def apply(self, role: str, tensor: torch.Tensor) -> torch.Tensor:
-        span = {"codes": self.codes, "scales": self.scales}.get(role, self.outer)
+        if role == "column_order":
+            return self._order(tensor)
+        spans = {"codes": self.codes, "scales": self.scales, "zero_points": self.scales}
+        span = spans.get(role, self.outer)
         if span is None or self.dim >= tensor.dim():
             return tensor
         return tensor.narrow(self.dim, span.start, len(span))
+
+    def _order(self, order: torch.Tensor) -> torch.Tensor:
+        if self.columns is None:
+            return self.apply("codes", order) if self.dim < order.dim() - 1 else order
+        start, stop = self.columns.start, self.columns.stop
+        own = order[..., start:stop] - start
+        if ((own < 0) | (own >= stop - start)).any():
+            raise ValueError(
+                f"the cut is {start}:{stop} along K, but the weight has a column_order (act-order) "
+                "that spreads its groups beyond that: keep K whole, and cut along N"
+            )
+        return own
 
     @staticmethod
     def of(format: Format | None, shape: Sequence[int], dim: int, start: int, stop: int) -> "Cut":
@@ -44,4 +60,4 @@ class Cut(NamedTuple):
             return Cut(dim, span, None if format.scaling == Scaling.TENSOR else blocks, span)
         bits = min(format.element_bits, 8)
         codes = range(start * bits // 8, stop * bits // 8)
-        return Cut(dim, codes, blocks if format.block else None, None)
+        return Cut(dim, codes, blocks if format.block else None, None, span)

@@ -17,6 +17,7 @@ class Call(NamedTuple):
     global_scale: Tensor
     divisor: Tensor | None
     format: int
+    zero_points: Tensor | None = None
 
 
 def _empty(call: Call) -> Tensor:
@@ -26,7 +27,11 @@ def _empty(call: Call) -> Tensor:
 
 def _run(call: Call) -> Tensor:
     format, out = FORMATS[call.format], _empty(call)
-    tensors = (*_stored.typed(format, call.codes, call.scales), call.global_scale)
+    tensors: tuple[Tensor, ...] = (
+        *_stored.typed(format, call.codes, call.scales),
+        call.global_scale,
+    )
+    tensors += () if call.zero_points is None else (call.zero_points,)
 
     def fill(matrix: Tensor, divisor: Tensor | None, *parts: Tensor) -> None:
         divisors = None if divisor is None else _views.vector(divisor)
@@ -47,10 +52,15 @@ _op = _dispatch.define("dequantize", Call, _run, _empty, waits=True)
 
 
 def dequantize(
-    format: Format, codes: Tensor, scales: Tensor, global_scale: Tensor, divisor: Tensor | None
+    format: Format,
+    codes: Tensor,
+    scales: Tensor,
+    global_scale: Tensor,
+    divisor: Tensor | None,
+    zero_points: Tensor | None,
 ) -> Tensor:
     if not _dispatch.needs_op(codes, scales, global_scale):
-        return _run(Call(codes, scales, global_scale, divisor, format.id))
+        return _run(Call(codes, scales, global_scale, divisor, format.id, zero_points))
     codes, scales = _dispatch.operand(codes), _dispatch.operand(scales)
-    values: Tensor = _op(codes, scales, global_scale, divisor, format.id)
+    values: Tensor = _op(codes, scales, global_scale, divisor, format.id, zero_points)
     return values

@@ -4,9 +4,10 @@ from typing import Any
 
 import torch
 
-from . import _linear, _matmul, _moe, _quantized
+from . import _column_order, _linear, _matmul, _moe, _quantized
 from ._dispatch import needs_op
 from ._epilogue import Gate
+from ._formats import GroupSize
 from ._linear import Operand
 from ._norm import RMSNorm, norm_weight
 from ._ops import linear_op, matmul_op, moe_op, quantize_op
@@ -148,13 +149,19 @@ def matmul(
     read when beta is 0. The result is bf16, fp16 or float32: by default as `out`, else as the first
     operand that is a tensor, else bf16.
     """
+    a, b = _column_order.for_matmul("a", a, "b", b), _column_order.for_matmul("b", b, "a", a)
     listed = [q for operand in (a, b) if isinstance(operand, (list, tuple)) for q in operand]
     run = matmul_op.run if needs_op(a, b, alpha, c, out, *listed) else _matmul.run
     return run(a, b, alpha=alpha, beta=beta, c=c, out=out, out_dtype=out_dtype)
 
 
 def quantize(
-    w: torch.Tensor, format: str, *, rounding: str | None = None, global_scale: Scale | None = None
+    w: torch.Tensor,
+    format: str,
+    *,
+    rounding: str | None = None,
+    global_scale: Scale | None = None,
+    group_size: GroupSize = "auto",
 ) -> Quantized:
     """Quantizes w, of shape [N, K], on its device. Waits for the current stream.
 
@@ -163,10 +170,13 @@ def quantize(
     `rounding` is how an MX format picks each scale: "floor" (the default), "rceil", "even" or
     "ceil". `global_scale` is a calibrated scale for nvfp4 or fp8, used in place of the one that
     w's largest magnitude gives; weights beyond its range clip. Experts may each have their own.
+    `group_size` is for int4: 32, 64, 128 (the default) or None for a whole row.
     """
     if isinstance(w, torch.Tensor) and needs_op(w := w.detach()):
-        return quantize_op.run(w, format, rounding, global_scale)
-    return _quantized.quantize(w, format, rounding=rounding, global_scale=global_scale)
+        return quantize_op.run(w, format, rounding, global_scale, group_size)
+    return _quantized.quantize(
+        w, format, rounding=rounding, global_scale=global_scale, group_size=group_size
+    )
 
 
 def autocast(x: Any) -> Any:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import torch
 
-from . import _views
+from . import _column_order, _views
 from ._core import gemm
 from ._epilogue import Gate, find_activation
 from ._formats import config_name, find_format
@@ -38,6 +38,8 @@ def run(
     if offsets is not None:
         _check_offsets(offsets, w._facts.experts)
         options.offsets = _views.vector(offsets)
+    if w._column_order is not None:
+        x, norm = _column_order.for_linear(x, w, offsets, norm)
     if activation is not None:
         found = find_activation(activation)
         options.activation, options.gate = found.function, found.gate

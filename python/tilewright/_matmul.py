@@ -17,7 +17,6 @@ _Checked = torch.Tensor | Quantized | list[Quantized]
 
 _PLAIN_FORMATS = {torch.bfloat16: find_format("bf16").id, torch.float16: find_format("fp16").id}
 _FLOAT32_MAX = torch.finfo(torch.float32).max
-_NO_MATRIX = _views.matrix(torch.empty(0, 0, device="cpu"))
 
 
 def run(
@@ -171,7 +170,7 @@ def _first(t: torch.Tensor) -> _views.RawMatrix:
 def _raw(operand: torch.Tensor | Quantized) -> object:
     if isinstance(operand, Quantized):
         return operand._raw()
-    return (_PLAIN_FORMATS[operand.dtype], _first(operand), _NO_MATRIX, _NO_MATRIX)
+    return (_PLAIN_FORMATS[operand.dtype], _first(operand), *[_views.NO_MATRIX] * 3)
 
 
 def first_matrix(name: str, operand: Operand) -> object:

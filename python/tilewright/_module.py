@@ -9,7 +9,7 @@ from ._linear import checked_bias
 from ._packed import Packed, pack
 from ._quantized import Quantized
 
-_OPTIONAL = ("global_divisor", "input_scale")
+_OPTIONAL = ("global_divisor", "input_scale", "zero_points", "column_order")
 
 
 def _keys(prefix: str, format: str) -> dict[str, str]:
@@ -50,7 +50,7 @@ class PackedModule(torch.nn.Module):
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         for name, w in self._packed():
-            keys = _keys(prefix + name, w.format)
+            keys = _keys(prefix + name, w._format.name)
             for part, tensor in w.unpack()._tensors().items():
                 destination[keys[part]] = tensor.clone() if part in _OPTIONAL else tensor
         super()._save_to_state_dict(destination, prefix, keep_vars)
@@ -67,12 +67,12 @@ class PackedModule(torch.nn.Module):
     ) -> None:
         others = dict(state_dict)
         for name, w in self._packed():
-            keys = _keys(prefix + name, w.format)
+            keys = _keys(prefix + name, format := w._format.name)
             found = {part: others.pop(key) for part, key in keys.items() if key in others}
             if absent := [key for part, key in keys.items() if part not in (*found, *_OPTIONAL)]:
                 missing_keys += absent
                 if found:
-                    error_msgs.append(f"{prefix}{name} is {w.format}, and needs {absent} too")
+                    error_msgs.append(f"{prefix}{name} is {format}, and needs {absent} too")
                 continue
             try:
                 self._reload(name, found, local_metadata.get("assign_to_params_buffers", False))
@@ -85,7 +85,7 @@ class PackedModule(torch.nn.Module):
     def _reload(self, name: str, tensors: dict[str, torch.Tensor], assign: bool) -> None:
         w: Packed = getattr(self, name)
         own = {part: t.to(w.device, copy=part in _OPTIONAL) for part, t in tensors.items()}
-        q = Quantized._from_tensors(w.format, own)
+        q = Quantized._from_tensors(w._format.name, own)
         if q.shape != w.shape:
             raise ValueError(f"the state has shape {list(q.shape)}, but must have {list(w.shape)}")
         if assign:
@@ -95,7 +95,7 @@ class PackedModule(torch.nn.Module):
 
     def __getstate__(self) -> dict[str, Any]:
         state: dict[str, Any] = super().__getstate__()  # type: ignore[no-untyped-call]
-        stored = {n: (w.format, _picklable(w), w.activations) for n, w in self._packed()}
+        stored = {n: (w._format.name, _picklable(w), w.activations) for n, w in self._packed()}
         return {**{key: v for key, v in state.items() if key not in stored}, "_stored": stored}
 
     def __setstate__(self, state: dict[str, Any]) -> None:

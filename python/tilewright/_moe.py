@@ -1,6 +1,7 @@
 """`moe`, from tensors to the extension."""
 
 import math
+from collections.abc import Callable
 from typing import Any, cast
 
 import torch
@@ -31,7 +32,10 @@ def run(
     # The options borrow from tensors, which names here keep alive until the call is queued.
     options, found = gemm.MoeOptions(), find_activation(activation)
     options.activation, options.gate = found.function, found.gate
-    _check_routing(x, ids, weights)
+    _views.check_tensor("x", x, _views.RESULT_TYPES)
+    _views.check_tensor("expert_ids", ids, (torch.int32, torch.int64))
+    _views.check_tensor("expert_weights", weights, _views.RESULT_TYPES)
+    check_routing(x, ids, weights)
     check_packed("gate_up", gate_up)
     if gate_up_bias is not None:
         gate_up_bias = checked_bias("gate_up_bias", gate_up_bias, gate_up)
@@ -61,33 +65,52 @@ def run(
     choice = gemm.MoeRouting(expert_ids=_views.matrix(ids), expert_weights=_views.matrix(weights))
     inputs, rows_out = (_views.matrix(narrow), experts, choice), raw_rows("out", y)
     needed = gemm.moe_workspace_bytes(*inputs, options)  # also checks the arguments
-    if narrow is x or (gate_up.activations and down.activations):
+    # The fused layer would round a float32 x, and the hidden values, to 16 bits.
+    keeps_x = narrow is x or (gate_up.activations and down.activations)
+    if keeps_x and not has_column_orders(gate_up, down):
         workspace = x.new_empty(needed, dtype=torch.uint8)
         options.set_workspace(workspace.data_ptr(), needed)
         gemm.moe(*inputs, rows_out, options, _views.stream(x))
         return y
 
-    # The fused layer would round x and the hidden values to 16 bits.
     _views.check_same_device("out", y, "x", x)
-    routing = Routing.of(ids, gate_up.shape[0])
-    rows: Any = x[routing.tokens]
-    for w, bias, function in ((gate_up, gate_up_bias, activation), (down, down_bias, None)):
-        rows = _linear.run(
-            rows,
-            w,
-            offsets=routing.offsets,
-            bias=bias,
-            activation=function,
-            fast_accumulation=fast_accumulation,
-            batch_invariant=batch_invariant,
-        )
-    return y.copy_(routing.total(rows * routing.shares(weights)).view(y.shape))
+    total = in_two_products(
+        _linear.run,
+        x,
+        (gate_up, down),
+        (gate_up_bias, down_bias),
+        ids,
+        weights,
+        activation,
+        fast_accumulation=fast_accumulation,
+        batch_invariant=batch_invariant,
+    )
+    return y.copy_(total.view(y.shape))
 
 
-def _check_routing(x: torch.Tensor, ids: torch.Tensor, weights: torch.Tensor) -> None:
-    _views.check_tensor("x", x, _views.RESULT_TYPES)
-    _views.check_tensor("expert_ids", ids, (torch.int32, torch.int64))
-    _views.check_tensor("expert_weights", weights, _views.RESULT_TYPES)
+def has_column_orders(gate_up: Packed, down: Packed) -> bool:
+    return gate_up._column_order is not None or down._column_order is not None
+
+
+def in_two_products(
+    linear: Callable[..., Any],
+    x: torch.Tensor,
+    experts: tuple[Packed, Packed],
+    biases: tuple[torch.Tensor | None, torch.Tensor | None],
+    ids: torch.Tensor,
+    weights: torch.Tensor,
+    activation: str | Gate | None,
+    **options: Any,
+) -> torch.Tensor:
+    """The layer in float32, routed by torch's own ops."""
+    routing = Routing.of(ids, experts[0].shape[0])
+    rows, options["offsets"] = flattened(x)[routing.tokens], routing.offsets
+    rows = linear(rows, experts[0], bias=biases[0], activation=activation, **options)
+    rows = linear(rows, experts[1], bias=biases[1], out_dtype=torch.float32, **options)
+    return routing.total(rows * routing.shares(weights)).view(*x.shape[:-1], rows.shape[1])
+
+
+def check_routing(x: torch.Tensor, ids: torch.Tensor, weights: torch.Tensor) -> None:
     if x.dim() == 0:
         raise ValueError("x has shape [], but must have [..., H]")
     # Routers often flatten the tokens.

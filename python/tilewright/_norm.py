@@ -1,6 +1,5 @@
 """The norm that `linear` applies to x."""
 
-import math
 from dataclasses import KW_ONLY, dataclass
 
 import torch
@@ -26,8 +25,6 @@ def norm_weight(norm: RMSNorm | None) -> torch.Tensor | None:
         )
     if not isinstance(norm.eps, float | int):
         raise TypeError(f"norm's eps is {norm.eps!r}, but must be a number")
-    if not 0 <= norm.eps < math.inf:
-        raise ValueError(f"norm's eps is {norm.eps}, but must be finite and at least 0")
     if not isinstance(norm.weight, torch.Tensor):
         raise TypeError(
             f"norm's weight is a {type(norm.weight).__name__}, but must be a torch.Tensor"

@@ -6,11 +6,17 @@ from typing import Any, NamedTuple, NoReturn
 
 import torch
 
-from . import _views, _writes
+from . import _stored, _views, _writes
 from ._core import gemm
 from ._dispatch import check_untraced
-from ._formats import FORMATS, find_activations
-from ._quantized import Quantized, check_quantized, empty_quantized, shared_input_scale
+from ._formats import FORMATS, Format, find_activations
+from ._quantized import (
+    Quantized,
+    check_quantized,
+    empty_quantized,
+    shared_input_scale,
+    stacked_orders,
+)
 
 
 class Facts(NamedTuple):
@@ -30,6 +36,7 @@ class _Origin(NamedTuple):
     was_stack: bool = False
     divisors: Sequence[torch.Tensor | None] = ()
     input_scales: Sequence[torch.Tensor | None] = ()
+    has_zero_points: bool = False
 
 
 _NO_ORIGIN = _Origin()
@@ -48,11 +55,13 @@ class Packed:
         facts: Facts,
         static_scale: torch.Tensor | None = None,
         origin: _Origin = _NO_ORIGIN,
+        column_order: torch.Tensor | None = None,
     ) -> None:
         self._data = data
         self._facts = facts
         self._static_scale = static_scale  # x's global scale, if that is calibrated
         self._origin = origin
+        self._column_order = column_order  # [K], or [E, K]
 
     @property
     def data(self) -> torch.Tensor:
@@ -71,7 +80,15 @@ class Packed:
 
     @property
     def format(self) -> str:
-        return FORMATS[self._facts.format].name
+        return self._format.kind
+
+    @property
+    def group_size(self) -> int | None:
+        return self._format.group_size
+
+    @property
+    def _format(self) -> Format:
+        return FORMATS[self._facts.format]
 
     @property
     def shape(self) -> torch.Size:
@@ -101,10 +118,16 @@ class Packed:
     def unpack(self) -> Any:
         """What was last packed, bit for bit: a matrix, a stack or a list."""
         check_untraced("unpack")
-        format, experts, origin = FORMATS[self._facts.format], self._facts.experts, self._origin
+        format, experts, origin = self._format, self._facts.experts, self._origin
 
         def empty(shape: torch.Size) -> Quantized:
-            return empty_quantized(format, shape, self.device, scale_per_row=origin.scale_per_row)
+            return empty_quantized(
+                format,
+                shape,
+                self.device,
+                scale_per_row=origin.scale_per_row,
+                has_zero_points=origin.has_zero_points,
+            )
 
         def moved(scale: torch.Tensor | None) -> torch.Tensor | None:
             return None if scale is None else scale.to(self.device)
@@ -116,6 +139,11 @@ class Packed:
             gemm.unpack(view, index, q._raw(), _views.stream(self._data))
         for whole, divisor in zip(wholes, origin.divisors, strict=False):
             whole._divisor = moved(divisor)
+        if self._column_order is not None:
+            orders = self._column_order.clone()
+            is_list = experts and not origin.was_stack
+            for whole, order in zip(wholes, orders if is_list else [orders], strict=True):
+                whole.column_order = order
         if origin.was_stack:
             if given := [scale for scale in origin.input_scales if scale is not None]:
                 wholes[0].input_scale = moved(torch.stack(given))
@@ -125,7 +153,7 @@ class Packed:
         return wholes if experts else wholes[0]
 
     def __repr__(self) -> str:
-        return f"Packed({self.format}, {list(self.shape)}, {self.device})"
+        return f"Packed({self._format.name}, {list(self.shape)}, {self.device})"
 
     def __deepcopy__(self, memo: object) -> "Packed":
         data = self._data.clone()
@@ -138,7 +166,8 @@ class Packed:
 
     def _with_data(self, data: torch.Tensor) -> "Packed":
         scale = None if self._static_scale is None else self._static_scale.clone()
-        return Packed(data, self._facts, scale, self._origin)
+        order = None if self._column_order is None else self._column_order.clone()
+        return Packed(data, self._facts, scale, self._origin, order)
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("packed weights change between releases and GPUs: store unpack()'s tensors")
@@ -198,10 +227,13 @@ def pack(
     if activations is not None:
         wanted = gemm.resolve_activations(format, k, find_activations(activations).id)
     facts = Facts(format, n, k, wanted, experts=len(parts) if is_list or was_stack else 0)
+    order = _column_order(parts, facts)
     if out is None:
         size = len(parts) * gemm.packed_bytes(format, n, k, first.codes.get_device(), wanted)
         scale = _static_scale(facts, input_scales)
-        out = Packed(first.codes.new_empty(size, dtype=torch.uint8), facts, scale)
+        out = Packed(
+            first.codes.new_empty(size, dtype=torch.uint8), facts, scale, _NO_ORIGIN, order
+        )
     else:
         _check_refill(out, facts, activations)
         scale = _static_scale(out._facts, input_scales)
@@ -210,15 +242,34 @@ def pack(
             f"q's input_scale is {scale}, but out's is {out._static_scale}: "
             "both or neither must have one, so pack anew, or load the state with assign=True"
         )
+    if (order is None) != (out._column_order is None):
+        raise ValueError(
+            f"only {'out' if order is None else 'q'} has a column_order, but both or neither must: "
+            "pack anew, or load the state with assign=True"
+        )
     view = out._view()
     gemm.pack(raws, view, stream)
     torch.autograd.graph.increment_version(out._data)
     divisors = [item._divisor for item in given]
-    out._origin = _Origin(view.scale_per_row, was_stack, divisors, input_scales)
-    if scale is not None and out._static_scale is not None and scale is not out._static_scale:
-        with torch.inference_mode(out._static_scale.is_inference()):
-            out._static_scale.copy_(scale)
+    out._origin = _Origin(
+        view.scale_per_row, was_stack, divisors, input_scales, view.has_zero_points
+    )
+    for own, new in ((out._static_scale, scale), (out._column_order, order)):
+        if own is not None and new is not None and own is not new:
+            with torch.inference_mode(own.is_inference()):
+                own.copy_(new)
     return out
+
+
+def _column_order(parts: Sequence[Quantized], facts: Facts) -> torch.Tensor | None:
+    """A copy, which is checked again: a wrong index would stop a GPU."""
+    if any((q.shape, q.device) != (parts[0].shape, parts[0].device) for q in parts):
+        return None  # the extension refuses these
+    for q in parts:
+        if q.column_order is not None:
+            _stored.column_order(q._format, q.column_order, q.codes)
+    orders = stacked_orders(parts)
+    return orders if orders is None or facts.experts else orders[0]
 
 
 def _check_refill(out: Packed, facts: Facts, activations: str | None) -> None:

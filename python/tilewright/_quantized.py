@@ -10,7 +10,7 @@ from ._core import gemm
 from ._cut import Cut
 from ._dequantize import dequantize
 from ._dispatch import check_untraced
-from ._formats import Format, find_format
+from ._formats import Format, GroupSize, find_format
 from ._stored import Scale
 from ._words import naming
 
@@ -21,7 +21,11 @@ _TENSORS = {
     "global_scale": "global_scale",
     "global_divisor": "_divisor",
     "input_scale": "input_scale",
+    "zero_points": "zero_points",
+    "column_order": "column_order",
 }
+# What int4's codes count from where there are no zero points.
+SYMMETRIC_ZERO = 8
 
 
 class Quantized:
@@ -34,6 +38,11 @@ class Quantized:
     | fp8, fp8_row | [N, K]                           | one value; [N] or [N, 1]        |
     | fp8_block    | [N, K]                           | [ceil(N / 128), ceil(K / 128)]  |
     | bf16, fp16   | [N, K] of that dtype             | none                            |
+    | int4         | [N, K / 2], even element low     | [N, ceil(K / group_size)]       |
+
+    int4's codes count from `zero_points`, which are uint8 in the scales' shape, or else from 8.
+    `group_size` is 32, 64, 128 or None for a whole row, and by default follows from the shapes.
+    With `column_order` (act-order), stored column i is column `column_order[i]` of the matrix.
 
     As `linear`'s x, fp8_block may instead have a scale for every 128 of a row: [M, ceil(K / 128)].
     With `scale_layout="128x4"`, byte scales are the padded, swizzled buffer of Blackwell's kernels.
@@ -49,6 +58,8 @@ class Quantized:
     scales: torch.Tensor
     global_scale: torch.Tensor
     input_scale: torch.Tensor | None = None
+    zero_points: torch.Tensor | None = None
+    column_order: torch.Tensor | None = None
     # Dividing rounds otherwise than multiplying by the reciprocal, so `dequantize` divides wherever
     # `global_scale` is still the reciprocal of this.
     _divisor: torch.Tensor | None = None
@@ -63,10 +74,19 @@ class Quantized:
         global_divisor: Scale | None = None,
         scale_layout: str = "row_major",
         input_scale: Scale | None = None,
+        zero_points: torch.Tensor | None = None,
+        group_size: GroupSize = "auto",
+        column_order: torch.Tensor | None = None,
     ) -> None:
-        self._format = find_format(format)
+        self._format = find_format(format, group_size=group_size)
+        if group_size == "auto":
+            self._format = _stored.with_fitting_groups(self._format, codes, scales)
         stored = _stored.canonical(self._format, codes, scales, scale_layout)
         self.codes, self.scales = map(_views.aligned, stored)
+        if zero_points is not None:
+            self.zero_points = _stored.zero_points(self._format, zero_points, self.scales)
+        if column_order is not None:
+            self.column_order = _stored.column_order(self._format, column_order, self.codes)
 
         if global_divisor is None:
             given = 1.0 if global_scale is None else global_scale
@@ -85,7 +105,12 @@ class Quantized:
 
     @property
     def format(self) -> str:
-        return self._format.name
+        return self._format.kind
+
+    @property
+    def group_size(self) -> int | None:
+        """How many of an int4 row share a scale. None is the whole row, or another format."""
+        return self._format.group_size
 
     @property
     def shape(self) -> torch.Size:
@@ -98,17 +123,28 @@ class Quantized:
 
     @property
     def nbytes(self) -> int:
-        return self.codes.nbytes + self.scales.nbytes + self.global_scale.nbytes
+        held = (self.codes, self.scales, self.global_scale, self.zero_points, self.column_order)
+        return sum(tensor.nbytes for tensor in held if tensor is not None)
 
     def to(self, device: torch.device | str | int) -> "Quantized":
         if isinstance(device, torch.dtype):
             raise TypeError(f"device is {device}, but must be a device: codes have no other dtype")
         moved = {name: tensor.to(device) for name, tensor in self._tensors().items()}
-        return Quantized._from_tensors(self.format, moved)
+        return Quantized._from_tensors(self._format.name, moved)
 
     def dequantize(self) -> torch.Tensor:
         """The values, as float32."""
-        return dequantize(self._format, self.codes, self.scales, self.global_scale, self._divisor)
+        values = dequantize(
+            self._format,
+            self.codes,
+            self.scales,
+            self.global_scale,
+            self._divisor,
+            self.zero_points,
+        )
+        if self.column_order is None:
+            return values
+        return values.gather(-1, self.column_order.argsort().unsqueeze(-2).expand(values.shape))
 
     def __getitem__(self, index: int | slice) -> "Quantized":
         """An expert of a stack, or a smaller stack. Shares memory."""
@@ -122,7 +158,7 @@ class Quantized:
         return assemble(self._format, parts)
 
     def __repr__(self) -> str:
-        return f"Quantized({self.format}, {list(self.shape)}, {self.device})"
+        return f"Quantized({self._format.name}, {list(self.shape)}, {self.device})"
 
     @property
     def _is_stack(self) -> bool:
@@ -152,6 +188,8 @@ class Quantized:
             tensors["scales"],
             tensors["global_scale"],
             input_scale=tensors.get("input_scale"),
+            zero_points=tensors.get("zero_points"),
+            column_order=tensors.get("column_order"),
         )
         if "global_divisor" in tensors:
             q._divisor = _stored.outer_scale("global_divisor", tensors["global_divisor"], q.codes)
@@ -161,7 +199,7 @@ class Quantized:
         """A range of experts, rows or columns that parts no scale. Shares memory."""
         cut = Cut.of(self._format, self.shape, dim, start, stop)
         tensors = {role: cut.apply(role, tensor) for role, tensor in self._tensors().items()}
-        return Quantized._from_tensors(self.format, tensors)
+        return Quantized._from_tensors(self._format.name, tensors)
 
     def _check_values(self) -> None:
         """Refuses what `dequantize` and `pack` would."""
@@ -173,7 +211,14 @@ class Quantized:
     def _raw(self) -> _views.RawQuantized:
         if self.codes.dim() == 3:
             raise ValueError(f"{self} is a stack, but one matrix is needed here: index an expert")
-        return _views.quantized(self._format.id, self.codes, self.scales, self.global_scale)
+        return _views.quantized(
+            self._format.id, self.codes, self.scales, self.global_scale, self.zero_points
+        )
+
+    def _all_zero_points(self) -> torch.Tensor:
+        if self.zero_points is not None:
+            return self.zero_points
+        return torch.full_like(self.scales, SYMMETRIC_ZERO, dtype=torch.uint8)
 
 
 def check_quantized(name: str, value: object) -> None:
@@ -199,7 +244,12 @@ def _for_each_expert(count: int, act: Callable[[int], object]) -> None:
 
 
 def empty_quantized(
-    format: Format, shape: torch.Size, device: torch.device, *, scale_per_row: bool = False
+    format: Format,
+    shape: torch.Size,
+    device: torch.device,
+    *,
+    scale_per_row: bool = False,
+    has_zero_points: bool = False,
 ) -> Quantized:
     # Skipping the constructor's checks saves more time than a small matrix takes to quantize.
     q = Quantized.__new__(Quantized)
@@ -207,14 +257,21 @@ def empty_quantized(
     q.codes, q.scales = _stored.empty(format, shape, device)
     outer = shape[:-1] if scale_per_row and shape[-2] != 1 else shape[:-2]
     q.global_scale = torch.empty(outer, dtype=torch.float32, device=device)
+    if has_zero_points:
+        q.zero_points = torch.empty_like(q.scales, dtype=torch.uint8)
     return q
 
 
 def quantize(
-    w: torch.Tensor, format: str, *, rounding: str | None = None, global_scale: Scale | None = None
+    w: torch.Tensor,
+    format: str,
+    *,
+    rounding: str | None = None,
+    global_scale: Scale | None = None,
+    group_size: GroupSize = "auto",
 ) -> Quantized:
     """`tilewright.quantize`, for plain eager calls."""
-    found = find_format(format)
+    found = find_format(format, group_size=group_size)
     if isinstance(w, torch.nn.Module):
         raise TypeError(
             f"w is a {type(w).__name__}, but must be a torch.Tensor: pass a layer's weight, or "
@@ -251,6 +308,7 @@ def concat(parts: Iterable[Quantized]) -> Quantized:
 
     The result has the largest `input_scale`, or none if a part has none.
     An fp8 part's one scale joins its global scale. fp8_block parts must start at multiples of 128.
+    int4 parts must have one `group_size` and one `column_order`.
     """
     if not isinstance(parts, Iterable):
         raise TypeError(f"parts is a {type(parts).__name__}, but must be a list of Quantized")
@@ -268,7 +326,20 @@ def concat(parts: Iterable[Quantized]) -> Quantized:
     raw_parts = [part._raw() for part in parts]
     rows, first = gemm.check_parts(raw_parts), parts[0]
     shape = torch.Size((rows, first.shape[1]))
-    whole = empty_quantized(first._format, shape, first.device, scale_per_row=True)
+    whole = empty_quantized(
+        first._format,
+        shape,
+        first.device,
+        scale_per_row=True,
+        has_zero_points=any(part.zero_points is not None for part in parts),
+    )
+    if (orders := stacked_orders(parts)) is not None:
+        if (orders != orders[0]).any():
+            raise ValueError(
+                "the parts differ in column_order, but rows of one matrix share theirs: "
+                "multiply by each part alone"
+            )
+        whole.column_order = orders[0].clone()
     gemm.concat(raw_parts, whole._raw(), _views.stream(first.codes))
     if divisors := _divisors(parts):
         spread = [d.expand(len(part.codes)) for d, part in zip(divisors, parts, strict=True)]
@@ -284,7 +355,7 @@ def stack(experts: Sequence[Quantized]) -> Quantized:
         raise ValueError("there are 0 experts, but a stack needs at least 1")
     first = experts[0]
     for index, q in enumerate(experts):
-        if (q.format, q.shape, q.device) != (first.format, first.shape[-2:], first.device):
+        if (q._format, q.shape, q.device) != (first._format, first.shape[-2:], first.device):
             raise ValueError(f"expert {index} is {q}, but all must be matrices like {first}")
     input_scales = [scale for q in experts if (scale := q._input_scale) is not None]
     tensors = {
@@ -294,10 +365,23 @@ def stack(experts: Sequence[Quantized]) -> Quantized:
         "global_divisor": _divisors(experts),
         "input_scale": input_scales if len(input_scales) == len(experts) else [],
     }
-    return assemble(
+    if any(q.zero_points is not None for q in experts):
+        tensors["zero_points"] = [q._all_zero_points() for q in experts]
+    whole = assemble(
         first._format,
         {name: torch.stack(torch.broadcast_tensors(*ts)) for name, ts in tensors.items() if ts},
     )
+    whole.column_order = stacked_orders(experts)
+    return whole
+
+
+def stacked_orders(matrices: Sequence[Quantized]) -> torch.Tensor | None:
+    """A copy of their column orders, as [count, K], if any has one. All have one K."""
+    given = [q.column_order for q in matrices if q.column_order is not None]
+    if not given:
+        return None
+    plain = torch.arange(given[0].shape[0], dtype=torch.int32, device=given[0].device)
+    return torch.stack([plain if q.column_order is None else q.column_order for q in matrices])
 
 
 def shared_input_scale(scales: Sequence[torch.Tensor | None]) -> torch.Tensor | None:

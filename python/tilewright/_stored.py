@@ -16,6 +16,7 @@ Scale = float | torch.Tensor
 # The dtypes that each element or scale type may arrive in. The first is the canonical one.
 DTYPES = {
     "e2m1": (torch.uint8, torch.int8, torch.float4_e2m1fn_x2),
+    "u4": (torch.uint8,),
     "e2m3": (torch.uint8,),
     "e3m2": (torch.uint8,),
     "e4m3": (torch.float8_e4m3fn, torch.uint8),
@@ -109,6 +110,67 @@ def canonical(
     return codes, scales.view(DTYPES[format.scale_type][0])
 
 
+def with_fitting_groups(format: Format, codes: torch.Tensor, scales: Scale | None) -> Format:
+    """The variant that has as many groups as there are scales. Only one group fits several."""
+    variants = format.variants()
+    if len(variants) == 1 or not isinstance(scales, torch.Tensor):
+        return format
+    check_matrices("codes", codes, DTYPES[format.element])
+    shapes = [_scale_shape(variant, codes) for variant in variants]
+    for variant, shape in zip(variants, shapes, strict=True):
+        if scales.shape == shape or (shape[-1] == 1 and scales.shape == shape[:-1]):
+            return variant
+    needs = (
+        f"{list(shape)} for group_size={variant.group_size}"
+        for variant, shape in zip(variants, shapes, strict=True)
+    )
+    raise ValueError(
+        f"scales has shape {list(scales.shape)}, but the codes need {' or '.join(needs)}"
+    )
+
+
+def zero_points(format: Format, given: torch.Tensor, scales: torch.Tensor) -> torch.Tensor:
+    _check_has_groups("zero_points", format)
+    _views.check_tensor("zero_points", given, [torch.uint8])
+    _views.check_same_device("zero_points", given, "codes", scales)
+    if given.shape != scales.shape and (*given.shape, 1) != scales.shape:
+        raise ValueError(
+            f"zero_points has shape {list(given.shape)}, but must have the scales' "
+            f"{list(scales.shape)}"
+        )
+    return given.reshape(scales.shape)
+
+
+def column_order(format: Format, given: torch.Tensor, codes: torch.Tensor) -> torch.Tensor:
+    """int32, with a row for each expert."""
+    _check_has_groups("column_order", format)
+    _views.check_tensor("column_order", given, [torch.int32, torch.int64])
+    _views.check_same_device("column_order", given, "codes", codes)
+    shape = (*codes.shape[:-2], k := depth(format, codes))
+    if given.shape not in (shape, (k,)):
+        raise ValueError(f"column_order has shape {list(given.shape)}, but must have {list(shape)}")
+    given = _views.aligned(given)
+    if (given.sort().values != torch.arange(k, device=given.device)).any():
+        raise ValueError(
+            f"column_order must hold each of 0 to {k - 1} once: for GPTQ, it is "
+            "g_idx.argsort(stable=True), and the codes' columns follow it"
+        )
+    return given.int().expand(shape).contiguous()
+
+
+def _check_has_groups(name: str, format: Format) -> None:
+    if format.scaling != Scaling.GROUP:
+        raise ValueError(f"{name} is given for {format.name}, but applies only to int4")
+
+
+def _with_room_for_zero_points(scales: torch.Tensor) -> torch.Tensor:
+    """Rounds off the four lowest bits, which 16-bit scales do not have."""
+    bits = _views.aligned(scales).view(torch.int32)
+    if not (bits & 15).any():
+        return scales
+    return torch.where(scales.isfinite(), (bits + 8 & -16).view(torch.float32), scales)
+
+
 def _scale_shape(format: Format, codes: torch.Tensor) -> tuple[int, ...]:
     _, shape = gemm.stored_shapes("codes", format.id, codes.shape[-2], depth(format, codes))
     return (*codes.shape[:-2], *shape)
@@ -144,6 +206,9 @@ def _float_scales(format: Format, codes: torch.Tensor, scales: Scale | None) -> 
     _views.check_same_device("scales", scales, "codes", codes)
     if format.scaling == Scaling.TILE and not experts and scales.shape == (len(codes), cols):
         return scales.detach().float()
+    if format.scaling == Scaling.GROUP:
+        _check_scale_shape(scales, [shape, shape[:-1]] if cols == 1 else [shape])
+        return _with_room_for_zero_points(scales.detach().float().reshape(shape))
     # torch._scaled_mm holds row scales as [1, N], and ModelOpt keeps an axis for within a tile.
     others = [(rows,), (1, rows)] if format.scaling == Scaling.ROW else [(rows, 1, cols, 1)]
     _check_scale_shape(scales, [shape, *((*experts, *other) for other in others)])

@@ -1,6 +1,6 @@
 """The kernels' routing and epilogues in torch's own ops, which derivatives are made of.
 
-`moe` also routes a float32 x this way.
+`moe` also routes this way for a float32 x, and for experts with a column order.
 """
 
 import math

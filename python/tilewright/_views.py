@@ -9,7 +9,7 @@ from ._core import gemm
 
 # Views, with the fields of C++'s MatrixView and QuantizedView.
 RawMatrix = tuple[int, int, int, int, int, int, int]
-RawQuantized = tuple[int, RawMatrix, RawMatrix, RawMatrix]
+RawQuantized = tuple[int, RawMatrix, RawMatrix, RawMatrix, RawMatrix]
 
 _TYPES: dict[torch.dtype, int] = {
     torch.bfloat16: gemm.dtypes["bf16"],
@@ -24,6 +24,7 @@ _TYPES: dict[torch.dtype, int] = {
 ACTIVATION_TYPES = (torch.bfloat16, torch.float16)
 RESULT_TYPES = (*ACTIVATION_TYPES, torch.float32)
 FLOAT_TYPES = (*RESULT_TYPES, torch.float64)
+NO_MATRIX: RawMatrix = (0, _TYPES[torch.float32], 0, 0, -1, 0, 1)
 
 
 def check_tensor(
@@ -85,10 +86,16 @@ def row_or_matrix(t: torch.Tensor) -> RawMatrix:
     return matrix(t) if t.dim() == 2 else vector(t)
 
 
-def quantized(format: int, *tensors: torch.Tensor) -> RawQuantized:
-    """The view of one matrix's codes, scales and global scale."""
-    codes, scales, global_scale = tensors
-    return (format, matrix(codes), row_or_matrix(scales), vector(global_scale))
+def quantized(
+    format: int,
+    codes: torch.Tensor,
+    scales: torch.Tensor,
+    global_scale: torch.Tensor,
+    zero_points: torch.Tensor | None = None,
+) -> RawQuantized:
+    """The view of one matrix."""
+    zeros = NO_MATRIX if zero_points is None else matrix(zero_points)
+    return (format, matrix(codes), row_or_matrix(scales), vector(global_scale), zeros)
 
 
 def stream(t: torch.Tensor) -> int:

@@ -1,6 +1,7 @@
 """Our objects as the tensors, numbers and strings that an op's schema allows, and back."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
@@ -39,12 +40,18 @@ def split_quantized(q: Quantized) -> Triple:
 
 
 def as_input(q: Quantized) -> list[torch.Tensor]:
-    return [_dispatch.operand(t) for t in split_quantized(q)]
+    """Three tensors, and for int4 its zero points."""
+    tensors = [_dispatch.operand(t) for t in split_quantized(q)]
+    return [*tensors, q._all_zero_points()] if q._format.scaling == Scaling.GROUP else tensors
 
 
-def from_input(name: str, tensors: Sequence[Any]) -> Quantized:
-    format, (codes, scales, global_scale) = find_format(name), tensors
-    return _join_quantized(format, (*_stored.typed(format, codes, scales), global_scale))
+def from_input(name: str, tensors: Iterator[Any]) -> Quantized:
+    """Takes the tensors that `as_input` gave."""
+    format, (codes, scales, global_scale) = find_format(name), itertools.islice(tensors, 3)
+    q = _join_quantized(format, (*_stored.typed(format, codes, scales), global_scale))
+    if format.scaling == Scaling.GROUP:
+        q.zero_points = next(tensors, None)
+    return q
 
 
 def _join_quantized(format: Format, tensors: Sequence[Any]) -> Quantized:

@@ -2,9 +2,9 @@
 
 import torch
 
-from .._formats import find_format
+from .._formats import GroupSize, find_format
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def format_id(name: str) -> int:
-    return find_format(name).id
+def format_id(name: str, group_size: GroupSize = "auto") -> int:
+    return find_format(name, group_size=group_size).id

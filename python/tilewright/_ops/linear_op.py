@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from .. import _dispatch, _linear, _unfused
+from .. import _column_order, _dispatch, _linear, _unfused
 from .._epilogue import Activation, Gate, find_activation
 from .._formats import config_name
 from .._linear import Operand
@@ -51,7 +51,7 @@ def _run(call: Call) -> Any:
     x: Operand = call.x
     if call.x_format is not None:
         tensors = (call.x, call.x_scales, call.x_global_scale)
-        x = arguments.from_input(call.x_format, tensors)
+        x = arguments.from_input(call.x_format, iter(tensors))
     return _linear.run(
         x,
         arguments.join_packed(call.data, call.facts, call.input_scale),
@@ -119,8 +119,11 @@ def _backward(call: Call, wanted: Any, grad: Tensor) -> dict[str, Tensor]:
     found = backward(call, wanted.x or wanted.norm_weight, wanted.bias, grad)
     if call.norm_weight is not None and "x" in found:
         unit, factor = _unfused.unit_rows(call.x, call.norm_eps)
-        found["norm_weight"] = found["x"] * unit
-        found["x"] = _unfused.through_norm(found["x"].float() * call.norm_weight, unit, factor)
+        by_normed = found.pop("x")
+        if wanted.norm_weight:
+            found["norm_weight"] = by_normed * unit
+        if wanted.x:
+            found["x"] = _unfused.through_norm(by_normed.float() * call.norm_weight, unit, factor)
     return {**found, "residual": grad} if wanted.residual else found
 
 
@@ -207,11 +210,12 @@ def run(
     elif out is not None:
         arguments.check_optional_tensors(out=out)
         out_dtype = out.dtype
+    data, facts, input_scale = arguments.split_packed("w", w)
+    x, norm = _column_order.for_linear(x, w, offsets, norm)
     x_scales = x_global_scale = x_format = None
     if isinstance(x, Quantized):
-        x_format, (x, x_scales, x_global_scale) = x.format, arguments.as_input(x)
+        x_format, (x, x_scales, x_global_scale) = x._format.name, arguments.as_input(x)[:3]
     arguments.check_optional_tensors(x=x, bias=bias, residual=residual)
-    data, facts, input_scale = arguments.split_packed("w", w)
     call = Call(
         x=x,
         data=data,

@@ -17,21 +17,19 @@ def _split(name: str, operand: Operand) -> tuple[list[Tensor], str]:
     if isinstance(operand, Tensor):
         return [operand], ""
     if isinstance(operand, Quantized):
-        return arguments.as_input(operand), operand.format
+        return arguments.as_input(operand), operand._format.name
     tensors: list[Tensor] = []
     for index, q in enumerate(operand):
         check_quantized(f"{name}[{index}]", q)
         tensors += arguments.as_input(q)
-    return tensors, "".join([f"{q.format}," for q in operand])
+    return tensors, "".join([f"{q._format.name}," for q in operand])
 
 
 def _join(tensors: Sequence[Tensor], formats: str) -> Operand:
     if not formats and tensors:
         return tensors[0]
-    parts = [
-        arguments.from_input(name, tensors[3 * index : 3 * index + 3])
-        for index, name in enumerate(formats.replace(",", " ").split())
-    ]
+    remaining = iter(tensors)
+    parts = [arguments.from_input(name, remaining) for name in formats.replace(",", " ").split()]
     return parts[0] if formats and "," not in formats else parts
 
 

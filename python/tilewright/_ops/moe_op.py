@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from .. import _dispatch, _moe
+from .. import _dispatch, _moe, _views
 from .._epilogue import Gate
 from .._linear import check_one_output
 from .._packed import Facts, Packed
@@ -143,6 +143,22 @@ def run(
     check_one_output(out, out_dtype, None)
     gate_up_data, gate_up_facts, gate_up_input_scale = arguments.split_packed("gate_up", gate_up)
     down_data, down_facts, down_input_scale = arguments.split_packed("down", down)
+    if _moe.has_column_orders(gate_up, down):
+        _moe.check_routing(x, ids, weights)
+        dtype = (out_dtype or x.dtype) if out is None else out.dtype
+        _views.check_out_dtype(dtype)
+        total = _moe.in_two_products(
+            linear_op.run,
+            x,
+            (gate_up, down),
+            (gate_up_bias, down_bias),
+            ids,
+            weights,
+            activation,
+            fast_accumulation=fast_accumulation,
+            batch_invariant=batch_invariant,
+        )
+        return total.to(dtype) if out is None else arguments.fill(out, total)
     call = Call(
         x=x.clone() if out is x else x,  # the backward pass reads x
         gate_up=gate_up_data,

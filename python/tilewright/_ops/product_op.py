@@ -19,8 +19,6 @@ from .arguments import join_packed
 
 # Weights dequantized at a time: 128 MiB in bf16.
 SLAB_ELEMENTS = 2**26
-# Of a slab's start and of its rows, in elements.
-_ALIGNMENT = 128
 
 
 class Call(NamedTuple):
@@ -46,7 +44,8 @@ def _multiply(x: Tensor, w: Packed, expert: int, transposed: bool, out: Tensor) 
 
 
 def _padded(count: int) -> int:
-    return math.ceil(count / _ALIGNMENT) * _ALIGNMENT
+    alignment: int = gemm.window_alignment
+    return math.ceil(count / alignment) * alignment
 
 
 def _empty(call: Call) -> Tensor:

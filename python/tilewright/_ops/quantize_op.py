@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from .. import _dispatch, _quantized
+from .._formats import FORMATS, GroupSize
 from .._quantized import Quantized
 from .._stored import Scale
 from . import arguments
@@ -31,7 +32,12 @@ def _fake(call: Call) -> arguments.Triple:
 _encode = _dispatch.define("quantize", Call, _run, _fake, results=3, waits=True)
 
 
-def run(w: Tensor, format: str, rounding: str | None, global_scale: Scale | None) -> Quantized:
+def run(
+    w: Tensor, format: str, rounding: str | None, global_scale: Scale | None, group_size: GroupSize
+) -> Quantized:
     """`_quantized.quantize` in a form that can be traced."""
+    from .constants import format_id
+
+    format = FORMATS[format_id(format, group_size)].name
     scale = None if global_scale is None else torch.as_tensor(global_scale).detach()
     return arguments.traced_quantized(format, _encode(w, format, rounding, scale))

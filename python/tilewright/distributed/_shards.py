@@ -57,7 +57,7 @@ class Source(NamedTuple):
     device: Device | None
 
     def describe(self, label: str, weight: Weight, dims: int) -> tuple[str, torch.Size]:
-        """Its format and shape."""
+        """Its format, by a name that says the size of its groups, and its shape."""
         found: Any = weight
         if isinstance(weight, str):
             found = self._holder(label, weight)._entries[weight]
@@ -69,7 +69,8 @@ class Source(NamedTuple):
             raise ValueError(
                 f"{label} has shape {list(found.shape)}, but must have {dims} dimensions"
             )
-        return found.format, torch.Size(found.shape)
+        format = found.format if isinstance(weight, str) else weight._format.name
+        return format, torch.Size(found.shape)
 
     def weight(self, weight: Weight, dim: int, part: range) -> Quantized:
         if isinstance(weight, str):

@@ -57,7 +57,7 @@ class Linear(PackedModule, torch.nn.Linear):
         return y
 
     def extra_repr(self) -> str:
-        text = f"{self.in_features} to {self.out_features}, {self.weight.format}"
+        text = f"{self.in_features} to {self.out_features}, {self.weight._format.name}"
         options = {"activations": self.weight.activations, "activation": self.activation}
         return ", ".join([text, *(f"{name}={v}" for name, v in options.items() if v is not None)])
 

@@ -5,7 +5,7 @@ from typing import NoReturn, TypeVar
 
 import torch
 
-from .._formats import find_format
+from .._formats import GroupSize, find_format
 from ._layers import Linear
 from ._modules import is_from_peft
 from ._plan import Options, Plan
@@ -21,15 +21,17 @@ def quantize(
     skip: Sequence[str] = (),
     fast_accumulation: bool = False,
     batch_invariant: bool = False,
+    group_size: GroupSize = "auto",
 ) -> _Module:
     """Turns each torch.nn.Linear of a module into a `Linear`, in place, and returns the module.
 
     `skip` has names of modules to leave alone, or runs of their parts with shell wildcards, such
-    as "proj_out" or "blocks.0". The other options are those of `Linear`.
+    as "proj_out" or "blocks.0". `group_size` is as in `tilewright.quantize`, and the other options
+    are those of `Linear`.
     """
     if not isinstance(module, torch.nn.Module):
         raise TypeError(f"module is a {type(module).__name__}, but must be a torch.nn.Module")
-    format = find_format(format).name
+    format = find_format(format, group_size=group_size).name
     plan = Plan(module, Options(format, activations, skip, fast_accumulation, batch_invariant))
     plan.check_weights()
     plan.pack()
