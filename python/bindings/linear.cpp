@@ -53,7 +53,8 @@ void bind_arguments(nb::module_& gemm) {
              "cols"_a, "activations"_a, "experts"_a, "was_written"_a)
         .def_ro("rows", &PackedView::rows)
         .def_ro("was_written", &PackedView::was_written)
-        .def_rw("scale_per_row", &PackedView::scale_per_row);
+        .def_rw("scale_per_row", &PackedView::scale_per_row)
+        .def_rw("has_zero_points", &PackedView::has_zero_points);
     nb::enum_<Activation>(gemm, "Activation")
         .value("none", Activation::none)
         .value("gelu", Activation::gelu)
@@ -103,6 +104,7 @@ void bind_linear(nb::module_& gemm) {
     });
     gemm.def("pack", pack_parts, Unlocked());
     gemm.def("unpack", unpack_part, Unlocked());
+    gemm.attr("window_alignment") = detail::Window::alignment;
     gemm.def(
         "dequantize_packed",
         [](const PackedView& w, int expert, int64_t row, int64_t col, const RawMatrix& out,

@@ -13,7 +13,7 @@ namespace tilewright::bindings {
 
 using Address = std::uintptr_t;
 using RawMatrix = std::tuple<Address, int, int64_t, int64_t, int, int64_t, int64_t>;
-using RawQuantized = std::tuple<int, RawMatrix, RawMatrix, RawMatrix>;
+using RawQuantized = std::tuple<int, RawMatrix, RawMatrix, RawMatrix, RawMatrix>;
 
 template <class T = void>
 T* pointer(Address address) {
@@ -28,8 +28,8 @@ inline MatrixView view(const RawMatrix& raw) {
 }
 
 inline QuantizedView view(const RawQuantized& raw) {
-    const auto& [format, codes, scales, global_scale] = raw;
-    return {Format(format), view(codes), view(scales), view(global_scale)};
+    const auto& [format, codes, scales, global_scale, zero_points] = raw;
+    return {Format(format), view(codes), view(scales), view(global_scale), view(zero_points)};
 }
 
 inline std::vector<ConstQuantizedView> views(const std::vector<RawQuantized>& raws) {

@@ -106,7 +106,7 @@ def in_two_products(
     routing = Routing.of(ids, experts[0].shape[0])
     rows, options["offsets"] = flattened(x)[routing.tokens], routing.offsets
     rows = linear(rows, experts[0], bias=biases[0], activation=activation, **options)
-    rows = linear(rows, experts[1], bias=biases[1], out_dtype=torch.float32, **options)
+    rows = linear(rows, experts[1], bias=biases[1], **options)
     return routing.total(rows * routing.shares(weights)).view(*x.shape[:-1], rows.shape[1])
 
 

@@ -134,7 +134,7 @@ class Packed:
 
         shapes = [self.shape] if origin.was_stack else [self.shape[-2:]] * max(experts, 1)
         wholes, view = [empty(shape) for shape in shapes], self._view()
-        view.scale_per_row = origin.scale_per_row
+        view.scale_per_row, view.has_zero_points = origin.scale_per_row, origin.has_zero_points
         for index, q in enumerate(q for whole in wholes for q in whole._matrices()):
             gemm.unpack(view, index, q._raw(), _views.stream(self._data))
         for whole, divisor in zip(wholes, origin.divisors, strict=False):

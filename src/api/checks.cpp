@@ -17,6 +17,7 @@ Format parse_format(std::string_view name) {
         {"fp8rowwise", Format::fp8_row},
         {"fp8channel", Format::fp8_row},
         {"fp8blockwise", Format::fp8_block},
+        {"int4g128", Format::int4},
         {"bfloat16", Format::bf16},
         {"float16", Format::fp16},
         {"f16", Format::fp16},
@@ -73,6 +74,13 @@ void check_scales(const ConstQuantizedView& q) {
     const ScaleIndex shape = scale_shape(q.format, q.rows(), q.cols());
     check_shape("scales", q.scales, has_row_tiles(q) ? q.rows() : shape.row, shape.col);
     check_device("scales", q.scales.device, "codes", q.codes.device);
+}
+
+void check_zero_points(const ConstQuantizedView& q) {
+    if (!is_given(q.zero_points)) return;
+    if (!is_int4(q.format)) fail("zero_points is given, but ", info(q.format).name, " has none");
+    check_operand("zero_points", q.zero_points, {DType::u8}, q.scales.rows, q.scales.cols,
+                  q.codes.device, "codes");
 }
 
 }  // namespace
@@ -205,6 +213,7 @@ void check_activations(const ConstQuantizedView& q) {
                              : check_matrix("codes", q.codes, {code_type(q.format)});
     check_weight_shape("codes", q.format, q.rows(), q.cols());
     check_scales(q);
+    check_zero_points(q);
     if (!q.global_scale.data) return;
     check_matrix("global_scale", q.global_scale, {DType::f32});
     if (q.global_scale.rows != 1 || (q.global_scale.cols != 1 && q.global_scale.cols != q.rows())) {
@@ -247,8 +256,13 @@ int64_t check_parts(std::span<const ConstQuantizedView> parts) {
     return rows;
 }
 
+bool has_zero_points(std::span<const ConstQuantizedView> parts) {
+    return std::any_of(parts.begin(), parts.end(),
+                       [](const auto& q) { return is_given(q.zero_points); });
+}
+
 void check_quantized_out(const QuantizedView& out, Format format, int64_t rows, int64_t cols,
-                         int64_t global_scales, Device device) {
+                         int64_t global_scales, Device device, bool with_zero_points) {
     check_quantized(out);
     if (out.format != format || out.rows() != rows || out.cols() != cols) {
         fail("out is ", info(out.format).name, " ", shape_text(out.rows(), out.cols()),
@@ -260,6 +274,10 @@ void check_quantized_out(const QuantizedView& out, Format format, int64_t rows, 
     check_device("out", out.codes.device, "the input", device);
     check_writable("out.codes", out.codes);
     check_writable("out.scales", out.scales);
+    if (is_given(out.zero_points) != with_zero_points)
+        fail("out.zero_points must be ", with_zero_points ? "given" : "empty",
+             ", as the input's are");
+    check_writable("out.zero_points", out.zero_points);
     check_writable("out.global_scale", out.global_scale);
 }
 

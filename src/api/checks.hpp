@@ -58,10 +58,12 @@ void check_activations(const ConstQuantizedView& q);
 
 /// That they can be stacked. Returns their total rows.
 int64_t check_parts(std::span<const ConstQuantizedView> parts);
+/// Whether any of them has.
+bool has_zero_points(std::span<const ConstQuantizedView> parts);
 
 /// A destination with exactly these properties.
 void check_quantized_out(const QuantizedView& out, Format format, int64_t rows, int64_t cols,
-                         int64_t global_scales, Device device);
+                         int64_t global_scales, Device device, bool with_zero_points = false);
 
 void check_bytes(const char* name, std::span<const std::byte> bytes, std::size_t needed);
 

@@ -108,8 +108,15 @@ Explanation explain_linear(const Gemm& gemm, const LinearOptions& options) {
 
 /// `matmul` takes no config, so only its one plan and the notes on it are of use.
 Explanation explain_unpacked(const Gemm& gemm) {
-    Explanation result = explain_plans(oriented(gemm));
+    Steps steps(gemm.device(), {});
+    Explanation result = explain_plans(arranged(gemm, steps));
+    result.candidates[0].workspace_bytes += steps.workspace_bytes();
     result.reason.erase(0, result.reason.find(';') + 2);
+    if (steps.workspace_bytes() > 0) {
+        result.reason =
+            "no tensor core takes int4's values whole, so a and b are first written to the "
+            "workspace as bf16 terms: the slower exact path";
+    }
     result.candidates.resize(1);
     return result;
 }

@@ -42,8 +42,9 @@ Gemm describe_matmul(const Input& a, const Input& b, const MatmulOptions& option
 
 void check_product_out(const Gemm& gemm, const MatrixView& out, const MatmulOptions& options);
 
-/// b a^T into the result's transpose, if the tensor cores take the formats only in that order.
-Gemm oriented(Gemm gemm);
+/// `matmul`'s product as the tensor cores take it: in terms, or as b a^T into the result's
+/// transpose.
+Gemm arranged(Gemm gemm, Steps& steps);
 
 /// Throws at the first code or scale that is not finite, or value that overflows fp32.
 std::vector<RowFacts> survey(const ConstQuantizedView& q, const Queue& queue);

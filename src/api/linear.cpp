@@ -11,6 +11,12 @@ namespace tilewright {
 namespace detail {
 namespace {
 
+void check_not_int4(const char* name, Format format) {
+    if (is_int4(format))
+        fail(name, " is ", info(format).name,
+             ", but only weights may be: use fp8, nvfp4 or an MX format");
+}
+
 void check_input(const Input& x, const PackedView& w) {
     if (!x.quantized) {
         const ConstMatrixView typed{nullptr, x.plain.type};
@@ -19,6 +25,7 @@ void check_input(const Input& x, const PackedView& w) {
     } else {
         const Format format = x.quantized->format;
         check_activations(*x.quantized);
+        check_not_int4("x", format);
         if (info(format).scaling == Scaling::none)
             fail("x is ", info(format).name, ", but must be a plain matrix or have scales");
         if (format == Format::fp8_block && w.activations != format) {
@@ -82,6 +89,7 @@ void check_rows_apart(const Input& x, const PackedView& w, const Output& y,
 std::optional<Format> resolve_activations(Format format, int64_t cols,
                                           std::optional<Format> wanted) {
     if (!wanted) return {};
+    check_not_int4("activations", *wanted);
     check_weight_shape("x", *wanted, 0, cols);
     if (info(*wanted).scaling == Scaling::none) return {};
     if (wanted == Format::fp8) return format == Format::fp8_block ? format : Format::fp8_row;
@@ -116,6 +124,7 @@ void check_operands(const Input& x, const PackedView& w, const Output& y,
     const ConstMatrixView written = y.quantized ? y.quantized->codes : y.plain;
     if (!x.quantized) check_matrix("x", x.plain, {x.plain.type});
     if (y.quantized) {
+        check_not_int4("out's format", y.quantized->format);
         check_weight_shape("out", y.quantized->format, m, n);
         check_quantized_out(*y.quantized, y.quantized->format, m, n, 1, x.device());
     } else {

@@ -117,6 +117,7 @@ void check_product_out(const Gemm& gemm, const MatrixView& out, const MatmulOpti
         check_disjoint("out", written, name, hull(q.codes, q.batch_stride, batch.count));
         check_disjoint("out", written, name, q.scales);
         check_disjoint("out", written, name, q.global_scale);
+        check_disjoint("out", written, name, q.zero_points);
     }
     check_disjoint("out", written, "alpha", options.device_alpha);
     const bool is_out =
@@ -126,7 +127,8 @@ void check_product_out(const Gemm& gemm, const MatrixView& out, const MatmulOpti
     }
 }
 
-Gemm oriented(Gemm gemm) {
+Gemm arranged(Gemm gemm, Steps& steps) {
+    if (needs_terms(gemm)) return in_terms(gemm, steps);
     const Format a = gemm.x.format, b = gemm.w.format;
     if (find_pair(a, b, gemm.gpu.code) >= 0 || find_pair(b, a, gemm.gpu.code) < 0) return gemm;
     std::swap(gemm.x, gemm.w);
@@ -141,7 +143,7 @@ using namespace detail;
 
 std::size_t matmul_workspace_bytes(const Input& a, const Input& b, const MatmulOptions& options) {
     Steps steps(a.device(), {});
-    add_steps(oriented(describe_matmul(a, b, options)), steps);
+    add_steps(arranged(describe_matmul(a, b, options), steps), steps);
     return steps.workspace_bytes();
 }
 
@@ -151,7 +153,7 @@ void matmul_into(const Input& a, const Input& b, const MatrixView& out,
     check_product_out(gemm, out, options);
     gemm.epilogue.y = out;
     Steps steps(out.device, options.workspace);
-    add_steps(oriented(gemm), steps);
+    add_steps(arranged(gemm, steps), steps);
     check_bytes("workspace", options.workspace, steps.workspace_bytes());
     steps.run({out.device, stream, true, options.threads});
 }

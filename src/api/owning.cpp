@@ -62,12 +62,15 @@ Matrix::Matrix(DType type, int64_t rows, int64_t cols, Device device)
     : buffer_(matrix_bytes(type, rows, cols), device),
       view_{buffer_.bytes().data(), type, rows, cols, device} {}
 
-Quantized::Quantized(Format format, int64_t rows, int64_t cols, Device device, bool scale_per_row)
+Quantized::Quantized(Format format, int64_t rows, int64_t cols, Device device, bool scale_per_row,
+                     bool has_zero_points)
     : format_(checked_format(format, rows, cols)),
       codes_(code_type(format), rows, code_cols(format, cols), device),
       scales_(info(format).scale, scale_shape(format, rows, cols).row,
               scale_shape(format, rows, cols).col, device),
-      global_(DType::f32, 1, scale_per_row ? rows : 1, device) {}
+      global_(DType::f32, 1, scale_per_row ? rows : 1, device),
+      zero_points_(DType::u8, has_zero_points ? rows : 0, has_zero_points ? scales_.view().cols : 0,
+                   device) {}
 
 Packed::Packed(const ConstQuantizedView& q, const PackOptions& options, Stream stream)
     : buffer_(stack_bytes({&q, 1}, options), q.codes.device),
@@ -104,13 +107,14 @@ Matrix dequantize(const ConstQuantizedView& q, Stream stream) {
 
 Quantized concat(std::span<const ConstQuantizedView> parts, Stream stream) {
     const int64_t rows = check_parts(parts);
-    Quantized whole(parts[0].format, rows, parts[0].cols(), parts[0].codes.device, true);
+    Quantized whole(parts[0].format, rows, parts[0].cols(), parts[0].codes.device, true,
+                    has_zero_points(parts));
     concat_into(parts, whole.view(), stream);
     return whole;
 }
 
 Quantized unpack(const PackedView& w, Stream stream) {
-    Quantized q(w.format, w.rows, w.cols, w.device, w.scale_per_row);
+    Quantized q(w.format, w.rows, w.cols, w.device, w.scale_per_row, w.has_zero_points);
     unpack_into(w, q.view(), stream);
     return q;
 }

@@ -81,6 +81,7 @@ void fill(Parts parts, PackedView& out, Stream stream) {
     out.scale_per_row = std::any_of(parts.begin(), parts.end(), [](const ConstQuantizedView& q) {
         return q.global_scale.data && q.global_scale.cols != 1;
     });
+    out.has_zero_points = has_zero_points(parts);
 
     for (std::size_t part = 0; part < parts.size(); ++part) {
         const auto rows = std::span(all_rows).subspan(part * out.rows, out.rows);
@@ -175,6 +176,10 @@ void detail::dequantize_window(const PackedView& w, int64_t row, int64_t col, co
     check_packed(w);
     check_out(out, float_types, lesser(out.rows, w.rows - row), lesser(out.cols, w.cols - col),
               w.device, "w");
+    if ((row | col | out.row_stride) % Window::alignment != 0) {
+        fail("the window starts at ", shape_text(row, col), " and has a row stride of ",
+             out.row_stride, ", but all must be multiples of ", Window::alignment);
+    }
     const PackedMap map(w);
     const Window to{out, row, col, map.global_scales(w.data)};
     const Queue queue{w.device, stream};
@@ -221,7 +226,7 @@ void unpack_into(const PackedView& w, const QuantizedView& out, Stream stream) {
     check_packed(w);
     if (w.experts > 0) fail("w has ", w.experts, " experts, but must be 1 layer: pass w.expert(e)");
     const int64_t global_scales = w.scale_per_row ? w.rows : 1;
-    check_quantized_out(out, w.format, w.rows, w.cols, global_scales, w.device);
+    check_quantized_out(out, w.format, w.rows, w.cols, global_scales, w.device, w.has_zero_points);
     const Queue queue{w.device, stream};
     const PackedMap map(w);
     const ConstMatrixView globals{map.global_scales(w.data), DType::f32, 1, global_scales};

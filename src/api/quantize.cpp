@@ -104,7 +104,8 @@ void concat_into(std::span<const ConstQuantizedView> parts, const QuantizedView&
                  Stream stream) {
     const int64_t rows = check_parts(parts);
     const Queue queue{parts[0].codes.device, stream};
-    check_quantized_out(out, parts[0].format, rows, parts[0].cols(), rows, queue.device);
+    check_quantized_out(out, parts[0].format, rows, parts[0].cols(), rows, queue.device,
+                        has_zero_points(parts));
     const Format format = out.format;
     const bool has_one_scale = info(format).scaling == Scaling::tensor;
     if (has_one_scale) queue.run(Fill{out.scales, 1});
@@ -117,6 +118,11 @@ void concat_into(std::span<const ConstQuantizedView> parts, const QuantizedView&
             const int64_t row = scale_index(format, first, 0).row;
             queue.run(copy_of(part.scales,
                               sub_matrix(out.scales, row, 0, part.scales.rows, out.scales.cols)));
+        }
+        if (out.zero_points.data) {
+            const MatrixView to = sub_matrix(out.zero_points, first, 0, count, out.scales.cols);
+            queue.run(part.zero_points.data ? copy_of(part.zero_points, to)
+                                            : Fill{to, symmetric_zero_point});
         }
         first += count;
     }

@@ -45,6 +45,17 @@ namespace {
     if (is_byte && byte > largest_code(info(format).scale)) {
         fail(where, "negative", bits, ", but ", info(format).name, " scales must have bit 7 clear");
     }
+    if (q.zero_points.data) {
+        const unsigned zero = queue.read(q.zero_points.at<const uint8_t>(at.row, at.col));
+        if (zero > zero_point_bits)
+            fail("zero_points", shape_text(at.row, at.col), " is ", zero, ", but must be 0 to 15");
+    }
+    const auto word = bit_cast<uint32_t>(scale);
+    if (is_int4(format) && ((word & zero_point_bits) != 0 || !std::isnormal(scale))) {
+        fail(where, scale, in_hex(word),
+             ", but an int4 scale must be 0 or a normal number, with its lowest four bits clear, "
+             "as 16-bit scales have them");
+    }
     fail(where, scale, bits, ": with its codes and a", overflows);
 }
 

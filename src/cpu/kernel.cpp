@@ -33,6 +33,9 @@ constexpr int few_tokens = 3;
 using Floats [[gnu::vector_size(4 * lanes), gnu::aligned(4), gnu::may_alias]] = float;
 using Words [[gnu::vector_size(4 * lanes), gnu::aligned(4), gnu::may_alias]] = uint32_t;
 
+/// 2^23 plus the low four bits of each lane.
+inline Floats offset_nibbles(Words words) { return Floats((words & 15) | 0x4B000000); }
+
 /// The values of the codes in the low four bits of each lane.
 inline Floats look_up_codes(const float* table, Words codes) {
 #if defined(__AVX512F__)
@@ -75,6 +78,8 @@ template <DType element, bool may_be_special>
     if constexpr (element == DType::e2m1) {
         return look_up_codes(task.code_values, *word >> low);
     } else if constexpr (element == DType::u4) {
+        return offset_nibbles(*word >> low);
+    } else if constexpr (element == DType::u4) {
         return __builtin_convertvector(*word >> low & 15, Floats);
     } else {
         return widen_codes<element, may_be_special>(
@@ -83,7 +88,7 @@ template <DType element, bool may_be_special>
     }
 }
 
-/// The scales at column k of a vector of rows.
+/// The scales at column k of a vector of rows. INT4's have their zero points in them.
 template <Format format>
 [[gnu::always_inline]] inline Floats load_scales(const Task& task, int row, int64_t k) {
     constexpr FormatInfo f = info(format);
@@ -93,10 +98,17 @@ template <Format format>
         const auto* bytes =
             static_cast<const uint8_t*>(task.scales) + line * panel_rows + row % panel_rows;
         for (int lane = 0; lane < lanes; ++lane) values[lane] = task.scale_values[bytes[lane]];
+    } else if constexpr (f.scaling == Scaling::group) {
+        int64_t line = row / panel_rows;
+        if constexpr (f.block > 0)
+            line = line * ((task.depth + f.block - 1) / f.block) + k / f.block;
+        const auto* words = static_cast<const float*>(task.scales) + line * panel_rows;
+        values = *reinterpret_cast<const Floats*>(words + row % panel_rows);
     } else {
         static_assert(f.scaling != Scaling::tile ||
                       (f.block % task_rows == 0 && f.block % slice_depth == 0));
-        const auto* scales = static_cast<const float*>(task.scales);
+        using Float [[gnu::may_alias]] = float;
+        const auto* scales = static_cast<const Float*>(task.scales);
         for (int lane = 0; lane < lanes; ++lane) {
             if constexpr (f.scaling == Scaling::none) values[lane] = 1;
             if constexpr (f.scaling == Scaling::tensor) values[lane] = scales[0];
@@ -112,7 +124,7 @@ template <Format format, bool may_be_special, class Use>
 [[gnu::always_inline]] inline void decode_strip(const Task& task, int first_row, int64_t begin,
                                                 int64_t end, Use use) {
     constexpr FormatInfo f = info(format);
-    constexpr bool by_block = has_byte_scales(format), varies = scales_vary_along_k(format);
+    constexpr bool varies = scales_vary_along_k(format), has_zeros = is_int4(format);
     constexpr int bits = code_bits(format), step = step_codes(bits);
     int rows[strip_vectors];
     const Words* words[strip_vectors];
@@ -128,20 +140,26 @@ template <Format format, bool may_be_special, class Use>
         if constexpr (!varies) global[v] *= load_scales<format>(task, row, begin);
     }
     for (int64_t k = begin; k < end;) {
-        Floats scale[strip_vectors] = {};
+        Floats scale[strip_vectors] = {}, zero[strip_vectors] = {};
         if constexpr (varies) {
             for (int v = 0; v < strip_vectors; ++v)
                 scale[v] = load_scales<format>(task, rows[v], k);
         }
+        for (int v = 0; has_zeros && v < strip_vectors; ++v) {
+            zero[v] = offset_nibbles(Words(scale[v]));
+            scale[v] = Floats(Words(scale[v]) & ~zero_point_bits);
+        }
+        const bool is_whole =
+            f.scaling == Scaling::block || (has_zeros && f.block > 0 && k + f.block < end);
 #pragma GCC unroll 1
-        for (const int64_t block_end = by_block ? k + f.block : end; k < block_end; k += step) {
+        for (const int64_t block_end = is_whole ? k + f.block : end; k < block_end; k += step) {
 #pragma GCC unroll 16
             for (int i = 0; i < step; ++i) {
                 Floats weights[strip_vectors];
                 for (int v = 0; v < strip_vectors; ++v) {
                     const Floats elements =
                         decode_codes<f.element, may_be_special>(task, words[v], i);
-                    weights[v] = (varies ? elements * scale[v] : elements) * global[v];
+                    weights[v] = (varies ? (elements - zero[v]) * scale[v] : elements) * global[v];
                 }
                 use(k + i, weights);
             }

@@ -68,6 +68,34 @@ Staged as_k_major(const Operand& operand, int64_t batches, DType type, Steps& st
     return staged;
 }
 
+bool needs_terms(const Gemm& gemm) {
+    return (is_int4(gemm.x.format) || is_int4(gemm.w.format)) && !gemm.is_empty() && gemm.k() > 0 &&
+           gemm.gpu.code.has(Feature::cp_async);
+}
+
+Gemm in_terms(Gemm gemm, Steps& steps) {
+    const auto count = [](const Operand& operand) {
+        if (operand.format == Format::fp16) return 2;
+        return has_float_scales(operand.format) && scales_vary_along_k(operand.format) ? 3 : 1;
+    };
+    const int x_count = count(gemm.x), slots = x_count * count(gemm.w);
+    const int64_t k = slots * round_up(gemm.k(), WidenOperand::span);
+    for (Operand* operand : {&gemm.x, &gemm.w}) {
+        const Operand from = untiled(*operand, steps);
+        const int64_t rows = from.rows(), matrices = from.batch_stride == 0 ? 1 : gemm.batches;
+        const MatrixView wide = steps.take(DType::bf16, matrices * rows, k);
+        const MatrixView factors = steps.take(DType::f32, 1, rows);
+        steps.add_job(WidenOperand{from,
+                                   from.batch_stride,
+                                   wide,
+                                   static_cast<float*>(factors.data),
+                                   {count(from), slots, operand == &gemm.x ? 1 : x_count}});
+        *operand = {{Format::bf16, sub_matrix(wide, 0, 0, rows, k), {}, factors},
+                    matrices == 1 ? 0 : rows * k};
+    }
+    return gemm;
+}
+
 std::string widening_note(const Gemm& gemm, DType type, bool widens_x, bool widens_w) {
     if (!widens_x && !widens_w) return "; the tensor cores take both operands in their own formats";
     return join("; no kernel for ", to_string(gemm.gpu.code),

@@ -40,6 +40,12 @@ Staged as_given(const Operand& operand, Steps& steps);
 /// The same if it `is_k_major`, and else code x block scale, written in that type.
 Staged as_k_major(const Operand& operand, int64_t batches, DType type, Steps& steps);
 
+/// Whether `matmul` needs `in_terms`: INT4's values have up to 24 bits, which no tensor core takes.
+bool needs_terms(const Gemm& gemm);
+
+/// The same product, of bf16 operands with a longer K. See OperandTerms.
+Gemm in_terms(Gemm gemm, Steps& steps);
+
 /// For `explain`, of a product whose operands may be written in that type first.
 std::string widening_note(const Gemm& gemm, DType type, bool widens_x, bool widens_w);
 

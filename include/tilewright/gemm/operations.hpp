@@ -37,7 +37,8 @@ void quantize_into(const ConstMatrixView& w, const QuantizedView& out,
 void dequantize_into(const ConstQuantizedView& q, const MatrixView& out, Stream stream = nullptr);
 
 /// Stacks the parts along N, changing no value. `out` has one global scale per row, which takes in
-/// each fp8 part's own scale. fp8_block parts must start at multiples of 128 rows.
+/// each fp8 part's own scale. fp8_block parts must start at multiples of 128 rows. `out` has
+/// zero points if any part has.
 void concat_into(std::span<const ConstQuantizedView> parts, const QuantizedView& out,
                  Stream stream = nullptr);
 

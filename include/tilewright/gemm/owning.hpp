@@ -42,13 +42,15 @@ private:
 class Quantized {
 public:
     Quantized(Format format, int64_t rows, int64_t cols, Device device = {},
-              bool scale_per_row = false);
-    QuantizedView view() const { return {format_, codes_.view(), scales_.view(), global_.view()}; }
+              bool scale_per_row = false, bool has_zero_points = false);
+    QuantizedView view() const {
+        return {format_, codes_.view(), scales_.view(), global_.view(), zero_points_.view()};
+    }
     operator ConstQuantizedView() const { return view(); }
 
 private:
     Format format_;
-    Matrix codes_, scales_, global_;
+    Matrix codes_, scales_, global_, zero_points_;
 };
 
 class Packed {

@@ -26,6 +26,7 @@ struct PackedView {
     /// A call starts to read weights while the kernel ahead of it still runs. Set this for one that
     /// follows your own writes to `data` on its stream, and it waits instead.
     bool was_written = false;
+    bool has_zero_points = false;  ///< whether any part had them, and so unpacking writes them
 
     /// One expert's weights, as a dense layer.
     PackedView expert(int index) const;

@@ -135,10 +135,7 @@ struct Unpack {
         });
         const ScaleIndex at = scale_index(out.format, run.row, run.first);
         if (has_byte_scales(out.format)) out.scales.at<uint8_t>(at.row, at.col) = scale;
-        const uint32_t zero_point = is_int4(out.format) ? scale & zero_point_bits : 0;
-        if (has_float_scales(out.format))
-            out.scales.at<uint32_t>(at.row, at.col) = scale ^ zero_point;
-        if (out.zero_points.data) out.zero_points.at<uint8_t>(at.row, at.col) = zero_point;
+        if (has_float_scales(out.format)) store_word_scale(out, at, scale);
     }
 };
 

@@ -90,10 +90,7 @@ private:
             const uint32_t w_row = uint32_t(to.row) + row + down;
             const uint32_t code = load_scale_bits<Packer>(
                 ordered, w_row, uint32_t(to.col) + (col / 16 + across / 16) * 16);
-            const Scales scales(
-                format,
-                has_byte_scales(format) ? decode_scale(format, code) : bit_cast<float>(code),
-                to.global_scales[w_row]);
+            const auto scales = Scales::of_bits(format, code, to.global_scales[w_row]);
             float values[run];
             TILEWRIGHT_UNROLL
             for (int i = 0; i < run; ++i)

@@ -34,8 +34,25 @@ struct UntileScales {
     }
 };
 
+/// Values that no operand type holds, as sums of bf16 terms. Each term of one side must meet each
+/// of the other, so a row is `slots` runs of K side by side, with the smallest terms first.
+struct OperandTerms {
+    int count = 1;
+    int slots = 1;
+    int repeats = 1;  ///< slots in a row with the same term
+
+    TILEWRIGHT_HOST_DEVICE float in_slot(int slot, float value) const {
+        const auto top = [](float v) {
+            return bit_cast<float>(bit_cast<uint32_t>(v) & 0xFFFF0000);
+        };
+        for (int i = slot / repeats % count + 1; i < count; ++i) value -= top(value);
+        return top(value);
+    }
+};
+
 /// Writes code x block scale in a type that holds it exactly, and stacks a batch along the rows.
-/// Scales in fp32 are left for the accumulators. An item is `span` neighbours in a row.
+/// Scales in fp32 are left for the accumulators, unless they vary along K and there are terms. An
+/// item is `span` neighbours in a row.
 struct WidenOperand {
     static constexpr int span = 16;
     ConstQuantizedView from;
@@ -43,29 +60,47 @@ struct WidenOperand {
     MatrixView to;  ///< bf16, f16 or f32, with 16-byte aligned rows padded to `span`
     /// If not null, it gets the products of the fp32 scales: [row], or [tile, row].
     float* scales = nullptr;
+    OperandTerms terms = {};
 
-    Items items() const { return {to.rows, to.row_stride / span}; }
+    Items items() const { return {to.rows, to.row_stride / terms.slots / span}; }
     TILEWRIGHT_HOST_DEVICE void operator()(uint32_t line, uint32_t index) const {
         const uint32_t rows = from.rows(), row = line % rows, first = index * span;
         float values[span];
         const ConstQuantizedView q = moved(from, line / rows * batch_stride);
-        visit_format(q.format, [&]<Format format>() { load<format>(q, row, first, values); });
-        store_rounded(to.type, address_of(to, line, first), values);
+        const bool is_scaled =
+            has_byte_scales(q.format) || (terms.count > 1 && scales_vary_along_k(q.format));
+        visit_format(q.format,
+                     [&]<Format format>() { load<format>(q, row, first, is_scaled, values); });
+        if (terms.slots == 1) store_rounded(to.type, address_of(to, line, first), values);
+        if (terms.slots > 1) store_terms(line, first, values);
 
-        const bool is_tiled = info(q.format).scaling == Scaling::tile;
+        const bool is_tiled = info(q.format).scaling == Scaling::tile && !is_scaled;
         if (!scales || (is_tiled ? first % promoted_depth : first) != 0) return;
         scales[int64_t(first / promoted_depth) * rows + row] =
-            (has_byte_scales(q.format) ? 1 : load_scale(q, row, first)) * load_global_scale(q, row);
+            (is_scaled ? 1 : load_scale(q, row, first)) * load_global_scale(q, row);
     }
 
 private:
+    TILEWRIGHT_HOST_DEVICE void store_terms(int64_t line, int64_t first,
+                                            const float (&values)[span]) const {
+        TILEWRIGHT_ROLLED
+        for (int slot = 0; slot < terms.slots; ++slot) {
+            float own[span];
+            for (int i = 0; i < span; ++i) own[i] = terms.in_slot(slot, values[i]);
+            Vector<DType::bf16, span>::rounded(own).store(
+                address_of(to, line, to.row_stride / terms.slots * slot + first));
+        }
+    }
+
     /// Compiled for each format, so that no item looks anything up in the tables.
     template <Format format>
     TILEWRIGHT_HOST_DEVICE static void load(const ConstQuantizedView& q, int64_t row, int64_t first,
-                                            float (&values)[span]) {
+                                            bool is_scaled, float (&values)[span]) {
         const ConstMatrixView& codes = q.codes;
+        const ConstQuantizedView known{format, codes, q.scales, {}, q.zero_points};
         const float scale =
-            has_byte_scales(format) ? load_scale({format, codes, q.scales}, row, first) : 1.0f;
+            scales_vary_along_k(format) && is_scaled ? load_scale(known, row, first) : 1.0f;
+        const uint32_t zero = is_int4(format) ? load_zero_point(known, row, first) : 0;
         constexpr DType element = info(format).element;
         constexpr int bits = info(element).bits, unit_bits = bits == 16 ? 16 : 8;
         const int64_t offset = first * bits / unit_bits;
@@ -73,11 +108,13 @@ private:
         piece.data = address_of(codes, row, offset, unit_bits / 8);
         uint32_t loaded[span];
         for (int i = 0; i < span; ++i) {
-            // Only formats of whole bytes can end within a span.
-            const bool inside = bits < 8 || i < int(codes.cols - offset);
-            loaded[i] = inside ? load_code<element>(piece, 0, i) : 0;
+            // Blocks never end within a span.
+            const bool inside =
+                has_byte_scales(format) || i * bits / unit_bits < int(codes.cols - offset);
+            loaded[i] = inside ? load_code<element>(piece, 0, i) : zero;
         }
-        for (int i = 0; i < span; ++i) values[i] = decode<element>(loaded[i]) * scale;
+        for (int i = 0; i < span; ++i)
+            values[i] = (decode<element>(loaded[i]) - float(zero)) * scale;
     }
 };
 

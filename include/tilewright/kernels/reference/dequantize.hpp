@@ -8,7 +8,7 @@ namespace tilewright::detail {
 /// What packing needs to know of a row.
 struct RowFacts {
     /// The lowest and highest byte scale of the blocks that are not all zeros, or -1 if there are
-    /// none. fp32 scales count as 0.
+    /// none. INT4's scales count as their exponent fields, and other fp32 scales as 0.
     int lowest, highest;
     float global_scale;
     float scale = 1;  ///< the format's fp32 scale, if it has one for the tensor or the row
@@ -44,13 +44,36 @@ struct Survey {
             raise_to(first_bad, ~Maximum(run.row * q.cols() + col));
         }
         if (amax == 0 || (has_byte_scales(q.format) && decode_scale(q.format, byte) == 0)) return;
-        raise_to(&ranges[run.row][0], 256 - byte);
-        raise_to(&ranges[run.row][1], byte + 1);
+        include(run.row, byte);
+    }
+
+    TILEWRIGHT_HOST_DEVICE void survey_int4(const Run& run) const {
+        const float scale = load_scale(q, run.row, run.first);
+        const uint32_t bits = bit_cast<uint32_t>(scale), exponent = bits >> 23 & 255;
+        const uint32_t zero_point = load_zero_point(q, run.row, run.first);
+        int steps = 0;
+        for (int64_t col = run.first; col < run.end; ++col) {
+            const int own = int(load_code<DType::u4>(q.codes, run.row, col) - zero_point);
+            steps = greater(steps, greater(own, -own));
+        }
+        const bool has_weights = steps != 0 && scale != 0;
+        if (zero_point > zero_point_bits || (bits & zero_point_bits) != 0 ||
+            (has_weights && exponent == 0) ||
+            !is_finite(float(steps) * scale * load_global_scale(q, run.row))) {
+            raise_to(first_bad, ~Maximum(run.row * q.cols() + run.first));
+        }
+        if (has_weights) include(run.row, exponent);
+    }
+
+    TILEWRIGHT_HOST_DEVICE void include(int64_t row, uint32_t byte) const {
+        raise_to(&ranges[row][0], 256 - byte);
+        raise_to(&ranges[row][1], byte + 1);
     }
 
     Items items() const { return Run::items(q.format, q.rows(), q.cols()); }
     TILEWRIGHT_HOST_DEVICE void operator()(int64_t row, int64_t index) const {
         const Run run(row, index, q.format, q.cols());
+        if (is_int4(q.format)) return survey_int4(run);
         visit_element(q.format, [&]<DType element>() { survey<element>(run); });
     }
 };

@@ -126,7 +126,16 @@ TILEWRIGHT_HOST_DEVICE inline uint32_t load_zero_point(const ConstQuantizedView&
 
 TILEWRIGHT_HOST_DEVICE inline uint32_t int4_word(const ConstQuantizedView& q, int64_t row,
                                                  int64_t col) {
-    return bit_cast<uint32_t>(load_scale(q, row, col)) | load_zero_point(q, row, col);
+    return (bit_cast<uint32_t>(load_scale(q, row, col)) & ~zero_point_bits) |
+           (load_zero_point(q, row, col) & zero_point_bits);
+}
+
+/// Writes the bits of an fp32, or the two parts of an `int4_word`.
+TILEWRIGHT_HOST_DEVICE inline void store_word_scale(const QuantizedView& out, ScaleIndex at,
+                                                    uint32_t word) {
+    const uint32_t zero_point = is_int4(out.format) ? word & zero_point_bits : 0;
+    out.scales.at<float>(at.row, at.col) = bit_cast<float>(word ^ zero_point);
+    if (out.zero_points.data) out.zero_points.at<uint8_t>(at.row, at.col) = zero_point;
 }
 
 TILEWRIGHT_HOST_DEVICE inline float load_global_scale(const ConstQuantizedView& q, int64_t row) {
@@ -138,18 +147,28 @@ TILEWRIGHT_HOST_DEVICE inline float load_global_scale(const ConstQuantizedView& 
 /// varies along K multiplies the code, and the rest is one factor for the row's whole sum.
 class Scales {
 public:
-    TILEWRIGHT_HOST_DEVICE Scales(Format format, float scale, float global_scale)
-        : of_code_(scales_vary_along_k(format) ? scale : 1.0f),
+    TILEWRIGHT_HOST_DEVICE Scales(Format format, float scale, float global_scale,
+                                  uint32_t zero_point = 0)
+        : zero_point_(float(zero_point)),
+          of_code_(scales_vary_along_k(format) ? scale : 1.0f),
           of_row_(scales_vary_along_k(format) ? global_scale : scale * global_scale) {}
     TILEWRIGHT_HOST_DEVICE Scales(const ConstQuantizedView& q, int64_t row, int64_t col)
-        : Scales(q.format, load_scale(q, row, col), load_global_scale(q, row)) {}
+        : Scales(q.format, load_scale(q, row, col), load_global_scale(q, row),
+                 is_int4(q.format) ? load_zero_point(q, row, col) : 0) {}
+
+    /// From a scale as it is packed: a byte, the bits of an fp32, or an `int4_word`.
+    TILEWRIGHT_HOST_DEVICE static Scales of_bits(Format format, uint32_t bits, float global_scale) {
+        if (has_byte_scales(format)) return {format, decode_scale(format, bits), global_scale};
+        const uint32_t zero_point = is_int4(format) ? bits & zero_point_bits : 0;
+        return {format, bit_cast<float>(bits ^ zero_point), global_scale, zero_point};
+    }
 
     TILEWRIGHT_HOST_DEVICE float weight(float element) const {
-        return element * of_code_ * of_row_;
+        return (element - zero_point_) * of_code_ * of_row_;
     }
 
 private:
-    float of_code_, of_row_;
+    float zero_point_, of_code_, of_row_;
 };
 
 /// Neighbours in a row that share a scale: the item of most jobs on canonical data.
@@ -239,6 +258,7 @@ struct Fill {
 
     Items items() const { return {to.rows, to.cols}; }
     TILEWRIGHT_HOST_DEVICE void operator()(int64_t row, int64_t col) const {
+        if (to.type == DType::u8) return void(to.at<uint8_t>(row, col) = uint8_t(value));
         store_float(to, row, col, value);
     }
 };

@@ -39,31 +39,34 @@ struct Panels {
     TILEWRIGHT_HOST_DEVICE uint32_t& word(int64_t row, int64_t index) const {
         return words[(row / panel_rows * row_words() + index) * panel_rows + row % panel_rows];
     }
-    /// They are [panel][block along K][row in panel].
-    TILEWRIGHT_HOST_DEVICE uint8_t& byte_scale(ScaleIndex at) const {
-        const int64_t line = at.row / panel_rows * scale_grid().col + at.col;
-        return reinterpret_cast<uint8_t*>(words +
-                                          word_count())[line * panel_rows + at.row % panel_rows];
+    /// Scales are [panel][block along K][row in panel], but those of tiles are row-major.
+    TILEWRIGHT_HOST_DEVICE int64_t scale_place(ScaleIndex at) const {
+        const int height = info(format).scaling == Scaling::tile ? 1 : panel_rows;
+        return (at.row / height * scale_grid().col + at.col) * height + at.row % height;
     }
-    /// They are row-major.
-    TILEWRIGHT_HOST_DEVICE float& float_scale(ScaleIndex at) const {
-        return reinterpret_cast<float*>(words + word_count())[at.row * scale_grid().col + at.col];
+    TILEWRIGHT_HOST_DEVICE uint8_t& byte_scale(ScaleIndex at) const {
+        return reinterpret_cast<uint8_t*>(words + word_count())[scale_place(at)];
+    }
+    /// The bits of an fp32, or an `int4_word`.
+    TILEWRIGHT_HOST_DEVICE uint32_t& word_scale(ScaleIndex at) const {
+        return words[word_count() + scale_place(at)];
     }
     /// Where the scales of that row and those below it start.
     const void* scales_from(int64_t row) const {
         if (has_byte_scales(format)) return &byte_scale({row, 0});
-        return &float_scale(scale_index(format, row, 0));
+        return &word_scale(scale_index(format, row, 0));
     }
     /// A weight's value in a product.
     TILEWRIGHT_HOST_DEVICE float value(int64_t row, int64_t col) const {
         const ScaleIndex at = scale_index(format, row, col);
-        const float scale = has_byte_scales(format)    ? decode_scale(format, byte_scale(at))
-                            : has_float_scales(format) ? float_scale(at)
-                                                       : 1.0f;
+        const uint32_t scale = has_byte_scales(format)    ? byte_scale(at)
+                               : has_float_scales(format) ? word_scale(at)
+                                                          : bit_cast<uint32_t>(1.0f);
         const int64_t first = col * code_bits(format), last = first + code_bits(format) - 1;
         const uint64_t window = uint64_t(word(row, last / 32)) << 32 | word(row, first / 32);
         const uint32_t code = window >> first % 32 & ((1u << code_bits(format)) - 1);
-        return Scales(format, scale, global_scales[row]).weight(decode_element(format, code));
+        return Scales::of_bits(format, scale, global_scales[row])
+            .weight(decode_element(format, code));
     }
 };
 
@@ -82,6 +85,10 @@ struct CopyPanels {
             Unit& code = *(Unit*)address_of(q.codes, row, units * index + i, sizeof(Unit));
             packs ? word |= uint32_t(code) << bits* i : code = word >> bits * i;
         }
+        // In INT4, the code of 0 is the zero point.
+        if (const int used = int(w.cols - 8 * index);
+            packs && is_int4(w.format) && row < w.rows && used < 8)
+            word |= (load_zero_point(q, row, 8 * index) & zero_point_bits) * 0x11111111 << 4 * used;
         if (packs) w.word(row, index) = word;
     }
 
@@ -100,11 +107,14 @@ struct CopyPanels {
         const bool inside = at.row < q.scales.rows, is_byte = has_byte_scales(w.format);
         if constexpr (!packs) {
             if (inside && is_byte) q.scales.template at<uint8_t>(at.row, at.col) = w.byte_scale(at);
-            if (inside && !is_byte) store_float(q.scales, at.row, at.col, w.float_scale(at));
+            if (inside && !is_byte) store_word_scale(q, at, w.word_scale(at));
         } else if (is_byte) {
             w.byte_scale(at) = inside ? q.scales.template at<const uint8_t>(at.row, at.col) : 0;
+        } else if (is_int4(w.format)) {
+            w.word_scale(at) = inside ? int4_word(q, row, run.first) : 0;
         } else {
-            w.float_scale(at) = inside ? load_float(q.scales, at.row, at.col) : 0;
+            w.word_scale(at) =
+                inside ? bit_cast<uint32_t>(load_float(q.scales, at.row, at.col)) : 0;
         }
     }
 };
