@@ -17,7 +17,11 @@ def random_experts(format, device, n=130, k=160):
 
 def stacked(experts, **options):
     tensors = ([q.codes, q.scales, q.global_scale] for q in experts)
-    return tw.Quantized(experts[0].format, *map(torch.stack, zip(*tensors, strict=True)), **options)
+    if experts[0].zero_points is not None:
+        options["zero_points"] = torch.stack([q.zero_points for q in experts])
+    return tw.Quantized(
+        oracle.name_of(experts[0]), *map(torch.stack, zip(*tensors, strict=True)), **options
+    )
 
 
 @all_formats
@@ -50,8 +54,8 @@ def test_a_stack_packs_as_its_list_does(device, format):
 
     x, offsets = randn(9, 160, device=device), torch.tensor([0, 2, 2, 9]).int().to(device)
     y = tw.grouped_linear(x, p, offsets)
-    oracle.assert_product(y[:2], x[:2], oracle.values(experts[0]))
-    oracle.assert_product(y[2:], x[2:], oracle.values(experts[2]))
+    oracle.assert_product(y[:2], x[:2], oracle.multiplied(experts[0], x.dtype))
+    oracle.assert_product(y[2:], x[2:], oracle.multiplied(experts[2], x.dtype))
 
     address, other = from_list.data.data_ptr(), stacked(experts[::-1])
     assert tw.pack(other, out=from_list).data.data_ptr() == address

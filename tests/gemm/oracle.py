@@ -1,4 +1,4 @@
-"""Expected values, from ml_dtypes and float64 rather than from tilewright."""
+"""Expected values, from ml_dtypes, integers and float64 rather than from tilewright."""
 
 import math
 from functools import cache
@@ -19,11 +19,11 @@ class Spec(NamedTuple):
 
     @property
     def bits(self):
-        return ml_dtypes.finfo(self.element).bits
+        return 4 if self.element is int else ml_dtypes.finfo(self.element).bits
 
     @property
     def largest(self):
-        return float(ml_dtypes.finfo(self.element).max)
+        return 15 if self.element is int else float(ml_dtypes.finfo(self.element).max)
 
     @property
     def has_byte_scales(self):
@@ -42,15 +42,23 @@ SPECS = {
     "fp8_block": Spec(E4M3, np.float32, (128, 128)),
     "bf16": Spec(ml_dtypes.bfloat16, None, (None, None)),
     "fp16": Spec(np.float16, None, (None, None)),
+    "int4": Spec(int, np.float32, (1, 128)),
+    "int4_g32": Spec(int, np.float32, (1, 32)),
+    "int4_g64": Spec(int, np.float32, (1, 64)),
+    "int4_row": Spec(int, np.float32, (1, None)),
 }
 PLAIN = {"bf16": torch.bfloat16, "fp16": torch.float16}
 MX = [name for name, spec in SPECS.items() if spec.scale is E8M0]
-FP8 = [name for name, spec in SPECS.items() if spec.scale is np.float32]
+FP8 = [name for name, spec in SPECS.items() if spec.scale is np.float32 and spec.element is E4M3]
+INT4 = [name for name, spec in SPECS.items() if spec.element is int]
 # What K must be a multiple of.
 BLOCK = {name: spec.shared[1] if spec.has_byte_scales else 1 for name, spec in SPECS.items()}
+BLOCK |= dict.fromkeys(INT4, 2)
 
 each_format = pytest.mark.parametrize("format", ["nvfp4", "mxfp4"])
 all_formats = pytest.mark.parametrize("format", SPECS)
+float_formats = pytest.mark.parametrize("format", [name for name in SPECS if name not in INT4])
+each_int4 = pytest.mark.parametrize("format", INT4)
 each_dtype = pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=["bf16", "f16"])
 
 
@@ -65,6 +73,12 @@ def table(dtype):
 
 CODES = table(ml_dtypes.float4_e2m1fn)
 SCALES = {name: table(spec.scale) for name, spec in SPECS.items() if spec.has_byte_scales}
+
+
+def name_of(q):
+    """Its key in SPECS."""
+    sizes = {SPECS[name].shared[1]: name for name in INT4}
+    return sizes[q.group_size] if q.format == "int4" else q.format
 
 
 def as_bytes(tensor):
@@ -116,8 +130,38 @@ def spread(format, scales, n, k):
     return scales
 
 
+def int4_parts(q):
+    """Each stored element's code less its zero point, and its scale, in float64."""
+    zeros = 8 if q.zero_points is None else spread(name_of(q), q.zero_points.int(), *q.shape)
+    return (code_numbers(q) - zeros).double(), spread(name_of(q), q.scales.double(), *q.shape)
+
+
+def _int4_values(q, scaled):
+    stored = scaled * q.global_scale.double().reshape(-1, 1)
+    if q.column_order is None:
+        return stored
+    return torch.empty_like(stored).index_copy(1, q.column_order.long(), stored)
+
+
+def multiplied(q, operand):
+    """The values that q's device multiplies by, where its tensor cores take that dtype.
+
+    A GPU rounds INT4's scales to 16 bits, and then their products, under a power of two for each
+    row. This takes it that no scale is a tie, and that a row's scales are within 2^9 of each other.
+    """
+    if q.format != "int4" or q.device.type == "cpu" or operand == torch.float32:
+        return values(q)
+    steps, scales = int4_parts(q)
+    unit = 2.0 ** (q.scales.abs().amax(1, keepdim=True).frexp().exponent - 4).double()
+    half = torch.float16 if operand == torch.float8_e4m3fn else operand
+    rounded = (steps * (scales / unit).to(half)).to(half).to(operand)
+    return _int4_values(q, rounded.double() * unit)
+
+
 def values(q):
     """float64, exactly, but for the first product with an fp32 scale, which rounds to fp32."""
+    if q.format == "int4":
+        return _int4_values(q, torch.mul(*int4_parts(q)))
     spec, global_scale = SPECS[q.format], q.global_scale.reshape(-1, 1)
     codes = table(spec.element).to(q.device)[code_numbers(q)]
     if spec.scale is None:
@@ -146,7 +190,7 @@ def randn(*shape, device="cpu", dtype=torch.bfloat16, seed=0):
 
 def random_weights(format, n, k, device, seed=0):
     """Every finite code (Gaussian 16-bit ones), scales over four binades, and a global scale for
-    each row."""
+    each row. INT4 has every zero point, and scales of seven bits and either sign."""
     spec, shape = SPECS[format], scale_shape(format, n, k)
     draw = {"generator": torch.Generator(device).manual_seed(seed), "device": device}
     if spec.scale is None:
@@ -161,7 +205,12 @@ def random_weights(format, n, k, device, seed=0):
         scales = torch.randint(low, high, shape, dtype=torch.uint8, **draw)
     elif spec.scale:
         scales = 2 ** (4 * torch.rand(shape, **draw) - 8)
-    return tw.Quantized(format, codes, scales, (torch.rand(n, **draw) + 0.5) / 64)
+    global_scale, zeros = (torch.rand(n, **draw) + 0.5) / 64, None
+    if format in INT4:
+        signs = torch.randint(0, 2, shape, **draw) * 2 - 1
+        scales = 32 * signs * (scales.view(torch.int32) & -(2**17)).view(torch.float32)
+        zeros = torch.randint(0, 16, shape, dtype=torch.uint8, **draw)
+    return tw.Quantized(format, codes, scales, global_scale, zero_points=zeros)
 
 
 def every_code_and_scale(format, global_scale=1.0):
@@ -198,7 +247,10 @@ def assert_product(y, x, weights, bias=None, note=""):
 
 
 def assert_same_bits(a, b):
-    assert (a.format, a.shape) == (b.format, b.shape)
+    assert (a.format, a.group_size, a.shape) == (b.format, b.group_size, b.shape)
+    for first, second in ((a.zero_points, b.zero_points), (a.column_order, b.column_order)):
+        assert (first is None) == (second is None)
+        assert first is None or torch.equal(first.cpu(), second.cpu())
     for first, second in ((a.codes, b.codes), (a.scales, b.scales)):
         assert (first.dtype, first.shape) == (second.dtype, second.shape)
         bits = {1: torch.uint8, 2: torch.int16, 4: torch.int32}[first.element_size()]

@@ -23,7 +23,7 @@ def test_the_oracle_knows_every_format():
     assert [format.name for format in FORMATS] == list(SPECS)
 
 
-@all_formats
+@oracle.float_formats
 @each_dtype
 @pytest.mark.parametrize("global_scale", [1.0, -0.3])
 def test_every_code_and_scale(device, format, dtype, global_scale):
@@ -41,14 +41,14 @@ def test_every_code_and_scale(device, format, dtype, global_scale):
 def test_ragged_shapes(device, format, n, k):
     k += -k % BLOCK[format]
     q = random_weights(format, n, k, device)
-    p, weights = tw.pack(q), oracle.values(q)
+    p = tw.pack(q)
     assert torch.equal(q.dequantize(), oracle.dequantized(q))
     oracle.assert_same_bits(p.unpack(), q)
     for m, dtype in [(1, torch.bfloat16), (3, torch.float16), (29, torch.bfloat16)]:
         # What lies past K must not be read, even to be multiplied by zero.
         wide = torch.full((m, k + 8), torch.nan, dtype=dtype, device=device)
         x = wide[:, :k].copy_(randn(m, k, device=device))
-        bias = randn(n, device=device, dtype=dtype)
+        bias, weights = randn(n, device=device, dtype=dtype), oracle.multiplied(q, dtype)
         for config in configs(x, p):
             oracle.assert_product(tw.linear(x, p, bias, config=config), x, weights, bias, config)
 
@@ -71,17 +71,19 @@ def test_concat_changes_no_value(device, format):
     parts = [tw.quantize(randn(n, 160, device=device) * n, format) for n in heights]
     parts.insert(1, random_weights(format, heights[0], 160, device))
     whole, expected = tw.concat(parts), torch.cat([oracle.values(part) for part in parts])
-    assert whole.format == format
+    assert oracle.name_of(whole) == format
     assert torch.equal(oracle.values(whole), expected)
     assert torch.equal(whole.dequantize(), torch.cat([part.dequantize() for part in parts]))
     x = randn(4, 160, device=device)
-    oracle.assert_product(tw.linear(x, tw.pack(whole)), x, expected)
+    oracle.assert_product(tw.linear(x, tw.pack(whole)), x, oracle.multiplied(whole, x.dtype))
 
 
 @all_formats
 def test_packing_adds_little(device, format):
     q = random_weights(format, 1024, 4096, device)
-    assert tw.pack(q).nbytes <= 1.02 * q.nbytes
+    # A GPU repeats the scale of a longer INT4 group for every 64 of it.
+    least = 1024 * 4096 * 4.5 / 8 if device == "cuda" and format in oracle.INT4 else 0
+    assert tw.pack(q).nbytes <= 1.02 * max(q.nbytes, least)
 
 
 @pytest.mark.parametrize(
@@ -93,6 +95,7 @@ def test_packing_adds_little(device, format):
         ("fp8", (torch.float8_e4m3fn, 200, 160), (torch.float32,)),
         ("fp8_row", (torch.float8_e4m3fn, 200, 160), (torch.float32, 200, 1)),
         ("fp8_block", (torch.float8_e4m3fn, 200, 160), (torch.float32, 2, 2)),
+        ("int4", (torch.uint8, 200, 80), (torch.float32, 200, 2)),
         ("fp16", (torch.float16, 200, 160), (torch.float32, 200, 0)),
     ],
 )

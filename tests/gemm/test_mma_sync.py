@@ -72,6 +72,7 @@ def test_every_matmul_has_tensor_cores_within_the_shared_memory(sm):
     [
         ("sm_80", "bf16", "bf16", BF16, "their own formats"),
         ("sm_80", "fp8", "fp8", BF16, "a and b are first written to the workspace as bf16"),
+        ("sm_86", "fp16", "int4", BF16, "as bf16 terms"),
         ("sm_86", "fp16", "nvfp4", FP16, "b is first written to the workspace as f16"),
         ("sm_89", "fp8_row", "fp8_block", FP8, "their own formats"),
         ("sm_90a", "fp8", "fp8", "wgmma.*e4m3.e4m3", "their own formats"),
@@ -139,7 +140,7 @@ def configs(x, p, **options):
 @pytest.mark.parametrize("format", FORMATS)
 @pytest.mark.parametrize("activations", [torch.bfloat16, torch.float16, "fp8"], ids=str)
 def test_every_mma_sync_kernel(format, activations):
-    n, k = 1100, 1184 + (3 if format in FORMATS[5:] else 0)
+    n, k = 1100, 1184 + {1: 3, 2: 6}.get(oracle.BLOCK[format], 0)
     q = random_weights(format, n, k, "cuda")
     p = tw.pack(q, activations=activations if activations == "fp8" else None)
     x = randn(141, k, device="cuda", dtype=torch.bfloat16 if activations == "fp8" else activations)

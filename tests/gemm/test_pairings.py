@@ -9,8 +9,7 @@ import tilewright as tw
 from gemm import oracle
 from gemm.oracle import randn, random_weights
 
-FORMATS = ["nvfp4", "mxfp4", "mxfp6_e2m3", "mxfp6_e3m2", "mxfp8", "fp8", "fp8_row", "fp8_block"]
-FORMATS += ["bf16", "fp16"]
+FORMATS = list(oracle.SPECS)
 each_format = pytest.mark.parametrize("format", FORMATS)
 
 
@@ -41,6 +40,10 @@ def multiplied_x(x, p):
 
 def multiplied_weights(q, plan):
     """Folding NVFP4 rounds each weight over 6 to e4m3, with the row raised to its top binade."""
+    if q.format == "int4":
+        types = {"e4m3": torch.float8_e4m3fn, "bf16": torch.bfloat16, "f16": torch.float16}
+        found = (dtype for name, dtype in types.items() if name in plan.instruction)
+        return oracle.multiplied(q, next(found, torch.float32))
     weights = oracle.values(q)
     if "rounds them" not in plan.reason:
         return weights
@@ -74,7 +77,7 @@ def configs(x, p, **options):
 @pytest.mark.parametrize("activations", [torch.bfloat16, torch.float16, "fp8"], ids=str)
 def test_every_kernel_of_every_pairing(device, format, activations):
     n, k = (1100, 1184) if device == "cuda" else (130, 160)
-    k += 3 if format in FORMATS[5:] else 0
+    k += {1: 3, 2: 6}.get(oracle.BLOCK[format], 0)
     q = random_weights(format, n, k, device)
     p = tw.pack(q, activations=activations if activations == "fp8" else None)
     oracle.assert_same_bits(p.unpack(), q)
@@ -93,7 +96,7 @@ def test_hopper_has_tensor_cores_for_every_format(format):
     dtype = torch.float16 if format == "fp16" else torch.bfloat16
     q, x = random_weights(format, 128, 256, "cuda"), randn(4, 256, device="cuda", dtype=dtype)
     assert "wgmma" in tw.explain(x, tw.pack(q)).instruction
-    at_fp8_rate = format in ("nvfp4", "mxfp4", "fp8", "fp8_row", "fp8_block")
+    at_fp8_rate = format in ("nvfp4", "mxfp4", *oracle.FP8, "int4", "int4_g64", "int4_row")
     assert ("e4m3" in tw.explain(x, tw.pack(q, activations="fp8")).instruction) == at_fp8_rate
 
 
@@ -192,7 +195,7 @@ def test_nvfp4_tokens_do_not_spoil_each_other(device, k, junk):
 
 
 @oracle.each_dtype
-@pytest.mark.parametrize("format", ["nvfp4", "fp8_row", "fp8_block"])
+@pytest.mark.parametrize("format", ["nvfp4", "fp8_row", "fp8_block", "int4"])
 @pytest.mark.parametrize(
     ("m", "n", "k"),
     [
@@ -216,13 +219,13 @@ def test_fp8_activations_of_any_shape(device, dtype, format, m, n, k):
     assert tw.linear(x, p).isnan().all(dim=1).tolist() == [True] + [False] * (m - 1)
 
 
-@pytest.mark.parametrize("format", ["nvfp4", "mxfp8", "fp8_block", "bf16", "fp16"])
+@pytest.mark.parametrize("format", ["nvfp4", "mxfp8", "fp8_block", "bf16", "fp16", "int4"])
 @pytest.mark.parametrize("activations", ["nvfp4", "mxfp4", "mxfp6_e3m2", "mxfp8"])
 def test_block_scaled_activations(device, format, activations):
     q, x = random_weights(format, 130, 192, device), randn(21, 192, device=device)
     p = tw.pack(q, activations=activations)
     y = tw.linear(x, p)
-    assert_close(y, multiplied_x(x, p), oracle.values(q), tw.explain(x, p))
+    assert_close(y, multiplied_x(x, p), oracle.multiplied(q, torch.bfloat16), tw.explain(x, p))
     assert torch.equal(tw.linear(tw.quantize(x, activations), tw.pack(q)), y)
 
 
@@ -237,7 +240,7 @@ def test_a_calibrated_input_scale_is_used(device):
     assert_close(tw.linear(x, p), clipped, oracle.values(q), tw.explain(x, p))
 
 
-@pytest.mark.parametrize("format", ["nvfp4", "fp8", "fp8_block", "mxfp8"])
+@pytest.mark.parametrize("format", ["nvfp4", "fp8", "fp8_block", "mxfp8", "int4"])
 @pytest.mark.parametrize("x_format", ["fp8", "fp8_row"])
 @pytest.mark.parametrize("global_scale", [0.25, torch.arange(1.0, 38.0)], ids=["one", "each"])
 def test_x_that_is_already_fp8(device, format, x_format, global_scale):

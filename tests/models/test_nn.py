@@ -29,14 +29,15 @@ def test_state_is_canonical_and_survives_a_file(device, format, tmp_path):
     q, bias = random_weights(format, 40, 64, device), randn(40, device=device)
     state = tw.nn.Linear(q, bias).state_dict()
     parts = [state.pop(f"weight_{name}") for name in (f"{format}_codes", "scales", "global_scale")]
-    oracle.assert_same_bits(tw.Quantized(format, *parts), q)
+    zero_points = state.pop("weight_zero_points") if format in oracle.INT4 else None
+    oracle.assert_same_bits(tw.Quantized(format, *parts, zero_points=zero_points), q)
     assert list(state) == ["bias"]
 
     safetensors.torch.save_file(tw.nn.Linear(q, bias).state_dict(), tmp_path / "layer")
     other = tw.nn.Linear(weights(40, 64, format=format, device=device), torch.zeros_like(bias))
     other.load_state_dict(safetensors.torch.load_file(tmp_path / "layer"))
     x = randn(5, 64, device=device)
-    oracle.assert_product(other(x), x, oracle.values(q), bias)
+    oracle.assert_product(other(x), x, oracle.multiplied(q, x.dtype), bias)
 
 
 def test_calibration_is_saved_and_never_shared():

@@ -131,7 +131,7 @@ def test_opcheck(device):
         torch.library.opcheck(op, tuple(arguments))
 
 
-@oracle.all_formats
+@oracle.float_formats
 def test_quantized_results_have_the_shapes_that_the_compiler_expects(format):
     p, x = tw.pack(weights(160, 32)), randn(130, 32)
 
