@@ -58,6 +58,24 @@ TEST(Formats, ViewsMayHoldNarrowScalesOrNone) {
     EXPECT_THROW(dequantize({Format::fp16, column}), Error);
 }
 
+TEST(Formats, ZeroPointsGoWhereverTheirCodesDo) {
+    const uint8_t codes[] = {0xF0}, three = 3;
+    const uint16_t half = 0x3800;  // 0.5
+    const ConstQuantizedView plain{
+        Format::int4, {codes, DType::u8, 1, 1}, {&half, DType::f16, 1, 1}};
+    ConstQuantizedView own = plain;
+    own.zero_points = {&three, DType::u8, 1, 1};
+    EXPECT_EQ(values_of(concat({plain, own})), (std::vector<float>{-4, 3.5, -1.5, 6}));
+    EXPECT_EQ(values_of(unpack(pack(own))), (std::vector<float>{-1.5, 6}));
+    EXPECT_FALSE(unpack(pack(plain)).view().zero_points.data);
+
+    const Quantized without(Format::int4, 1, 2);
+    EXPECT_THROW(unpack_into(pack(own), without.view()), Error);
+    EXPECT_THROW(concat_into({&own, 1}, without.view()), Error);
+    own.zero_points.cols = 2;
+    EXPECT_THROW(pack(own), Error);
+}
+
 TEST(Formats, QuantizingInPlaceIsRefused) {
     uint16_t values[4] = {};
     float global_scale = 0;

@@ -6,6 +6,8 @@
 
 #include <vector>
 
+#include "api/internal.hpp"
+#include "gemm/operands.hpp"
 #include "tilewright/format/scale_layout.hpp"
 #include "tilewright/gemm.hpp"
 
@@ -113,6 +115,29 @@ protected:
         return made;
     }
 
+    /// One weight of each row is not 0, so its scale may have 20 bits and a sum still be one
+    /// product.
+    Operand integers(Format format, int64_t rows, int64_t k) const {
+        const auto scale = [](int64_t row, int64_t group) {
+            return 0x1.55556p-3f * float(row % 2 ? -1 : 1) + 0x1p-22f * float(group);
+        };
+        const auto [down, across] = detail::scale_shape(format, rows, k);
+        Operand made;
+        std::vector<uint8_t> codes(rows * k / 2), zeros(down * across);
+        for (int64_t i = 0; i < rows * k; ++i) {
+            const int64_t row = i / k, group = detail::scale_index(format, row, i % k).col;
+            const int zero = zeros[row * across + group] = (row + 5 * group) % 16;
+            const int code = i % k == k - 1 - 7 * row % k ? 15 - zero : zero;
+            codes[i / 2] |= code << i % 2 * 4;
+            made.values.push_back(float(code - zero) * scale(row, group));
+        }
+        made.memory.push_back(bytes(codes, rows, k / 2));
+        made.memory.push_back(matrix(down, across, DType::f32, scale));
+        made.memory.push_back(bytes(zeros, down, across));
+        made.view = {format, made.memory[0], made.memory[1], {}, made.memory[2]};
+        return made;
+    }
+
     static float dot(const Operand& a, int64_t row, const Operand& b, int64_t col) {
         const int64_t k = a.view.cols();
         float sum = 0;
@@ -167,6 +192,38 @@ TEST_P(Matmul, CodesBelowEightBits) {
         expect_product(quantized(format, 9, 96, 0), quantized(Format::nvfp4, 21, 96, 1),
                        DType::f32);
         expect_product(plain(9, 96, DType::f16, 0), quantized(format, 21, 96, 1), DType::f32);
+    }
+}
+
+TEST_P(Matmul, Int4KeepsEveryBit) {
+    using enum Format;
+    constexpr int64_t m = 9, n = 21, k = 166;
+    for (const Format format : {int4, int4_g32, int4_g64, int4_row}) {
+        expect_product(plain(m, k, DType::bf16, 0), integers(format, n, k), DType::f32);
+        expect_product(integers(format, m, k), plain(n, k, DType::f16, 1, true), DType::f32);
+    }
+    for (const Format format : {mxfp4, fp8, fp8_row, fp8_block})
+        expect_product(quantized(format, m, 160, 0), integers(int4_g32, n, 160), DType::f32);
+}
+
+TEST_P(Matmul, TermsGiveTheSameProduct) {
+    constexpr int64_t m = 130, k = 166;
+    const Operand w = integers(Format::int4_g64, 21, k);
+    const Operand blocks = quantized(Format::fp8_block, m, k, 0),
+                  rows = quantized(Format::fp8_row, m, k, 0);
+    const Matrix halves =
+        matrix(m, k, DType::f16, [](auto row, auto col) { return 1025 + row + col; });
+    for (const Input& x : {Input(blocks.view), Input(rows.view), Input(w.view), Input(halves)}) {
+        const detail::Gemm gemm = detail::describe_matmul(x, w.view, {});
+        const Buffer workspace(1 << 20, device);
+        detail::Steps steps(device, workspace.bytes());
+        const detail::Gemm terms = detail::in_terms(gemm, steps);
+        ASSERT_LE(steps.workspace_bytes(), workspace.bytes().size());
+        steps.run({device, nullptr});
+        const auto found =
+            values_of(matmul(ConstQuantizedView(terms.x), ConstQuantizedView(terms.w), DType::f32));
+        const auto expected = values_of(matmul(x, w.view, DType::f32));
+        for (std::size_t i = 0; i < found.size(); ++i) ASSERT_FLOAT_EQ(found[i], expected[i]) << i;
     }
 }
 

@@ -82,6 +82,8 @@ def check_formats(device):
         ("mxfp4", 70, 160),
         ("fp8_block", 300, 400),
         ("fp8", 7, 50),
+        ("int4_g64", 70, 166),
+        ("int4_row", 7, 50),
         ("mxfp8", 9, 32),
     ]:
         q, bias = weights(n, k, format=format).to(device), randn(n).to(device)

@@ -49,6 +49,24 @@ void canonical_data() {
     expect(values.view().rows == 2 * k && last(values) == 3, "quantize, concat and dequantize");
 }
 
+void integers() {
+    const bool scale_per_row = false, has_zero_points = true;
+    for (const tw::Format format :
+         {tw::Format::int4, tw::Format::int4_g32, tw::Format::int4_g64, tw::Format::int4_row}) {
+        const tw::Quantized q(format, 1, 2, cpu, scale_per_row, has_zero_points);
+        const tw::BasicQuantizedView<void> own = q.view();
+        const tw::BasicMatrixView<void> zero_points = own.zero_points;
+        own.codes.at<uint8_t>(0, 0) = 0xF0;
+        own.scales.at<float>(0, 0) = own.global_scale.at<float>(0, 0) = 2;
+        zero_points.at<uint8_t>(0, 0) = 3;
+        const tw::Packed p = tw::pack(q);
+        const tw::BasicOperand<const void> x = tw::ConstMatrixView(own.scales);
+        expect(
+            p.view().has_zero_points && x.rows() == 1 && last(tw::dequantize(tw::unpack(p))) == 48,
+            "zero points");
+    }
+}
+
 void packing() {
     const tw::PackOptions options{.activations = tw::Format::fp8};
     const tw::Buffer bytes(tw::packed_bytes(tw::Format::mxfp4, k, k, cpu, options), cpu);
@@ -163,6 +181,7 @@ void planning() {
 
 int main() try {
     canonical_data();
+    integers();
     packing();
     linear();
     matmul();

@@ -22,11 +22,27 @@ std::string bytes_of(const ConstMatrixView& matrix) {
 }
 
 std::string bytes_of(const ConstQuantizedView& q) {
-    return bytes_of(q.codes) + bytes_of(q.scales) + bytes_of(q.global_scale);
+    return bytes_of(q.codes) + bytes_of(q.scales) + bytes_of(q.global_scale) +
+           bytes_of(q.zero_points);
 }
 
 void print_digest(const std::string& name, const std::string& bytes) {
     std::printf("%016zx %s\n", std::hash<std::string>{}(bytes), name.c_str());
+}
+
+/// Every code and zero point. Their differences have four bits, which even e4m3 holds.
+Quantized make_int4(Format format, int64_t n, int64_t k, int seed) {
+    std::mt19937 random(n + k + seed);
+    Quantized w(format, n, k, Device::cpu(), false, true);
+    const QuantizedView q = w.view();
+    for (int64_t i = 0; i < n * k / 2; ++i) q.codes.at<uint8_t>(0, i) = random();
+    for (int64_t i = 0; i < n * q.scales.cols; ++i) {
+        const float size = std::ldexp(1.0f, int(random() % 3) - 1);
+        q.scales.at<float>(0, i) = random() % 2 ? size : -size;
+        q.zero_points.at<uint8_t>(0, i) = random() % 16;
+    }
+    q.global_scale.at<float>(0, 0) = 0.125;
+    return w;
 }
 
 }  // namespace
@@ -38,12 +54,15 @@ void expect(bool is_right, const std::string& name) {
 }
 
 Quantized copy_to(const ConstQuantizedView& q, Device device) {
-    Quantized copy(q.format, q.rows(), q.cols(), device, q.global_scale.cols > 1);
+    Quantized copy(q.format, q.rows(), q.cols(), device, q.global_scale.cols > 1,
+                   q.zero_points.data);
     const QuantizedView to = copy.view();
-    for (const auto& [into, from] :
-         {std::pair{to.codes, q.codes}, {to.scales, q.scales}, {to.global_scale, q.global_scale}}) {
+    for (const auto& [into, from] : {std::pair{to.codes, q.codes},
+                                     {to.scales, q.scales},
+                                     {to.global_scale, q.global_scale},
+                                     {to.zero_points, q.zero_points}}) {
         const size_t size = into.rows * into.cols * info(into.type).bits / 8;
-        cudaMemcpy(into.data, from.data, size, cudaMemcpyDefault);
+        if (size > 0) cudaMemcpy(into.data, from.data, size, cudaMemcpyDefault);
     }
     return copy;
 }
@@ -60,6 +79,7 @@ Matrix make_values(int64_t rows, int64_t cols, DType type, Device device) {
 }
 
 Quantized make_weights(Format format, int64_t n, int64_t k, Device device, int seed) {
+    if (detail::is_int4(format)) return copy_to(make_int4(format, n, k, seed), device);
     std::mt19937 random(n + k + seed);
     constexpr float magnitudes[] = {0, 0.5, 1, 1.5, 2, 3, 4, 6};
     const auto value = [&](int64_t column) {
