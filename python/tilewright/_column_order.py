@@ -22,8 +22,8 @@ def _fits(x: object, order: Tensor) -> bool:
 
 
 def for_linear(
-    x: Any, w: Packed, offsets: Tensor | None, norm: RMSNorm | None
-) -> tuple[Any, RMSNorm | None]:
+    x: Tensor | Quantized, w: Packed, offsets: Tensor | None, norm: RMSNorm | None
+) -> tuple[Tensor | Quantized, RMSNorm | None]:
     """x and its norm, in the order of w's columns."""
     if (order := w._column_order) is None:
         return x, norm

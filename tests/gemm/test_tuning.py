@@ -20,8 +20,8 @@ def forget_afterwards():
 class Tuned:
     """A layer, and the text of a file that overrules the planner at M = 16."""
 
-    def __init__(self, device, folder):
-        self.x, self.q = randn(17, 256, device=device), random_weights("mxfp4", 96, 256, device)
+    def __init__(self, device, folder, format="mxfp4"):
+        self.x, self.q = randn(17, 256, device=device), random_weights(format, 96, 256, device)
         self.p, self.path = tw.pack(self.q), folder / "tuning.txt"
         self.planned, *others = (c.config for c in tw.explain(self.x[:16], self.p).candidates)
         if not others:
@@ -29,7 +29,9 @@ class Tuned:
         # A candidate may name a family of kernels, and then stands for its best.
         self.config = self.chosen(config=others[-1]).config
         kind = tuning.device_kind(self.x.get_device())
-        self.text = f"tilewright-tuning 1\ndevice {kind}\nmxfp4 bf16 16 96 256 {self.config}\nend\n"
+        self.text = (
+            f"tilewright-tuning 1\ndevice {kind}\n{format} bf16 16 96 256 {self.config}\nend\n"
+        )
 
     def load(self, text=None, encoding="utf-8"):
         self.path.write_bytes((self.text if text is None else text).encode(encoding))
@@ -55,6 +57,14 @@ def test_a_choice_serves_its_shape_with_a_few_tokens_less(tuned):
         assert "tuned" not in tw.explain(*other).reason
     tw.load_tuning(None)
     assert tuned.chosen().config == tuned.planned
+
+
+def test_each_size_of_int4_group_has_its_own_choice(device, tmp_path):
+    own = Tuned(device, tmp_path, "int4_g64")
+    assert own.load() == 1
+    assert own.chosen().config == own.config
+    other = tw.pack(random_weights("int4", 96, 256, device))
+    assert "tuned" not in tw.explain(own.x[:16], other).reason
 
 
 def test_batch_invariance_ignores_it(tuned):

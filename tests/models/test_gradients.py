@@ -49,6 +49,19 @@ def test_the_gradient_of_each_output_is_its_row(device, format, activations, dty
     torch.testing.assert_close(x.grad, values(q).to(dtype))
 
 
+@pytest.mark.parametrize("wanted", [0, 1])
+def test_x_or_the_norms_weight_alone(device, wanted):
+    q, given = (
+        weights(96, 64, device=device),
+        [randn(5, 64, device=device), randn(64, device=device)],
+    )
+    exact = [t.double() for t in given]
+    inputs = [[tensors[wanted].requires_grad_()] for tensors in (given, exact)]
+    y = tw.linear(given[0], tw.pack(q), norm=tw.RMSNorm(given[1]))
+    expected = torch.nn.functional.rms_norm(exact[0], [64], exact[1], 1e-6) @ values(q).T
+    assert_gradients(y, inputs[0], expected, inputs[1], 3)
+
+
 @pytest.mark.gpu
 def test_a_backward_pass_can_be_captured():
     q = weights(96, 64, device="cuda")
