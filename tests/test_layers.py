@@ -25,6 +25,7 @@ PYTHON_LAYERS = [
         "_dequantize",
         "_quantized",
         "_packed",
+        "_column_order",
     ],
     ["_linear", "_matmul", "_moe", "_explain"],
     ["_ops"],

@@ -68,7 +68,7 @@ def slopes(sums: Tensor, activation: Activation) -> Tensor:
 
 
 def _slope(x: Tensor, activation: Activation) -> Tensor:
-    name, alpha = activation.function.name, activation.gate.alpha
+    name, alpha = activation.function.name, float(activation.gate.alpha)
     if name in _GELU_KINDS:
         ones = torch.ones_like(x)
         result: Tensor = torch.ops.aten.gelu_backward(ones, x, approximate=_GELU_KINDS[name])

@@ -122,7 +122,7 @@ def test_options_that_are_refused():
     p, x = tw.pack(random_weights("nvfp4", 9, 32, "cpu")), randn(2, 32)
     even = tw.pack(random_weights("nvfp4", 8, 32, "cpu"))
     for call, words in [
-        (lambda: tw.linear(x, p, activation="relu"), "relu.*gelu"),
+        (lambda: tw.linear(x, p, activation="mish"), "mish.*gelu"),
         (lambda: tw.linear(x, p, activation="swiglu"), "N = 9.*2"),
         (lambda: tw.linear(x, even, activation=tw.SwiGLU(limit=0)), "limit 0"),
         (lambda: tw.linear(x, p, residual=x), r"residual.*\[2, 32\].*\[2, 9\]"),

@@ -65,7 +65,7 @@ def test_wrong_types(call, words):
         (lambda: tw.linear(X, P, out=randn(1, 24).expand(4, 24)), "out.*strides.*overlap"),
         (lambda: tw.linear(X, SQUARE, out=X), "out.*overlaps x"),
         (lambda: tw.linear(X, P, config="fastest"), "config.*fastest.*explain"),
-        (lambda: tw.quantize(X, "int4"), "format.*int4.*nvfp4, mxfp4"),
+        (lambda: tw.quantize(X, "int3"), "format.*int3.*nvfp4, mxfp4"),
         (lambda: tw.quantize(X, "MXFP6"), "format.*ambiguous.*mxfp6_e2m3, mxfp6_e3m2"),
         (lambda: tw.quantize(X, "fp4"), "format.*ambiguous.*nvfp4, mxfp4"),
         (lambda: tw.quantize(X, "mxfp8", rounding="up"), "rounding.*up.*floor, rceil"),

@@ -169,7 +169,7 @@ def test_a_compiled_layer_reloads_weights_of_any_spread():
         (lambda: tw.nn.Linear(randn(8, 32)), "weight is a Tensor.*Quantized"),
         (lambda: tw.nn.Linear(weights(2, 8, 32)), "one matrix.*MoE"),
         (lambda: tw.nn.Linear(weights(8, 32), randn(9)), r"bias.*\[9\].*\[8\]"),
-        (lambda: tw.nn.Linear(weights(8, 32), activation="relu"), "activation.*relu.*gelu"),
+        (lambda: tw.nn.Linear(weights(8, 32), activation="mish"), "activation.*mish.*gelu"),
         (lambda: tw.nn.Linear(weights(8, 32), activation="fp8"), "`activations` that quantizes"),
         (lambda: tw.nn.Linear(weights(8, 32), activation=tw.SwiGLU(limit=None)), "limit=None"),
         (lambda: tw.nn.MoE(weights(8, 32), weights(2, 8, 32)), "gate_up.*stack"),

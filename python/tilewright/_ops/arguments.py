@@ -101,6 +101,8 @@ def split_activation(activation: str | Gate | None) -> dict[str, Any]:
 
 def join_activation(call: Any) -> str | Gate | None:
     name: str | None = call.activation
+    if name is None:
+        return None
     if call.gate_alpha is None:
         approximate = name == "geglu_tanh"
         return GeGLU(interleaved=True, approximate=approximate) if call.gate_interleaved else name
