@@ -35,11 +35,11 @@ TEST(Formats, OwningHelpersHoldEveryFormat) {
 TEST(Formats, OptionsApplyOrAreRefused) {
     const std::vector<float> sevens(32, 7);
     const ConstMatrixView w{sevens.data(), DType::f32, 1, 32};
-    EXPECT_EQ(values_of(quantize(w, Format::mxfp4))[0], 6);
-    EXPECT_EQ(values_of(quantize(w, Format::mxfp4, {.rounding = Rounding::rceil}))[0], 8);
+    EXPECT_EQ(values_of(quantize(w, Format::mxfp4))[0], 8);
+    EXPECT_EQ(values_of(quantize(w, Format::mxfp4, {.rounding = Rounding::floor}))[0], 6);
     EXPECT_EQ(values_of(quantize(w, Format::fp8, {.global_scale = 0x1p-7f}))[0], 3.5);
     EXPECT_THROW(quantize(w, Format::fp8, {.rounding = Rounding::floor}), Error);
-    EXPECT_THROW(quantize(w, Format::mxfp8, {.rounding = Rounding(4)}), Error);
+    EXPECT_THROW(quantize(w, Format::mxfp8, {.rounding = Rounding(6)}), Error);
     EXPECT_THROW(quantize(w, Format::bf16, {.global_scale = 1.0f}), Error);
 }
 
