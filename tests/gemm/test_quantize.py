@@ -199,7 +199,68 @@ def test_nvfp4_search_reaches_its_gaussian_error(device):
     assert (tw.quantize(w, "nvfp4", rounding="search").dequantize() - w).norm() <= 0.082 * w.norm()
 
 
-@pytest.mark.parametrize("format", ["nvfp4", *MX])
+def int4_groups(w, format):
+    """Padded with zeros, and each group's weight of the largest magnitude. -a goes before a."""
+    size = SPECS[format].shared[1] or w.shape[1]
+    groups = np.pad(w.float().numpy(), [(0, 0), (0, -w.shape[1] % size)]).reshape(len(w), -1, size)
+    low, high = groups.min(axis=-1, keepdims=True), groups.max(axis=-1, keepdims=True)
+    return groups, np.where(high > -low, high, low)
+
+
+def int4_scales(extremes, steps):
+    scales = rounded(extremes / np.float32(-steps), ml_dtypes.bfloat16).astype(np.float32)
+    return np.where(extremes == 0, np.float32(1), scales)
+
+
+def nearest_int4(quotients):
+    return np.rint(quotients).clip(-8, 7)
+
+
+@oracle.each_int4
+@pytest.mark.parametrize("rounding", [None, "search"])
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32])
+@pytest.mark.parametrize("k", [2, 330, 512])
+def test_int4_follows_its_recipes(device, format, rounding, dtype, k):
+    w = awkward_weights(dtype)[:, :k]
+    groups, extremes = int4_groups(w, format)
+
+    q = tw.quantize(w.to(device), format, rounding=rounding).to("cpu")
+    assert q.global_scale.item() == 1 and q.zero_points is None
+    chosen = q.scales.numpy()[..., None]
+    if rounding is None:
+        assert np.array_equal(chosen, int4_scales(extremes, 8))
+    else:
+        candidates = [int4_scales(extremes, steps) for steps in np.linspace(7.5, 8.5, 9)]
+        assert_least_error(groups.astype(np.float64), chosen, candidates, nearest_int4)
+    codes = nearest_int4(groups / chosen).reshape(len(w), -1)[:, :k] + 8
+    assert np.array_equal(oracle.code_numbers(q), codes)
+
+
+@pytest.mark.parametrize("format", ["nvfp4", *MX, *oracle.INT4])
+def test_search_keeps_weights_that_the_format_holds(device, format):
+    w = torch.tensor([[1, 0.5, -0.25, 0] * 32, [-1, -1, 0.5, 0.25] * 32], device=device)
+    assert torch.equal(tw.quantize(w, format, rounding="search").dequantize(), w)
+
+
+def test_int4_errs_less_than_the_recipe_of_compressed_tensors():
+    quantization = pytest.importorskip("compressed_tensors.quantization")
+    from compressed_tensors.quantization.lifecycle import fake_quantize
+    from compressed_tensors.quantization.utils import calculate_qparams
+
+    w, args = (
+        randn(64, 1024, dtype=torch.float32),
+        quantization.preset_name_to_scheme("W4A16", []).weights,
+    )
+    scales, zeros = calculate_qparams(*w.view(64, -1, 128).aminmax(dim=-1), args)
+    theirs = (fake_quantize(w, scales, zeros, args) - w).norm()
+    plain, searched = (
+        (tw.quantize(w, "int4", rounding=mode).dequantize() - w).norm()
+        for mode in roundings("int4")
+    )
+    assert searched < plain < theirs
+
+
+@pytest.mark.parametrize("format", ["nvfp4", *MX, *oracle.INT4])
 @pytest.mark.parametrize("value", [torch.nan, torch.inf])
 def test_search_names_a_weight_that_is_not_finite(device, format, value):
     w = randn(3, 128, device=device)
