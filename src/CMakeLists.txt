@@ -5,7 +5,8 @@ find_package(Threads REQUIRED)
 
 # The core names no CUDA runtime, so that tests can link the same kernels to the simulator.
 file(GLOB sources CONFIGURE_DEPENDS api/*.cpp plan/*.cpp families/*.cpp gemm/*.cpp)
-add_library(tilewright_gemm_core STATIC ${sources} device/queue.cpp cpu/linear.cpp cpu/threads.cpp)
+add_library(tilewright_gemm_core STATIC ${sources} device/queue.cpp cpu/dense.cpp cpu/linear.cpp
+    cpu/threads.cpp)
 set_target_properties(tilewright_gemm_core PROPERTIES EXPORT_NAME gemm_core)
 target_link_libraries(tilewright_gemm_core PUBLIC tilewright::tile PRIVATE Threads::Threads)
 

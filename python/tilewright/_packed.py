@@ -144,13 +144,9 @@ class Packed:
             is_list = experts and not origin.was_stack
             for whole, order in zip(wholes, orders if is_list else [orders], strict=True):
                 whole.column_order = order
-        if origin.was_stack:
-            if given := [scale for scale in origin.input_scales if scale is not None]:
-                wholes[0].input_scale = moved(torch.stack(given))
-            return wholes[0]
         for whole, input_scale in zip(wholes, origin.input_scales, strict=False):
             whole.input_scale = moved(input_scale)
-        return wholes if experts else wholes[0]
+        return wholes if experts and not origin.was_stack else wholes[0]
 
     def __repr__(self) -> str:
         return f"Packed({self._format.name}, {list(self.shape)}, {self.device})"
@@ -217,19 +213,19 @@ def pack(
     for index, item in enumerate(given):
         check_quantized(f"q[{index}]" if is_list else "q", item)
     was_stack = not is_list and given[0]._is_stack
-    parts = list(given[0]._matrices()) if was_stack else given
-    if not parts:
+    raws = given[0]._raws() if was_stack else [part._raw() for part in given]
+    if not raws:
         raise ValueError("q has 0 experts, but needs at least 1")
-    first, raws = parts[0], [part._raw() for part in parts]
-    input_scales, stream = [part._input_scale for part in parts], _views.stream(first.codes)
-    format, (n, k) = first._format.id, first.shape
+    first = given[0]
+    input_scales, stream = [part._input_scale for part in given], _views.stream(first.codes)
+    format, (n, k) = first._format.id, first.shape[-2:]
     wanted = -1
     if activations is not None:
         wanted = gemm.resolve_activations(format, k, find_activations(activations).id)
-    facts = Facts(format, n, k, wanted, experts=len(parts) if is_list or was_stack else 0)
-    order = _column_order(parts, facts)
+    facts = Facts(format, n, k, wanted, experts=len(raws) if is_list or was_stack else 0)
+    order = _column_order(given, is_list)
     if out is None:
-        size = len(parts) * gemm.packed_bytes(format, n, k, first.codes.get_device(), wanted)
+        size = len(raws) * gemm.packed_bytes(format, n, k, first.codes.get_device(), wanted)
         scale = _static_scale(facts, input_scales)
         out = Packed(
             first.codes.new_empty(size, dtype=torch.uint8), facts, scale, _NO_ORIGIN, order
@@ -261,7 +257,7 @@ def pack(
     return out
 
 
-def _column_order(parts: Sequence[Quantized], facts: Facts) -> torch.Tensor | None:
+def _column_order(parts: Sequence[Quantized], is_list: bool) -> torch.Tensor | None:
     """A copy, which is checked again: a wrong index would stop a GPU."""
     if any((q.shape, q.device) != (parts[0].shape, parts[0].device) for q in parts):
         return None  # the extension refuses these
@@ -269,7 +265,7 @@ def _column_order(parts: Sequence[Quantized], facts: Facts) -> torch.Tensor | No
         if q.column_order is not None:
             _stored.column_order(q._format, q.column_order, q.codes)
     orders = stacked_orders(parts)
-    return orders if orders is None or facts.experts else orders[0]
+    return orders if orders is None or is_list else orders[0]
 
 
 def _check_refill(out: Packed, facts: Facts, activations: str | None) -> None:

@@ -204,7 +204,8 @@ class Quantized:
     def _check_values(self) -> None:
         """Refuses what `dequantize` and `pack` would."""
         if self._is_stack:
-            _for_each_expert(len(self.codes), lambda e: self[e]._check_values())
+            raws, stream = self._raws(), _views.stream(self.codes)
+            _for_each_expert(len(raws), lambda e: gemm.check_values(raws[e], stream))
         else:
             gemm.check_values(self._raw(), _views.stream(self.codes))
 
@@ -214,6 +215,15 @@ class Quantized:
         return _views.quantized(
             self._format.id, self.codes, self.scales, self.global_scale, self.zero_points
         )
+
+    def _raws(self) -> list[_views.RawQuantized]:
+        """Of each of `_matrices`, without the time that indexing each expert's tensors takes."""
+        if not self._is_stack or len(self.codes) < 2:
+            return [q._raw() for q in self._matrices()]
+        count = len(self.codes)
+        (format, *first), (_, *last) = self[0]._raw(), self[count - 1]._raw()
+        views = [_views.evenly_spaced(a, b, count) for a, b in zip(first, last, strict=True)]
+        return [(format, *own) for own in zip(*views, strict=True)]
 
     def _all_zero_points(self) -> torch.Tensor:
         if self.zero_points is not None:
@@ -321,11 +331,12 @@ def concat(parts: Iterable[Quantized]) -> Quantized:
                 f"parts[{index}] has shape {list(part.shape)}, but parts[0] has "
                 f"{list(parts[0].shape)}: all must be matrices, or stacks of as many experts"
             )
-    if parts and parts[0]._is_stack:
-        return stack([concat(row) for row in zip(*(p._matrices() for p in parts), strict=True)])
-    raw_parts = [part._raw() for part in parts]
-    rows, first = gemm.check_parts(raw_parts), parts[0]
-    shape = torch.Size((rows, first.shape[1]))
+    raw_parts = [*map(list, zip(*(part._raws() for part in parts), strict=True))]  # by expert
+    if parts and not raw_parts:
+        raise ValueError("there are 0 experts, but a stack needs at least 1")
+    rows, first = gemm.check_parts(raw_parts[0] if parts else []), parts[0]
+    experts = first.shape[:-2]
+    shape = torch.Size((*experts, rows, first.shape[-1]))
     whole = empty_quantized(
         first._format,
         shape,
@@ -340,11 +351,16 @@ def concat(parts: Iterable[Quantized]) -> Quantized:
                 "multiply by each part alone"
             )
         whole.column_order = orders[0].clone()
-    gemm.concat(raw_parts, whole._raw(), _views.stream(first.codes))
+    stream = _views.stream(first.codes)
+    for own, out in zip(raw_parts, whole._raws(), strict=True):
+        gemm.concat(own, out, stream)
     if divisors := _divisors(parts):
-        spread = [d.expand(len(part.codes)) for d, part in zip(divisors, parts, strict=True)]
-        whole._divisor = torch.cat(spread).reshape(whole.global_scale.shape)
-    whole.input_scale = shared_input_scale([part._input_scale for part in parts])
+        spread = [
+            _by_expert(d, experts).expand(part.shape[:-1])
+            for d, part in zip(divisors, parts, strict=True)
+        ]
+        whole._divisor = torch.cat(spread, -1).reshape(whole.global_scale.shape)
+    whole.input_scale = shared_input_scale([part._input_scale for part in parts], experts)
     return whole
 
 
@@ -376,25 +392,34 @@ def stack(experts: Sequence[Quantized]) -> Quantized:
 
 
 def stacked_orders(matrices: Sequence[Quantized]) -> torch.Tensor | None:
-    """A copy of their column orders, as [count, K], if any has one. All have one K."""
+    """A copy of their column orders, stacked, if any has one. All have one K."""
     given = [q.column_order for q in matrices if q.column_order is not None]
     if not given:
         return None
-    plain = torch.arange(given[0].shape[0], dtype=torch.int32, device=given[0].device)
+    plain = torch.arange(given[0].shape[-1], dtype=torch.int32, device=given[0].device)
+    plain = plain.expand(given[0].shape)
     return torch.stack([plain if q.column_order is None else q.column_order for q in matrices])
 
 
-def shared_input_scale(scales: Sequence[torch.Tensor | None]) -> torch.Tensor | None:
+def _by_expert(scale: torch.Tensor, experts: Sequence[int]) -> torch.Tensor:
+    """An outer scale, with one more axis than `experts` for each one's values."""
+    return scale.reshape(*experts, -1) if scale.dim() else scale.expand(*experts, 1)
+
+
+def shared_input_scale(
+    scales: Sequence[torch.Tensor | None], experts: Sequence[int] = ()
+) -> torch.Tensor | None:
     """The input scale that parts or experts share: the largest, which clips none of their inputs.
 
     Nothing bounds the inputs of one without a scale, or with the 0 of an expert that calibration
-    never reached. Then there is none, and each call finds x's own.
+    never reached. Then there is none, and each call finds x's own. Parts that are stacks,
+    of shape `experts`, share one for each expert.
     """
-    given = [scale.flatten() for scale in scales if scale is not None]
+    given = [_by_expert(scale, experts) for scale in scales if scale is not None]
     if len(given) < len(scales):
         return None
-    least, largest = torch.cat(given).aminmax()
-    return None if least <= 0 < largest else largest
+    least, largest = torch.cat(given, -1).aminmax(dim=-1)
+    return None if ((least <= 0) & (largest > 0)).any() else largest
 
 
 def _divisors(parts: Sequence[Quantized]) -> list[torch.Tensor]:

@@ -98,6 +98,12 @@ def quantized(
     return (format, matrix(codes), row_or_matrix(scales), vector(global_scale), zeros)
 
 
+def evenly_spaced(first: RawMatrix, last: RawMatrix, count: int) -> list[RawMatrix]:
+    """The views of a stack's matrices, from those at its ends."""
+    step, rest = (last[0] - first[0]) // (count - 1), first[1:]
+    return [(first[0] + index * step, *rest) for index in range(count)]
+
+
 def stream(t: torch.Tensor) -> int:
     # torch.cuda.current_stream builds an object, which costs more than a small layer takes.
     return torch._C._cuda_getCurrentRawStream(t.get_device()) if t.is_cuda else 0

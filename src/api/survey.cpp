@@ -4,6 +4,7 @@
 
 #include "api/checks.hpp"
 #include "api/internal.hpp"
+#include "cpu/cpu.hpp"
 #include "tilewright/gemm/owning.hpp"
 
 namespace tilewright::detail {
@@ -82,7 +83,9 @@ std::vector<RowFacts> survey(const ConstQuantizedView& q, const Queue& queue) {
     const Buffer found(ranges.size() * sizeof ranges[0], queue.device);
     auto* on_device = reinterpret_cast<uint32_t(*)[2]>(found.bytes().data());
     queue.clear(on_device, found.bytes().size());
-    queue.run(Survey{q, reinterpret_cast<Maximum*>(on_device + q.rows()), on_device});
+    // The CPU's packing needs no ranges.
+    if (queue.device.is_gpu() || !cpu::is_surely_good(q))
+        queue.run(Survey{q, reinterpret_cast<Maximum*>(on_device + q.rows()), on_device});
     queue.copy(ranges.data(), on_device, found.bytes().size());
     if (const auto first_bad = detail::bit_cast<Maximum>(ranges.back())) {
         const int64_t row = int64_t(~first_bad) / q.cols(), col = int64_t(~first_bad) % q.cols();

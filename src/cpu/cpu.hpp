@@ -21,6 +21,9 @@ void multiply(const Kernel& kernel, const ConstQuantizedView& x, const Panels& w
               bool may_be_special, float* wide_x, int threads, const Epilogue& epilogue,
               int64_t group, int64_t first_token);
 
+/// Whether bounds on its codes and scales show that `Survey` would find no fault.
+bool is_surely_good(const ConstQuantizedView& q);
+
 /// Calls body(0) ... body(tasks - 1) on at most `threads` threads (0: all), this one among them.
 /// The body must not throw.
 void parallel_for(int64_t tasks, int threads, const std::function<void(int64_t)>& body);

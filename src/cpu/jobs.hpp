@@ -29,6 +29,9 @@ void run(const Work& work, int threads) {
     }
 }
 
+void run(const PackPanels& job, int threads);
+void run(const CopyCodes& job, int threads);
+
 inline void run(const NormalizeRows& job, int threads) {
     parallel_for(job.x.rows, threads, [&](int64_t token) {
         job.write(token, 0, 1, inverse_rms(job.norm, job.squares(token, 0, 1)));
