@@ -79,7 +79,7 @@ def test_the_config_tells_the_format(tmp_path, format, config):
     [
         (auto_round("mx_int", 4), "mx_int"),
         (auto_round("nvfp4_v2", 4), "nvfp4_v2"),
-        (auto_round("mx_fp", 4, extra_config={"fc": {"data_type": "int"}}), "of fc is.*'int'"),
+        (auto_round("mx_fp", 4, extra_config={"fc": {"data_type": "nf"}}), "of fc is.*'nf'"),
         (auto_round("mx_fp", 4, rotation_config={"block_size": 32}), "rotation_config"),
         (quark("int4", "per_group", **MX), "global_quant_config: weight.*int4"),
         (quark("fp4", "per_group", ch_axis=0, **MX), "'ch_axis': 0"),

@@ -140,7 +140,7 @@ def transformed(location):
 @pytest.mark.parametrize(
     ("config", "words"),
     [
-        ({"quant_method": "gptq"}, "quant_method is 'gptq'"),
+        ({"quant_method": "hqq"}, "quant_method is 'hqq'"),
         ({"bits": 4}, "no quant_method"),
         ("nvfp4", "quantization_config is 'nvfp4'.*object"),
         (modelopt("NVFP4_AWQ"), "quant_algo is 'NVFP4_AWQ'"),
@@ -149,7 +149,7 @@ def transformed(location):
         (modelopt("NVFP4"), "weight_packed.*compressed-tensors.*ModelOpt"),
         (DEEPSEEK | {"fmt": "e5m2"}, "fmt is 'e5m2'"),
         (DEEPSEEK | {"weight_block_size": [64, 64]}, r"weight_block_size is \[64, 64\]"),
-        (compressed("pack-quantized", num_bits=4, type="int"), "format is 'pack-quantized'"),
+        (compressed("pack-quantized", num_bits=4), "format is 'pack-quantized'"),
         (compressed("float-quantized", strategy="block", block_structure=[1, 128]), "block_struc"),
         (compressed("mxfp4-pack-quantized"), "fits no format that the config names: mxfp4"),
         (compressed("mxfp4-pack-quantized") | {"version": "0.13.0"}, "0.13.0.*bias of 125"),

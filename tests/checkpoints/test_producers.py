@@ -58,7 +58,10 @@ def calibrate(module):
         divisor = module.weight_global_scale.data = generate_gparam(
             w.min().float(), w.max().float()
         )
-    module.weight_scale.data.copy_(calculate_qparams(low, high, args, divisor)[0])
+    scales, zero_points = calculate_qparams(low, high, args, divisor)
+    module.weight_scale.data.copy_(scales)
+    if not args.symmetric:
+        module.weight_zero_point.data.copy_(zero_points)
     for name, value in (("input_global_scale", 8), ("input_scale", 0.125)):
         if hasattr(module, name):
             getattr(module, name).data.fill_(value)
@@ -105,15 +108,23 @@ def assert_compressed_tensors_agrees(folder, format):
         ("FP8", "fp8", 0.125),
         ("FP8_DYNAMIC", "fp8_row", None),
         ("FP8_BLOCK", "fp8_block", None),
-        ("W4A16", None, None),
+        ("W4A16", "int4", None),
+        ("W4A16_ASYM", "int4", None),
+        ("W4A8", "int4", None),
+        ("W4AFP8", "int4", None),
+        ({"strategy": "group", "group_size": 32, "actorder": "weight"}, "int4", None),
+        ({"strategy": "channel"}, "int4", None),
+        ({"strategy": "channel", "symmetric": False}, "int4", None),
+        ("W8A16", None, None),
     ],
 )
 def test_what_compressed_tensors_writes(tmp_path, preset, format, input_scale):
     ct = pytest.importorskip("compressed_tensors")
     model = small_model()
-    config = ct.quantization.QuantizationConfig(
-        config_groups={preset: ["Linear"]}, ignore=["lm_head"]
-    )
+    groups = {str(preset): ["Linear"]}
+    if isinstance(preset, dict):
+        groups = {"own": {"targets": ["Linear"], "weights": {"num_bits": 4, **preset}}}
+    config = ct.quantization.QuantizationConfig(config_groups=groups, ignore=["lm_head"])
     ct.quantization.apply_quantization_config(model, config)
     for module in model.modules():
         if hasattr(module, "weight_scale"):
@@ -124,7 +135,7 @@ def test_what_compressed_tensors_writes(tmp_path, preset, format, input_scale):
     compressor.update_config(tmp_path)
 
     if format is None:
-        with pytest.raises(ValueError, match="pack-quantized"):
+        with pytest.raises(ValueError, match="width is 8"):
             tw.load(tmp_path)
         return
     assert_compressed_tensors_agrees(tmp_path, format)
@@ -133,7 +144,7 @@ def test_what_compressed_tensors_writes(tmp_path, preset, format, input_scale):
     assert_runs_as_a_model(tmp_path)
 
 
-@pytest.mark.parametrize("format", COMPRESSED)
+@pytest.mark.parametrize("format", [*COMPRESSED, "int4"])
 def test_compressed_tensors_and_transformers_load_ours(cli, tmp_path, format):
     pytest.importorskip("compressed_tensors")
     from transformers import AutoModelForCausalLM

@@ -1,9 +1,11 @@
 """Small models on disk, in each producer's conventions, and the logits that they should give."""
 
 import json
+import zlib
 
 import safetensors.torch
 import torch
+from checkpoints.integers import LAYOUTS, random_integers, under
 from checkpoints.saved import DEEPSEEK, MISTRAL, modelopt, quark
 from models import tiny
 from models.support import assert_near
@@ -36,6 +38,14 @@ KINDS = {
     },
     # Its one expert's weight is a sigmoid, and multiplies the input.
     "llama4_text": {"num_local_experts": 1, "num_experts_per_tok": 1, "intermediate_size_mlp": 256},
+    "gemma4_text": {
+        **{"num_experts": 2, "top_k_experts": 2, "moe_intermediate_size": 32},
+        **{"enable_moe_block": True, "hidden_size_per_layer_input": 0, "global_head_dim": 32},
+    },
+    "nemotron_h": {
+        **{"n_routed_experts": 2, "num_experts_per_tok": 2, "moe_intermediate_size": 32},
+        **{"layers_block_type": ["attention", "moe"], "moe_shared_expert_intermediate_size": 32},
+    },
     "mixtral": {"num_local_experts": 2, "num_experts_per_tok": 2},
     "gpt_oss": {"num_local_experts": 4, "num_experts_per_tok": 4},
 }
@@ -104,8 +114,21 @@ def as_gpt_oss(stem, w):
     return {f"{stem}_blocks": q.codes.unflatten(-1, (-1, 16)), f"{stem}_scales": q.scales}
 
 
+def as_int4(layout, order_seed=lambda stem: None):
+    """Random integers stand in for the weights. Returns the converter and the config."""
+    store, config = LAYOUTS[layout]
+
+    def convert(stem, w):
+        seed, order = zlib.crc32(stem.encode()), order_seed(stem)
+        return under(stem, store(random_integers(*w.shape, 32, seed, order_seed=order, unit=0.007)))
+
+    return convert, config(32)
+
+
 MIXED = {"a": {"quant_algo": "NVFP4"}, "b": {"quant_algo": "FP8"}}
 PRODUCERS = {
+    **{layout: as_int4(layout) for layout in LAYOUTS},
+    "act_order": as_int4("gptq", lambda stem: int("k_proj" in stem)),
     "modelopt": (as_nvfp4, modelopt("NVFP4")),
     "mixed": (as_mixed, modelopt("MIXED_PRECISION", quantized_layers=MIXED)),
     "deepseek": (

@@ -67,7 +67,10 @@ def test_shared_experts_from_the_quantize_command(sglang, folder):
     assert log == [runs(12, "mxfp4")]
 
 
-@pytest.mark.parametrize(("kind", "producer"), [("qwen3_moe", "deepseek"), ("qwen2", "mixed")])
+@pytest.mark.parametrize(
+    ("kind", "producer"),
+    [("qwen3_moe", "deepseek"), ("qwen2", "mixed"), ("qwen2", "awq"), ("qwen3_moe", "act_order")],
+)
 def test_other_producers(sglang, folder, kind, producer):
     logits, (line,) = sglang(by_producer(folder, kind, producer))
     assert_logits(logits, in_transformers(folder))

@@ -5,6 +5,7 @@ import weakref
 
 import pytest
 import torch
+from checkpoints.integers import as_gptq, gptq, random_integers, under
 from checkpoints.saved import SAMPLES, save
 from models.support import assert_near
 
@@ -108,6 +109,42 @@ def test_parts_that_cannot_be_joined_are_multiplied_apart(tmp_path, device):
     assert_near(y.cpu(), x.double() @ values.T + bias)
 
 
+def int4_stand_ins(loading, folder, *matrices):
+    tensors = {}
+    for index, w in enumerate(matrices):
+        tensors |= under(f"{index}.", as_gptq(w))
+    save(folder, tensors, gptq(32, dynamic={".*": {"group_size": 64}}))
+    return [w for _, w in loading.stream(tensors.items(), ["model.safetensors"], folder)]
+
+
+@pytest.mark.parametrize("order_seed", [None, 1])
+@pytest.mark.parametrize("shard", SHARDS)
+def test_a_shard_of_int4_keeps_its_codes_unless_it_parts_a_group(tmp_path, shard, order_seed):
+    loading, w = start(), random_integers(160, 288, 64, order_seed=order_seed)
+    expected = SHARDS[shard](w.values())
+    slot = Slot(loading, "fc", expected.shape)
+    slot.weight.copy_(SHARDS[shard](*int4_stand_ins(loading, tmp_path, w)))
+    if (plain := slot.finish()) is not None:
+        assert (shard, order_seed) == ("columns", 1) and torch.equal(plain, expected.bfloat16())
+    else:
+        assert slot.packed[0].group_size == 64 and torch.equal(held(slot), expected)
+
+
+def test_int4_parts_are_joined_where_their_groups_agree(tmp_path, device):
+    kinds = [(32, None), (64, None), (64, 1), (64, 1), (64, 2)]
+    parts = [random_integers(8, 128, g, i, order_seed=order) for i, (g, order) in enumerate(kinds)]
+    slot = Slot(loading := start(device), "fc", (40, 128))
+    for rows, w in zip(
+        slot.weight.split(8), int4_stand_ins(loading, tmp_path, *parts), strict=True
+    ):
+        rows.copy_(w)
+    slot.finish()
+    assert [p.shape[0] for p in slot.packed] == [8, 8, 16, 8]
+    x, values = randn(3, 128), torch.cat([w.values() for w in parts]).double()
+    y = dense(slot, x.to(device), None, batch_invariant=False)
+    assert_near(y.cpu(), x.double() @ values.T, 2)
+
+
 def test_a_plain_weight_is_taken_at_once():
     slot, buffer = Slot(start(format="bf16"), "fc", (4, 32)), torch.ones(2, 32)
     slot.weight[:2].copy_(buffer)
@@ -196,7 +233,12 @@ def test_what_could_be_wrong_is_refused(tmp_path, misuse, message):
 
 @pytest.mark.parametrize(
     ("given", "message"),
-    [("fp8", "JSON object"), ({"format": "fp3"}, "fp3"), ({"skip": [1]}, "layers' names")],
+    [
+        ("fp8", "JSON object"),
+        ({"format": "fp3"}, "fp3"),
+        ({"skip": [1]}, "layers' names"),
+        ({"format": "int4", "group_size": 48}, "group_size is 48"),
+    ],
 )
 def test_bad_settings(given, message):
     with pytest.raises(ValueError, match=message):

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 from importlib.metadata import version
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -26,6 +27,7 @@ from serving.folders import (
     rewrite,
 )
 
+import tilewright as tw
 from tilewright._checkpoint.schemes import COMPRESSED
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("vllm")]
@@ -48,7 +50,8 @@ def test_plain_weights_that_are_stored_transposed(folder):
 @pytest.mark.parametrize(
     ("kind", "format"),
     [
-        *(("qwen3_moe", format) for format in COMPRESSED),
+        *(("qwen3_moe", format) for format in [*COMPRESSED, "int4"]),
+        ("gpt_oss", "int4"),
         *(
             (kind, "nvfp4")
             for kind in ("llama", "phi3", "gpt2", "gpt_neox", "qwen2_moe", "gpt_oss")
@@ -71,6 +74,10 @@ def test_what_the_quantize_command_writes(folder, kind, format):
         ("qwen3_moe", "deepseek", 8, "fp8_block"),
         ("llama", "quark", 8, "mxfp4"),
         ("llama", "mistral", 8, "fp8"),
+        ("qwen2", "awq", 8, "int4"),
+        ("qwen3_moe", "gptq", 8, "int4"),
+        ("qwen3_moe", "act_order", 8, "int4"),
+        ("mixtral", "compressed", 8, "int4"),
     ],
 )
 def test_each_producer(folder, kind, producer, count, format):
@@ -132,6 +139,7 @@ def test_a_fused_layer_of_several_formats(folder):
     [
         ("qwen2", "modelopt", {}),
         ("qwen3_moe", "modelopt", {}),
+        ("qwen3_moe", "awq", {}),
         ("qwen3_moe", "modelopt", {"enable_expert_parallel": True}),
         ("gpt_oss", "gpt_oss", {}),
         ("gpt_oss", "gpt_oss", {"enable_expert_parallel": True}),
@@ -318,13 +326,34 @@ def test_a_release_that_lacks_a_part_is_named():
         apart(in_another_release)
 
 
-def test_an_activation_that_moe_lacks_is_refused(folder):
+@pytest.mark.parametrize("kind", ["gemma4_text", "nemotron_h"])
+def test_experts_with_geglu_or_without_a_gate(folder, kind):
     if version("vllm").startswith("0.26."):
-        pytest.skip("that release cannot read Gemma 4's config")
-    experts = {"num_experts": 2, "top_k_experts": 2, "moe_intermediate_size": 32}
-    plain(folder, "gemma4_text", enable_moe_block=True, hidden_size_per_layer_input=0, **experts)
-    with pytest.raises(ValueError, match="has the activation gelu"):
-        apart(vllm_logits, folder, IDS)
+        pytest.skip("that release cannot read these configs")
+    logits, _ = apart(vllm_logits, by_command(folder, kind, "nvfp4"), IDS)
+    assert_logits(logits, in_transformers(folder))
+
+
+def activations_of(*settings):
+    from tilewright._vllm.experts import _activation
+
+    keys = "activation", "swiglu_limit", "swiglu_alpha", "swiglu_beta"
+    layers = (
+        zip(keys, (SimpleNamespace(value=name), *rest), strict=True) for name, *rest in settings
+    )
+    return [_activation(SimpleNamespace(**dict(layer))) for layer in layers]
+
+
+def test_clamped_gates_and_those_that_moe_lacks():
+    cases = {
+        ("silu", 10.0, None, None): tw.SwiGLU(limit=10),
+        ("swiglustep", None, None, None): tw.SwiGLU(limit=7, limits_output=True),
+        ("swigluoai_uninterleave", 5.0, 1.5, 1.0): tw.SwiGLU(alpha=1.5, offset=1, limit=5),
+        ("gelu", 10.0, None, None): None,
+        ("relu2", None, None, None): None,  # which has a gate
+        ("situ", None, None, None): None,
+    }
+    assert apart(activations_of, *cases)[0] == [*cases.values()]
 
 
 def test_a_missing_weight_is_refused(folder):

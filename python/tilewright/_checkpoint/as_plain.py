@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
 import torch
@@ -10,7 +11,7 @@ from .._quantized import Quantized, concat
 from .layers import is_transposed_when_plain
 from .reading import Checkpoint
 from .schemes import most_precise
-from .selecting import has_separate_rows, read_block, take_rows
+from .selecting import can_join, has_separate_rows, read_block, take_rows
 
 # Engines read gpt-oss's experts only as stacks, but compressed-tensors stores them one by one.
 # The rows of these layers alternate in each stack.
@@ -48,8 +49,8 @@ class Weight(NamedTuple):
         if len(parts) == 1:
             return parts[0]
         order = (rows % count).argsort(stable=True).argsort()
-        movable = [p for p in parts if isinstance(p, Quantized) and has_separate_rows(p.format)]
-        if len(movable) == len(parts):
+        movable = [p for p in parts if isinstance(p, Quantized) and has_separate_rows(p._format)]
+        if len(movable) == len(parts) and all(can_join(*pair) for pair in pairwise(movable)):
             return take_rows(concat(movable), order)
         return torch.cat([p.dequantize() if isinstance(p, Quantized) else p for p in parts])[order]
 

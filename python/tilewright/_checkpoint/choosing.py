@@ -1,5 +1,6 @@
 """Which of a checkpoint's matrices are quantized, and why the others are not."""
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -12,9 +13,16 @@ from .layers import Architecture, Matrix
 from .reading import Checkpoint
 
 
+def stored_multiple(format: Format) -> int:
+    """What K must be a multiple of in a checkpoint, where no group may be short."""
+    return format.group_size or format.depth_multiple
+
+
 class Choice:
+    """`format` is the one of `formats` that makes the smallest checkpoint."""
+
     def __init__(
-        self, source: Checkpoint, format: Format, ignore: Sequence[str], outputs: bool
+        self, source: Checkpoint, formats: Sequence[Format], ignore: Sequence[str], outputs: bool
     ) -> None:
         self.source, self.architecture = source, _architecture(source)
         self.chosen: dict[str, Matrix] = dict(self.architecture.matrices)
@@ -27,13 +35,15 @@ class Choice:
 
         for pattern in ignore:
             self._ignore(pattern)
+        self.format = min(formats, key=self._bits)
+        multiple = stored_multiple(self.format)
         for name, matrix in [*self.chosen.items()]:
             if matrix.kept and matrix.projections:
                 self.keep([name], matrix.kept)
             elif matrix.kept and not (outputs and matrix.kept == layers.OUTPUT):
                 self._drop([name], matrix.kept)
-            elif (k := self._depth(name)) % format.depth_multiple:
-                self.keep([name], f"K = {k} is not a multiple of {format.depth_multiple}")
+            elif (k := self._depth(name)) % multiple:
+                self.keep([name], f"K = {k} is not a multiple of {multiple}")
         self.check_any()
         if outputs and not self.outputs():
             raise ValueError(
@@ -84,6 +94,16 @@ class Choice:
         for name in self.chosen:
             groups[leader(name)].append(name)
         return [names for names in groups.values() if len(names) > 1]
+
+    def _bits(self, format: Format) -> float:
+        """Of the layers that could be quantized, with 16 bits for a scale or a plain weight."""
+        multiple = stored_multiple(format)
+        return sum(
+            math.prod(self.source._entries[name].shape)
+            * (16 if self._depth(name) % multiple else format.element_bits + 16 / multiple)
+            for name, matrix in self.chosen.items()
+            if not matrix.kept
+        )
 
     def _depth(self, name: str) -> int:
         is_transposed = self.architecture.matrices[name].is_transposed

@@ -2,17 +2,22 @@
 
 import re
 
-from .._words import spelling
-from .fields import Json, as_list, child, children, numbers, refuse
+from .._words import naming, spelling
+from .fields import Json, as_list, child, children, is_true, numbers, refuse
 from .schemes import (
     COMPRESSED,
     COMPRESSED_TENSORS,
     Compressed,
     Scheme,
     activations_of,
+    int4,
     tiled_fp8,
     union,
 )
+
+_ANY_FORMAT = ("none", "mixedprecision", "naivequantized", "dense")
+# With FP8 activations, it may call integer weights float-quantized.
+_INTEGER_FORMATS = (*_ANY_FORMAT, "packquantized", "intquantized", "floatquantized")
 
 
 def compressed_tensors(section: Json) -> Scheme:
@@ -31,7 +36,10 @@ def compressed_tensors(section: Json) -> Scheme:
         if group.get("weights") is not None:
             stored = group.get("format") or section.get("format")
             weights = _weights(f"{name}'s weights", child(group, "weights"), stored)
-            schemes.append(weights.declaring(_activations(name, child(group, "input_activations"))))
+            inputs = child(group, "input_activations")
+            # 16-bit activations stand in for integer ones.
+            is_integer = weights.integers and spelling(inputs.get("type")) == "int"
+            schemes.append(weights.declaring(None if is_integer else _activations(name, inputs)))
     scheme = union(schemes)
     version = re.match(r"0\.(\d{1,9})\.", str(section.get("version")))
     if "mxfp4" in scheme.formats and version and int(version[1]) < 14:
@@ -43,11 +51,32 @@ def compressed_tensors(section: Json) -> Scheme:
 
 
 def _weights(what: str, given: Json, stored: object) -> Scheme:
+    if spelling(given.get("type")) == "int" and spelling(stored) in _INTEGER_FORMATS:
+        with naming(what):
+            return _integers(given)
     tile = given.get("block_structure")
     formats = _matching(what, {**given, "block_structure": None}, stored)
     if tile is not None and "fp8_block" in formats:
         return tiled_fp8(COMPRESSED_TENSORS, f"block_structure of {what}", tile)
     return Scheme((COMPRESSED_TENSORS,), tuple(formats))
+
+
+def _integers(given: Json) -> Scheme:
+    size = given.get("group_size")
+    strategy = spelling(given.get("strategy") or ("channel" if numbers(size) == -1 else "group"))
+    if strategy not in ("group", "channel"):
+        refuse("strategy", given["strategy"], "group or channel")
+    return int4(
+        COMPRESSED_TENSORS,
+        given.get("num_bits"),
+        size if strategy == "group" else -1,
+        is_true(given.get("symmetric", True)),
+        _is_reordered(given),
+    )
+
+
+def _is_reordered(given: Json) -> bool:
+    return spelling(given.get("actorder")) in ("group", "dynamic", "true")
 
 
 def _check_weights_stand_alone(section: Json) -> None:
@@ -69,18 +98,19 @@ def _check_weights_stand_alone(section: Json) -> None:
 
 def _matching(what: str, given: Json, stored: object) -> list[str]:
     """The formats that agree with every field that is given."""
-    says_all = stored is None or spelling(stored) in ("mixedprecision", "naivequantized", "dense")
+    says_all = spelling(stored) in _ANY_FORMAT
     rows = {
         n: row
         for n, row in COMPRESSED.items()
         if says_all or spelling(row.format) == spelling(stored)
     }
     if not rows:
-        refuse("format", stored, ", ".join(dict.fromkeys(r.format for r in COMPRESSED.values())))
+        known = ", ".join(dict.fromkeys(r.format for r in COMPRESSED.values()))
+        refuse("format", stored, f"{known}, and for integers pack-quantized or int-quantized")
     for key, wanted in (("type", "float"), ("symmetric", "true")):
         if spelling(given.get(key, wanted)) != wanted:
             refuse(f"{key} of {what}", given[key], wanted)
-    if spelling(given.get("actorder")) in ("group", "dynamic", "true"):
+    if _is_reordered(given):
         refuse(f"actorder of {what}", given["actorder"], "columns in their own order")
 
     def plain(value: object) -> object:

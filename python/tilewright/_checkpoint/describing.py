@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from .._formats import Format, Scaling
 from .choosing import Choice
 from .fields import Json
-from .schemes import COMPRESSED
+from .schemes import COMPRESSED, Compressed
 
 # vLLM has no method for FP8 experts with 16-bit activations. These need no calibration.
 _EXPERT_ACTIVATIONS: dict[str, Json] = {
@@ -17,10 +17,19 @@ _EXPERT_ACTIVATIONS: dict[str, Json] = {
 _NOT_FOR_TRANSFORMERS = "not_for_transformers"
 
 
-def group(format: Format, targets: list[str]) -> Json:
-    weights = COMPRESSED[format.name]._asdict()
+def group(
+    format: Format, targets: list[str], has_zero_points: bool = False, has_order: bool = False
+) -> Json:
+    is_integer = format.scaling == Scaling.GROUP
+    integers = Compressed(
+        "pack-quantized", 4, "group" if format.block else "channel", format.group_size
+    )
+    weights = (integers if is_integer else COMPRESSED[format.name])._asdict()
     stored = weights.pop("format")
-    weights |= {"type": "float", "symmetric": True, "dynamic": False}
+    weights["type"] = "int" if is_integer else "float"
+    weights |= {"symmetric": not has_zero_points, "dynamic": False}
+    if has_order:
+        weights["actorder"] = "group"
     if format.scaling == Scaling.BLOCK:
         is_mx = format.scale_type == "ue8m0"
         weights["scale_dtype"] = "torch.uint8" if is_mx else "torch.float8_e4m3fn"

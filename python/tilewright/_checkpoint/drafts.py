@@ -7,18 +7,22 @@ from typing import Any
 from .fields import Json
 
 _COUNTS = ("num_nextn_predict_layers", "num_mtp_layers", "mtp_num_hidden_layers")
+_NAMED = re.compile(r"(^|[.*:^])(mtp|nextn)\w*(\\?\.|\*|$)")
+_NUMBERED = re.compile(r"(?:^|\.)layers\.(\d{1,9})\.")
 
 
 def is_draft(name: str, config: Mapping[str, Any]) -> bool:
     """Whether a tensor, a layer or a pattern has a draft's name, or its number."""
-    if re.search(r"(^|[.*:^])(mtp|nextn)\w*(\\?\.|\*|$)", name):
+    if ("mtp" in name or "nextn" in name) and _NAMED.search(name):
         return True
-    found = re.search(r"(?:^|\.)layers\.(\d{1,9})\.", name + ".")
     text = config.get("text_config")
     text = text if isinstance(text, dict) else config
-    layers, *drafts = (text.get(key) for key in ("num_hidden_layers", *_COUNTS))
+    if text.keys().isdisjoint(_COUNTS):
+        return False
+    found, layers = _NUMBERED.search(name + "."), text.get("num_hidden_layers")
     if found is None or not isinstance(layers, int):
         return False
+    drafts = map(text.get, _COUNTS)
     return any(isinstance(count, int) and 0 <= int(found[1]) - layers < count for count in drafts)
 
 

@@ -1,18 +1,18 @@
-"""Groups a checkpoint's tensors into weights, by their producers' names. Reads only headers."""
+"""Groups a checkpoint's tensors into weights, by their producers' names. Reads no file."""
 
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import NoReturn
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple, NoReturn
 
 import torch
 
 from .._formats import find_format
 from .._views import FLOAT_TYPES
+from . import int4
 from .comfy import NOTE
 from .orders import HIGH_FIRST, Orders
 from .parts import E4M3, E8M0, Part, Shape, outer_part, scale_parts, swapped
-from .schemes import COMPRESSED_TENSORS, DEEPSEEK, GPT_OSS, MODELOPT, Scheme
+from .schemes import AWQ, COMPRESSED_TENSORS, DEEPSEEK, GPT_OSS, GPTQ, MODELOPT, Integers, Scheme
 from .tensors import Stored
 
 # What follows a weight's stem: the tensor's role, and the producers that use that name.
@@ -23,7 +23,7 @@ _COMPANIONS = {
     "scale": ("scales", (DEEPSEEK,)),
     "qscale_weight": ("scales", (COMPRESSED_TENSORS, DEEPSEEK)),  # Mistral's
     "scale_weight": ("scales", (MODELOPT,)),  # in ComfyUI's older files
-    "scales": ("scales", (GPT_OSS,)),
+    "scales": ("scales", (GPT_OSS, AWQ, GPTQ)),
     "weight_scale_2": ("global_scale", (MODELOPT,)),
     "weight_global_scale": ("global_divisor", (COMPRESSED_TENSORS,)),
     "input_scale": ("input_scale", (MODELOPT, COMPRESSED_TENSORS, DEEPSEEK)),
@@ -33,6 +33,9 @@ _COMPANIONS = {
     "input_scale_2": ("input_scale", (MODELOPT,)),  # Quark's, for NVFP4
     "input_global_scale": ("input_divisor", (COMPRESSED_TENSORS,)),
     "weight_zero_point": ("weight_zeros", (COMPRESSED_TENSORS,)),
+    "qzeros": ("weight_zeros", (AWQ, GPTQ)),
+    "weight_g_idx": ("groups", (COMPRESSED_TENSORS,)),
+    "g_idx": ("groups", (GPTQ,)),
     "input_zero_point": ("input_zeros", (COMPRESSED_TENSORS,)),
     "weight_shape": ("shape", (COMPRESSED_TENSORS,)),
 }
@@ -48,33 +51,57 @@ _CHANGES_A_PRODUCT = re.compile(
     r"|qscale_weight|scale_weight|pre_quant_scale|svdquant_lora_[ab]|qweight|qzeros|SCB|weight\.absmax)$"
 )
 _SCALE_NAME = re.compile(r"(^|[._])(scales?(_2|_inv)?|zero_point)$")
+_CODES_NAME = re.compile(r"(^|[._])(q?weight|weight_packed|blocks|proj)$")
+_PLAIN_TYPES = {*FLOAT_TYPES, torch.bool, torch.complex64}
 
 
-@dataclass(frozen=True)
-class Entry:
+class Entry(NamedTuple):
     shape: Shape
     parts: dict[str, Part]  # by role; a plain tensor has only "codes"
     format: str | None = None
     activations: str | None = None  # that the config declares
+    integers: Integers | None = None
+    form: object = None  # shared by the quantized entries that are stored alike
 
     @property
     def dtype(self) -> torch.dtype:
         return self.parts["codes"].stored.dtype
 
+    @property
+    def needed(self) -> dict[str, Part]:
+        """The parts but those that say nothing new, once they are checked."""
+        redundant = ("shape", "input_zeros", *["weight_zeros"] * (self.integers is None))
+        return {role: part for role, part in self.parts.items() if role not in redundant}
 
-def find_entries(tensors: dict[str, Stored], scheme: Scheme, orders: Orders) -> dict[str, Entry]:
+
+def find_entries(
+    tensors: dict[str, Stored], scheme: Scheme, orders: Orders, shapes: Mapping[str, Shape]
+) -> dict[str, Entry]:
+    """`shapes` has the values of the tensors named weight_shape."""
     tensors = {name: t for name, t in tensors.items() if name.rpartition(".")[2] != NOTE}
     entries: dict[str, Entry] = {}
     stems: dict[str, str] = {}
+    # Thousands of experts are stored alike, and only the first needs to be examined.
+    known: dict[object, tuple[Entry, list[str]]] = {}
     for stored in filter(_holds_codes, tensors.values()):
         key, stem = _key_and_stem(stored.name)
-        is_alone = not any(stem + end in tensors for end in _COMPANIONS)
-        if scheme.has_unscaled_fp8 and stored.dtype == E4M3 and is_alone:
+        own = {end: tensors[name] for end in _COMPANIONS if (name := stem + end) in tensors}
+        if scheme.has_unscaled_fp8 and stored.dtype == E4M3 and not own:
             continue
         if key in entries:
             raise ValueError(f"{key} is stored twice: as {entries[key].parts['codes'].stored} too")
-        roles = _companions(stored, stem, tensors, scheme)
-        entries[key], stems[stem] = _entry(stored, roles, stem, scheme, orders), key
+        stated = shapes.get(stem + "weight_shape")
+        own[stored.name[len(stem) :]] = stored
+        form = stem[-1:], stated, *[(end, t.dtype, t.shape) for end, t in own.items()]
+        if form not in known:
+            roles = _companions(stored, stem, tensors, scheme)
+            first = _entry(stored, roles, stem, scheme, orders, stated)
+            ends = [part.stored.name[len(stem) :] for part in first.parts.values()]
+            known[form] = first._replace(form=form), ends
+        first, ends = known[form]
+        places = zip(first.parts.items(), ends, strict=True)
+        parts = {role: Part(own[end], *part[1:]) for (role, part), end in places}
+        entries[key], stems[stem] = Entry(first.shape, parts, *first[2:]), key
 
     used = {part.stored.name for entry in entries.values() for part in entry.parts.values()}
     for name, stored in tensors.items():
@@ -97,21 +124,24 @@ def find_entries(tensors: dict[str, Stored], scheme: Scheme, orders: Orders) -> 
 
 
 def _in_number_order(name: str) -> str:
-    return re.sub(r"\d+", lambda digits: digits[0].zfill(9), name)
+    pieces = re.split(r"(\d+)", name)
+    pieces[1::2] = [digits.zfill(9) for digits in pieces[1::2]]
+    return "".join(pieces)
 
 
 def _holds_codes(stored: Stored) -> bool:
-    if len(stored.shape) < 2 or stored.dtype in (*FLOAT_TYPES, torch.bool, torch.complex64):
+    if len(stored.shape) < 2 or stored.dtype in _PLAIN_TYPES:
         return False
     if stored.dtype.is_floating_point:
         return not _SCALE_NAME.search(stored.name)
-    return bool(re.search(r"(^|[._])(weight|weight_packed|blocks|proj)$", stored.name))
+    return bool(_CODES_NAME.search(stored.name))
 
 
 def _key_and_stem(name: str) -> tuple[str, str]:
     """What users call the weight, and how its companions' names start."""
-    if found := re.fullmatch(r"(.*\.|)weight(_packed)?", name, re.DOTALL):
-        return found[1] + "weight", found[1]
+    layer, dot, own = name.rpartition(".")
+    if own in ("weight", "weight_packed", "qweight"):
+        return f"{layer}{dot}weight", layer + dot
     if found := re.fullmatch(r"(.*)([._])blocks", name, re.DOTALL):
         return found[1], found[1] + found[2]
     return name, name + "_"
@@ -134,6 +164,13 @@ def _companions(
     ]
     if codes.name.endswith("weight_packed"):
         names.insert(0, (codes, "codes", (COMPRESSED_TENSORS,)))
+    if codes.name.endswith("qweight"):
+        if not scheme.producers:
+            raise ValueError(
+                f"{codes} is AWQ's or GPTQ's, and only a config tells how its zero points are "
+                "stored: put the model's config.json or quantize_config.json beside it"
+            )
+        names.insert(0, (codes, "codes", (AWQ, GPTQ)))
     for stored, role, users in names:
         if role in roles or (producers is not None and producers.isdisjoint(users)):
             others = (
@@ -148,12 +185,60 @@ def _companions(
             roles[role] = stored
     if "scales" not in roles:
         wanted = "weight_scale_inv" if scheme.producers == (DEEPSEEK,) else "weight_scale"
-        wanted = "scales" if codes.name.endswith("blocks") else wanted
+        wanted = "scales" if codes.name.endswith(("blocks", "qweight")) else wanted
         raise ValueError(f"{codes} is quantized, but its scale, {stem}{wanted}, is missing")
     return roles
 
 
 def _entry(
+    codes: Stored,
+    roles: dict[str, Stored],
+    stem: str,
+    scheme: Scheme,
+    orders: Orders,
+    stated: Shape | None,
+) -> Entry:
+    entry = _integer_entry(codes, roles, stem, scheme, stated)
+    entry = entry or _float_entry(codes, roles, stem, scheme, orders)
+    if "shape" in roles and stated != entry.shape:
+        raise ValueError(f"{roles['shape']} does not hold the codes' shape, {list(entry.shape)}")
+    if "groups" in roles and not entry.integers:
+        raise ValueError(
+            f"{roles['groups']} reorders {entry.format} columns: tilewright does not apply it"
+        )
+    for role, stored in roles.items():
+        if role.endswith(("_scale", "_divisor")):
+            entry.parts[role] = outer_part(stored, entry.shape)
+        else:
+            entry.parts.setdefault(role, Part(stored, stored.shape))
+    return entry._replace(activations=scheme.activations(str(entry.format)))
+
+
+def _integer_entry(
+    codes: Stored, roles: dict[str, Stored], stem: str, scheme: Scheme, stated: Shape | None
+) -> Entry | None:
+    # Without a config, signed bytes could as well be INT8's.
+    is_known = scheme.producers or codes.dtype == torch.int32
+    has_global = any(role.endswith(("global_scale", "_divisor")) for role in roles)
+    if has_global or len(codes.shape) > 3 or not is_known:
+        return None
+    shapes = {kind: int4.weight_shape(kind, codes, roles, stated) for kind in scheme.integers}
+    fitting = {kind: shape for kind, shape in shapes.items() if shape}
+    if not fitting:
+        return None
+    whole = [kind for kind in fitting if not int4.missing_name(kind, roles)]
+    if not whole:
+        name = int4.missing_name(next(iter(fitting)), roles)
+        raise ValueError(f"{codes} needs {stem}{name}, as its config says, but that is missing")
+    kind, shape = whole[0], fitting[whole[0]]
+    sizes = sorted({min(other.group_size or shape[-1], shape[-1]) for other in whole})
+    if len(sizes) > 1:
+        raise ValueError(f"{codes} fits several of the config's group sizes alike: {sizes}")
+    kind = kind._replace(is_symmetric=bool(scheme.producers) and all(k.is_symmetric for k in whole))
+    return Entry(shape, {"codes": Part(codes, codes.shape)}, kind.format, integers=kind)
+
+
+def _float_entry(
     codes: Stored, roles: dict[str, Stored], stem: str, scheme: Scheme, orders: Orders
 ) -> Entry:
     scales, code_shape = roles["scales"], codes.shape
@@ -188,13 +273,7 @@ def _entry(
 
     shape = (*code_shape[:-1], code_shape[-1] * 8 // bits)
     code_part = code_part._replace(is_high_first=HIGH_FIRST in nibbles)
-    parts = {"codes": code_part, "scales": readings.pop()}
-    for role, stored in roles.items():
-        if role.endswith(("_scale", "_divisor")):
-            parts[role] = outer_part(stored, shape)
-        elif role != "scales":
-            parts[role] = Part(stored, stored.shape)
-    return Entry(shape, parts, format, scheme.activations(format))
+    return Entry(shape, {"codes": code_part, "scales": readings.pop()}, format)
 
 
 def _refuse_order(codes: Stored, nibbles: bool, scales: bool) -> NoReturn:

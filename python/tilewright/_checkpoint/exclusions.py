@@ -10,7 +10,8 @@ _KEYS = ("ignore", "exclude", "exclude_modules", "ignored_layers", "modules_to_n
 
 def exclusions(section: Json) -> list[str]:
     section = child(section, "quantization") or section
-    return [str(pattern) for key in _KEYS for pattern in as_list(section, key)]
+    plain = [f"re:{key[2:]}" for key in child(section, "dynamic") if key.startswith("-:")]  # GPTQ's
+    return [*plain, *(str(pattern) for key in _KEYS for pattern in as_list(section, key))]
 
 
 def excludes(pattern: str, layer: str) -> bool:

@@ -6,6 +6,8 @@ import re
 from pathlib import Path
 from typing import Any, NoReturn
 
+from .._words import spelling
+
 Json = dict[str, Any]
 _LARGEST_JSON = 2**28
 
@@ -34,6 +36,10 @@ def numbers(value: object) -> Any:
     if isinstance(value, list):
         return [item if isinstance(item, list) else numbers(item) for item in value]
     return int(value) if isinstance(value, str) and re.fullmatch(r"-?\d{1,9}", value) else value
+
+
+def is_true(value: object) -> bool:
+    return spelling(value) in ("true", "1")
 
 
 def child(parent: Json, key: str) -> Json:

@@ -12,6 +12,9 @@ from .tensors import Stored, list_tensors
 INDEX = "model.safetensors.index.json"
 SINGLE = "model.safetensors"
 OWN_CONFIG = "hf_quant_config.json"  # ModelOpt's
+# GPTQ and AWQ may describe their weights only in a file of their own.
+INTEGER_CONFIGS = ("quantize_config.json", "quant_config.json")
+SIDE_CONFIGS = (OWN_CONFIG, *INTEGER_CONFIGS)
 # Mistral publishes a model in its own form too, beside the form for Transformers.
 MISTRAL_CONFIG, MISTRAL_SHARDS = "params.json", "consolidated*.safetensors"
 

@@ -9,14 +9,14 @@ from .folder import (
     INDEX,
     MISTRAL_CONFIG,
     MISTRAL_SHARDS,
-    OWN_CONFIG,
+    SIDE_CONFIGS,
     SINGLE,
     find_index,
     local_path,
     weight_map,
 )
 
-_CONFIGS = ("config.json", OWN_CONFIG, MISTRAL_CONFIG)
+_CONFIGS = ("config.json", *SIDE_CONFIGS, MISTRAL_CONFIG)
 
 
 def locate(source: str | os.PathLike[str], revision: str | None) -> Path:

@@ -62,6 +62,8 @@ def scale_parts(
     format: Format, codes: Part, scales: Stored, layouts: set[str], scheme: Scheme
 ) -> set[Part]:
     """Each way in which the tensor can be these codes' scales in that format."""
+    if format.scaling == Scaling.GROUP:
+        return set()
     narrow = (torch.uint8, torch.float4_e2m1fn_x2, *[torch.int8] * (scales.dtype == E8M0))
     if codes.stored.dtype not in ((E4M3,) if format.element_bits == 8 else narrow):
         return set()

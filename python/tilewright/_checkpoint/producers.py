@@ -1,15 +1,19 @@
-"""Reads the configs of ModelOpt, DeepSeek, Mistral, Quark and AutoRound."""
+"""Reads the configs of ModelOpt, DeepSeek, Mistral, Quark, AWQ, GPTQ and AutoRound."""
 
 import re
 
 from .._words import naming, spelling
-from .fields import Json, as_list, child, children, numbers, refuse
+from .fields import Json, as_list, child, children, is_true, numbers, refuse
 from .schemes import (
+    AWQ,
     COMPRESSED_TENSORS,
     DEEPSEEK,
+    GPTQ,
+    GPTQ_V2,
     MODELOPT,
     Scheme,
     activations_of,
+    int4,
     tiled_fp8,
     union,
 )
@@ -32,6 +36,14 @@ ALGORITHMS: dict[str, tuple[str, tuple[int, ...], str | None]] = {
 _E4M3 = ("e4m3", "e4m3fn", "fp8e4m3", "float8e4m3", "float8e4m3fn")
 _ANY_FP8 = ("fp8_block", "fp8", "fp8_row")
 _IN_THE_WEIGHTS = "transforms that are already in the weights"
+GPTQ_FORMAT_KEYS = ("checkpoint_format", "format")
+# The spellings of AutoRound's packing_format for each way to store integers.
+_PACKINGS = {
+    GPTQ: "auto|(autoround)?(auto)?gptq(exllamav2|tritonv2)?",
+    GPTQ_V2: "autoround(gptqmodel|exllamav2|tritonv2)?",
+    AWQ: "(autoround)?(auto)?awq(gemm)?",
+    COMPRESSED_TENSORS: "(autoround)?llmcompressor",
+}
 
 
 def modelopt(section: Json) -> Scheme | None:
@@ -140,15 +152,77 @@ def _quark_activations(stages: list[object]) -> str | None:
     return activations_of(bits and bits[1], first.get("group_size"))
 
 
-def auto_round(section: Json) -> Scheme:
+def awq(section: Json) -> Scheme:
+    for key in ("version", *GPTQ_FORMAT_KEYS):
+        if spelling(section.get(key) or "gemm") not in ("gemm", "awqlinearversiongemm"):
+            refuse(key, section[key], "gemm")
+    if spelling(section.get("backend")) == "llmawq":
+        refuse("backend", section["backend"], "AutoAWQ's gemm")
+    # AutoAWQ's own file has the second name of each.
+    names = {"bits": section.get("w_bit", 4), "group_size": section.get("q_group_size", 128)}
+    return _with_overrides(AWQ, names | section | {"sym": False, "desc_act": False})
+
+
+def gptq(section: Json) -> Scheme:
+    packings = set()
+    for key in filter(section.get, GPTQ_FORMAT_KEYS):
+        found = [name for name in (GPTQ, GPTQ_V2) if spelling(name) == spelling(section[key])]
+        packings.add(found[0] if found else refuse(key, section[key], f"{GPTQ} or {GPTQ_V2}"))
+    if len(packings) > 1:
+        raise ValueError(
+            f"its format is given as both {GPTQ} and {GPTQ_V2}, whose zero points differ by 1: "
+            "keep the right one"
+        )
+    if is_true(section.get("is_marlin_format")):
+        refuse("is_marlin_format", section["is_marlin_format"], f"{GPTQ} or {GPTQ_V2}")
+    return _with_overrides(packings.pop() if packings else GPTQ, section)
+
+
+def _with_overrides(packing: str, section: Json) -> Scheme:
+    """GPTQModel's `dynamic` changes some layers' settings, or after "-:" leaves them plain."""
+    _check_no_transforms(section)
+    if section.get("adapter"):
+        refuse("adapter", section["adapter"], "weights that need no adapter")
+    dynamic = child(section, "dynamic")
+    schemes = [_int4_layer(packing, section)]
+    for pattern in [pattern for pattern in dynamic if not pattern.startswith("-:")]:
+        with naming(f"dynamic's {pattern}"):
+            schemes.append(_int4_layer(packing, section | child(dynamic, pattern)))
+    return union(schemes)
+
+
+def _int4_layer(packing: str, layer: Json) -> Scheme:
+    # With static groups, act-order leaves each column in its own group.
+    is_reordered = is_true(layer.get("desc_act")) and not is_true(layer.get("static_groups"))
+    bits, size = layer.get("bits"), layer.get("group_size", -1)
+    return int4(packing, bits, size, is_true(layer.get("sym")), is_reordered)
+
+
+def _check_no_transforms(section: Json) -> None:
     for key, value in section.items():
         if value and re.search("rotation|hadamard|spinquant|transform", key):
             refuse(key, value, _IN_THE_WEIGHTS)
+
+
+def _auto_round_packing(section: Json) -> str:
+    """Older releases name it as their backend."""
+    given = section.get("packing_format") or section.get("backend") or "auto"
+    found = [name for name, known in _PACKINGS.items() if re.fullmatch(known, spelling(given))]
+    known = "auto_round, alone or with :auto_gptq, :gptqmodel, :auto_awq or :llm_compressor"
+    return found[0] if found else refuse("packing_format", given, known)
+
+
+def auto_round(section: Json) -> Scheme:
+    _check_no_transforms(section)
     schemes = [Scheme((COMPRESSED_TENSORS, DEEPSEEK), ())]
     for name, changes in {"the model": {}, **children(section, "extra_config")}.items():
         layer = section | changes
         kind, bits = spelling(layer.get("data_type")), numbers(layer.get("bits"))
         if bits in (16, 32):
+            continue
+        if kind in ("int", "none"):
+            with naming(name):
+                schemes.append(_int4_layer(_auto_round_packing(section), layer))
             continue
         if bits in (4, 8) and re.fullmatch("mxfp[48]?(e2m1|e4m3)?(rceil)?", kind):
             formats: tuple[str, ...] = (f"mxfp{bits}",)
@@ -158,7 +232,7 @@ def auto_round(section: Json) -> Scheme:
             formats = _ANY_FP8
         else:
             found = layer.get("data_type"), layer.get("bits")
-            refuse(f"(data_type, bits) of {name}", found, "mx_fp, nv_fp and 8-bit fp")
+            refuse(f"(data_type, bits) of {name}", found, "int, mx_fp, nv_fp and 8-bit fp")
         is_float = "fp" in spelling(layer.get("act_data_type"))
         activations = activations_of(layer.get("act_bits"), layer.get("act_group_size"))
         schemes.append(Scheme((), formats).declaring(activations if is_float else None))

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import torch
 
-from .._formats import Format
+from .._formats import Format, Scaling
 from .._quantized import Quantized, quantize
 from .._words import naming
-from . import describing, destination, writing
+from . import describing, destination, int4, writing
 from .choosing import Choice
 from .fields import Json
 from .reading import Checkpoint
@@ -34,16 +34,20 @@ class Report:
 
 
 def check_writable(format: Format) -> None:
-    if format.name not in COMPRESSED:
+    if format.name not in COMPRESSED and format.scaling != Scaling.GROUP:
+        known = ", ".join(COMPRESSED)
         raise ValueError(
-            f"format is {format.name}, but compressed-tensors stores only {', '.join(COMPRESSED)}"
+            f"format is {format.name}, but compressed-tensors stores only {known} and int4"
         )
 
 
-def compressed_tensors(q: Quantized) -> dict[str, torch.Tensor]:
-    """A matrix with one global scale, under the names that follow its layer's."""
+def compressed_tensors(q: Quantized, dtype: torch.dtype) -> dict[str, torch.Tensor]:
+    """A matrix with one global scale, under the names that follow its layer's. `dtype` is the
+    model's."""
     codes = "weight_packed" if q._format.element_bits < 8 else "weight"
     tensors = {codes: q.codes, "weight_scale": q.scales}
+    if q._format.scaling == Scaling.GROUP:
+        tensors = int4.compressed_tensors(q, dtype)
     if q.format == "fp8":
         tensors["weight_scale"] = (q.scales * q.global_scale).reshape(1)
     if q.format == "nvfp4":
@@ -66,8 +70,9 @@ class Conversion:
         rounding: str | None,
         ignore: Sequence[str],
         output_layers: bool = False,
+        may_shrink_groups: bool = False,
     ) -> None:
-        self._source, self._format, self._rounding = source, format, rounding
+        self._source, self._rounding = source, rounding
         self._report = Report()
         quantize(torch.zeros(1, format.depth_multiple), format.name, rounding=rounding)
         if source._draft_fault:
@@ -83,7 +88,14 @@ class Conversion:
                     f"{name} is already {entry.format}, and would lose precision a second time: "
                     "start from the original model"
                 )
-        self._choice = Choice(source, format, ignore, output_layers)
+        smaller = [f for f in format.variants() if may_shrink_groups and 0 < f.block < format.block]
+        self._choice = Choice(source, [format, *smaller], ignore, output_layers)
+        self._format = self._choice.format
+        if self._format != format:
+            self._report.notes.append(
+                f"the groups have {self._format.block} weights, since {format.block} does not "
+                "divide the K of many layers"
+            )
         self._global_scales: dict[str, float] = {}
 
     def write(
@@ -108,7 +120,8 @@ class Conversion:
             self._share_global_scales()
             self._choice.check_any()
             report.skipped = {n.removesuffix(".weight"): w for n, w in self._choice.kept.items()}
-            section, report.notes = describing.describe(self._choice, self._format)
+            section, notes = describing.describe(self._choice, self._format)
+            report.notes += notes
             config = {**source._config, "quantization_config": section}
             writing.write_json(folder / "config.json", config)
             groups = (
@@ -140,7 +153,7 @@ class Conversion:
     ) -> dict[str, torch.Tensor]:
         with naming(f"{layer}.weight"):
             q = quantize(w, self._format.name, rounding=self._rounding, global_scale=scale)
-        tensors = compressed_tensors(q)
+        tensors = compressed_tensors(q, w.dtype)
         if (divisor := tensors.get("weight_global_scale")) is not None:
             q = Quantized(q.format, q.codes, q.scales, global_divisor=divisor)
         n, k = w.shape

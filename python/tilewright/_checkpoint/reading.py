@@ -1,17 +1,21 @@
 """`load`."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import cast
 
 import torch
 
 from .._cut import Cut
 from .._formats import find_format
-from .._quantized import Quantized
+from .._quantized import Quantized, stack
 from .._words import naming
+from . import int4
 from .comfy import noted_formats
 from .drafts import is_draft, without_drafts
 from .entries import Entry, find_entries
@@ -19,12 +23,10 @@ from .fields import Json, read_json
 from .folder import find_tensors
 from .hub import locate
 from .orders import Order, find_orders
-from .parts import Part
+from .parts import Part, Shape
+from .schemes import Integers
 from .sections import find_scheme, find_sections
-from .tensors import Reader, Stored, read_metadata
-
-# Tensors that say nothing new, once they are checked.
-_REDUNDANT = ("weight_zeros", "input_zeros", "shape")
+from .tensors import Reader, Stored, read_alike, read_metadata
 
 
 class Checkpoint(Mapping[str, Quantized | torch.Tensor]):
@@ -58,15 +60,16 @@ class Checkpoint(Mapping[str, Quantized | torch.Tensor]):
         scheme, noted = find_scheme(sections), noted_formats(tensors, headers)
         # ComfyUI only casts an FP8 weight that has no scale.
         scheme = replace(scheme, has_unscaled_fp8=bool(noted) and "mxfp8" not in noted)
-        entries = find_entries(tensors, scheme, find_orders(order, sections, headers, noted))
-        for entry in entries.values():
-            self._check_redundant(entry)
+        orders = find_orders(order, sections, headers, noted)
+        entries = find_entries(tensors, scheme, orders, _stated_shapes(tensors.values()))
+        for alike in _by_form(entries.values()):
+            _check_zero_points(alike)
         return entries
 
     def __getitem__(self, name: str) -> Quantized | torch.Tensor:
         if self._draft_fault and name not in self._entries and self._is_draft(name):
             raise ValueError(self._draft_fault)
-        return self._read_entry(name, None)
+        return self._read_entry(name, None, self._device)
 
     def __contains__(self, name: object) -> bool:
         return name in self._entries
@@ -87,47 +90,99 @@ class Checkpoint(Mapping[str, Quantized | torch.Tensor]):
         format = None if entry.format is None else find_format(entry.format)
         with naming(name):
             cut = Cut.of(format, entry.shape, dim, start, stop)
-        return self._read_entry(name, cut)
+        if entry.integers is None or cut.dim < len(entry.shape) - 2:
+            return self._read_entry(name, cut, self._device)
+        # Integers' words and groups run across rows or columns, so each matrix is read whole.
+        whole = cast(Quantized, self[name])
+        with naming(name):
+            return whole._narrow(dim, start, stop)
 
-    def _read_part(self, role: str, part: Part, cut: Cut | None = None) -> torch.Tensor:
-        def select(tensor: torch.Tensor) -> torch.Tensor:
-            return part.arrange(tensor) if cut is None else cut.apply(role, part.arrange(tensor))
+    def _read_entry(
+        self, name: str, cut: Cut | None, device: torch.device
+    ) -> Quantized | torch.Tensor:
+        def read(role: str, part: Part) -> torch.Tensor:
+            def select(tensor: torch.Tensor) -> torch.Tensor:
+                return cut.apply(role, part.arrange(tensor)) if cut else part.arrange(tensor)
 
-        return part.convert(self._reader.read(part.stored, select))
+            return part.convert(self._reader.read(part.stored, select)).to(device)
 
-    def _read_entry(self, name: str, cut: Cut | None) -> Quantized | torch.Tensor:
         entry = self._entries[name]
-        parts = {role: part for role, part in entry.parts.items() if role not in _REDUNDANT}
-        tensors = {role: self._read_part(role, part, cut) for role, part in parts.items()}
-        if entry.format is None:
-            return tensors["codes"].to(self._device)
-        for role, tensor in tensors.items():
-            if role not in ("codes", "scales"):
-                _check_outer_scale(parts[role].stored.name, tensor, role.endswith("divisor"))
-        if "input_divisor" in tensors:
-            tensors["input_scale"] = tensors.pop("input_divisor").float().reciprocal()
-        with naming(f"{name}, whose scales are {parts['scales'].stored.name}"):
+        tensors = {role: read(role, part) for role, part in entry.needed.items()}
+        return tensors["codes"] if entry.format is None else _quantized(name, entry, tensors)
+
+    def _read_stack(self, names: Sequence[str], device: torch.device) -> Quantized:
+        """Quantized matrices of one format and shape. Those stored alike are read together."""
+        entries = [self._entries[name] for name in names]
+        if len(_by_form(entries)) == 1:
+            tensors = {}
+            for role, part in entries[0].needed.items():
+                stacked = read_alike([entry.parts[role].stored for entry in entries]).to(device)
+                arranged = part._replace(shape=(len(names), *part.shape)).arrange(stacked)
+                tensors[role] = part.convert(arranged.contiguous())
+            with suppress(ValueError):  # read alone, the faulty one is named
+                return _quantized(names[0], entries[0], tensors)
+        return stack([cast(Quantized, self._read_entry(name, None, device)) for name in names])
+
+    def _column_orders(self, names: Iterable[str]) -> dict[str, torch.Tensor]:
+        """Those of the named matrices that have act-order. It reads no codes."""
+        reordered = {n: e for n in names if "groups" in (e := self._entries[n]).parts}
+        found = {}
+        for alike in _by_form(reordered.values()):
+            stored = [entry.parts["groups"].stored for entry in alike]
+            with naming(f"{stored[0].name}, or another expert's"):
+                orders = int4.column_order(cast(Integers, alike[0].integers), read_alike(stored))
+            found |= {} if orders is None else dict(zip(stored, orders, strict=True))
+        orders_of = {name: found.get(e.parts["groups"].stored) for name, e in reordered.items()}
+        return {name: order for name, order in orders_of.items() if order is not None}
+
+
+def _by_form(entries: Iterable[Entry]) -> list[list[Entry]]:
+    groups = defaultdict(list)
+    for entry in entries:
+        groups[id(entry.form)].append(entry)
+    return [*groups.values()]
+
+
+def _stated_shapes(tensors: Iterable[Stored]) -> dict[str, Shape]:
+    groups = defaultdict(list)
+    for stored in tensors:
+        is_shape = stored.dtype in (torch.int32, torch.int64) and stored.shape in ((2,), (3,))
+        if is_shape and stored.name.endswith("weight_shape"):
+            groups[stored.dtype, stored.shape].append(stored)
+    return {
+        stored.name: tuple(shape)
+        for alike in groups.values()
+        for stored, shape in zip(alike, read_alike(alike).tolist(), strict=True)
+    }
+
+
+def _check_zero_points(alike: Sequence[Entry]) -> None:
+    for role in alike[0].parts.keys() - alike[0].needed.keys() - {"shape"}:
+        for stored in (entry.parts[role].stored for entry in alike):
+            if read_alike([stored]).float().any():
+                raise ValueError(f"{stored} is not zero, and tilewright does not apply it")
+
+
+def _quantized(name: str, entry: Entry, tensors: dict[str, torch.Tensor]) -> Quantized:
+    for role, tensor in tensors.items():
+        if role.endswith(("_scale", "_divisor")):
+            _check_outer_scale(entry.parts[role].stored.name, tensor, role.endswith("divisor"))
+    if "input_divisor" in tensors:
+        tensors["input_scale"] = tensors.pop("input_divisor").float().reciprocal()
+    with naming(f"{name}, whose scales are {entry.parts['scales'].stored.name}"):
+        if entry.integers:
+            q = int4.decode(entry.integers, entry.shape, tensors)
+        else:
             q = Quantized(
-                entry.format,
-                tensors["codes"].to(self._device),
-                tensors["scales"].to(self._device),
+                str(entry.format),
+                tensors["codes"],
+                tensors["scales"],
                 tensors.get("global_scale"),
                 global_divisor=tensors.get("global_divisor"),
                 input_scale=tensors.get("input_scale"),
             )
-            q._check_values()
-        return q
-
-    def _check_redundant(self, entry: Entry) -> None:
-        for role in entry.parts.keys() & _REDUNDANT:
-            part = entry.parts[role]
-            tensor = self._read_part(role, part)
-            if role == "shape" and tensor.tolist() != list(entry.shape):
-                raise ValueError(
-                    f"{part.stored} does not hold the codes' shape, {list(entry.shape)}"
-                )
-            if role != "shape" and tensor.float().any():
-                raise ValueError(f"{part.stored} is not zero, and tilewright does not apply it")
+        q._check_values()
+    return q
 
 
 def _check_outer_scale(name: str, scale: torch.Tensor, divides: bool) -> None:

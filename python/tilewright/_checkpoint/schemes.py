@@ -4,10 +4,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from .._formats import GroupSize, find_format
 from .fields import numbers, refuse
 
 # Other producers use the tensor names of these four.
 COMPRESSED_TENSORS, MODELOPT, GPT_OSS, DEEPSEEK = "compressed-tensors", "ModelOpt", "mxfp4", "fp8"
+# These have names of their own. The first version of GPTQ stores each zero point less 1.
+AWQ, GPTQ, GPTQ_V2 = "awq", "gptq", "gptq_v2"
 
 
 class Compressed(NamedTuple):
@@ -29,6 +32,25 @@ COMPRESSED = {
     "fp8_row": Compressed("float-quantized", 8, "channel"),
     "fp8_block": Compressed("float-quantized", 8, "block", None, [128, 128]),
 }
+
+
+class Integers(NamedTuple):
+    """A way in which INT4 weights are stored."""
+
+    packing: str  # COMPRESSED_TENSORS, AWQ, GPTQ or GPTQ_V2
+    group_size: int  # 0 is a whole row
+    is_symmetric: bool
+    is_reordered: bool = False
+
+    @property
+    def format(self) -> str:
+        """The one with the largest groups that divide these."""
+        if not self.group_size:
+            return find_format("int4", group_size=None).name
+        return next(
+            f.name for f in find_format("int4").variants() if self.group_size % f.block == 0
+        )
+
 
 # What x may be quantized to, the most precise first. None is 16 bits, and "fp8" has float scales.
 ACTIVATIONS = (None, "fp8", "mxfp8", "mxfp6", "nvfp4", "mxfp4")
@@ -58,6 +80,7 @@ class Scheme:
     mx_heights: tuple[int, ...] = (1,)  # how many rows may share an MX scale
     has_unscaled_fp8: bool = False  # whether FP8 values may stand without a scale
     pairings: tuple[tuple[str, str | None], ...] = ()  # a format, and activations declared for it
+    integers: tuple[Integers, ...] = ()
 
     def declaring(self, activations: str | None) -> "Scheme":
         return replace(self, pairings=tuple((format, activations) for format in self.formats))
@@ -76,7 +99,28 @@ def union(schemes: Iterable[Scheme]) -> Scheme:
         tuple({size for s in schemes for size in s.nvfp4_blocks}),
         tuple({height for s in schemes for height in s.mx_heights}),
         pairings=tuple(dict.fromkeys(pairing for s in schemes for pairing in s.pairings)),
+        integers=tuple(dict.fromkeys(kind for s in schemes for kind in s.integers)),
     )
+
+
+def optional_format(name: str | None, group_size: GroupSize) -> str | None:
+    """The format that a user asks plain weights to be quantized to, if any."""
+    if name is None and group_size != "auto":
+        raise ValueError("group_size is given without a format, and a checkpoint keeps its own")
+    return None if name is None else find_format(name, group_size=group_size).name
+
+
+def int4(
+    packing: str, bits: object, group_size: object, is_symmetric: bool, is_reordered: bool = False
+) -> Scheme:
+    """A group size of -1 is a whole row."""
+    if numbers(bits) != 4:
+        refuse("the integers' width", bits, "4 bits")
+    size = numbers(group_size)
+    if type(size) is not int or not (size == -1 or (size > 0 and size % 32 == 0)):
+        refuse("group_size", group_size, "multiples of 32, or -1 for a whole row")
+    kind = Integers(packing, max(size, 0), is_symmetric, is_reordered)
+    return Scheme((GPTQ if packing == GPTQ_V2 else packing,), (kind.format,), integers=(kind,))
 
 
 def tiled_fp8(producer: str, key: str, tile: object) -> Scheme:

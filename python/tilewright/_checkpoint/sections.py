@@ -2,14 +2,26 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from .._words import naming, spelling
 from . import producers
 from .compressed import compressed_tensors
 from .fields import Json, child, read_json, refuse
-from .folder import MISTRAL_CONFIG, OWN_CONFIG
-from .schemes import COMPRESSED, DEEPSEEK, GPT_OSS, MODELOPT, Scheme, union
+from .folder import INTEGER_CONFIGS, MISTRAL_CONFIG, OWN_CONFIG
+from .schemes import (
+    AWQ,
+    COMPRESSED,
+    COMPRESSED_TENSORS,
+    DEEPSEEK,
+    GPT_OSS,
+    GPTQ,
+    MODELOPT,
+    Scheme,
+    int4,
+    union,
+)
 
 _METHODS: dict[str, Callable[[Json], Scheme]] = {
     "compressed-tensors": compressed_tensors,
@@ -19,6 +31,8 @@ _METHODS: dict[str, Callable[[Json], Scheme]] = {
     "fbgemm_fp8": lambda _: Scheme((DEEPSEEK,), ("fp8_row",)).declaring("fp8"),
     "quark": producers.quark,
     "auto-round": producers.auto_round,
+    AWQ: producers.awq,
+    GPTQ: producers.gptq,
 }
 
 
@@ -36,7 +50,26 @@ def find_sections(folder: Path, config: Json) -> dict[Path, Json]:
             found = child(params, "quantization_config") or child(params, "quantization")
             if found.keys() & {"quant_method", "qformat_weight"}:
                 file, section = folder / MISTRAL_CONFIG, found
+    if not section or spelling(section.get("quant_method")) == GPTQ:
+        file, section = _with_integer_config(folder, file, section)
     return {file: section, folder / OWN_CONFIG: read_json(folder / OWN_CONFIG)}
+
+
+def _with_integer_config(folder: Path, file: Path, section: Json) -> tuple[Path, Json]:
+    for name in INTEGER_CONFIGS:
+        own = read_json(folder / name)
+        if not own.keys() & {"bits", "w_bit"}:  # other programs write files of these names too
+            continue
+        if not section:
+            is_awq = own.keys() & {"w_bit", "zero_point"}
+            return folder / name, {"quant_method": AWQ if is_awq else GPTQ} | own
+        # The model's config may not say which version of GPTQ it is. If both do, they must agree.
+        said = [
+            next(filter(None, map(s.get, producers.GPTQ_FORMAT_KEYS)), None) for s in (section, own)
+        ]
+        if said[1]:
+            return file, section | dict(zip(producers.GPTQ_FORMAT_KEYS, said, strict=True))
+    return file, section
 
 
 def find_scheme(sections: dict[Path, Json]) -> Scheme:
@@ -60,4 +93,7 @@ def find_scheme(sections: dict[Path, Json]) -> Scheme:
         raise ValueError(f"{file}: quantization_config has no quant_method to name its producer")
     # Two types of FP6 have codes of one shape, so only a config can tell which.
     formats = tuple(name for name in COMPRESSED if name != "mxfp6_e2m3")
-    return Scheme((MODELOPT, DEEPSEEK) if method else (), formats)
+    if method:
+        return Scheme((MODELOPT, DEEPSEEK), formats)
+    packed = [int4(COMPRESSED_TENSORS, 4, size, is_symmetric=True) for size in (128, 64, 32, -1)]
+    return replace(union([Scheme((), formats), *packed]), producers=())

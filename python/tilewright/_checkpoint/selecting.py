@@ -2,8 +2,8 @@
 
 import torch
 
-from .._formats import Scaling, find_format
-from .._quantized import Quantized
+from .._formats import Format
+from .._quantized import Quantized, stacked_orders
 from .reading import Checkpoint
 
 # A cut at a multiple of this parts no format's scales.
@@ -15,7 +15,9 @@ def read_block(
 ) -> Quantized | torch.Tensor:
     """Those rows and columns, in that order. They come dequantized if they part a scale."""
     q, rows, columns = _read_around(checkpoint, name, expert, rows, columns)
-    height, width = find_format(q.format).cut_multiples
+    height, width = q._format.cut_multiples
+    # Under act-order, a group's columns lie anywhere in the row.
+    width = width if q.column_order is None else q.shape[1]
     across, down = _span(columns, width, q.shape[1]), _span(rows, height, q.shape[0])
     if across and down:
         return q._narrow(1, *across)._narrow(0, *down)
@@ -24,25 +26,41 @@ def read_block(
     return q.dequantize()[rows.to(q.device)][:, columns.to(q.device)]
 
 
-def has_separate_rows(format: str) -> bool:
-    """Whether `take_rows` can reorder such a matrix."""
-    return find_format(format).cut_multiples[0] == 1
+def can_join(above: Quantized, below: Quantized) -> bool:
+    """Whether `concat` takes two matrices of one K."""
+    if above._format != below._format or above.shape[0] % above._format.cut_multiples[0]:
+        return False
+    orders = stacked_orders([above, below])
+    return orders is None or torch.equal(*orders)
+
+
+def has_separate_rows(format: Format) -> bool:
+    """Whether `take_rows` can put them in any order."""
+    return format.cut_multiples[0] == 1
+
+
+def keeps_tiles(rows: torch.Tensor, height: int) -> bool:
+    """Whether taking these rows moves only whole tiles of that height."""
+    places = torch.arange(len(rows), device=rows.device)
+    within = places % height
+    return bool((rows % height == within).all() and (rows == rows[places - within] + within).all())
 
 
 def take_rows(q: Quantized, rows: torch.Tensor) -> Quantized:
-    rows = rows.to(q.device)
+    """These rows of a matrix, or of each expert."""
+    axis, height, rows = len(q.shape) - 2, q._format.cut_multiples[0], rows.to(q.device)
+    assert height == 1 or keeps_tiles(rows, height)
 
-    def take(tensor: torch.Tensor) -> torch.Tensor:
-        return tensor.contiguous().view(torch.uint8)[rows].view(tensor.dtype)
+    def take(name: str, t: torch.Tensor) -> torch.Tensor:
+        if t.dim() <= axis or t.numel() == 0 or name == "column_order":
+            return t
+        chosen = rows[::height] // height if name == "scales" else rows
+        # Not every device can index float8.
+        bits = t.view(torch.uint8 if t.itemsize == 1 else t.dtype)
+        return bits.index_select(axis, chosen)
 
-    scaling = find_format(q.format).scaling
-    scales = q.scales if scaling == Scaling.TENSOR else None
-    return Quantized(
-        q.format,
-        take(q.codes),
-        take(q.scales) if scaling in (Scaling.ROW, Scaling.BLOCK) else scales,
-        q.global_scale[rows] if q.global_scale.dim() else q.global_scale,
-        input_scale=q.input_scale,
+    return Quantized._from_tensors(
+        q._format.name, {name: take(name, t) for name, t in q._tensors().items()}
     )
 
 
@@ -54,6 +72,10 @@ def _read_around(
         stack = checkpoint._read(name, 0, expert, expert + 1)
         assert isinstance(stack, Quantized)
         return stack[0], rows, columns
+    if checkpoint._entries[name].integers:  # which are read whole anyway
+        whole = checkpoint[name]
+        assert isinstance(whole, Quantized)
+        return whole, rows, columns
     shape, indices = checkpoint._entries[name].shape, [rows, columns]
     dim = int(len(columns) < shape[1])
     start = int(indices[dim].min()) // _SAFE_CUT * _SAFE_CUT

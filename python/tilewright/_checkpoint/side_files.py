@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from .fields import read_json
-from .folder import OWN_CONFIG
+from .folder import SIDE_CONFIGS
 
 ADAPTER_CONFIG = "adapter_config.json"  # PEFT's
 PATTERNS = (
@@ -23,7 +23,7 @@ _IMPORTED = re.compile(r"^\s*from\s+\.(?:(\w+)|\s*import\s+(\([^)]*\)|.*))", re.
 def find_side_files(folder: Path) -> set[Path]:
     """A folder may hold the user's scripts too, so code counts only if the model leads to it."""
     files = {file for pattern in PATTERNS for file in folder.glob(pattern) if file.is_file()}
-    files -= {folder / OWN_CONFIG, folder / ADAPTER_CONFIG}
+    files -= {folder / name for name in (*SIDE_CONFIGS, ADAPTER_CONFIG)}
     modules = {file.stem for file in files if file.suffix == ".py"}
     for config in folder.glob("*config.json"):
         with suppress(ValueError):  # it is copied as it is, whatever it holds

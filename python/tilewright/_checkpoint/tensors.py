@@ -1,6 +1,8 @@
 """Tensors in safetensors files."""
 
-from collections.abc import Callable
+import json
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -30,6 +32,7 @@ class Stored(NamedTuple):
     shape: tuple[int, ...]  # as torch counts it
     file: Path
     stamp: tuple[int, ...]
+    offset: int  # of its first byte in the file
 
     def __str__(self) -> str:
         return f"{self.name} ({str(self.dtype).removeprefix('torch.')} {list(self.shape)})"
@@ -38,23 +41,49 @@ class Stored(NamedTuple):
 def list_tensors(file: Path) -> list[Stored]:
     """Reads the header alone, which shows whether the file is whole."""
     file = file.absolute()
-    opened, stamp, tensors = _open(file), _stamp(file), []
-    for name in opened.keys():  # noqa: SIM118 (it is not a dict)
+    names, stamp, tensors = _open(file).keys(), _stamp(file), []
+    with file.open("rb") as opened:  # safetensors has checked the header, but tells no offsets
+        header = json.loads(opened.read(int.from_bytes(opened.read(8), "little")))
+        start = opened.tell()
+    for name in names:
         if len(name) > _LONGEST_NAME:
             raise ValueError(f"{name:.80}... in {file} is longer than {_LONGEST_NAME} characters")
-        header = opened.get_slice(name)
-        dtype, shape = header.get_dtype(), header.get_shape()
+        about = header[name]
+        dtype, shape, offset = about["dtype"], about["shape"], start + about["data_offsets"][0]
         if dtype not in _DTYPES:
             raise ValueError(f"{name} in {file} has dtype {dtype}, which tilewright does not read")
         if dtype == "F4":
             shape[-1] //= 2
-        tensors.append(Stored(name, _DTYPES[dtype], tuple(shape), file, stamp))
+        tensors.append(Stored(name, _DTYPES[dtype], tuple(shape), file, stamp, offset))
     return tensors
 
 
 def read_metadata(file: Path) -> dict[str, str]:
     """The free text in a file's header."""
     return _open(file).metadata() or {}
+
+
+def read_alike(tensors: Sequence[Stored]) -> torch.Tensor:
+    """Tensors of one dtype and shape, stacked. It takes microseconds for each."""
+    dtype = torch.uint8 if tensors[0].dtype == torch.float4_e2m1fn_x2 else tensors[0].dtype
+    out = torch.empty((len(tensors), *tensors[0].shape), dtype=dtype, device="cpu")
+    room, size = out.view(-1).view(torch.uint8).numpy().data, out[0].nbytes
+    places = defaultdict(list)
+    for index, stored in enumerate(tensors):
+        places[stored.file].append(index)
+    for file, indices in places.items():
+        _check_unchanged(tensors[indices[0]])
+        with file.open("rb") as opened:
+            for index in indices:
+                opened.seek(tensors[index].offset)
+                opened.readinto(room[index * size : (index + 1) * size])
+        _check_unchanged(tensors[indices[0]])
+    return out
+
+
+def _check_unchanged(stored: Stored) -> None:
+    if _stamp(stored.file) != stored.stamp:
+        raise ValueError(f"{stored.file} has changed since it was loaded: load it again")
 
 
 class Reader:
@@ -69,8 +98,7 @@ class Reader:
 
     def read(self, stored: Stored, select: Callable[[torch.Tensor], torch.Tensor]) -> torch.Tensor:
         """Touches only the bytes of the view that `select` takes."""
-        if _stamp(stored.file) != stored.stamp:
-            raise ValueError(f"{stored.file} has changed since it was loaded: load it again")
+        _check_unchanged(stored)
         view = select(self._mapped(stored))
         out = torch.empty(view.shape, dtype=view.dtype, device="cpu")
         row_bytes = max(view.stride(0) if view.dim() else 1, 1) * view.element_size()

@@ -8,6 +8,7 @@ import torch
 
 from .._checkpoint import load
 from .._checkpoint.layers import linear_shapes, read_linear
+from .._formats import find_format
 from .._quantized import Quantized
 
 _BUILT_IN = {"qkv": (3072, 2048), "o": (2048, 2048), "gate_up": (8192, 2048), "down": (2048, 4096)}
@@ -35,7 +36,8 @@ def checkpoint_layers(
     for name, shape in linear_shapes(checkpoint).items():
         entry = checkpoint._entries[name]
         shown = name.removesuffix(".weight") + "[0]" * (len(entry.shape) == 3)
-        layers.append(Layer(shown, shape, partial(read_linear, checkpoint, name), entry.format))
+        format = entry.format and find_format(entry.format).kind
+        layers.append(Layer(shown, shape, partial(read_linear, checkpoint, name), format))
     if not layers:
         raise ValueError(f"{model} has no linear layer with floating-point or quantized weights")
     return layers

@@ -12,7 +12,7 @@ from typing import Annotated
 import typer
 from rich.table import Column, Table
 
-from .._formats import find_format
+from .._formats import GroupSize, find_format
 from .options import DeviceOption, JsonOption
 from .report import print_table, progress
 
@@ -20,7 +20,15 @@ from .report import print_table, progress
 def quantize(
     model: Annotated[str, typer.Argument(help="A safetensors file, a folder or a hub name.")],
     out: Annotated[Path, typer.Argument(help="The folder to make.")],
-    format: Annotated[str, typer.Option(help="An FP4 or FP8 format, or mxfp6_e2m3.")] = "nvfp4",
+    format: Annotated[
+        str, typer.Option(help="An FP4 or FP8 format, int4 or mxfp6_e2m3.")
+    ] = "nvfp4",
+    group_size: Annotated[
+        int | None,
+        typer.Option(
+            help="For int4: 32, 64, 128, or -1 for a whole row. Default: 128 if it divides K."
+        ),
+    ] = None,
     rounding: Annotated[
         str | None, typer.Option(help="For MX scales: floor (the default), rceil, even or ceil.")
     ] = None,
@@ -39,7 +47,8 @@ def quantize(
     as_json: JsonOption = False,
 ) -> None:
     """Quantize a model's linear layers, and write a compressed-tensors checkpoint."""
-    found = find_format(format)
+    meanings: dict[int | None, GroupSize] = {None: "auto", -1: None}
+    found = find_format(format, group_size=meanings.get(group_size, group_size))
     from .._checkpoint import folder, hub, load, quantizing, side_files
     from .timing import choose_device
 
@@ -49,7 +58,9 @@ def quantize(
     source, is_whole = load(model), True
     if folder.local_path(model) is None:
         _, is_whole = hub.fetch(model, source._folder.name, [*side_files.PATTERNS, "*.py"])
-    conversion = quantizing.Conversion(source, found, rounding, patterns, output_layers)
+    conversion = quantizing.Conversion(
+        source, found, rounding, patterns, output_layers, may_shrink_groups=group_size is None
+    )
     with _signals_as_exits():
         report = conversion.write(
             out, overwrite, where, lambda names: progress(names, "Quantizing")
@@ -60,7 +71,7 @@ def quantize(
         )
 
     if as_json:
-        print(json.dumps({"out": str(out), "format": found.name, **asdict(report)}, indent=2))
+        print(json.dumps({"out": str(out), "format": found.kind, **asdict(report)}, indent=2))
         return
     columns = Column("layer", overflow="fold"), Column("N x K"), Column("error", justify="right")
     table = Table(*columns, box=None)
@@ -74,7 +85,7 @@ def quantize(
     for note in report.notes:
         print(f"note: {note}")
     sizes = f"{report.bytes_in / 1e6:.1f} MB to {report.bytes_out / 1e6:.1f} MB"
-    print(f"{out}: {len(report.layers)} layers in {found.name}, {sizes}")
+    print(f"{out}: {len(report.layers)} layers in {found.kind}, {sizes}")
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 _ADA, _BLACKWELL = (8, 9), (10, 0)
 # The weights that run at the FP8 rate beside FP8 activations.
-_FP8_RATE = ("nvfp4", "mxfp4", "fp8", "fp8_row", "fp8_block")
+_FP8_RATE = ("nvfp4", "mxfp4", "fp8", "fp8_row", "fp8_block", "int4", "int4_g64", "int4_row")
 
 
 def fastest(

@@ -86,7 +86,7 @@ class Loading:
             return self._settings.activations
         is_static = all(q.input_scale is not None and bool(q.input_scale > 0) for q in matrices)
         return fastest(
-            matrices[0].format,
+            matrices[0]._format.name,
             declared,
             torch.cuda.get_device_capability(self.device) if self.device.type == "cuda" else None,
             may_share_scale=is_static or not self.batch_invariant,
@@ -103,9 +103,8 @@ class Loading:
 
     def record(self, name: str, packed: Sequence[Packed]) -> None:
         """That a weight is ready. After the last one, it logs what runs."""
-        self._digest.update(
-            repr([name, [(p.format, p.shape, p.activations) for p in packed]]).encode()
-        )
+        facts = [(p._format.name, p.shape, p.activations, p._column_order is None) for p in packed]
+        self._digest.update(repr([name, facts]).encode())
         self._counts.update(
             {f"{p.format} with {p.activations or '16-bit'} activations" for p in packed}
         )

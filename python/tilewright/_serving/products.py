@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import torch
 
-from .. import SwiGLU, linear, moe
+from .. import linear, moe
+from .._epilogue import Gate
 from .loading import Loading
 from .slot import Slot
 
@@ -29,25 +30,26 @@ class Experts:
         loading: Loading,
         name: str,
         sizes: tuple[int, int, int],
-        gate: SwiGLU,
+        activation: str | Gate,
         *,
         has_bias: bool,
     ) -> None:
-        """`sizes` are the number of experts, and their outer and inner widths."""
+        """`sizes` are the number of experts, and their outer and inner widths. A name is an
+        activation without a gate."""
         count, outer, inner = sizes
         # Interleaved, the gate runs inside the product. The engine's biases would not follow.
-        interleaves = not (gate.interleaved or has_bias)
-        shape = count, 2 * inner, outer
+        interleaves = isinstance(activation, Gate) and not (activation.interleaved or has_bias)
+        shape = count, 2 * inner if isinstance(activation, Gate) else inner, outer
         self.gate_up = Slot(loading, f"{name}.w13_weight", shape, interleaves=interleaves)
         self.down = Slot(loading, f"{name}.w2_weight", (count, outer, inner))
         self.slots = {"w13_weight": self.gate_up, "w2_weight": self.down}  # as engines name them
-        self._gate, self._batch_invariant = gate, loading.batch_invariant
+        self._activation, self._batch_invariant = activation, loading.batch_invariant
 
     def finish(self) -> None:
         for slot in self.slots.values():
             slot.finish()
-        if self.gate_up.is_interleaved:
-            self._gate = replace(self._gate, interleaved=True)
+        if self.gate_up.is_interleaved and isinstance(self._activation, Gate):
+            self._activation = replace(self._activation, interleaved=True)
 
     def __call__(
         self,
@@ -67,7 +69,7 @@ class Experts:
             self.down.packed[0],
             ids,
             weights,
-            activation=self._gate,
+            activation=self._activation,
             gate_up_bias=biases[0],
             down_bias=biases[1],
             batch_invariant=self._batch_invariant,

@@ -1,9 +1,10 @@
 """What the user of an engine can choose."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any
 
-from .._formats import find_activations, find_format
+from .._checkpoint.schemes import optional_format
+from .._formats import find_activations
 
 # For weights that are not quantized yet.
 DEFAULT_FORMAT = "nvfp4"
@@ -18,18 +19,18 @@ class Settings:
     @staticmethod
     def parse(given: Any) -> "Settings":
         """From a JSON object."""
-        known = [field.name for field in fields(Settings)]
+        known = ["format", "activations", "skip", "group_size"]
         if not isinstance(given, dict) or not given.keys() <= {*known}:
             raise ValueError(
                 f"tilewright's settings are {given!r}, but must be a JSON object with any of the "
                 f"keys {', '.join(known)}"
             )
-        format, activations, skip = (given.get(key) for key in known)
+        format, activations, skip, _ = (given.get(key) for key in known)
         names = skip.replace(",", " ").split() if isinstance(skip, str) else skip or []
         if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
             raise ValueError(f"tilewright's skip is {skip!r}, but must be a list of layers' names")
         return Settings(
-            None if format is None else find_format(format).name,
+            optional_format(format, given.get("group_size", "auto")),
             None if activations is None else find_activations(activations).name,
             tuple(names),
         )

@@ -12,7 +12,7 @@ import torch
 
 from .. import concat, pack, quantize
 from .._checkpoint.schemes import most_precise
-from .._checkpoint.selecting import has_separate_rows, take_rows
+from .._checkpoint.selecting import can_join, has_separate_rows, take_rows
 from .._formats import find_format
 from .._packed import Packed
 from .._quantized import Quantized
@@ -49,7 +49,7 @@ class Slot:
 
     @property
     def is_interleaved(self) -> bool:
-        return self._interleaves and has_separate_rows(self.packed[0].format)
+        return self._interleaves and has_separate_rows(self.packed[0]._format)
 
     def attach(self, layer: torch.nn.Module, name: str, attributes: dict[str, Any]) -> None:
         """Makes `weight` a parameter of the layer, with what the engine notes on its own."""
@@ -98,9 +98,9 @@ class Slot:
         while experts:
             first, *others = _runs([*map(self._exact, experts.pop(0))])
             stack.append(self._dequantized([first, *others]) if others else first)
-        if len({q.format for q in stack}) > 1:
+        if len({q._format for q in stack}) > 1:
             stack = [self._dequantized([q]) for q in stack]
-        if self._interleaves and has_separate_rows(stack[0].format):
+        if self._interleaves and has_separate_rows(stack[0]._format):
             order = torch.arange(self.shape[1], device=self._loading.device).view(2, -1).T.flatten()
             for index, q in enumerate(stack):
                 stack[index] = take_rows(q, order)
@@ -117,7 +117,7 @@ class Slot:
                 f"{self.name} is given {values.dtype} codes without their scales: load a quantized "
                 "checkpoint from its files, with the default load format"
             )
-        format = self.packed[0].format if len(self.packed) == 1 else self._loading.format
+        format = self.packed[0]._format.name if len(self.packed) == 1 else self._loading.format
         if format is not None and self.shape[-1] % find_format(format).depth_multiple:
             self._loading.note_unfit(self.name)
             format = None
@@ -172,7 +172,8 @@ class Slot:
                 ]
                 self._loading.record(self.name, self.packed)
                 return
-            old, new = [p.format for p in self.packed], [group[0].format for group in groups]
+            old = [p._format.name for p in self.packed]
+            new = [group[0]._format.name for group in groups]
             if old != new:
                 raise ValueError(
                     f"the new weights are {' and '.join(new)}, but the engine's graphs are for "
@@ -184,11 +185,6 @@ class Slot:
 
 def _runs(parts: Sequence[Quantized]) -> Iterator[Quantized]:
     """Joins neighbours wherever their formats and scales allow."""
-
-    def can_join(above: Quantized, below: Quantized) -> bool:
-        tile = find_format(above.format).cut_multiples[0]
-        return above.format == below.format and above.shape[0] % tile == 0
-
     ends = [i for i in range(1, len(parts)) if not can_join(parts[i - 1], parts[i])]
     for start, stop in itertools.pairwise([0, *ends, len(parts)]):
         yield parts[start] if stop - start == 1 else concat(parts[start:stop])

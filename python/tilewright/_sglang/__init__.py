@@ -8,7 +8,8 @@ def register() -> None:
     from sglang.srt.arg_groups.choices import add_quantization_method_choices
     from sglang.srt.layers.quantization import QUANTIZATION_METHODS
 
-    from .config import NAME, Config
+    from .._serving.config import NAME
+    from .config import Config
 
     # The first method to claim a checkpoint gets it, and ModelOpt's do not ask what the user chose.
     others = QUANTIZATION_METHODS.copy()

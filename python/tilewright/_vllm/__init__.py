@@ -7,6 +7,7 @@ Every vLLM process calls `register`, so it and `config` leave our extension and 
 def register() -> None:
     from vllm.model_executor.layers.quantization import register_quantization_config
 
-    from .config import NAME, Config
+    from .._serving.config import NAME
+    from .config import Config
 
     register_quantization_config(NAME)(Config)

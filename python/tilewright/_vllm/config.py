@@ -1,46 +1,16 @@
-"""Claims a model when the user asks for us."""
+"""vLLM's quantization config."""
 
 from typing import Any
 
 import torch
 from vllm.model_executor.layers.quantization.base_config import QuantizationConfig
 
+from .._serving import config
 from .._serving.release import checked_release
 
-NAME = "tilewright"
 
-
-class Config(QuantizationConfig):
-    """`section` is the checkpoint's quantization_config, which is empty for a plain model."""
-
-    def __init__(self, section: dict[str, Any] | None = None) -> None:
-        super().__init__()
-        self.section = section or {}
-        self._mapper: Any = None
-
-    def get_name(self) -> str:
-        return NAME
-
-    def get_supported_act_dtypes(self) -> list[torch.dtype]:
-        return [torch.bfloat16, torch.float16]
-
-    @classmethod
-    def get_min_capability(cls) -> int:
-        return 80
-
-    @staticmethod
-    def get_config_filenames() -> list[str]:
-        return []
-
-    @classmethod
-    def from_config(cls, config: dict[str, Any]) -> "Config":
-        return cls(config)
-
-    @classmethod
-    def override_quantization_method(
-        cls, hf_quant_cfg: dict[str, Any], user_quant: str | None, hf_config: Any = None
-    ) -> str | None:
-        return NAME if user_quant == NAME else None
+class Config(config.Config, QuantizationConfig):
+    _mapper: Any = None
 
     def apply_vllm_mapper(self, hf_to_vllm_mapper: Any) -> None:
         self._mapper = hf_to_vllm_mapper

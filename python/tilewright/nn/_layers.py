@@ -7,6 +7,7 @@ import torch
 from .._epilogue import Gate, find_activation
 from .._functional import autocast, linear, moe
 from .._module import PackedModule
+from .._norm import RMSNorm
 from .._packed import Packed, pack
 from .._quantized import Quantized, check_quantized, stack
 
@@ -44,12 +45,21 @@ class Linear(PackedModule, torch.nn.Linear):
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         return self._run(x)
 
-    def _run(self, x: torch.Tensor, residual: torch.Tensor | None = None) -> torch.Tensor:
+    def _run(
+        self,
+        x: torch.Tensor,
+        residual: torch.Tensor | None = None,
+        *,
+        activation: str | Gate | None = None,
+        norm: RMSNorm | None = None,
+    ) -> torch.Tensor:
+        """`activation` is for a layer that has none of its own."""
         y: torch.Tensor = linear(
             autocast(x),
             self.weight,
             self.bias,
-            activation=self.activation,
+            norm=norm,
+            activation=activation or self.activation,
             residual=residual,
             fast_accumulation=self.fast_accumulation,
             batch_invariant=self.batch_invariant,

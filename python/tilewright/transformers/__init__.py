@@ -10,8 +10,8 @@ try:
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError(f"{error}: pip install 'tilewright[transformers]'") from None
 
-from .._checkpoint.folder import local_path
-from .._formats import find_format
+from .._checkpoint.folder import SIDE_CONFIGS, local_path
+from .._formats import GroupSize, find_format
 from ._config import Config
 from ._quantizer import Quantizer
 
@@ -30,6 +30,7 @@ def quantize(
     fuse: bool = True,
     fast_accumulation: bool = False,
     batch_invariant: bool = False,
+    group_size: GroupSize = "auto",
 ) -> _Model:
     """Quantizes a loaded model's linear layers and experts in place, where they are, and returns
     it. The options are those of `Config`."""
@@ -40,7 +41,7 @@ def quantize(
         )
     if getattr(model, "is_quantized", False):
         raise ValueError("model is already quantized: start from its 16-bit weights")
-    format = find_format(format).name
+    format = find_format(format, group_size=group_size).name
     config = Config(
         format,
         activations=activations,
@@ -63,6 +64,7 @@ def load(
     fast_accumulation: bool = False,
     batch_invariant: bool = False,
     strict: bool = True,
+    group_size: GroupSize = "auto",
     model_class: Any = None,
     **options: Any,
 ) -> Any:
@@ -90,6 +92,7 @@ def load(
         fast_accumulation=fast_accumulation,
         batch_invariant=batch_invariant,
         strict=strict,
+        group_size=group_size,
     )
     where = {key: options[key] for key in _LOCATION if key in options}
     config = options.pop("config", None)
@@ -101,10 +104,10 @@ def load(
     # Transformers would otherwise pick the producer's own quantizer.
     for part in (config, config.get_text_config(decoder=True)):
         vars(part).pop("quantization_config", None)
-    # ModelOpt may describe its scheme only here, and Transformers does not fetch it.
-    transformers.utils.hub.cached_file(
-        name, "hf_quant_config.json", _raise_exceptions_for_missing_entries=False, **where
-    )
+    for file in SIDE_CONFIGS:  # which Transformers does not fetch
+        transformers.utils.hub.cached_file(
+            name, file, _raise_exceptions_for_missing_entries=False, **where
+        )
     return (model_class or _saved_class(config)).from_pretrained(
         name, config=config, quantization_config=ours, **{**options, **where}
     )

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from transformers.quantizers.auto import register_quantization_config
 from transformers.utils.quantization_config import QuantizationConfigMixin
 
+from .._checkpoint.schemes import optional_format
+from .._formats import GroupSize
 from ..nn._plan import Options
 
 METHOD = "tilewright"
@@ -14,10 +16,11 @@ METHOD = "tilewright"
 class Config(QuantizationConfigMixin, Options):
     """A `quantization_config` for `from_pretrained`.
 
-    `format` is for weights that are not quantized yet, and `activations` is as in `pack`. `skip`
-    has names of modules to leave alone, or runs of their parts with shell wildcards, such as
-    "down_proj" or "layers.0". `fuse` joins q, k and v, and gate and up. Unless `strict` is off,
-    a weight that is missing from the checkpoint, or has no place in the model, is an error.
+    `format` and int4's `group_size` are for weights that are not quantized yet, and `activations`
+    is as in `pack`. `skip` has names of modules to leave alone, or runs of their parts with shell
+    wildcards, such as "down_proj" or "layers.0". `fuse` joins q, k and v, and gate and up. Unless
+    `strict` is off, a weight that is missing from the checkpoint, or has no place in the model, is
+    an error.
     """
 
     def __init__(
@@ -30,10 +33,12 @@ class Config(QuantizationConfigMixin, Options):
         fast_accumulation: bool = False,
         batch_invariant: bool = False,
         strict: bool = True,
+        group_size: GroupSize = "auto",
         quant_method: str = METHOD,
     ) -> None:
         if quant_method != METHOD:
             raise ValueError(f"quant_method is {quant_method!r}, but must be {METHOD!r}")
         self.quant_method = METHOD  # type: ignore[assignment]
+        format = optional_format(format, group_size)
         Options.__init__(self, format, activations, skip, fast_accumulation, batch_invariant)
         self.fuse, self.strict = bool(fuse), bool(strict)

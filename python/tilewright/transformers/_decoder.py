@@ -6,9 +6,8 @@ import functools
 import inspect
 import re
 import textwrap
-import threading
 from types import SimpleNamespace
-from typing import Any, cast
+from typing import Any
 
 import torch
 from transformers.models.llama.modeling_llama import LlamaRMSNorm
@@ -16,7 +15,8 @@ from transformers.models.llama.modeling_llama import LlamaRMSNorm
 from .._norm import RMSNorm
 from ..nn._modules import change_class, is_watched, same_code
 from ..nn._stand_in import Linear
-from ._joined import GROUPS, Part, Projected, is_bare_mlp, is_parent
+from ._joined import GROUPS, Part, Projected, hidden, intact_mlp, is_parent
+from ._subclass import OneCall, in_place_of
 
 
 def fuse_decoder_layer(layer: torch.nn.Module) -> None:
@@ -76,12 +76,12 @@ def _are_alike(a: torch.Tensor, b: torch.Tensor) -> bool:
     return a.dtype == b.dtype and a.device == b.device
 
 
-class _Residual:
+class _Residual(OneCall):
     """What one call of an attention wants added to its result."""
 
     def __init__(self, x: torch.Tensor) -> None:
+        super().__init__()
         self.x, self.was_added = x, False
-        self.thread = None if torch.compiler.is_compiling() else threading.get_ident()
 
 
 class Output(Linear):
@@ -91,9 +91,7 @@ class Output(Linear):
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         residual = self.residual
-        if residual is None or not _are_alike(residual.x, x):
-            return self._run(x)
-        if not torch.compiler.is_compiling() and residual.thread != threading.get_ident():
+        if residual is None or not (residual.is_ours() and _are_alike(residual.x, x)):
             return self._run(x)
         residual.was_added = True
         return self._run(x, residual.x)
@@ -126,13 +124,13 @@ def _attend(layer: Any, x: torch.Tensor, arguments: dict[str, Any]) -> Any:
 
 
 def _feed_forward(layer: Any, x: torch.Tensor) -> Any:
-    mlp, norm = layer.mlp, _as_option(layer.post_attention_layernorm, x)
-    if norm is None or not is_parent(mlp) or is_watched(mlp) or not is_bare_mlp(mlp):
-        return x + mlp(layer.post_attention_layernorm(x))
-    hidden = mlp.gate_up_proj(x, mlp.gate_up_proj.gate, norm)
-    down = mlp.down_proj
+    module, norm = layer.mlp, _as_option(layer.post_attention_layernorm, x)
+    mlp = intact_mlp(module)
+    if norm is None or mlp is None or not is_parent(module) or is_watched(module):
+        return x + module(layer.post_attention_layernorm(x))
+    inner, down = hidden(module, mlp, x, norm), module._modules[mlp.last]
     is_plain = type(down) is Linear and down.weight.device == x.device
-    return down._run(hidden, x) if is_plain else x + down(hidden)
+    return down._run(inner, x) if is_plain else x + down(inner)
 
 
 class _Steps:
@@ -159,10 +157,6 @@ class _Steps:
     input_layernorm = post_attention_layernorm = __add__
 
 
-def _blank(base: Any) -> torch.nn.Module:
-    return object.__new__(_layer_class(base))
-
-
 @functools.cache
 def _layer_class(base: Any) -> type[torch.nn.Module]:
     original = base.forward
@@ -179,8 +173,4 @@ def _layer_class(base: Any) -> type[torch.nn.Module]:
             original(steps, steps, *args, **kwargs)
             return steps.x
 
-        def __reduce_ex__(self, protocol: object) -> Any:
-            return _blank, (base,), self.__getstate__()
-
-    Layer.__name__ = Layer.__qualname__ = base.__name__  # device maps look for it
-    return cast(type[torch.nn.Module], Layer)
+    return in_place_of(Layer, _layer_class, base)

@@ -1,7 +1,7 @@
 """Mixtures of experts, as Transformers calls them."""
 
 import copy
-import math
+import functools
 from collections.abc import Mapping
 from typing import Any, cast
 
@@ -9,15 +9,17 @@ import torch
 
 from .. import nn
 from .._checkpoint.placing import is_transposed
-from .._epilogue import SwiGLU
+from .._checkpoint.selecting import take_rows
+from .._epilogue import Gate
 from .._functional import autocast, grouped_linear
 from .._packed import Packed, pack
 from .._quantized import Quantized
 from ..nn._modules import is_watched, probes
 from ..nn._plan import Options
 from ..nn._stand_in import FollowsCasts
+from ._activations import recognize, without_hooks
 from ._adaptable import AdaptableStacks
-from ._rows import alternated, interleaved, take_rows
+from ._rows import alternated, interleaved
 
 
 def can_be_packed(module: Any, names: tuple[str, str]) -> bool:
@@ -35,7 +37,7 @@ def _takes_equal_shares(module: Any) -> bool:
     """Whether it takes only x, and gives each expert as many of its rows, as Llama 4's does."""
     if not is_transposed(module, "gate_up_proj") or len(module._parameters) != 2:
         return False
-    width, probe = module.gate_up_proj.shape[1], _without_hooks(module)
+    width, probe = module.gate_up_proj.shape[1], without_hooks(module)
     x, first, down = probes((2, 3, width), (2, width, 4), (2, 2, width))
     vars(probe).update(_parameters={}, gate_up_proj=first, down_proj=down)
     try:
@@ -46,13 +48,6 @@ def _takes_equal_shares(module: Any) -> bool:
     return True
 
 
-def _without_hooks(module: Any) -> Any:
-    """A copy on which to try the module's code, since hooks must see only the model's own calls."""
-    probe = copy.copy(module)
-    vars(probe).update({name: child.forward for name, child in module.named_children()})
-    return probe
-
-
 def _activate(module: Any, y: torch.Tensor) -> Any:
     if hasattr(module, "has_gate"):
         return module._apply_gate(y) if module.has_gate else module.act_fn(y)
@@ -61,8 +56,8 @@ def _activate(module: Any, y: torch.Tensor) -> Any:
 
 
 class Experts(AdaptableStacks, FollowsCasts, nn.MoE):
-    """A SwiGLU runs inside the product. Any other activation, or one with hooks, is the model's
-    own code, between two grouped products."""
+    """An activation that `linear` has runs inside the product. Any other, or one with hooks, is the
+    model's own code, between two grouped products."""
 
     # The model's module without its weights. It is no child, since it has the same children.
     original: Any = None
@@ -72,12 +67,11 @@ class Experts(AdaptableStacks, FollowsCasts, nn.MoE):
         self, module: Any, first: str, weights: Mapping[str, Quantized], options: Options
     ) -> None:
         torch.nn.Module.__init__(self)
-        up, bias, gate = weights[first], getattr(module, f"{first}_bias", None), _swiglu(module)
-        if gate is not None:
-            up, self.activation = interleaved(up, gate)
-            self.was_reordered = self.activation != gate
-        else:
-            self.activation = None
+        up, bias = weights[first], getattr(module, f"{first}_bias", None)
+        self.activation = own = _activation(module)
+        if isinstance(own, Gate):
+            up, self.activation = interleaved(up, own)
+            self.was_reordered = self.activation != own
         if bias is not None and self.was_reordered:
             bias = torch.nn.Parameter(alternated(bias.detach()), bias.requires_grad)
         self.stack_shapes = {name: tuple(getattr(module, name).shape) for name in weights}
@@ -160,24 +154,8 @@ class Experts(AdaptableStacks, FollowsCasts, nn.MoE):
         return cast(torch.Tensor, y)
 
 
-def _swiglu(experts: Any) -> SwiGLU | None:
-    """The SwiGLU that these experts compute, if they do, found by trying their own function."""
-    if not getattr(experts, "has_gate", True) or any(True for _ in experts.buffers()):
+def _activation(experts: Any) -> str | Gate | None:
+    if any(True for _ in experts.buffers()):
         return None
-    experts = _without_hooks(experts)
-    values = torch.tensor([-1e4, -90, -9, -2, -0.3, 0.4, 1, 3, 8, 90, 1e4], device="cpu").double()
-    gate, up = torch.cartesian_prod(values, values).unbind(1)
-    alpha = getattr(experts, "alpha", getattr(experts, "swiglu_alpha", 1.0))
-    limit = getattr(experts, "limit", getattr(experts, "swiglu_limit", None)) or math.inf
-    for found in (
-        SwiGLU(),
-        SwiGLU(limit=limit),
-        SwiGLU(alpha=alpha, offset=1.0, limit=limit),
-        SwiGLU(interleaved=True, alpha=alpha, offset=1.0, limit=limit),
-    ):
-        g, u = gate.clamp(max=found.limit), up.clamp(-found.limit, found.limit)
-        both = torch.stack([gate, up], int(found.interleaved)).reshape(1, -1)
-        theirs = _activate(experts, both).double()
-        if torch.allclose(theirs, g * torch.sigmoid(found.alpha * g) * (u + found.offset)):
-            return found
-    return None
+    activate = functools.partial(_activate, without_hooks(experts))
+    return recognize(experts, activate, has_gate=getattr(experts, "has_gate", True))

@@ -1,14 +1,13 @@
 """Runs projections of one input as one product, behind the modules that the model calls."""
 
 import functools
-import threading
 from collections.abc import Sequence
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import torch
-from transformers.activations import SiLUActivation
 
-from .._epilogue import SwiGLU
+from .._checkpoint.selecting import take_rows
+from .._epilogue import Gate
 from .._functional import autocast, linear
 from .._module import PackedModule
 from .._norm import RMSNorm
@@ -16,10 +15,11 @@ from .._packed import pack
 from .._quantized import Quantized
 from ..nn._modules import is_from_peft, is_watched
 from ..nn._stand_in import FollowsCasts, Linear, ReadOnlyWeight
-from ._rows import take_rows
+from ._mlp import GATE_AND_UP, Mlp
+from ._rows import alternated
+from ._subclass import OneCall, in_place_of
 
-GROUPS = {"qkv_proj": ("q_proj", "k_proj", "v_proj"), "gate_up_proj": ("gate_proj", "up_proj")}
-SILU = (torch.nn.SiLU, SiLUActivation)
+GROUPS = {"qkv_proj": ("q_proj", "k_proj", "v_proj"), "gate_up_proj": GATE_AND_UP}
 
 
 class Projected(NamedTuple):
@@ -29,21 +29,21 @@ class Projected(NamedTuple):
     y: torch.Tensor
 
 
-class _Call:
+class _Call(OneCall):
     """One forward of the parts' parent. No result outlives it."""
 
     def __init__(self, is_known: bool) -> None:
+        super().__init__()
         self.is_known = is_known  # to leave x alone between the parts
-        self.thread = None if torch.compiler.is_compiling() else threading.get_ident()
         self.x: torch.Tensor | None = None
         self.stamp: object = None
         self.waiting: dict[int, torch.Tensor] = {}
 
     def can_share(self, x: torch.Tensor) -> bool:
         # Neither a compiler nor inference mode tells when a tensor has changed.
-        if torch.compiler.is_compiling():
-            return self.is_known
-        return self.thread == threading.get_ident() and (self.is_known or not x.is_inference())
+        return self.is_ours() and (
+            self.is_known or not (torch.compiler.is_compiling() or x.is_inference())
+        )
 
     def stamp_of(self, x: torch.Tensor) -> object:
         if self.is_known:
@@ -54,7 +54,7 @@ class _Call:
 class Joined(PackedModule):
     """The weights of several parts. It is no Linear, or PEFT would adapt it as well as them."""
 
-    def __init__(self, q: Quantized, layers: Sequence[Linear], gate: SwiGLU | None) -> None:
+    def __init__(self, q: Quantized, layers: Sequence[Linear], gate: Gate | None) -> None:
         super().__init__()
         first, widths = layers[0], [layer.out_features for layer in layers]
         self.weight, self.gate = pack(q, activations=first.weight.activations), gate
@@ -72,7 +72,7 @@ class Joined(PackedModule):
         self.call: list[_Call | None] = [None]
 
     def forward(
-        self, x: torch.Tensor, activation: SwiGLU | None = None, norm: RMSNorm | None = None
+        self, x: torch.Tensor, activation: Gate | None = None, norm: RMSNorm | None = None
     ) -> torch.Tensor:
         y: torch.Tensor = linear(
             autocast(x),
@@ -121,7 +121,7 @@ class Rows(ReadOnlyWeight):
         self._whole, self._span = part.joined.weight, part.joined.spans[part.index]
         self._dtype, self.shape = part.dtype, (part.out_features, part.in_features)
         self.device, self.format = self._whole.device, self._whole.format
-        self.activations = self._whole.activations
+        self.activations, self.group_size = self._whole.activations, self._whole.group_size
 
     def unpack(self) -> Quantized:
         return take_rows(self._whole.unpack(), torch.arange(*self._span))
@@ -154,20 +154,27 @@ def _leaves_x_alone(module: Any) -> bool:
     return is_known and not is_watched(module)
 
 
-def is_bare_mlp(mlp: Any) -> bool:
-    """Whether nothing would see or change gate, up or the activation."""
-    children = mlp._modules
-    gate, up, activation, joined = [
-        children.get(name) for name in (*GROUPS["gate_up_proj"], "act_fn", "gate_up_proj")
-    ]
-    return (
-        type(gate) is Part
-        and gate.joined.gate is not None
-        and type(up) is Part
-        and type(activation) in SILU
-        and (gate.joined is joined and up.joined is joined and gate.index < up.index)
-        and not (is_watched(gate) or is_watched(up) or is_watched(activation))
-    )
+def intact_mlp(module: Any) -> Mlp | None:
+    """What the module computes, unless a first layer or the activation has been replaced."""
+    mlp: Mlp | None = module.__dict__.get("_mlp")
+    children = module._modules
+    if mlp is None or any(children.get(name) is not child for name, child in mlp.others.items()):
+        return None
+    if len(mlp.first) == 1:
+        return mlp if type(children.get(mlp.first[0])) is Linear else None
+    gate, up, joined = [children.get(name) for name in (*mlp.first, "gate_up_proj")]
+    is_intact = type(gate) is Part and type(up) is Part and gate.index < up.index
+    return mlp if is_intact and gate.joined is joined and up.joined is joined else None
+
+
+def hidden(module: Any, mlp: Mlp, x: torch.Tensor, norm: RMSNorm | None = None) -> Any:
+    """The input of an MLP's last layer, in one product."""
+    if len(mlp.first) > 1:
+        return module.gate_up_proj(x, module.gate_up_proj.gate, norm)
+    first = module._modules[mlp.first[0]]
+    if "_hf_hook" in first.__dict__:  # which would move x
+        x = x.to(first.weight.device)
+    return first._run(x, activation=mlp.activation, norm=norm)
 
 
 def is_parent(module: torch.nn.Module) -> bool:
@@ -176,17 +183,9 @@ def is_parent(module: torch.nn.Module) -> bool:
     return hasattr(kind, "_joined_from") and kind._joined_from.forward is kind.forward.__wrapped__
 
 
-def _bare_mlp(mlp: Any, x: torch.Tensor) -> Any:
-    return mlp.down_proj(mlp.gate_up_proj(x, mlp.gate_up_proj.gate))
-
-
-def _blank(base: Any, names: tuple[str, ...]) -> torch.nn.Module:
-    return object.__new__(parent_class(base, names))
-
-
 @functools.cache
 def parent_class(base: Any, names: tuple[str, ...]) -> type[torch.nn.Module]:
-    """`base`, for a module whose children of these names are Joined."""
+    """`base`, for a module whose children of these names are Joined, or that is an `Mlp`."""
     original = base.forward
     is_known = original.__module__.startswith("transformers.")
 
@@ -196,8 +195,14 @@ def parent_class(base: Any, names: tuple[str, ...]) -> type[torch.nn.Module]:
         @functools.wraps(original)
         def forward(self, *args: Any, **kwargs: Any) -> Any:
             children, is_original = self._modules, base.forward is original
-            if is_original and is_bare_mlp(self):
-                return _bare_mlp(self, *args, **kwargs)
+            mlp = intact_mlp(self) if is_original else None
+            if mlp is not None and not any(
+                is_watched(children[n]) for n in (*mlp.first, *mlp.others)
+            ):
+                (x,) = *args, *kwargs.values()
+                return children[mlp.last](hidden(self, mlp, x))
+            if isinstance(kwargs.get("hidden_states"), Projected):
+                return base.forward(self, *args, **kwargs)
             try:
                 for name in names:
                     joined = children[name]
@@ -208,23 +213,23 @@ def parent_class(base: Any, names: tuple[str, ...]) -> type[torch.nn.Module]:
                 for name in names:
                     children[name].call[0] = None
 
-        def __reduce_ex__(self, protocol: object) -> Any:
-            return _blank, (base, names), self.__getstate__()
-
         def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
             for name in names:
                 _update_state(state, prefix, name, self._modules[name])
             base._load_from_state_dict(self, state, prefix, *rest)
 
-    Parent.__name__ = Parent.__qualname__ = base.__name__  # device maps look for it
-    return cast(type[torch.nn.Module], Parent)
+    return in_place_of(Parent, parent_class, base, names)
 
 
 def _update_state(state: dict[str, Any], prefix: str, name: str, joined: Joined) -> None:
-    """A stored state may have the joined weights in a `linear`, and one bias beside them."""
+    """A stored state may have the joined weights in a `linear`, one above another, and one bias
+    beside them."""
     inner = f"{prefix}{name}.linear."
     for key in [key for key in state if key.startswith(inner)]:
-        state[f"{prefix}{name}.{key.removeprefix(inner)}"] = state.pop(key)
+        t = state.pop(key)
+        if joined.is_interleaved and t.shape[:1] == joined.weight.shape[:1]:
+            t = alternated(t.movedim(0, -1)).movedim(-1, 0)
+        state[f"{prefix}{name}.{key.removeprefix(inner)}"] = t
     if (bias := state.pop(f"{prefix}{name}.bias", None)) is not None:
         for part, span in zip(GROUPS[name], joined.spans, strict=True):
             state[f"{prefix}{part}.bias"] = bias[slice(*span)].clone()

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from transformers.core_model_loading import WeightRenaming
 
-from .._formats import find_format
+from .._formats import Scaling, find_format
 from .._quantized import Quantized
 from .._words import listing, naming
 from ..nn._plan import Layer
@@ -48,7 +48,8 @@ class Loading:
         )
         if stored is not None:
             self._sources = stored.sources
-            unexpected = set(stored.unmatched.values())
+            idle = {*filter(stored.is_idle_bias, stored.unmatched)}
+            unexpected = {key for name, key in stored.unmatched.items() if name not in idle}
             self._check(SimpleNamespace(missing_keys=set(), unexpected_keys=unexpected))
         ours = {k for k, s in self._sources.items() if not s.is_plain or isinstance(s, OneByOne)}
         self._untie_stored_pairs(ours)
@@ -62,7 +63,9 @@ class Loading:
         for key in (*taken, *self._absent):
             self._withhold(key)
         if stored is not None:
-            names |= {name for name, key in stored.unmatched.items() if is_unneeded(model, key)}
+            names |= idle | {
+                name for name, key in stored.unmatched.items() if is_unneeded(model, key)
+            }
             entries = stored.checkpoint._entries
             hidden = {part.stored.name for name in names for part in entries[name].parts.values()}
             self.rules = [_Hiding(hidden), *rules]
@@ -107,7 +110,10 @@ class Loading:
         size = 0.0 if key in self._absent else meta.nbytes
         if key in self.plan.read:
             format = find_format(self.plan.formats[key])
-            scale_bits = 8 / format.depth_multiple if format.depth_multiple > 1 else 0
+            scale_bits = 8 / format.block if format.scaling == Scaling.BLOCK else 0
+            # A GPU keeps a word for each INT4 group, and for every 64 weights of a larger one.
+            if format.scaling == Scaling.GROUP:
+                scale_bits = 32 / min(format.block or 64, 64)
             size = math.prod(meta.shape) * (format.element_bits + scale_bits) / 8
         # What initializes the module still finds a tensor there, on the meta device.
         delattr(module, name)

@@ -16,18 +16,19 @@ from transformers.core_model_loading import (
 )
 from transformers.modeling_utils import remove_tied_weights_from_state_dict
 
-from .._checkpoint import describing
+from .._checkpoint import describing, int4
+from .._checkpoint.choosing import stored_multiple
 from .._checkpoint.fields import Json
 from .._checkpoint.placing import Renaming, weight_names
 from .._checkpoint.quantizing import check_writable, compressed_tensors
-from .._formats import Scaling, find_format
+from .._checkpoint.selecting import keeps_tiles, take_rows
+from .._formats import Scaling
 from .._module import PackedModule
 from .._quantized import Quantized
 from .._words import listing
 from ..nn._stand_in import Linear
 from ._experts import Experts
 from ._joined import Joined, Part
-from ._rows import keeps_tiles, take_rows
 
 Tensors = dict[str, torch.Tensor]
 _ADVICE = "load it with tilewright.transformers.load, or write one with `tilewright quantize`"
@@ -73,8 +74,10 @@ class Saving:
         self.tensors = self._revert(self._plain, conversions)
         self._is_usual &= self.tensors.keys() == self._plain.keys()
         self._is_usual &= not any(map(weight_names, modules.values()))
+        integers = {n: q for n, q in self._quantized.items() if q._format.scaling == Scaling.GROUP}
+        self._quantized |= int4.as_one_scheme(integers)
         for name, q in self._quantized.items():
-            stem, tensors = name.removesuffix("weight"), compressed_tensors(q)
+            stem, tensors = name.removesuffix("weight"), compressed_tensors(q, model.dtype)
             self.tensors |= {stem + end: t.clone() for end, t in tensors.items()}
         others = [n for n, m in modules.items() if isinstance(m, torch.nn.Linear)]
         others = [name for name in others if f"{name}.weight" not in self._quantized]
@@ -132,15 +135,19 @@ class Saving:
         """Where another loader could misread the checkpoint, its config makes that one stop."""
         layers, scales = defaultdict(list), defaultdict(set)
         for name, q in self._quantized.items():
-            layers[q.format].append(layer := name.removesuffix(".weight"))
+            kind = q._format, q.zero_points is not None, q.column_order is not None
+            layers[kind].append(layer := name.removesuffix(".weight"))
             if q.format == "nvfp4" or q._format.scaling == Scaling.TENSOR:
                 scale = q.global_scale if q.format == "nvfp4" else q.global_scale * q.scales
                 scales[layer.rpartition(".")[0], q.shape[-1]].add(float(scale))
         is_usual = self._is_usual and len(layers) == 1
-        is_usual &= all(q.input_scale is None for q in self._quantized.values())
+        is_usual &= all(
+            q.input_scale is None and q.shape[-1] % stored_multiple(q._format) == 0
+            for q in self._quantized.values()
+        )
         groups = [
-            describing.group(find_format(format), ["Linear"] if len(layers) == 1 else names)
-            for format, names in layers.items()
+            describing.group(format, ["Linear"] if len(layers) == 1 else names, *extras)
+            for (format, *extras), names in layers.items()
         ]
         # The base model alone can load the checkpoint too, under shorter names.
         short = [name.removeprefix(f"{self._model.base_model_prefix}.") for name in plain_layers]
@@ -191,10 +198,10 @@ def _storable(q: Quantized) -> Quantized | None:
         return None
     check_writable(q._format)
     tensors = q._tensors()
-    for name in tensors.keys() - {"codes", "scales"}:
+    for name in tensors.keys() - {"codes", "scales", "zero_points", "column_order"}:
         if len(values := tensors[name].unique()) > 1:
             return None
         tensors[name] = values[0]
     if q._format.scaling != Scaling.TENSOR and q.format != "nvfp4" and tensors["global_scale"] != 1:
         return None
-    return Quantized._from_tensors(q.format, tensors)
+    return Quantized._from_tensors(q._format.name, tensors)

@@ -4,21 +4,27 @@ import copy
 import functools
 import itertools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from .._checkpoint import Checkpoint
+from .._checkpoint.selecting import keeps_tiles, take_rows
 from .._formats import Scaling, find_format
 from .._quantized import Quantized, concat, quantize, stack
 from .._words import naming
 from ..nn._plan import Layer
-from ._rows import alternated, keeps_tiles, take_rows
+from ._rows import alternated
 
 Tensors = Callable[[str], torch.Tensor]
-# For each matrix of a weight, the stored matrices that it joins, and which of their rows it takes.
-_Plan = list[tuple[list[str], torch.Tensor | None]]
 _PROBE_WIDTH = 3
+
+
+class _Run(NamedTuple):
+    """Matrices of a weight that are each made alike, by joining stored ones and taking rows."""
+
+    parts: list[list[str]]  # for each place in the join, the stored matrix of each of them
+    rows: torch.Tensor | None
 
 
 class Source:
@@ -27,7 +33,7 @@ class Source:
         self.entries = {name: checkpoint._entries[name] for name in names}
         self.formats = {entry.format for entry in self.entries.values()}
         self.is_plain = self.formats == {None}
-        self._plan: _Plan = []
+        self._plan: list[_Run] = []
 
     def convert(self, tensors: Tensors, layer: Layer | None) -> torch.Tensor:
         """The weight as the module holds it."""
@@ -37,7 +43,7 @@ class Source:
         self, layer: Layer | None, dtype: torch.dtype, device: torch.device
     ) -> torch.Tensor:
         def values(name: str) -> torch.Tensor:
-            stored = self.checkpoint[name].to(device)
+            stored = self.checkpoint._read_entry(name, None, device)
             return (stored.dequantize() if isinstance(stored, Quantized) else stored).to(dtype)
 
         return self.convert(values, layer).contiguous()
@@ -61,20 +67,44 @@ class Source:
         rows = moved[..., 0] // _PROBE_WIDTH
         if not torch.equal(moved, numbers[rows]):
             return False
-        height, self._plan = find_format(format).cut_multiples[0], []
-        for wanted in rows.view(-1, shape[-2]):
-            owners = torch.searchsorted(starts, wanted, right=True) - 1
-            used = list(dict.fromkeys(owners.unique_consecutive().tolist()))
-            if any(heights[index] % height for index in used[:-1]):
+        rows = rows.reshape(-1, shape[-2])
+        owners = torch.repeat_interleave(starts.diff())[rows]
+        places, height = rows - starts[owners], find_format(format).cut_multiples[0]
+        together = self._run(owners, places, starts.diff(), height)
+        apart = zip(owners.split(1), places.split(1), strict=True) if together is None else ()
+        runs = [together] if together else [self._run(*own, starts.diff(), height) for own in apart]
+        self._plan = [run for run in runs if run is not None]
+        return len(self._plan) == len(runs) and all(map(self._has_one_column_order, self._plan))
+
+    def _run(
+        self, owners: torch.Tensor, places: torch.Tensor, heights: torch.Tensor, tile: int
+    ) -> _Run | None:
+        """For matrices whose rows are those places of those stored ones. None if they are not made
+        alike, or if they part a tile."""
+        used = list(dict.fromkeys(owners[0].unique_consecutive().tolist()))
+        is_from = torch.stack([owners[0] == owner for owner in used]).byte()
+        turns, firsts = is_from.argmax(0), is_from.argmax(1)
+        parts, sizes = owners[:, firsts], heights[used]
+        is_alike = torch.equal(owners, parts[:, turns]) and bool((places == places[0]).all())
+        if not is_alike or (heights[parts] != sizes).any() or (sizes[:-1] % tile).any():
+            return None
+        rows = (sizes.cumsum(0) - sizes)[turns] + places[0]
+        if not keeps_tiles(rows, tile):
+            return None
+        is_whole = torch.equal(rows, torch.arange(int(sizes.sum()), device="cpu"))
+        names = [[self.names[index] for index in part] for part in parts.T.tolist()]
+        return _Run(names, None if is_whole else rows)
+
+    def _has_one_column_order(self, run: _Run) -> bool:
+        """Whether the stored matrices that are joined agree in it."""
+        if len(run.parts) == 1:
+            return True
+        orders = self.checkpoint._column_orders(itertools.chain(*run.parts))
+        for names in zip(*run.parts, strict=True) if orders else ():
+            usual = torch.arange(self.entries[names[0]].shape[-1], device="cpu")
+            first, *others = (orders.get(name, usual) for name in names)
+            if not all(torch.equal(first, other) for other in others):
                 return False
-            joined = torch.cat([numbers[starts[i] : starts[i + 1], 0] for i in used])
-            joined, taken = joined // _PROBE_WIDTH, None
-            if not torch.equal(joined, wanted):
-                known, order = joined.sort()
-                taken = order[torch.searchsorted(known, wanted)]
-                if not keeps_tiles(taken, height):
-                    return False
-            self._plan.append(([self.names[index] for index in used], taken))
         return True
 
     def read(
@@ -83,14 +113,20 @@ class Source:
         """What is stored plain is quantized to `format`."""
 
         def matrix(name: str) -> Quantized:
-            stored = self.checkpoint[name].to(device)
+            stored = self.checkpoint._read_entry(name, None, device)
             return stored if isinstance(stored, Quantized) else quantize(stored, format)
 
-        matrices = []
-        for names, rows in self._plan:
-            q = concat(map(matrix, names)) if names[1:] else matrix(names[0])
-            matrices.append(q if rows is None else take_rows(q, rows))
-        return stack(matrices) if len(shape) == 3 else matrices[0]
+        def part(names: list[str]) -> Quantized:
+            if None in self.formats:
+                return stack([*map(matrix, names)])
+            return self.checkpoint._read_stack(names, device)
+
+        stacks = []
+        for parts, rows in self._plan:
+            q = concat(map(part, parts)) if parts[1:] else part(parts[0])
+            stacks.append(q if rows is None else take_rows(q, rows))
+        whole = stack([q[0] for q in stacks]) if stacks[1:] else stacks[0]
+        return whole if len(shape) == 3 else whole[0]
 
 
 class Direct(Source):
@@ -123,7 +159,7 @@ class Direct(Source):
     def read(
         self, layer: Layer, shape: tuple[int, ...], format: str, device: torch.device
     ) -> Quantized:
-        q = self.checkpoint[self.names[0]].to(device)
+        q = self.checkpoint._read_entry(self.names[0], None, device)
         if not isinstance(q, Quantized):
             return layer.quantized(q, format)
         if self._turns(layer) == layer.is_transposed:
@@ -131,7 +167,7 @@ class Direct(Source):
         tensors = {
             name: t.mT.contiguous() if t.dim() > 1 else t for name, t in q._tensors().items()
         }
-        return Quantized._from_tensors(q.format, tensors)
+        return Quantized._from_tensors(q._format.name, tensors)
 
 
 class Converted(Source):

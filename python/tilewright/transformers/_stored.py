@@ -4,12 +4,10 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
-from transformers.core_model_loading import (
-    Transpose,
-    dot_natural_key,
-)
+import torch
+from transformers.core_model_loading import Transpose
 
 from .._checkpoint import load
 from .._checkpoint.folder import INDEX, weight_map
@@ -41,7 +39,7 @@ class Stored:
         self.unmatched: dict[str, str] = {}  # with what Transformers renames them to
         converted: dict[str, dict[str, str]] = defaultdict(dict)
         experts: dict[str, dict[str, tuple[int, str]]] = defaultdict(dict)
-        for name in sorted(self.checkpoint, key=dot_natural_key):
+        for name in self.checkpoint:  # in the order of their numbers, as Transformers stacks them
             key, pattern = self._rename(name)
             if key in self._state and pattern is None:
                 self._add(key, Direct(self.checkpoint, name, self._state[key].shape))
@@ -57,6 +55,12 @@ class Stored:
             module = model.get_submodule(key.rpartition(".")[0])
             self._add(key, OneByOne(self.checkpoint, places, key, module))
         self._orient_square_stacks()
+
+    def is_idle_bias(self, name: str) -> bool:
+        """Whether it is the zeros that AutoGPTQ writes beside a layer without a bias."""
+        weight = self.checkpoint._entries.get(name.removesuffix("bias") + "weight")
+        is_gptq = name.endswith(".bias") and weight is not None and weight.integers is not None
+        return is_gptq and not cast(torch.Tensor, self.checkpoint[name]).any()
 
     def _add(self, key: str, source: Source) -> None:
         if key in self.sources and not (source.is_plain and self.sources[key].is_plain):
