@@ -167,9 +167,11 @@ def quantize(
 
     Each expert of an [E, N, K] stack is quantized alone.
 
-    `rounding` is how an MX format picks each scale: "floor" (the default), "rceil", "even" or
-    "ceil". `global_scale` is a calibrated scale for nvfp4 or fp8, used in place of the one that
-    w's largest magnitude gives; weights beyond its range clip. Experts may each have their own.
+    `rounding` is how each block's scale is picked. nvfp4 and int4 have "nearest", and MX formats
+    "floor", "rceil", "even" and "ceil", of which the default is the one that errs least. All of
+    them also have "search", which tries several scales and keeps the one of least squared error.
+    `global_scale` is a calibrated scale for nvfp4 or fp8, used in place of the one that w's largest
+    magnitude gives; weights beyond its range clip. Experts may each have their own.
     `group_size` is for int4: 32, 64, 128 (the default) or None for a whole row.
     """
     if isinstance(w, torch.Tensor) and needs_op(w := w.detach()):

@@ -95,14 +95,6 @@ std::string format_names(bool (*wanted)(Format)) {
     return listed(names);
 }
 
-Rounding parse_rounding(std::string_view name) {
-    constexpr std::array<std::string_view, 4> modes = {"floor", "rceil", "even", "ceil"};
-    const auto* mode = std::find(modes.begin(), modes.end(), plain_name(name));
-    if (mode == modes.end())
-        fail("rounding is ", detail::quoted(name), ", but must be one of: ", listed(modes));
-    return Rounding(mode - modes.begin());
-}
-
 void check_matrix(const char* name, const ConstMatrixView& matrix,
                   std::initializer_list<DType> types) {
     if (std::find(types.begin(), types.end(), matrix.type) == types.end()) {

@@ -1,4 +1,5 @@
 // The operations on canonical data.
+#include <array>
 #include <cfloat>
 #include <cmath>
 
@@ -15,6 +16,20 @@ namespace {
 
 constexpr std::initializer_list<DType> source_types = {DType::bf16, DType::f16, DType::f32,
                                                        DType::f64};
+
+constexpr std::array<std::string_view, int(Rounding::search) + 1> rounding_names = {
+    "floor", "rceil", "even", "ceil", "nearest", "search"};
+
+bool has_rounding(Format format, Rounding rounding) {
+    if (!has_byte_scales(format) && !is_int4(format)) return false;
+    return rounding == Rounding::search || is_mx(format) != (rounding == Rounding::nearest);
+}
+
+/// The mode of least error among those that do not search.
+Rounding default_rounding(Format format) {
+    if (!is_mx(format)) return Rounding::nearest;
+    return format == Format::mxfp8 ? Rounding::rceil : Rounding::even;
+}
 
 [[noreturn]] void refuse_weight(const ConstMatrixView& w, Format format, const Queue& queue) {
     const int64_t step = ceil_div(1 << 22, w.cols);  // rows at a time, to bound the memory
@@ -37,14 +52,28 @@ constexpr std::initializer_list<DType> source_types = {DType::bf16, DType::f16, 
     fail("w changed while it was being quantized");
 }
 
+void check_rounding(Rounding rounding, Format format) {
+    if (int(rounding) < 0 || rounding > Rounding::search)
+        fail("rounding is ", int(rounding), ", but must be a tilewright::Rounding");
+    if (has_rounding(format, rounding)) return;
+    std::vector<std::string_view> modes;
+    for (int i = 0; i < int(rounding_names.size()); ++i) {
+        if (has_rounding(format, Rounding(i))) modes.push_back(rounding_names[i]);
+    }
+    const std::string what = join("rounding is ", detail::quoted(rounding_names[int(rounding)]),
+                                  " for ", info(format).name);
+    if (modes.empty()) {
+        fail(what, ", but applies only to ",
+             format_names([](Format f) { return has_rounding(f, Rounding::search); }),
+             ": leave it out");
+    }
+    if (is_mx(format)) fail(what, ", but must be one of: ", listed(modes));
+    fail(what, ", but must be one of: ", listed(modes), " (the others are for ",
+         format_names(is_mx), ")");
+}
+
 void check_options(const QuantizeOptions& options, Format format) {
-    if (options.rounding && (int(*options.rounding) < 0 || *options.rounding > Rounding::ceil)) {
-        fail("rounding is ", int(*options.rounding), ", but must be a tilewright::Rounding");
-    }
-    if (options.rounding && !is_mx(format)) {
-        fail("rounding is given for ", info(format).name, ", but applies only to ",
-             format_names(is_mx), ": leave it out");
-    }
+    if (options.rounding) check_rounding(*options.rounding, format);
     if (!options.global_scale) return;
     const float scale = *options.global_scale;
     if (!has_tensor_scale(format)) {
@@ -64,6 +93,14 @@ Job copy_of(const ConstMatrixView& from, const MatrixView& to) {
 
 }  // namespace
 
+Rounding detail::parse_rounding(std::string_view name) {
+    const auto* mode = std::find(rounding_names.begin(), rounding_names.end(), plain_name(name));
+    if (mode == rounding_names.end())
+        fail("rounding is ", detail::quoted(name),
+             ", but must be one of: ", listed(rounding_names));
+    return Rounding(mode - rounding_names.begin());
+}
+
 void quantize_into(const ConstMatrixView& w, const QuantizedView& out,
                    const QuantizeOptions& options, Stream stream) {
     check_matrix("w", w, source_types);
@@ -77,7 +114,7 @@ void quantize_into(const ConstMatrixView& w, const QuantizedView& out,
     if (options.global_scale) queue.run(Fill{out.global_scale, *options.global_scale});
     // The global scale doubles as the flag, which saves an allocation.
     auto* unfit = static_cast<uint32_t*>(out.global_scale.data);
-    run_quantize({w, out, options.rounding.value_or(Rounding::floor), unfit},
+    run_quantize({w, out, options.rounding.value_or(default_rounding(out.format)), unfit},
                  options.global_scale.has_value(), queue);
     if (queue.read(*unfit) == f32_nan) refuse_weight(w, out.format, queue);
 }

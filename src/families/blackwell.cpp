@@ -79,7 +79,7 @@ Stored quantized_tiles(const Gemm& gemm, const Plan& plan, Steps& steps) {
         if (!job.known_scale && gemm.m() * gemm.k() > small_input) {
             steps.add_job(Fill{scale, 0});
             steps.add_job(FindAmax{job.x, format, scale, gemm.experts});
-            steps.add_job(ChooseFloatScales{format, scale});
+            steps.add_job(ChooseFloatScales{float_scale_range(format), scale});
             job.known_scale = job.found_scale;
         }
     }

@@ -67,18 +67,18 @@ bool reads_scales(const ConstQuantizedView& x, bool by_chunk) {
 
 void run_quantize(const Quantize& job, bool is_static, const Queue& queue, const Experts& experts) {
     const Format format = job.out.format;
-    const MatrixView& float_scales =
-        has_float_scales(format) ? job.out.scales : job.out.global_scale;
-    const bool measures = !is_static && (has_float_scales(format) || has_tensor_scale(format));
-    if (!is_static && (has_float_scales(format) || !measures))
-        queue.run(Fill{job.out.global_scale, 1});
-    if (is_static && has_float_scales(format)) queue.run(Fill{float_scales, 1});
+    const bool is_fp8 = has_float_scales(format) && !is_int4(format);
+    const MatrixView& float_scales = is_fp8 ? job.out.scales : job.out.global_scale;
+    const bool measures = !is_static && (is_fp8 || has_tensor_scale(format));
+    if (!is_static && (is_fp8 || !measures)) queue.run(Fill{job.out.global_scale, 1});
+    if (is_static && is_fp8) queue.run(Fill{float_scales, 1});
     // The dense kernel keeps a row or a tile in registers while it finds the scale.
     if (measures && (has_tensor_scale(format) || !queue.device.is_gpu() || !is_dense(job))) {
         queue.run(Fill{float_scales, 0});
         queue.run(FindAmax{job.w, format, float_scales, experts});
-        queue.run(ChooseFloatScales{format, float_scales});
+        queue.run(ChooseFloatScales{float_scale_range(format, job.rounding), float_scales});
     }
+    if (job.has_chosen_scales()) queue.run(ChooseScales{job});
     queue.run(job);
 }
 

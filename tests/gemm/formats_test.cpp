@@ -15,13 +15,14 @@ std::vector<float> values_of(const ConstQuantizedView& q) {
 }
 
 TEST(Formats, OwningHelpersHoldEveryFormat) {
-    // Scaled to the top of any element type, these stay exact.
+    // Scaled to the top of any element type, these stay exact. INT4's top has only one sign.
     constexpr int64_t n = 128, k = 160;
     for (int id = 0; id < detail::format_count; ++id) {
         const auto format = Format(id);
         const float top = format == Format::nvfp4 ? 2688 : detail::is_mx(format) ? 4 : 448;
         std::vector<float> w(n * k);
-        for (int64_t i = 0; i < n * k; ++i) w[i] = top / float(1 << i % 3) * (i % 5 ? 1 : -1);
+        for (int64_t i = 0; i < n * k; ++i)
+            w[i] = top / float(1 << i % 3) * (i % 15 == 5 || i % 15 == 10 ? -1 : 1);
         const Quantized q = quantize({w.data(), DType::f32, n, k}, format);
         EXPECT_EQ(values_of(unpack(pack(q))), w) << info(format).name;
 
@@ -35,11 +36,11 @@ TEST(Formats, OwningHelpersHoldEveryFormat) {
 TEST(Formats, OptionsApplyOrAreRefused) {
     const std::vector<float> sevens(32, 7);
     const ConstMatrixView w{sevens.data(), DType::f32, 1, 32};
-    EXPECT_EQ(values_of(quantize(w, Format::mxfp4))[0], 6);
-    EXPECT_EQ(values_of(quantize(w, Format::mxfp4, {.rounding = Rounding::rceil}))[0], 8);
+    EXPECT_EQ(values_of(quantize(w, Format::mxfp4))[0], 8);
+    EXPECT_EQ(values_of(quantize(w, Format::mxfp4, {.rounding = Rounding::floor}))[0], 6);
     EXPECT_EQ(values_of(quantize(w, Format::fp8, {.global_scale = 0x1p-7f}))[0], 3.5);
     EXPECT_THROW(quantize(w, Format::fp8, {.rounding = Rounding::floor}), Error);
-    EXPECT_THROW(quantize(w, Format::mxfp8, {.rounding = Rounding(4)}), Error);
+    EXPECT_THROW(quantize(w, Format::mxfp8, {.rounding = Rounding(6)}), Error);
     EXPECT_THROW(quantize(w, Format::bf16, {.global_scale = 1.0f}), Error);
 }
 

@@ -75,6 +75,11 @@ CODES = table(ml_dtypes.float4_e2m1fn)
 SCALES = {name: table(spec.scale) for name, spec in SPECS.items() if spec.has_byte_scales}
 
 
+def as_activations(x, format):
+    """What `linear` makes of x, and `out_format` of y."""
+    return tw.quantize(x, format, rounding="floor" if format in MX else None)
+
+
 def name_of(q):
     """Its key in SPECS."""
     sizes = {SPECS[name].shared[1]: name for name in INT4}

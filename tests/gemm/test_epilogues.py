@@ -111,7 +111,7 @@ def test_gelu_is_as_exact_as_fp32_allows(device):
 @pytest.mark.parametrize("out_format", ["nvfp4", "mxfp8", "fp8_row"])
 def test_quantized_output(device, out_format):
     p, x = tw.pack(random_weights("nvfp4", 256, 64, device)), randn(3, 11, 64, device=device)
-    expected = tw.quantize(tw.linear(x, p, activation="swiglu").flatten(0, 1), out_format)
+    expected = oracle.as_activations(tw.linear(x, p, activation="swiglu").flatten(0, 1), out_format)
     y = tw.linear(x, p, activation="swiglu", out_format=out_format)
     oracle.assert_same_bits(y, expected)
     y.codes.view(torch.uint8).zero_()

@@ -32,7 +32,7 @@ def multiplied_x(x, p):
     if p.activations in ("fp8_row", "fp8_block"):
         return fp8_values(x, 128 if p.activations == "fp8_block" else None)
     return (
-        oracle.values(tw.quantize(x.cpu(), p.activations)).to(x.device)
+        oracle.values(oracle.as_activations(x.cpu(), p.activations)).to(x.device)
         if p.activations
         else x.double()
     )
@@ -226,7 +226,7 @@ def test_block_scaled_activations(device, format, activations):
     p = tw.pack(q, activations=activations)
     y = tw.linear(x, p)
     assert_close(y, multiplied_x(x, p), oracle.multiplied(q, torch.bfloat16), tw.explain(x, p))
-    assert torch.equal(tw.linear(tw.quantize(x, activations), tw.pack(q)), y)
+    assert torch.equal(tw.linear(oracle.as_activations(x, activations), tw.pack(q)), y)
 
 
 def test_a_calibrated_input_scale_is_used(device):

@@ -13,10 +13,25 @@ each_mx = pytest.mark.parametrize("format", MX)
 each_rounding = pytest.mark.parametrize("rounding", ["floor", "rceil", "even", "ceil"])
 
 
+def roundings(format):
+    if format in MX:
+        return ["floor", "rceil", "even", "ceil", "search"]
+    return ["nearest", "search"] if format.startswith(("nvfp4", "int4")) else [None]
+
+
 def varied_weights(dtype=torch.bfloat16):
     """Gaussian blocks over many binades, some of them zero."""
     w = randn(96, 512, dtype=torch.float32) * 2 ** -torch.arange(96.0)[:, None].div(4)
     w[3, :64] = 0
+    return w.to(dtype)
+
+
+def awkward_weights(dtype):
+    """Also rows of ones, of one sign, with outliers, and with both extremes equally large."""
+    w = varied_weights(torch.float32)
+    w[0], w[1], w[2] = 1, w[1].abs(), -w[2].abs()
+    w[4, ::37] *= 30
+    w[5, ::4], w[5, 1::4] = 2, -2
     return w.to(dtype)
 
 
@@ -91,15 +106,167 @@ def test_mx_follows_its_recipes(device, format, rounding, dtype):
     assert_codes(q, blocks / 2**exponents)
 
 
-def test_rounding_is_floor_by_default_and_takes_any_spelling():
+@pytest.mark.parametrize("format", ["nvfp4", *MX])
+def test_the_default_errs_least_of_the_modes_that_do_not_search(device, format):
+    w = randn(64, 4096, dtype=torch.float32, device=device)
+    default = {"nvfp4": "nearest", "mxfp8": "rceil"}.get(format, "even")
+    made = {mode: tw.quantize(w, format, rounding=mode) for mode in roundings(format)[:-1]}
+    oracle.assert_same_bits(tw.quantize(w, format), made[default])
+    errors = {mode: (q.dequantize() - w).double().norm() for mode, q in made.items()}
+    assert errors[default] == min(errors.values())
+
+
+def test_rounding_takes_any_spelling():
     w = torch.tensor([4, 5, 6, 6.5, 7])[:, None].expand(-1, 32)
     for rounding, expected in [
-        (None, [127, 127, 127, 127, 127]),
+        ("Floor", [127, 127, 127, 127, 127]),
         ("R-Ceil", [127, 127, 127, 128, 128]),
         ("EVEN ", [127, 127, 127, 127, 128]),
         ("ceil", [127, 128, 128, 128, 128]),
     ]:
         assert tw.quantize(w, "mxfp4", rounding=rounding).scales.flatten().tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("format", "rounding", "words"),
+    [
+        ("fp8_row", "search", "search.*fp8_row.*only to nvfp4, mxfp4.*int4.*leave it out"),
+        ("bf16", "nearest", "nearest.*bf16.*leave it out"),
+        ("mxfp4", "nearest", "mxfp4.*one of: floor, rceil, even, ceil, search"),
+        ("int4", "even", "int4.*one of: nearest, search"),
+    ],
+)
+def test_a_format_refuses_a_mode_that_it_lacks(format, rounding, words):
+    with pytest.raises(ValueError, match=words):
+        tw.quantize(randn(2, 128), format, rounding=rounding)
+
+
+def assert_least_error(blocks, chosen, candidates, nearest):
+    """Each block's scale is one of its candidates, and no other errs less."""
+
+    def error(scales):
+        return np.square(blocks - nearest(blocks / scales) * scales).sum(axis=-1)
+
+    assert np.any([chosen == scales for scales in candidates], axis=0).all()
+    least = np.min([error(scales) for scales in candidates], axis=0)
+    # The search sees weights to float32's precision.
+    slack = 2.0**-22 * np.linalg.norm(blocks, axis=-1)
+    assert (np.sqrt(error(chosen)) <= np.sqrt(least) + slack).all()
+
+
+def nearest_in(element):
+    return lambda quotients: rounded(quotients, element).astype(np.float64)
+
+
+@pytest.mark.parametrize("given", [None, 3e-4, 0.37])
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32])
+def test_nvfp4_search_keeps_the_best_of_nine_scales(device, dtype, given):
+    w, e4m3 = awkward_weights(dtype), ml_dtypes.float8_e4m3fn
+    blocks = w.float().numpy().reshape(96, -1, 16)
+    largest = np.abs(blocks).max(axis=-1, keepdims=True)
+    g = np.float32(given or largest.max() / np.float32(1536))
+    usual = rounded(np.where(largest == 0, 1, np.maximum(largest / (6 * g), 2.0**-9)), e4m3)
+    codes = [(usual.view(np.uint8) + np.int16(step)).clip(1, 0x7E) for step in range(-2, 7)]
+
+    q = tw.quantize(w.to(device), "nvfp4", rounding="search", global_scale=given).to("cpu")
+    assert q.global_scale.item() == g
+    chosen = q.scales.float().numpy()[..., None]
+    candidates = [code.astype(np.uint8).view(e4m3).astype(np.float64) for code in codes]
+    assert_least_error(
+        blocks / np.float64(g), chosen, candidates, nearest_in(SPECS["nvfp4"].element)
+    )
+    assert_codes(q, blocks / (chosen * g))
+
+
+@each_mx
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
+def test_mx_search_beats_every_other_scale(device, format, dtype):
+    w = awkward_weights(torch.float32)
+    w[6] *= 1e-37
+    w[7] *= 1e37
+    w = torch.cat([w.reshape(-1, 32), every_maximum()]).to(dtype)
+    blocks = w.double().numpy()
+
+    q = tw.quantize(w.to(device), format, rounding="search").to("cpu")
+    exponents = q.scales.numpy() - 127.0
+    candidates = [2 ** (exponents + step).clip(-127, 127) for step in range(-3, 4)]
+    assert_least_error(blocks, 2**exponents, candidates, nearest_in(SPECS[format].element))
+    assert_codes(q, blocks / 2**exponents)
+
+
+def test_nvfp4_search_reaches_its_gaussian_error(device):
+    w = randn(256, 4096, dtype=torch.float32, device=device)
+    assert (tw.quantize(w, "nvfp4", rounding="search").dequantize() - w).norm() <= 0.082 * w.norm()
+
+
+def int4_groups(w, format):
+    """Padded with zeros, and each group's weight of the largest magnitude. -a goes before a."""
+    size = SPECS[format].shared[1] or w.shape[1]
+    groups = np.pad(w.float().numpy(), [(0, 0), (0, -w.shape[1] % size)]).reshape(len(w), -1, size)
+    low, high = groups.min(axis=-1, keepdims=True), groups.max(axis=-1, keepdims=True)
+    return groups, np.where(high > -low, high, low)
+
+
+def int4_scales(extremes, steps):
+    scales = rounded(extremes / np.float32(-steps), ml_dtypes.bfloat16).astype(np.float32)
+    return np.where(extremes == 0, np.float32(1), scales)
+
+
+def nearest_int4(quotients):
+    return np.rint(quotients).clip(-8, 7)
+
+
+@oracle.each_int4
+@pytest.mark.parametrize("rounding", [None, "search"])
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32])
+@pytest.mark.parametrize("k", [2, 330, 512])
+def test_int4_follows_its_recipes(device, format, rounding, dtype, k):
+    w = awkward_weights(dtype)[:, :k]
+    groups, extremes = int4_groups(w, format)
+
+    q = tw.quantize(w.to(device), format, rounding=rounding).to("cpu")
+    assert q.global_scale.item() == 1 and q.zero_points is None
+    chosen = q.scales.numpy()[..., None]
+    if rounding is None:
+        assert np.array_equal(chosen, int4_scales(extremes, 8))
+    else:
+        candidates = [int4_scales(extremes, steps) for steps in np.linspace(7.5, 8.5, 9)]
+        assert_least_error(groups.astype(np.float64), chosen, candidates, nearest_int4)
+    codes = nearest_int4(groups / chosen).reshape(len(w), -1)[:, :k] + 8
+    assert np.array_equal(oracle.code_numbers(q), codes)
+
+
+@pytest.mark.parametrize("format", ["nvfp4", *MX, *oracle.INT4])
+def test_search_keeps_weights_that_the_format_holds(device, format):
+    w = torch.tensor([[1, 0.5, -0.25, 0] * 32, [-1, -1, 0.5, 0.25] * 32], device=device)
+    assert torch.equal(tw.quantize(w, format, rounding="search").dequantize(), w)
+
+
+def test_int4_errs_less_than_the_recipe_of_compressed_tensors():
+    quantization = pytest.importorskip("compressed_tensors.quantization")
+    from compressed_tensors.quantization.lifecycle import fake_quantize
+    from compressed_tensors.quantization.utils import calculate_qparams
+
+    w, args = (
+        randn(64, 1024, dtype=torch.float32),
+        quantization.preset_name_to_scheme("W4A16", []).weights,
+    )
+    scales, zeros = calculate_qparams(*w.view(64, -1, 128).aminmax(dim=-1), args)
+    theirs = (fake_quantize(w, scales, zeros, args) - w).norm()
+    plain, searched = (
+        (tw.quantize(w, "int4", rounding=mode).dequantize() - w).norm()
+        for mode in roundings("int4")
+    )
+    assert searched < plain < theirs
+
+
+@pytest.mark.parametrize("format", ["nvfp4", *MX, *oracle.INT4])
+@pytest.mark.parametrize("value", [torch.nan, torch.inf])
+def test_search_names_a_weight_that_is_not_finite(device, format, value):
+    w = randn(3, 128, device=device)
+    w[2, 70] = value
+    with pytest.raises(ValueError, match=r"w\[2, 70\].*finite"):
+        tw.quantize(w, format, rounding="search")
 
 
 @pytest.mark.parametrize("format", FP8)
@@ -201,7 +368,7 @@ def test_nvfp4_weights_stay_finite_where_the_joint_scale_overflows(device):
 @pytest.mark.parametrize("format", [name for name in SPECS if SPECS[name].scale])
 def test_extreme_tensors_stay_finite(device, format, value):
     w = torch.full((2, 64), value, device=device)
-    for rounding in ("floor", "rceil", "even", "ceil") if format in MX else (None,):
+    for rounding in roundings(format):
         values = tw.quantize(w, format, rounding=rounding).dequantize()
         torch.testing.assert_close(values, w, rtol=0.26, atol=1e-40)
 
@@ -209,8 +376,9 @@ def test_extreme_tensors_stay_finite(device, format, value):
 @all_formats
 def test_strided_data_gives_the_same_bits(device, format):
     w = randn(163, 140, device=device)[1:161, 3:].T
-    q = tw.quantize(w, format)
-    oracle.assert_same_bits(q, tw.quantize(w.contiguous().cpu(), format))
+    for rounding in roundings(format):
+        q = tw.quantize(w, format, rounding=rounding)
+        oracle.assert_same_bits(q, tw.quantize(w.contiguous().cpu(), format, rounding=rounding))
     codes, scales = (part.t().contiguous().t() for part in (q.codes, q.scales))
     strided = tw.Quantized(format, codes, scales, q.global_scale)
     assert torch.equal(strided.dequantize(), q.dequantize())
@@ -227,7 +395,7 @@ def test_gpu_and_cpu_give_the_same_bits(format, dtype):
     gaussian = [randn(n, k, device="cuda", dtype=dtype) for n, k in shapes]
     windows = [gaussian[2][1:, 8:2856], gaussian[2][:, 1:2849]]
     for w in [every, every.reshape(-1, 32), every * 1e-30, *gaussian, *windows]:
-        for rounding in ("floor", "rceil", "even", "ceil") if format in MX else (None,):
+        for rounding in roundings(format):
             on_gpu, on_cpu = (tw.quantize(x, format, rounding=rounding) for x in (w, w.cpu()))
             oracle.assert_same_bits(on_gpu, on_cpu)
 

@@ -69,12 +69,14 @@ TILEWRIGHT_CONSTEXPR detail::FormatInfo info(Format format) {
     return {};
 }
 
-/// How an MX block's power of two follows from its largest magnitude.
+/// How a block's scale follows from its largest magnitude. The first four are for MX formats.
 enum class Rounding {
-    floor,  ///< rounds that down to a power of two, as the OCP specification does; it may clip
-    rceil,  ///< takes the least scale that does not clip it
-    even,   ///< rounds it to the element's precision, and then down
-    ceil,   ///< rounds it up to a power of two
+    floor,    ///< rounds that down to a power of two, as the OCP specification does; it may clip
+    rceil,    ///< takes the least scale that does not clip it
+    even,     ///< rounds it to the element's precision, and then down
+    ceil,     ///< rounds it up to a power of two
+    nearest,  ///< NVFP4 and INT4: the scale that puts it nearest to the largest code
+    search,   ///< all of those formats: of some neighbouring scales, the one of least squared error
 };
 
 namespace detail {

@@ -22,7 +22,8 @@ Format parse_format(std::string_view name);
 
 /// A format refuses an option that does not apply to it.
 struct QuantizeOptions {
-    std::optional<Rounding> rounding = {};  ///< for MX formats; the default is floor
+    /// The default is nearest for nvfp4 and INT4, rceil for mxfp8, and even for other MX formats.
+    std::optional<Rounding> rounding = {};
     /// A calibrated scale for nvfp4 or fp8, used in place of the one that w's amax gives. Weights
     /// beyond its range clip.
     std::optional<float> global_scale = {};

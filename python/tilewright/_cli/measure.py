@@ -12,6 +12,7 @@ from .._formats import find_activations
 from .._functional import linear
 from .._packed import Packed, pack
 from .._quantized import Quantized, quantize
+from .._recipes import quantize_activations
 from . import timing
 from .options import Mode
 
@@ -149,7 +150,7 @@ def as_multiplied(x: torch.Tensor, w: Packed) -> torch.Tensor:
     if w.activations == "fp8_block":
         return torch.cat([quantize(part, "fp8_row").dequantize() for part in x.split(128, 1)], 1)
     scale = None if w._static_scale is None else float(w._static_scale)
-    return quantize(x, w.activations, global_scale=scale).dequantize()
+    return quantize_activations(x, w.activations, scale).dequantize()
 
 
 def exact_product(x: torch.Tensor, weights: torch.Tensor) -> torch.Tensor:

@@ -3,7 +3,7 @@
 
 #include "tilewright/kernels/operands/format_pairs.hpp"
 #include "tilewright/kernels/operands/norm.hpp"
-#include "tilewright/kernels/quantize/reference.hpp"
+#include "tilewright/kernels/quantize/search.hpp"
 
 namespace tilewright::detail {
 
@@ -22,7 +22,8 @@ inline bool is_dense(const Quantize& job) {
         return (matrix.cols <= 1 || matrix.col_stride == 1) &&
                (matrix.rows <= 1 || matrix.cols == 0 || matrix.row_stride == matrix.cols);
     };
-    return is_dense(job.w) && reinterpret_cast<uintptr_t>(job.out.codes.data) % 16 == 0 &&
+    return !job.has_chosen_scales() && is_dense(job.w) &&
+           reinterpret_cast<uintptr_t>(job.out.codes.data) % 16 == 0 &&
            is_contiguous(job.out.codes) && is_contiguous(job.out.scales);
 }
 

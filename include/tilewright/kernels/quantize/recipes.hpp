@@ -2,7 +2,7 @@
 // not finite, the scale is NaN.
 #pragma once
 
-#include "tilewright/format/block_format.hpp"
+#include "tilewright/kernels/reference/elementwise.hpp"
 
 namespace tilewright::detail {
 
@@ -21,10 +21,13 @@ TILEWRIGHT_HOST_DEVICE inline float choose_float_scale(uint32_t amax, float rang
     return is_finite(scale * range) ? scale : bit_cast<float>(bit_cast<uint32_t>(scale) - 1);
 }
 
-/// The range of a format's one fp32 scale, or of each of them.
-TILEWRIGHT_HOST_DEVICE inline float float_scale_range(Format format) {
+/// The range of a format's one fp32 scale, or of each of them. NVFP4's search needs room for six
+/// codes above the usual scale of the largest block.
+TILEWRIGHT_HOST_DEVICE inline float float_scale_range(Format format,
+                                                      Rounding rounding = Rounding::nearest) {
     const float codes = decode_element(format, largest_code(info(format).element));
-    return has_byte_scales(format) ? codes * largest_value<DType::ue4m3>() : codes;
+    if (!has_byte_scales(format)) return codes;
+    return codes * (rounding == Rounding::search ? 256 : largest_value<DType::ue4m3>());
 }
 
 /// ModelOpt's recipe.
@@ -35,17 +38,27 @@ TILEWRIGHT_HOST_DEVICE inline uint32_t choose_nvfp4_scale(uint32_t amax, float g
     return greater(encode<DType::ue4m3>(wanted), 1u);
 }
 
+/// A bf16 value under which a group's extreme weight is `steps` below zero. The codes reach one
+/// step further on that side, so a positive extreme gets a negative scale.
+TILEWRIGHT_HOST_DEVICE inline float choose_int4_scale(uint32_t amax, bool is_negative,
+                                                      float steps) {
+    const float wanted = choose_float_scale(amax, steps);
+    if (amax == 0 || amax >= f32_infinity) return wanted;
+    const uint32_t highest = encode<DType::bf16>(0x1p125f) - 1;  // eight times it is finite
+    const float scale = decode<DType::bf16>(lesser(encode<DType::bf16>(wanted), highest));
+    return is_negative ? scale : -scale;
+}
+
 /// What to add to a magnitude's bits so that its exponent steps up where the mode wants it to.
 template <DType element>
 TILEWRIGHT_HOST_DEVICE inline uint32_t exponent_carry(Rounding rounding) {
     const uint32_t top = magnitude_bits(largest_value<element>());
     switch (rounding) {  // clang-format off
-        case Rounding::floor: return 0;
         case Rounding::rceil: return f32_mantissa - (top & f32_mantissa);
         case Rounding::even:  return 1u << (22 - info(element).mantissa_bits);
         case Rounding::ceil:  return f32_mantissa;
+        default:              return 0;
     }  // clang-format on
-    return 0;
 }
 
 template <DType element>
@@ -56,6 +69,43 @@ TILEWRIGHT_HOST_DEVICE inline uint32_t choose_mx_scale(uint32_t amax, Rounding r
     const uint32_t carry = overflows ? 0 : exponent_carry<element>(rounding);
     const int top_exponent = int(magnitude_bits(largest_value<element>()) >> 23) - 127;
     return greater(int((amax + carry) >> 23) - top_exponent, 0);
+}
+
+TILEWRIGHT_HOST_DEVICE inline float magnitude_of(float value) {
+    return bit_cast<float>(magnitude_bits(value));
+}
+
+/// The magnitude of the code nearest to a magnitude, and at most `top`. It compares bits, so that a
+/// CPU's compiler makes vectors of it and no branches.
+template <DType element>
+TILEWRIGHT_HOST_DEVICE inline float nearest_magnitude(float magnitude, float top) {
+    constexpr DTypeInfo t = info(element);
+    const int32_t clipped = lesser(bit_cast<int32_t>(magnitude), bit_cast<int32_t>(top));
+    // The anchor's last place is the step of that binade, so the hardware rounds.
+    float anchor = 0x1p23f;
+    if constexpr (t.exponent_bits > 0) {
+        const uint32_t binade = greater(clipped, (128 - t.bias()) << 23) & f32_infinity;
+        anchor = bit_cast<float>(binade + ((23 - t.mantissa_bits) << 23));
+    }
+    return bit_cast<float>(clipped) + anchor - anchor;
+}
+
+/// The largest magnitude that a code of that sign has.
+template <DType element>
+TILEWRIGHT_HOST_DEVICE inline float largest_magnitude(bool is_negative) {
+    return element == DType::u4 ? float(7 + is_negative) : largest_value<element>();
+}
+
+/// As `encode`, and an INT4 code gets the symmetric zero point.
+template <DType element>
+TILEWRIGHT_HOST_DEVICE inline uint32_t nearest_code(float value) {
+    if constexpr (element == DType::u4) {
+        const float top = largest_magnitude<element>(value < 0);
+        const auto steps = uint32_t(nearest_magnitude<element>(magnitude_of(value), top));
+        return value < 0 ? symmetric_zero_point - steps : symmetric_zero_point + steps;
+    } else {
+        return encode<element>(value);
+    }
 }
 
 /// Whether a format with these elements can hold that magnitude. Scales bring any finite one in.

@@ -41,13 +41,13 @@ struct FindAmax {
 
 /// Turns those maxima into scales, in place. An item is one of them.
 struct ChooseFloatScales {
-    Format format;
+    float range;
     MatrixView maxima;
 
     Items items() const { return {maxima.rows, maxima.cols}; }
     TILEWRIGHT_HOST_DEVICE void operator()(int64_t row, int64_t col) const {
         uint32_t& bits = maxima.at<uint32_t>(row, col);
-        bits = bit_cast<uint32_t>(choose_float_scale(bits, float_scale_range(format)));
+        bits = bit_cast<uint32_t>(choose_float_scale(bits, range));
     }
 };
 
@@ -55,23 +55,29 @@ struct ChooseFloatScales {
 struct Quantize {
     ConstMatrixView w;
     QuantizedView out;
+    /// The default is what activations get, and means `nearest` outside MX.
     Rounding rounding = Rounding::floor;
     uint32_t* unfit =
         nullptr;  ///< if not null, raised to NaN by a weight that the format cannot hold
+
+    /// Whether ChooseScales runs first, and writes all the scales.
+    TILEWRIGHT_HOST_DEVICE bool has_chosen_scales() const {
+        return rounding == Rounding::search || is_int4(out.format);
+    }
 
     template <DType element>
     TILEWRIGHT_HOST_DEVICE void quantize(const Run& run) const {
         const uint32_t amax = amax_of(w, run);
         const float global_scale = load_global_scale(out, 0);
         if (unfit && !fits<element>(amax)) raise_to(unfit, f32_nan);
-        if (has_byte_scales(out.format)) {
+        if (has_byte_scales(out.format) && !has_chosen_scales()) {
             out.scales.at<uint8_t>(run.row, scale_index(out.format, run.row, run.first).col) =
                 is_mx(out.format) ? choose_mx_scale<element>(amax, rounding)
                                   : choose_nvfp4_scale(amax, global_scale);
         }
         const float unit = load_scale(out, run.row, run.first) * global_scale;
         store_codes(out, run, [&](int64_t col) {
-            return encode<element>(load_float(w, run.row, col) / unit);
+            return nearest_code<element>(load_float(w, run.row, col) / unit);
         });
     }
 

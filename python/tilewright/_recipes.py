@@ -1,0 +1,25 @@
+"""Which rounding a model's weights get, and which its activations."""
+
+import torch
+
+from ._formats import Format, find_format
+from ._quantized import Quantized, quantize
+
+
+def best_rounding(format: Format) -> str | None:
+    """The mode that keeps a model's outputs nearest, as bench/perplexity.py measures it."""
+    return "search" if format.name == "nvfp4" else None
+
+
+def chosen_rounding(format: Format, rounding: str | None) -> str | None:
+    """The best unless one is given, which is checked now, before any weight is read."""
+    if rounding is None:
+        return best_rounding(format)
+    quantize(torch.zeros(1, format.depth_multiple), format.name, rounding=rounding)
+    return rounding
+
+
+def quantize_activations(x: torch.Tensor, format: str, scale: float | None = None) -> Quantized:
+    """The bits that `linear` makes of x, and `out_format` of y."""
+    rounding = "floor" if find_format(format).scale_type == "ue8m0" else None
+    return quantize(x, format, rounding=rounding, global_scale=scale)
