@@ -223,7 +223,7 @@ class Quantized:
         count = len(self.codes)
         (format, *first), (_, *last) = self[0]._raw(), self[count - 1]._raw()
         views = [_views.evenly_spaced(a, b, count) for a, b in zip(first, last, strict=True)]
-        return [(format, *own) for own in zip(*views, strict=True)]
+        return [*zip([format] * count, *views, strict=True)]
 
     def _all_zero_points(self) -> torch.Tensor:
         if self.zero_points is not None:

@@ -1,7 +1,7 @@
 """The layouts of INT4 weights, which all mean (code - zero point) x scale.
 
 |                    | codes                       | scales | zero points         |
-| compressed-tensors | int32 [N, K / 8], or signed | [N, G] | int32 [N / 8, G]    |
+| compressed-tensors | int32 [N, K / 8], or signed | [N, G] | int32 [N / 8, G],   |
 |                    | int8 [N, K]                 |        | or signed int8      |
 | AWQ                | int32 [K, N / 8]            | [G, N] | int32 [G, N / 8]    |
 | GPTQ               | int32 [K / 8, N]            | [G, N] | int32 [G, N / 8]    |
@@ -9,7 +9,6 @@
 Any of them may have a first axis for experts.
 """
 
-import itertools
 import math
 from collections.abc import Mapping, Sequence
 
@@ -95,11 +94,9 @@ def decode(kind: Integers, shape: Shape, stored: Mapping[str, Tensor]) -> Quanti
 
 def _repeated(t: Tensor, old: int, new: int, k: int) -> Tensor:
     """A value for each group of the old size, as one for each group of a size that divides it."""
-    return (
-        t.contiguous()
-        if old == new
-        else t[..., torch.arange(0, k, new, device=t.device) // min(old, k)]
-    )
+    if old == new:
+        return t.contiguous()
+    return t[..., torch.arange(0, k, new, device=t.device) // min(old, k)]
 
 
 def column_order(kind: Integers, groups: Tensor | None) -> Tensor | None:
@@ -122,21 +119,19 @@ def column_order(kind: Integers, groups: Tensor | None) -> Tensor | None:
 def as_one_scheme(matrices: Mapping[str, Quantized]) -> dict[str, Quantized]:
     """The same values, as compressed-tensors best describes them: in groups that divide K, and
     with zero points or a column order for all or for none."""
-    grouped = [(q.shape[-1], q.group_size) for q in matrices.values() if q.group_size]
-    *larger, smallest, _ = find_format("int4").variants()
-    fitting = [(k, size) for k, size in grouped if k % smallest.block == 0]
-    divisor = math.gcd(*itertools.chain(*fitting)) if any(k % size for k, size in fitting) else 0
-    common = next(f for f in (*larger, smallest) if divisor % f.block == 0)
+    sizes = [format.block for format in find_format("int4").variants() if format.block]
+    depths = [q.shape[-1] for q in matrices.values() if q.group_size]
+    largest = math.gcd(max(sizes), *(k for k in depths if k % min(sizes) == 0))
     has_zeros = any(q.zero_points is not None for q in matrices.values())
     has_order = any(q.column_order is not None for q in matrices.values())
 
     def changed(q: Quantized) -> Quantized:
-        k, format = q.shape[-1], common if divisor and q.group_size else q._format
-        format = format if format.block <= q._format.block else q._format
-        sizes, tensors = (q._format.block, format.block, k), q._tensors()
-        tensors["scales"] = _repeated(q.scales, *sizes)
+        k, tensors = q.shape[-1], q._tensors()
+        format = find_format("int4", group_size=q.group_size and min(q.group_size, largest))
+        change = q._format.block, format.block, k
+        tensors["scales"] = _repeated(q.scales, *change)
         if has_zeros:
-            tensors["zero_points"] = _repeated(q._all_zero_points(), *sizes)
+            tensors["zero_points"] = _repeated(q._all_zero_points(), *change)
         if has_order and q.group_size:
             tensors.setdefault("column_order", torch.arange(k, device=q.device))
         return Quantized._from_tensors(format.name, tensors)
@@ -171,12 +166,12 @@ def _codes(kind: Integers, stored: Tensor) -> Tensor:
         return _as_bytes(stored)
     if kind.packing != AWQ:
         return _as_bytes(stored.mT)
-    # Pairing the nibbles of neighbouring rows first leaves whole bytes to transpose.
+    # Pairing the nibbles of neighbouring rows first leaves whole bytes to transpose. Half h of
+    # byte 2a + b of word j is then row 8j + 4b + 2h + a of the result.
     even, odd = (_as_bytes(stored)[..., turn::2, :] for turn in (0, 1))
     halves = torch.stack([even & 15 | odd << 4, even >> 4 | odd & 240], -3)
-    return (
-        halves.unflatten(-1, (-1, 2, 2)).movedim((-3, -1, -5, -2), (-5, -4, -3, -2)).flatten(-5, -2)
-    )
+    by_byte = torch.unflatten(halves, -1, (-1, 2, 2))
+    return torch.einsum("...hkjab->...jbhak", by_byte).flatten(-5, -2)
 
 
 def _zero_points(kind: Integers, stored: Tensor, n: int) -> Tensor | None:

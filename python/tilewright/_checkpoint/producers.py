@@ -200,7 +200,7 @@ def _int4_layer(packing: str, layer: Json) -> Scheme:
 
 def _check_no_transforms(section: Json) -> None:
     for key, value in section.items():
-        if value and re.search("rotation|hadamard|spinquant|transform", key):
+        if value and re.search("rotation|hadamard|spinquant|transform(?!ers)", key):
             refuse(key, value, _IN_THE_WEIGHTS)
 
 
@@ -220,7 +220,7 @@ def auto_round(section: Json) -> Scheme:
         kind, bits = spelling(layer.get("data_type")), numbers(layer.get("bits"))
         if bits in (16, 32):
             continue
-        if kind in ("int", "none"):
+        if kind in ("int", "intsym", "intasym", "none"):
             with naming(name):
                 schemes.append(_int4_layer(_auto_round_packing(section), layer))
             continue

@@ -126,7 +126,7 @@ class Checkpoint(Mapping[str, Quantized | torch.Tensor]):
     def _column_orders(self, names: Iterable[str]) -> dict[str, torch.Tensor]:
         """Those of the named matrices that have act-order. It reads no codes."""
         reordered = {n: e for n in names if "groups" in (e := self._entries[n]).parts}
-        found = {}
+        found: dict[Stored, torch.Tensor] = {}
         for alike in _by_form(reordered.values()):
             stored = [entry.parts["groups"].stored for entry in alike]
             with naming(f"{stored[0].name}, or another expert's"):

@@ -1,9 +1,12 @@
 """Finds the MLPs that compute last(activation(first(x))), and no more."""
 
 import inspect
+from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
+from torch import Tensor
 from transformers.models.llama.modeling_llama import LlamaMLP
 
 from .._epilogue import Gate
@@ -33,7 +36,7 @@ def find_mlp(module: torch.nn.Module) -> Mlp | None:
         width = sum(children[name].out_features for name in first)
         has_gate = width == 2 * children[last].in_features
         if (first == GATE_AND_UP or len(first) == 1) and (
-            found := recognize(module, _Trial(module, first, last), has_gate=has_gate)
+            found := recognize(module, partial(_try, module, first, last), has_gate=has_gate)
         ):
             return Mlp(first, last, found, others)
     return None
@@ -47,30 +50,23 @@ def _depends_only_on_x(module: torch.nn.Module, layers: list[str]) -> bool:
     if len(inspect.signature(forward).parameters) != 2 or "training" in forward.__code__.co_names:
         return False
     others = [child for name, child in module._modules.items() if name not in layers]
-    return not any(
-        part is None or part._parameters or part._buffers or "Drop" in type(part).__name__
-        for part in (module, *others)
-    ) and not any(child and child._modules for child in others)
+    if any(child is None or child._modules or "Drop" in type(child).__name__ for child in others):
+        return False
+    return not any(part._parameters or part._buffers for part in (module, *filter(None, others)))
 
 
-class _Trial(NamedTuple):
+def _try(module: torch.nn.Module, first: Sequence[str], last: str, sums: Tensor) -> Tensor:
     """Runs the forward with its layers replaced, and returns what reaches the last one."""
+    x, y = (torch.ones(1, 1, dtype=sums.dtype, device="cpu") for _ in range(2))
+    results = dict(zip([*first, last], [*sums.chunk(len(first), -1), y], strict=True))
+    probe, inputs = without_hooks(module), {}
 
-    module: torch.nn.Module
-    first: tuple[str, ...]
-    last: str
+    def answer(name: str, given: Tensor) -> Tensor:
+        inputs[name] = given
+        return results.pop(name)
 
-    def __call__(self, sums: torch.Tensor) -> torch.Tensor:
-        x, y = (torch.ones(1, 1, dtype=sums.dtype, device="cpu") for _ in range(2))
-        probe, inputs, hidden = without_hooks(self.module), [], []
-
-        def answer(seen: list[torch.Tensor], result: torch.Tensor) -> Any:
-            return lambda given: (seen.append(given), result)[1]  # type: ignore[func-returns-value]
-
-        for name, part in zip(self.first, sums.chunk(len(self.first), -1), strict=True):
-            vars(probe)[name] = answer(inputs, part)
-        vars(probe)[self.last] = answer(hidden, y)
-        is_plain = type(probe).forward(probe, x) is y and x == y == 1
-        if not (is_plain and len(hidden) == 1 and all(given is x for given in inputs)):
-            raise ValueError("it does more than an activation between its layers")
-        return hidden[0]
+    vars(probe).update({name: partial(answer, name) for name in results})
+    is_plain = type(probe).forward(probe, x) is y and x == y == 1
+    if not (is_plain and all(inputs[name] is x for name in first)):
+        raise ValueError("it does more than an activation between its layers")
+    return inputs[last]
