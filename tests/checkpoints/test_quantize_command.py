@@ -39,14 +39,14 @@ def test_layers_that_engines_fuse_share_a_global_scale(cli, source, tmp_path):
     cli("quantize", source, tmp_path / "out")
     written, largest = tw.load(tmp_path / "out"), LINEAR["attn.k_proj.weight"].abs().max().item()
     q, k = (written[f"attn.{part}_proj.weight"].global_scale.item() for part in "qk")
-    assert q == k == pytest.approx(largest / 2688)
+    assert q == k == pytest.approx(largest / 1536)
 
 
 def test_shards_options_and_the_table(cli, source, tmp_path, monkeypatch):
     monkeypatch.setattr("tilewright._checkpoint.writing.SHARD_BYTES", 10000)
     save(source, PLAIN | LINEAR | {"[b]odd.weight": randn(8, 40)})
     out = tmp_path / "new" / "out"
-    options = ["--format", "MXFP4", "--rounding", "even", "--ignore", "q_proj, attn.k*"]
+    options = ["--format", "MXFP4", "--rounding", "ceil", "--ignore", "q_proj, attn.k*"]
     code, text, _ = cli("quantize", source, out, *options)
     assert code == 0
     assert "[b]odd (K = 40 is not a multiple of 32)" in text
@@ -54,7 +54,7 @@ def test_shards_options_and_the_table(cli, source, tmp_path, monkeypatch):
     index = json.loads((out / "model.safetensors.index.json").read_text())
     assert len(set(index["weight_map"].values())) == len(list(out.glob("*.safetensors"))) > 1
     written = tw.load(out)
-    expected = tw.quantize(LINEAR["fc.weight"], "mxfp4", rounding="even")
+    expected = tw.quantize(LINEAR["fc.weight"], "mxfp4", rounding="ceil")
     oracle.assert_same_bits(written["fc.weight"], expected)
     assert torch.equal(written["attn.k_proj.weight"], LINEAR["attn.k_proj.weight"])
     assert {"attn.q_proj", "[b]odd"} < set(written._config["quantization_config"]["ignore"])

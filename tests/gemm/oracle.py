@@ -75,6 +75,11 @@ CODES = table(ml_dtypes.float4_e2m1fn)
 SCALES = {name: table(spec.scale) for name, spec in SPECS.items() if spec.has_byte_scales}
 
 
+def as_model_weight(w, format):
+    """In the recipe that whole models get."""
+    return tw.quantize(w, format, rounding="search" if format == "nvfp4" else None)
+
+
 def as_activations(x, format):
     """What `linear` makes of x, and `out_format` of y."""
     return tw.quantize(x, format, rounding="floor" if format in MX else None)

@@ -11,7 +11,7 @@ from models.support import assert_near, values
 from torch import nn
 
 import tilewright as tw
-from gemm.oracle import randn
+from gemm.oracle import as_model_weight, randn
 
 
 def packed(module):
@@ -23,7 +23,7 @@ def dequantized(module, names, format="nvfp4"):
     twin = copy.deepcopy(module).float()
     for name in names:
         w = twin.get_submodule(name).weight
-        w.copy_(values(tw.quantize(w, format)))
+        w.copy_(values(as_model_weight(w, format)))
     return twin
 
 

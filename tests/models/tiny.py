@@ -9,7 +9,7 @@ import torch
 from models.support import assert_near, values
 from transformers import AutoConfig, AutoModelForCausalLM
 
-import tilewright as tw
+from gemm.oracle import as_model_weight
 
 SMALL = {
     "vocab_size": 100,
@@ -49,7 +49,7 @@ def tiny(kind, **changes):
 
 
 def rounded(weight, format):
-    return values(tw.quantize(weight, format)).float()
+    return values(as_model_weight(weight, format)).float()
 
 
 @torch.no_grad()
@@ -80,7 +80,7 @@ def store_as_modelopt(folder):
     """Rewrites a saved model by ModelOpt's convention, with its scheme only in its own file."""
     tensors = safetensors.torch.load_file(folder / "model.safetensors")
     for name in [name for name in tensors if QUANTIZED.search(name)]:
-        q, stem = tw.quantize(tensors[name], "nvfp4"), name.removesuffix("weight")
+        q, stem = as_model_weight(tensors[name], "nvfp4"), name.removesuffix("weight")
         tensors |= {name: q.codes, f"{name}_scale": q.scales, f"{name}_scale_2": q.global_scale}
         tensors[f"{stem}input_scale"] = torch.tensor(0.003)
     safetensors.torch.save_file(tensors, folder / "model.safetensors", {"format": "pt"})

@@ -10,6 +10,7 @@ import torch
 
 from .._formats import Format, Scaling
 from .._quantized import Quantized, quantize
+from .._recipes import chosen_rounding
 from .._words import naming
 from . import describing, destination, int4, writing
 from .choosing import Choice
@@ -72,9 +73,9 @@ class Conversion:
         output_layers: bool = False,
         may_shrink_groups: bool = False,
     ) -> None:
-        self._source, self._rounding = source, rounding
+        self._source = source
         self._report = Report()
-        quantize(torch.zeros(1, format.depth_multiple), format.name, rounding=rounding)
+        self._rounding = chosen_rounding(format, rounding)
         if source._draft_fault:
             raise ValueError(source._draft_fault)
         if (source._path / ADAPTER_CONFIG).exists():

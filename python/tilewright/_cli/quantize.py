@@ -30,7 +30,11 @@ def quantize(
         ),
     ] = None,
     rounding: Annotated[
-        str | None, typer.Option(help="For MX scales: floor (the default), rceil, even or ceil.")
+        str | None,
+        typer.Option(
+            help="How block scales are picked: search, nearest (nvfp4 and int4), or floor, rceil, "
+            "even or ceil (MX). Default: the format's best."
+        ),
     ] = None,
     ignore: Annotated[
         list[str] | None,

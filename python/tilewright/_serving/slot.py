@@ -16,6 +16,7 @@ from .._checkpoint.selecting import can_join, has_separate_rows, take_rows
 from .._formats import find_format
 from .._packed import Packed
 from .._quantized import Quantized
+from .._recipes import best_rounding
 from .._words import naming
 from .hollow import Hollow
 from .loading import SIXTEEN_BITS, Loading
@@ -123,8 +124,9 @@ class Slot:
             format = None
         if format is None or format in SIXTEEN_BITS.values():
             return values.detach().to(self._loading.device, self._loading.dtype, copy=True)
+        rounding = best_rounding(find_format(format))
         with naming(self.name):
-            q: Quantized = quantize(values.to(self._loading.device), format)
+            q: Quantized = quantize(values.to(self._loading.device), format, rounding=rounding)
         return q
 
     def _declared(self) -> str | None:

@@ -11,6 +11,7 @@ from torch.nn.utils.parametrize import is_parametrized
 
 from .._formats import find_activations, find_format
 from .._quantized import Quantized, quantize
+from .._recipes import best_rounding, chosen_rounding
 from .._views import RESULT_TYPES
 from .._words import listing, matches, naming
 from ._modules import acts_as_linear, adapters, become, is_patched, rewritten_layers
@@ -25,14 +26,26 @@ class Options:
         skip: Sequence[str],
         fast_accumulation: bool,
         batch_invariant: bool,
+        rounding: str | None,
     ) -> None:
         self.format = None if format is None else find_format(format).name
+        if format is None and rounding is not None:
+            raise ValueError(
+                f"rounding is {rounding!r}, but applies only to weights that are not quantized "
+                "yet: give a format for them, or leave it out"
+            )
+        self.rounding = None if format is None else chosen_rounding(find_format(format), rounding)
         self.activations = None if activations is None else find_activations(activations).name
         self.skip = skip.replace(",", " ").split() if isinstance(skip, str) else [*(skip or ())]
         if not all(isinstance(pattern, str) for pattern in self.skip):
             raise TypeError(f"skip is {skip!r}, but must be a list of modules' names")
         self.fast_accumulation = bool(fast_accumulation)
         self.batch_invariant = bool(batch_invariant)
+
+    def _quantized(self, weight: torch.Tensor, format: str) -> Quantized:
+        """`format` is another than ours where a plain weight joins stored ones."""
+        rounding = self.rounding if format == self.format else best_rounding(find_format(format))
+        return quantize(weight.detach(), format, rounding=rounding)
 
 
 @dataclass
@@ -57,9 +70,9 @@ class Layer:
         is_usual &= all(type(w) is torch.nn.Parameter for w in weights.values())
         return cls(module, shapes, is_transposed, is_usual and not is_patched(module))
 
-    def quantized(self, weight: torch.Tensor, format: str) -> Quantized:
+    def quantized(self, weight: torch.Tensor, format: str, options: Options) -> Quantized:
         """Quantizes a weight that is laid out as the module holds it."""
-        return quantize(weight.detach().mT if self.is_transposed else weight.detach(), format)
+        return options._quantized(weight.mT if self.is_transposed else weight, format)
 
     def pack(self, weights: Mapping[str, Quantized], options: Options) -> None:
         linear = Linear(
@@ -78,7 +91,7 @@ class Plan:
     should be packed but cannot."""
 
     def __init__(self, model: torch.nn.Module, options: Options) -> None:
-        self._options = options
+        self.options = options
         self.layers: dict[str, Layer] = {}
         self.formats: dict[str, str] = {}
         self.unfit: set[str] = set()
@@ -110,7 +123,7 @@ class Plan:
         if not self.formats:
             unfit = f": {listing(self.unfit)} cannot be packed" if self.unfit else ""
             raise ValueError(
-                f"the model has no layer that can be quantized to {self._options.format}{unfit}"
+                f"the model has no layer that can be quantized to {self.options.format}{unfit}"
             )
 
     def check_weights(self) -> None:
@@ -137,12 +150,14 @@ class Plan:
                 continue
             with naming(name):
                 weights = {
-                    weight: layer.quantized(getattr(layer.module, weight), self.formats[key])
+                    weight: layer.quantized(
+                        getattr(layer.module, weight), self.formats[key], self.options
+                    )
                     if (stored := read(key, layer)) is None
                     else stored
                     for weight, key in keys.items()
                 }
-                layer.pack(weights, self._options)
+                layer.pack(weights, self.options)
 
     def _recognize(self, module: torch.nn.Module) -> Layer | None:
         if not isinstance(module, torch.nn.Linear):
@@ -157,7 +172,7 @@ class Plan:
         return Layer(module, shapes, False, can_be_packed=False) if is_computed else None
 
     def _is_skipped(self, name: str) -> bool:
-        return any(matches(name, pattern) for pattern in self._options.skip)
+        return any(matches(name, pattern) for pattern in self.options.skip)
 
     def _is_wanted(self, name: str, layer: Layer) -> bool:
         return True
@@ -169,7 +184,7 @@ class Plan:
 
     def _format_for(self, layer: Layer, weight: str) -> str | None:
         """The format to quantize a plain weight to, if it suits the weight."""
-        format, activations = self._options.format, self._options.activations
+        format, activations = self.options.format, self.options.activations
         if format is None or getattr(layer.module, weight).dtype not in RESULT_TYPES:
             return None
         block = find_format(format).depth_multiple

@@ -22,17 +22,19 @@ def quantize(
     fast_accumulation: bool = False,
     batch_invariant: bool = False,
     group_size: GroupSize = "auto",
+    rounding: str | None = None,
 ) -> _Module:
     """Turns each torch.nn.Linear of a module into a `Linear`, in place, and returns the module.
 
     `skip` has names of modules to leave alone, or runs of their parts with shell wildcards, such
-    as "proj_out" or "blocks.0". `group_size` is as in `tilewright.quantize`, and the other options
-    are those of `Linear`.
+    as "proj_out" or "blocks.0". `group_size` and `rounding` are as in `tilewright.quantize`, but
+    the default rounding is the format's best. The other options are those of `Linear`.
     """
     if not isinstance(module, torch.nn.Module):
         raise TypeError(f"module is a {type(module).__name__}, but must be a torch.nn.Module")
     format = find_format(format, group_size=group_size).name
-    plan = Plan(module, Options(format, activations, skip, fast_accumulation, batch_invariant))
+    options = Options(format, activations, skip, fast_accumulation, batch_invariant, rounding)
+    plan = Plan(module, options)
     plan.check_weights()
     plan.pack()
     for part in module.modules():

@@ -31,6 +31,7 @@ def quantize(
     fast_accumulation: bool = False,
     batch_invariant: bool = False,
     group_size: GroupSize = "auto",
+    rounding: str | None = None,
 ) -> _Model:
     """Quantizes a loaded model's linear layers and experts in place, where they are, and returns
     it. The options are those of `Config`."""
@@ -49,6 +50,7 @@ def quantize(
         fuse=fuse,
         fast_accumulation=fast_accumulation,
         batch_invariant=batch_invariant,
+        rounding=rounding,
     )
     Quantizer(config, pre_quantized=False).quantize_loaded(model)
     return model
@@ -65,6 +67,7 @@ def load(
     batch_invariant: bool = False,
     strict: bool = True,
     group_size: GroupSize = "auto",
+    rounding: str | None = None,
     model_class: Any = None,
     **options: Any,
 ) -> Any:
@@ -93,6 +96,7 @@ def load(
         batch_invariant=batch_invariant,
         strict=strict,
         group_size=group_size,
+        rounding=rounding,
     )
     where = {key: options[key] for key in _LOCATION if key in options}
     config = options.pop("config", None)

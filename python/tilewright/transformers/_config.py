@@ -16,7 +16,8 @@ METHOD = "tilewright"
 class Config(QuantizationConfigMixin, Options):
     """A `quantization_config` for `from_pretrained`.
 
-    `format` and int4's `group_size` are for weights that are not quantized yet, and `activations`
+    `format`, int4's `group_size` and `rounding` are for weights that are not quantized yet. They
+    are as in `tilewright.quantize`, but the default rounding is the format's best. `activations`
     is as in `pack`. `skip` has names of modules to leave alone, or runs of their parts with shell
     wildcards, such as "down_proj" or "layers.0". `fuse` joins q, k and v, and gate and up. Unless
     `strict` is off, a weight that is missing from the checkpoint, or has no place in the model, is
@@ -34,11 +35,14 @@ class Config(QuantizationConfigMixin, Options):
         batch_invariant: bool = False,
         strict: bool = True,
         group_size: GroupSize = "auto",
+        rounding: str | None = None,
         quant_method: str = METHOD,
     ) -> None:
         if quant_method != METHOD:
             raise ValueError(f"quant_method is {quant_method!r}, but must be {METHOD!r}")
         self.quant_method = METHOD  # type: ignore[assignment]
         format = optional_format(format, group_size)
-        Options.__init__(self, format, activations, skip, fast_accumulation, batch_invariant)
+        Options.__init__(
+            self, format, activations, skip, fast_accumulation, batch_invariant, rounding
+        )
         self.fuse, self.strict = bool(fuse), bool(strict)

@@ -156,4 +156,5 @@ class Loading:
         if key not in self.plan.read:
             return None
         shape = layer.shapes[key.rpartition(".")[2]]
-        return self._sources[key].read(layer, shape, self.plan.formats[key], self._vacate(key))
+        format, device = self.plan.formats[key], self._vacate(key)
+        return self._sources[key].read(layer, shape, format, self.plan.options, device)

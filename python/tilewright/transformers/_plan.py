@@ -51,7 +51,7 @@ class Plan(_plan.Plan):
             or is_kept_plain(name)
             or any(matches(name, pattern) for pattern in self._in_fp32)
         )
-        is_asked_for = self._options.format is not None and not is_kept
+        is_asked_for = self.options.format is not None and not is_kept
         return not keys & self._tied and (is_asked_for or bool(keys & self._quantized))
 
     def _add(self, name: str, layer: Layer) -> bool:
@@ -74,6 +74,6 @@ class Plan(_plan.Plan):
 
     def _format_for(self, layer: Layer, weight: str) -> str | None:
         """Without a format, a plain weight lies beside a quantized one, and stays exact."""
-        if self._options.format is None and self._options.activations is None:
+        if self.options.format is None and self.options.activations is None:
             return _SIXTEEN_BITS.get(getattr(layer.module, weight).dtype)
         return super()._format_for(layer, weight)

@@ -11,9 +11,9 @@ import torch
 from .._checkpoint import Checkpoint
 from .._checkpoint.selecting import keeps_tiles, take_rows
 from .._formats import Scaling, find_format
-from .._quantized import Quantized, concat, quantize, stack
+from .._quantized import Quantized, concat, stack
 from .._words import naming
-from ..nn._plan import Layer
+from ..nn._plan import Layer, Options
 from ._rows import alternated
 
 Tensors = Callable[[str], torch.Tensor]
@@ -108,13 +108,18 @@ class Source:
         return True
 
     def read(
-        self, layer: Layer, shape: tuple[int, ...], format: str, device: torch.device
+        self,
+        layer: Layer,
+        shape: tuple[int, ...],
+        format: str,
+        options: Options,
+        device: torch.device,
     ) -> Quantized:
         """What is stored plain is quantized to `format`."""
 
         def matrix(name: str) -> Quantized:
             stored = self.checkpoint._read_entry(name, None, device)
-            return stored if isinstance(stored, Quantized) else quantize(stored, format)
+            return stored if isinstance(stored, Quantized) else options._quantized(stored, format)
 
         def part(names: list[str]) -> Quantized:
             if None in self.formats:
@@ -157,11 +162,16 @@ class Direct(Source):
         return _turned(self.shape) == shape and (self.is_plain or is_square)
 
     def read(
-        self, layer: Layer, shape: tuple[int, ...], format: str, device: torch.device
+        self,
+        layer: Layer,
+        shape: tuple[int, ...],
+        format: str,
+        options: Options,
+        device: torch.device,
     ) -> Quantized:
         q = self.checkpoint._read_entry(self.names[0], None, device)
         if not isinstance(q, Quantized):
-            return layer.quantized(q, format)
+            return layer.quantized(q, format, options)
         if self._turns(layer) == layer.is_transposed:
             return q
         tensors = {
