@@ -8,7 +8,7 @@ from ._quantized import Quantized, quantize
 
 def best_rounding(format: Format) -> str | None:
     """The mode that keeps a model's outputs nearest, as bench/perplexity.py measures it."""
-    return "search" if format.name == "nvfp4" else None
+    return "search" if format.kind in ("nvfp4", "int4") else None
 
 
 def chosen_rounding(format: Format, rounding: str | None) -> str | None:

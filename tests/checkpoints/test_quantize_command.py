@@ -42,6 +42,19 @@ def test_layers_that_engines_fuse_share_a_global_scale(cli, source, tmp_path):
     assert q == k == pytest.approx(largest / 1536)
 
 
+@pytest.mark.parametrize(
+    ("options", "used"), [([], "search"), (["--rounding", "nearest"], "nearest")]
+)
+def test_nvfp4_scales_are_searched_unless_told_otherwise(cli, source, tmp_path, options, used):
+    cli("quantize", source, tmp_path / "out", *options)
+    q, expected = (
+        tw.load(tmp_path / "out")["fc.weight"],
+        tw.quantize(LINEAR["fc.weight"], "nvfp4", rounding=used),
+    )
+    assert torch.equal(q.codes, expected.codes)
+    assert torch.equal(oracle.as_bytes(q.scales), oracle.as_bytes(expected.scales))
+
+
 def test_shards_options_and_the_table(cli, source, tmp_path, monkeypatch):
     monkeypatch.setattr("tilewright._checkpoint.writing.SHARD_BYTES", 10000)
     save(source, PLAIN | LINEAR | {"[b]odd.weight": randn(8, 40)})

@@ -77,7 +77,7 @@ SCALES = {name: table(spec.scale) for name, spec in SPECS.items() if spec.has_by
 
 def as_model_weight(w, format):
     """In the recipe that whole models get."""
-    return tw.quantize(w, format, rounding="search" if format == "nvfp4" else None)
+    return tw.quantize(w, format, rounding="search" if format in ("nvfp4", *INT4) else None)
 
 
 def as_activations(x, format):

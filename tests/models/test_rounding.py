@@ -7,6 +7,7 @@ import torch
 from models.tiny import tiny
 
 import tilewright as tw
+from gemm.oracle import assert_same_bits
 
 NAME = "model.layers.0.mlp.down_proj"
 RECIPES = [
@@ -14,7 +15,8 @@ RECIPES = [
     ("nvfp4", "nearest", "nearest"),
     ("mxfp4", None, "even"),
     ("mxfp4", "floor", "floor"),
-    ("int4_g32", "search", "search"),
+    ("int4_g32", None, "search"),
+    ("int4", "nearest", "nearest"),
 ]
 
 
@@ -29,9 +31,7 @@ def test_every_way_in_uses_the_same_recipe(device, tmp_path, format, given, used
         tw.transformers.quantize(plain, format, rounding=given),
         tw.transformers.load(tmp_path, format, rounding=given, device_map=device),
     ):
-        assert torch.equal(
-            model.get_submodule(NAME).unpack().dequantize().cpu(), expected.dequantize()
-        )
+        assert_same_bits(model.get_submodule(NAME).weight.unpack(), expected)
 
 
 def test_a_wrong_rounding_leaves_the_model_as_it_was():

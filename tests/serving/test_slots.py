@@ -152,6 +152,13 @@ def test_a_plain_weight_is_taken_at_once():
     assert slot.finish()[:, 0].tolist() == [1, 1, 2, 2]
 
 
+def test_plain_weights_get_the_best_recipe(device):
+    slot, w = Slot(start(device, format="nvfp4"), "fc", (8, 32)), randn(8, 32)
+    slot.weight.copy_(w)
+    slot.finish()
+    assert_same(held(slot), tw.quantize(w, "nvfp4", rounding="search").dequantize())
+
+
 def test_a_packed_layer_changes_once_all_of_its_parts_have_come(device):
     slot, (old, new) = Slot(start(device, format="mxfp4"), "fc", (8, 32)), randn(2, 8, 32)
     slot.weight.copy_(old)
