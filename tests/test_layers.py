@@ -26,6 +26,7 @@ PYTHON_LAYERS = [
         "_quantized",
         "_packed",
         "_column_order",
+        "_recipes",
     ],
     ["_linear", "_matmul", "_moe", "_explain"],
     ["_ops"],

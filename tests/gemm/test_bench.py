@@ -84,7 +84,7 @@ def test_the_plot_keeps_names_as_text():
         ("bench --tune same.csv --csv ./same.csv", "different files"),
         ("bench --tune t.txt --mode sustained", "bursts"),
         ("bench --mode fast", "sustained"),
-        ("check --format int4", "nvfp4"),
+        ("check --format int3", "nvfp4"),
         ("check --report .", "must name a file"),
         ("check --tokens 0", "--tokens"),
         ("check --format fp8 --shapes 64x70", "64x70, but K must be a multiple of 16"),
