@@ -12,6 +12,7 @@ from models.support import assert_near
 from models.tiny import IDS, SMALL, assert_same_logits, tiny
 
 import tilewright as tw
+from tilewright._checkpoint.tensors import Reader
 
 ROUTED = {"num_experts_per_tok": 4, "moe_intermediate_size": 32}
 KINDS = {
@@ -131,6 +132,24 @@ def test_stacks_in_either_order(kind, is_turned, width, tmp_path):
     model, messages = load(publish(tmp_path, original, r"experts.*_proj$", fp8_block, state))
     assert_same_logits(model, original.float(), 8)
     assert not messages and not stacks(model)
+
+
+def test_more_experts_take_no_more_reads_or_weights(tmp_path, monkeypatch):
+    """Each of those costs more than the bytes of a small expert do."""
+    calls, counts = [], []
+    for kind, name in ((tw.Quantized, "__init__"), (tw.Quantized, "_raw"), (Reader, "read")):
+        real = getattr(kind, name)
+        monkeypatch.setattr(kind, name, lambda *a, f=real, **k: calls.append(f) or f(*a, **k))
+    for experts in (4, 12):
+        publish(
+            tmp_path,
+            original := exact("qwen3_moe", num_experts=experts, num_experts_per_tok=experts),
+        )
+        calls.clear()
+        model = load(tmp_path)[0]
+        counts.append(len(calls))
+        assert_same_logits(model, original.float(), 8)
+    assert counts[0] == counts[1]
 
 
 def test_experts_that_are_partly_plain(device, tmp_path):

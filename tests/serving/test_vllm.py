@@ -5,7 +5,6 @@ import shutil
 import subprocess
 import sys
 from importlib.metadata import version
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -27,7 +26,6 @@ from serving.folders import (
     rewrite,
 )
 
-import tilewright as tw
 from tilewright._checkpoint.schemes import COMPRESSED
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("vllm")]
@@ -332,28 +330,6 @@ def test_experts_with_geglu_or_without_a_gate(folder, kind):
         pytest.skip("that release cannot read these configs")
     logits, _ = apart(vllm_logits, by_command(folder, kind, "nvfp4"), IDS)
     assert_logits(logits, in_transformers(folder))
-
-
-def activations_of(*settings):
-    from tilewright._vllm.experts import _activation
-
-    keys = "activation", "swiglu_limit", "swiglu_alpha", "swiglu_beta"
-    layers = (
-        zip(keys, (SimpleNamespace(value=name), *rest), strict=True) for name, *rest in settings
-    )
-    return [_activation(SimpleNamespace(**dict(layer))) for layer in layers]
-
-
-def test_clamped_gates_and_those_that_moe_lacks():
-    cases = {
-        ("silu", 10.0, None, None): tw.SwiGLU(limit=10),
-        ("swiglustep", None, None, None): tw.SwiGLU(limit=7, limits_output=True),
-        ("swigluoai_uninterleave", 5.0, 1.5, 1.0): tw.SwiGLU(alpha=1.5, offset=1, limit=5),
-        ("gelu", 10.0, None, None): None,
-        ("relu2", None, None, None): None,  # which has a gate
-        ("situ", None, None, None): None,
-    }
-    assert apart(activations_of, *cases)[0] == [*cases.values()]
 
 
 def test_a_missing_weight_is_refused(folder):

@@ -1,15 +1,14 @@
 """SGLang's routed experts."""
 
-import math
 from typing import Any
 
 import torch
 from sglang.srt.layers.moe.token_dispatcher import StandardCombineInput
 from sglang.srt.layers.quantization.base_config import FusedMoEMethodBase
 
-from .._epilogue import Gate, GeGLU, SwiGLU
 from .._serving.loading import Loading
 from .._serving.products import Experts
+from .activations import KEYS, activation_of
 
 # The values that each of a layer's settings may have.
 _ALLOWED: dict[str, tuple[object, ...]] = {
@@ -17,10 +16,6 @@ _ALLOWED: dict[str, tuple[object, ...]] = {
     "routed_scaling_factor": (None, 1),
     **dict.fromkeys(("apply_router_weight_on_input", "no_combine", "no_combine_rows"), (False,)),
 }
-_ACTIVATION = (
-    *("activation", "is_gated"),
-    *("gemm1_alpha", "gemm1_beta", "gemm1_clamp_limit", "swiglu_limit"),
-)
 
 
 class TilewrightExperts(FusedMoEMethodBase):
@@ -40,8 +35,8 @@ class TilewrightExperts(FusedMoEMethodBase):
         faults = [
             f"{key}={settings[key]}" for key in _ALLOWED if settings[key] not in _ALLOWED[key]
         ]
-        if (activation := _activation(settings)) is None:
-            faults += [f"{key}={settings[key]}" for key in _ACTIVATION if settings[key] is not None]
+        if (activation := activation_of(settings)) is None:
+            faults += [f"{key}={settings[key]}" for key in KEYS if settings[key] is not None]
         faults += ["biases"] * layer.with_bias
         if faults or activation is None:
             raise ValueError(
@@ -64,19 +59,3 @@ class TilewrightExperts(FusedMoEMethodBase):
         routing = dispatch_output.topk_output
         y = self._experts(dispatch_output.hidden_states, routing.topk_ids, routing.topk_weights)
         return StandardCombineInput(hidden_states=y)
-
-
-def _activation(settings: dict[str, Any]) -> str | Gate | None:
-    match [settings[key] for key in _ACTIVATION]:
-        case "silu", True, None, None, None, limit:
-            return SwiGLU(limit=limit or math.inf)
-        case "silu", True, None, None, limit, None:
-            return SwiGLU(limit=limit, limits_output=True)
-        case "silu", True, alpha, None | 1, limit, None if limit:
-            is_interleaved = settings["gate_up_interleaved"]
-            return SwiGLU(interleaved=is_interleaved, alpha=alpha, offset=1.0, limit=limit)
-        case "gelu" | "gelu_tanh" as name, True, None, None, None, None:
-            return GeGLU(approximate=name == "gelu_tanh")
-        case "silu" | "gelu" | "relu2" as name, False, None, None, None, None:
-            return str(name)
-    return None

@@ -1,23 +1,15 @@
 """vLLM's routed experts."""
 
-import math
 from typing import Any
 
 import torch
 from vllm.model_executor.layers.fused_moe import FusedMoEMethodBase
 
-from .._epilogue import Gate, GeGLU, SwiGLU
 from .._serving.loading import Loading
 from .._serving.products import Experts
+from .activations import activation_of
 from .method import Method
 
-# vLLM's activations that take no constants.
-_FIXED: dict[str, str | Gate] = {
-    "swigluoai": SwiGLU.gpt_oss(),
-    "gelu": GeGLU(),
-    "gelu_tanh": GeGLU(approximate=True),
-    **{f"{name}_no_mul": name for name in ("silu", "gelu", "gelu_tanh", "relu2")},
-}
 # Other classes add arithmetic of their own to the experts'.
 _LAYERS = ("RoutedExperts", "TransformersRoutedExperts", "GptOssRoutedExperts")
 _WAY_OUT = "add experts to tilewright's setting skip, which leaves them to vLLM in 16 bits"
@@ -58,7 +50,7 @@ class TilewrightExperts(Method, FusedMoEMethodBase):
         if fault := _fault(layer):
             raise ValueError(f"tilewright cannot run {self.prefix}, which {fault}: {_WAY_OUT}")
         sizes = num_experts, hidden_size, intermediate_size_per_partition
-        activation, has_bias = _activation(layer), self.moe.has_bias
+        activation, has_bias = activation_of(layer), self.moe.has_bias
         assert activation is not None
         self._experts = Experts(self.loading, self.prefix, sizes, activation, has_bias=has_bias)
         for name, slot in self._experts.slots.items():
@@ -96,23 +88,10 @@ class TilewrightExperts(Method, FusedMoEMethodBase):
         )
 
 
-def _activation(layer: Any) -> str | Gate | None:
-    match layer.activation.value, layer.swiglu_limit, layer.swiglu_alpha, layer.swiglu_beta:
-        case "silu", limit, None | 1, None | 0:
-            return SwiGLU(limit=limit or math.inf)
-        case "swiglustep", limit, None, None:
-            return SwiGLU(limit=limit or 7.0, limits_output=True)
-        case "swigluoai_uninterleave", limit, alpha, beta if limit:
-            return SwiGLU(alpha=1.0 if alpha is None else alpha, offset=beta or 0.0, limit=limit)
-        case name, None, None, None:
-            return _FIXED.get(name)
-    return None
-
-
 def _fault(layer: Any) -> str | None:
     if type(layer).__name__ not in _LAYERS:
         return f"is a {type(layer).__name__}"
-    if _activation(layer) is None:
+    if activation_of(layer) is None:
         constants = layer.swiglu_limit, layer.swiglu_alpha, layer.swiglu_beta
         return f"has the activation {layer.activation.value} (limit, alpha and beta {constants})"
     if layer.apply_router_weight_on_input and layer.top_k != 1:
