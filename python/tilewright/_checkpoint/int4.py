@@ -77,7 +77,7 @@ def decode(kind: Integers, shape: Shape, stored: Mapping[str, Tensor]) -> Quanti
     codes, zeros = _codes(kind, stored["codes"])[..., : k // 2], None
     if "weight_zeros" in stored:
         zeros = _zero_points(kind, stored["weight_zeros"], n)
-    if (order := column_order(kind, stored.get("groups"))) is not None:
+    if (order := _column_order(kind, stored.get("groups"))) is not None:
         codes = _take_columns(codes, order)
 
     scales = scales if kind.packing == COMPRESSED_TENSORS else scales.mT
@@ -99,7 +99,7 @@ def _repeated(t: Tensor, old: int, new: int, k: int) -> Tensor:
     return t[..., torch.arange(0, k, new, device=t.device) // min(old, k)]
 
 
-def column_order(kind: Integers, groups: Tensor | None) -> Tensor | None:
+def _column_order(kind: Integers, groups: Tensor | None) -> Tensor | None:
     """The columns, sorted by the group that g_idx gives each. None if they already are."""
     if groups is None or (groups == -1).all():  # compressed-tensors' mark for no order
         return None
@@ -221,5 +221,11 @@ def _pairs(nibbles: Tensor) -> Tensor:
 
 
 def _take_columns(codes: Tensor, columns: Tensor) -> Tensor:
-    nibbles = _nibbles(codes)
-    return _pairs(nibbles.gather(-1, columns.long().unsqueeze(-2).expand(nibbles.shape)))
+    def take(own: Tensor) -> Tensor:
+        """Each of those columns' codes, in the low nibble of a byte."""
+        own = own.long().unsqueeze(-2)
+        pairs = codes.gather(-1, (own >> 1).expand(codes.shape))
+        return pairs.bitwise_right_shift_((own & 1).byte() * 4)
+
+    low, high = take(columns[..., 0::2]), take(columns[..., 1::2])
+    return low.bitwise_and_(15).add_(high, alpha=16)

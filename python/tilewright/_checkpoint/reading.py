@@ -24,7 +24,6 @@ from .folder import find_tensors
 from .hub import locate
 from .orders import Order, find_orders
 from .parts import Part, Shape
-from .schemes import Integers
 from .sections import find_scheme, find_sections
 from .tensors import Reader, Stored, read_alike, read_metadata
 
@@ -123,17 +122,14 @@ class Checkpoint(Mapping[str, Quantized | torch.Tensor]):
                 return _quantized(names[0], entries[0], tensors)
         return stack([cast(Quantized, self._read_entry(name, None, device)) for name in names])
 
-    def _column_orders(self, names: Iterable[str]) -> dict[str, torch.Tensor]:
-        """Those of the named matrices that have act-order. It reads no codes."""
-        reordered = {n: e for n in names if "groups" in (e := self._entries[n]).parts}
-        found: dict[Stored, torch.Tensor] = {}
-        for alike in _by_form(reordered.values()):
-            stored = [entry.parts["groups"].stored for entry in alike]
-            with naming(f"{stored[0].name}, or another expert's"):
-                orders = int4.column_order(cast(Integers, alike[0].integers), read_alike(stored))
-            found |= {} if orders is None else dict(zip(stored, orders, strict=True))
-        orders_of = {name: found.get(e.parts["groups"].stored) for name, e in reordered.items()}
-        return {name: order for name, order in orders_of.items() if order is not None}
+    def _groups(self, names: Iterable[str]) -> dict[str, torch.Tensor]:
+        """The group of each column, for those of the named matrices that store it."""
+        stored = {n: e for n in names if "groups" in (e := self._entries[n]).parts}
+        found: dict[int, torch.Tensor] = {}
+        for alike in _by_form(stored.values()):
+            groups = read_alike([entry.parts["groups"].stored for entry in alike])
+            found |= dict(zip(map(id, alike), groups.long(), strict=True))
+        return {name: found[id(entry)] for name, entry in stored.items()}
 
 
 def _by_form(entries: Iterable[Entry]) -> list[list[Entry]]:

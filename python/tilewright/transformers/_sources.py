@@ -99,13 +99,14 @@ class Source:
         """Whether the stored matrices that are joined agree in it."""
         if len(run.parts) == 1:
             return True
-        orders = self.checkpoint._column_orders(itertools.chain(*run.parts))
-        for names in zip(*run.parts, strict=True) if orders else ():
-            usual = torch.arange(self.entries[names[0]].shape[-1], device="cpu")
-            first, *others = (orders.get(name, usual) for name in names)
-            if not all(torch.equal(first, other) for other in others):
-                return False
-        return True
+        groups = self.checkpoint._groups(itertools.chain(*run.parts))
+        if not groups:
+            return True
+        entry = self.entries[next(iter(groups))]
+        size = (entry.integers and entry.integers.group_size) or entry.shape[-1]
+        usual = torch.arange(entry.shape[-1], device="cpu") // size
+        first, *others = (torch.stack([groups.get(n, usual) for n in part]) for part in run.parts)
+        return all(torch.equal(first, other) for other in others)
 
     def read(
         self,
