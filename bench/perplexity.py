@@ -47,7 +47,9 @@ def imitated(plain: Any, format: str, rounding: str | None, activations: str | N
 
 
 def packed(plain: Any, format: str, rounding: str | None, activations: str | None) -> Any:
-    model = copy.deepcopy(plain).bfloat16()
+    model = copy.deepcopy(plain)
+    for parameter in model.parameters():  # and not the buffers, which hold RoPE's frequencies
+        parameter.data = parameter.data.bfloat16()
     return tw.transformers.quantize(model, format, rounding=rounding, activations=activations)
 
 
