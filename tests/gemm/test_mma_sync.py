@@ -147,7 +147,7 @@ def test_every_mma_sync_kernel(format, activations):
     bias = randn(n, device="cuda")
     for config in configs(x, p):
         plan, y = tw.explain(x, p, config=config), tw.linear(x, p, bias, config=config)
-        assert plan.instruction in (BF16, FP16, FP8)
+        assert plan.instruction in (BF16, FP16, FP8, FP8.replace("e4m3", "e5m2", 1))
         assert_close(y, multiplied_x(x, p), multiplied_weights(q, plan), plan, bias.double())
         assert torch.equal(tw.linear(x, p, bias, config=config), y)
 

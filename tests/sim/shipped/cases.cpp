@@ -10,7 +10,8 @@ namespace {
 template <class Value>
 Matrix make_f32(int64_t rows, int64_t cols, Value value) {
     Matrix matrix(DType::f32, rows, cols);
-    for (int64_t i = 0; i < rows * cols; ++i) matrix.view().at<float>(0, i) = value(i % cols);
+    for (int64_t i = 0; i < rows * cols; ++i)
+        matrix.view().at<float>(0, i) = value(i / cols, i % cols);
     return matrix;
 }
 
@@ -69,11 +70,11 @@ Quantized copy_to(const ConstQuantizedView& q, Device device) {
 
 Matrix make_values(int64_t rows, int64_t cols, DType type, Device device) {
     std::mt19937 random(rows * 1000 + cols);
-    const auto value = [&](int64_t column) -> double {
+    const auto value = [&](int64_t row, int64_t column) -> double {
         const int exponent = -int(random() % 12);
         if (prints_digests) return std::ldexp(int(random() % 511) - 255, exponent - 4);
-        // A largest magnitude of 7 gives FP8 a scale that is a power of two.
-        return column % 128 == 0 ? 7 : int(random() % 5) - 2;
+        // A largest magnitude of 7 gives FP8 a scale that is a power of two, and rows differ in it.
+        return std::ldexp(column % 128 == 0 ? 7 : int(random() % 5) - 2, -int(row % 3));
     };
     return convert(convert(make_f32(rows, cols, value), type, Device::cpu()), type, device);
 }
@@ -82,7 +83,7 @@ Quantized make_weights(Format format, int64_t n, int64_t k, Device device, int s
     if (detail::is_int4(format)) return copy_to(make_int4(format, n, k, seed), device);
     std::mt19937 random(n + k + seed);
     constexpr float magnitudes[] = {0, 0.5, 1, 1.5, 2, 3, 4, 6};
-    const auto value = [&](int64_t column) {
+    const auto value = [&](int64_t, int64_t column) {
         const float magnitude = column % 16 == 5 ? 6 : magnitudes[random() % 8];
         return random() % 2 ? magnitude : -magnitude;
     };

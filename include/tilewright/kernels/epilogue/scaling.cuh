@@ -28,14 +28,17 @@ TILEWRIGHT_DEVICE float load_factor(bool exists, const float* from) {
 }
 
 /// A number for each token, or each column, that a thread's values have. `axis` takes (thread,
-/// value) to that index. A thread loads two numbers for itself; of more, each lane loads one in 32.
+/// value) to that index. A thread loads its own numbers, unless it takes fewer
+/// registers for each lane to load one in 32.
 template <Layout axis>
 class AxisValues {
     static constexpr Layout own = filter(axis.mode(1));
-    static constexpr bool is_shared = size(own) > 2;
+    static constexpr bool is_shared = size(own) > greater<int>(2, ceil_div(cosize(axis), 32));
+    static_assert(!is_shared || cosize(axis.mode(0)) <= 16, "a shuffle reaches only 32 numbers");
 
 public:
-    static constexpr int extent = cosize(axis), count = is_shared ? ceil_div(extent, 32) : 2;
+    static constexpr int extent = cosize(axis);
+    static constexpr int count = is_shared ? ceil_div(extent, 32) : size(own);
     float held[count];
 
     static TILEWRIGHT_DEVICE int index_of(int thread, int slot) {
@@ -44,7 +47,12 @@ public:
 
     /// The number so far past the thread's first. The whole warp asks.
     TILEWRIGHT_DEVICE float get(int thread, int offset) const {
-        if constexpr (!is_shared) return held[offset != 0];
+        if constexpr (!is_shared) {
+            float found = held[0];
+#pragma unroll
+            for (int i = 1; i < count; ++i) found = offset == at<own>(i) ? held[i] : found;
+            return found;
+        }
         return __shfl_sync(0xFFFFFFFF, held[offset / 32], at<axis>(thread, 0) + offset % 32);
     }
 };
