@@ -79,8 +79,7 @@ template <DType element, bool may_be_special>
         return look_up_codes(task.code_values, *word >> low);
     } else if constexpr (element == DType::u4) {
         return offset_nibbles(*word >> low);
-    } else if constexpr (element == DType::u4) {
-        return __builtin_convertvector(*word >> low & 15, Floats);
+
     } else {
         return widen_codes<element, may_be_special>(
             high <= 32 ? *word << (32 - high)

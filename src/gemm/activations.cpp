@@ -87,6 +87,7 @@ Gemm normalized(Gemm gemm, Steps& steps) {
     NormalizeRows job{gemm.x.codes, gemm.norm, {}};
     if (gemm.packed->order == WeightOrder::slabs_fp8 && job.fits_registers()) return gemm;
     job.out = steps.take(job.x.type, gemm.m(), gemm.k(), QuantizeRows::piece);
+
     steps.add_job(job);
     gemm.x.codes = job.out, gemm.norm = {};
     return gemm;

@@ -34,6 +34,7 @@ struct Gemm {
     std::string_view config = {};
     RmsNorm norm = {};  ///< once x is `normalized`, only if x_in_fp8 is to apply it
 
+    bool promotes = false;  ///< asks for sums in fp32 every 128 of K, whatever the formats
     const CustomEpilogue* custom = nullptr;
     gpu::Facts gpu = {};
 

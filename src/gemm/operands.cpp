@@ -13,7 +13,8 @@ bool is_k_major(const Operand& operand, DType type) {
 int choose_kind(const Gemm& gemm, bool has_fp8) {
     const Format x = gemm.x.format, w = gemm.w.format;
     const auto exceeds_f16 = [](Format format) { return format == Format::bf16 || is_mx(format); };
-    OperandKind kind{DType::bf16, gemm.x.has_tile_scales() || gemm.w.has_tile_scales()};
+    OperandKind kind{DType::bf16,
+                     gemm.promotes || gemm.x.has_tile_scales() || gemm.w.has_tile_scales()};
     if (has_fp8 && is_k_major(gemm.x, DType::e4m3) && is_k_major(gemm.w, DType::e4m3)) {
         kind = {DType::e4m3, true};
     } else if (x == Format::fp16 || w == Format::fp16) {
@@ -85,7 +86,7 @@ Gemm in_terms(Gemm gemm, Steps& steps) {
         const int64_t rows = from.rows(), matrices = from.batch_stride == 0 ? 1 : gemm.batches;
         const MatrixView wide = steps.take(DType::bf16, matrices * rows, k);
         const MatrixView factors = steps.take(DType::f32, 1, rows);
-        steps.add_job(WidenOperand{from,
+        steps.add_job(WidenToTerms{from,
                                    from.batch_stride,
                                    wide,
                                    static_cast<float*>(factors.data),
@@ -93,6 +94,7 @@ Gemm in_terms(Gemm gemm, Steps& steps) {
         *operand = {{Format::bf16, sub_matrix(wide, 0, 0, rows, k), {}, factors},
                     matrices == 1 ? 0 : rows * k};
     }
+    gemm.promotes = true;  // K is now up to nine times as long
     return gemm;
 }
 

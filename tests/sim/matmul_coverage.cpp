@@ -6,7 +6,7 @@
 int main(int argc, char** argv) {
     testing::InitGoogleTest(&argc, argv);
     int failures = RUN_ALL_TESTS();
-    for (const char* own : {"sm90_gemm", "ExactGemm", "UntileScales", "WidenOperand"})
+    for (const char* own : {"sm90_gemm", "ExactGemm", "UntileScales", "Widen"})
         failures += count_unlaunched(own);
     return failures != 0;
 }

@@ -57,6 +57,10 @@ void run_matmul_kernels() {
             compare(name + " " + std::to_string(m), call, b == fp8_block ? 0.01 : 0);
         }
     }
+    compare("matmul in terms", [](Device device) {
+        return matmul(make_values(40, 160, DType::bf16, device),
+                      make_weights(int4, 56, 160, device), DType::f32);
+    });
     compare("matmul of tiled scales", [](Device device) {
         const Quantized w = make_weights(nvfp4, 128, 64, device);
         return matmul(w, w, DType::f32, {.a_scales = ScaleLayout::tiled_128x4});

@@ -24,7 +24,8 @@ public:
         if constexpr (is_bf16) base_ = warp_uniform(both_halves((133 - header_.headroom) << 7));
     }
     TILEWRIGHT_DEVICE float unit() const { return operand == DType::f16 ? header_.f16_factor : 1; }
-    TILEWRIGHT_DEVICE void choose_term(int term) { is_rest_ = term; }
+    /// The small terms come first, as the tensor cores would cut them off beside large sums.
+    TILEWRIGHT_DEVICE void choose_term(int term) { is_rest_ = term == 0; }
 
     TILEWRIGHT_DEVICE void start(const uint32_t* chunk, int thread, uint32_t = 0) {
         start_half(chunk, thread, 0, 0);

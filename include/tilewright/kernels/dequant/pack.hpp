@@ -46,7 +46,10 @@ private:
             const int element = order.element_of(thread, first_value + value);
             const int64_t row = first_row + element % slab_rows,
                           col = first_col + element / slab_rows;
-            const uint32_t code = row < out.rows && col < out.cols ? load_code(q, row, col) : 0;
+            const uint32_t code = row >= out.rows     ? 0
+                                  : col < out.cols    ? load_code(q, row, col)
+                                  : is_int4(q.format) ? load_zero_point(q, row, out.cols - 1)
+                                                      : 0;
             for (int bit = 0; bit < bits; ++bit) {
                 const int place = Packer::code_bit(order, value, bit);
                 if (place / 32 == own) packed |= (code >> bit & 1) << place % 32;

@@ -53,7 +53,8 @@ struct OperandTerms {
 /// Writes code x block scale in a type that holds it exactly, and stacks a batch along the rows.
 /// Scales in fp32 are left for the accumulators, unless they vary along K and there are terms. An
 /// item is `span` neighbours in a row.
-struct WidenOperand {
+template <bool has_terms>
+struct Widen {
     static constexpr int span = 16;
     ConstQuantizedView from;
     int64_t batch_stride;
@@ -65,14 +66,16 @@ struct WidenOperand {
     Items items() const { return {to.rows, to.row_stride / terms.slots / span}; }
     TILEWRIGHT_HOST_DEVICE void operator()(uint32_t line, uint32_t index) const {
         const uint32_t rows = from.rows(), row = line % rows, first = index * span;
-        float values[span];
+        float values[span] = {};
         const ConstQuantizedView q = moved(from, line / rows * batch_stride);
-        const bool is_scaled =
-            has_byte_scales(q.format) || (terms.count > 1 && scales_vary_along_k(q.format));
-        visit_format(q.format,
-                     [&]<Format format>() { load<format>(q, row, first, is_scaled, values); });
-        if (terms.slots == 1) store_rounded(to.type, address_of(to, line, first), values);
-        if (terms.slots > 1) store_terms(line, first, values);
+        const bool is_scaled = has_byte_scales(q.format) ||
+                               (has_terms && terms.count > 1 && scales_vary_along_k(q.format));
+        visit_format(q.format, [&]<Format format>() {
+            if constexpr (has_terms || !is_int4(format))
+                load<format>(q, row, first, is_scaled, values);
+        });
+        has_terms ? store_terms(line, first, values)
+                  : store_rounded(to.type, address_of(to, line, first), values);
 
         const bool is_tiled = info(q.format).scaling == Scaling::tile && !is_scaled;
         if (!scales || (is_tiled ? first % promoted_depth : first) != 0) return;
@@ -117,5 +120,8 @@ private:
             values[i] = (decode<element>(loaded[i]) - float(zero)) * scale;
     }
 };
+/// Two jobs, as terms would slow the usual one. INT4 always needs them.
+using WidenOperand = Widen<false>;
+using WidenToTerms = Widen<true>;
 
 }  // namespace tilewright::detail

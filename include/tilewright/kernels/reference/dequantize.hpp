@@ -1,6 +1,8 @@
 // Jobs that check and read canonical data.
 #pragma once
 
+#include <cmath>
+
 #include "tilewright/kernels/reference/elementwise.hpp"
 
 namespace tilewright::detail {
@@ -51,15 +53,16 @@ struct Survey {
         const float scale = load_scale(q, run.row, run.first);
         const uint32_t bits = bit_cast<uint32_t>(scale), exponent = bits >> 23 & 255;
         const uint32_t zero_point = load_zero_point(q, run.row, run.first);
-        int steps = 0;
+        // In floats, as ptxas 13.0 drops the minus sign from an integer max(a, max(b, -b)).
+        float steps = 0;
         for (int64_t col = run.first; col < run.end; ++col) {
-            const int own = int(load_code<DType::u4>(q.codes, run.row, col) - zero_point);
-            steps = greater(steps, greater(own, -own));
+            const float code = float(load_code<DType::u4>(q.codes, run.row, col));
+            steps = fmaxf(steps, fabsf(code - float(zero_point)));
         }
         const bool has_weights = steps != 0 && scale != 0;
         if (zero_point > zero_point_bits || (bits & zero_point_bits) != 0 ||
             (has_weights && exponent == 0) ||
-            !is_finite(float(steps) * scale * load_global_scale(q, run.row))) {
+            !is_finite(steps * scale * load_global_scale(q, run.row))) {
             raise_to(first_bad, ~Maximum(run.row * q.cols() + run.first));
         }
         if (has_weights) include(run.row, exponent);
