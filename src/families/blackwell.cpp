@@ -1,4 +1,4 @@
-#include "families/families.hpp"
+#include "families/blackwell.hpp"
 
 #include "gemm/packed_map.hpp"
 

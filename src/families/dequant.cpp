@@ -1,4 +1,4 @@
-#include "families/families.hpp"
+#include "families/dequant.hpp"
 
 #include "base/text.hpp"
 #include "gemm/packed_map.hpp"

@@ -1,7 +1,7 @@
 // The family on tcgen05, for sm_100 to sm_110.
 #include "base/text.hpp"
+#include "families/blackwell.hpp"
 #include "families/data_sheet.hpp"
-#include "families/families.hpp"
 #include "tilewright/atom/mma_rules.hpp"
 #include "tilewright/kernels/sm100/tiles.hpp"
 

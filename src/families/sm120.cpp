@@ -1,7 +1,7 @@
 // The family on block-scaled mma.sync, for sm_120 and sm_121.
 #include "base/text.hpp"
+#include "families/blackwell.hpp"
 #include "families/data_sheet.hpp"
-#include "families/families.hpp"
 #include "tilewright/kernels/sm120/tiles.hpp"
 
 namespace tilewright::detail::sm120 {

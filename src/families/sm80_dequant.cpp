@@ -1,7 +1,7 @@
 // The family for packed weights on mma.sync. Its model's overheads are fitted to an H100, and its
 // rates for other GPUs come from their data sheets.
 #include "base/text.hpp"
-#include "families/families.hpp"
+#include "families/dequant.hpp"
 #include "tilewright/kernels/sm80/dequant_tiles.hpp"
 
 namespace tilewright::detail::sm80 {

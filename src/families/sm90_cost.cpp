@@ -18,7 +18,7 @@ int capacity(const Plan& plan) {
 }
 
 double decode_cycles(const Tile& tile, const Costs& costs) {
-    if (tile.has_x_as_a()) return costs.x_as_a_cycles * (tile.has_token_parts() ? 1.9 : 1);
+    if (tile.has_x_as_a()) return costs.x_as_a_cycles * tile.tokens / 128;
     const Order order = tile.order();
     const int bits = code_bits(order.format);
     const double promotion = tile.types.promotes * tile.tokens *

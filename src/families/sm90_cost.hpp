@@ -1,7 +1,7 @@
 // The planner's model of a call's time. bench/fit_planner.py fits its constants to an H200's.
 #pragma once
 
-#include "families/families.hpp"
+#include "families/dequant.hpp"
 #include "tilewright/kernels/sm90/dequant_tiles.hpp"
 
 namespace tilewright::detail::sm90 {

@@ -1,11 +1,12 @@
 // Hopper's family for packed weights.
 #include "base/text.hpp"
+#include "families/sm90_boxes.hpp"
 #include "families/sm90_cost.hpp"
 
 namespace tilewright::detail::sm90 {
 namespace {
 
-constexpr int min_stages = 3;
+constexpr int min_stages = 3, deep_stages = 6;
 // Left on each SM for two CTAs of the kernel that quantizes x.
 constexpr int quantizer_shared_bytes = 2560;
 /// After a kernel that frees SMs unevenly, the GPU would put two CTAs of one `half` launch on an
@@ -18,17 +19,24 @@ int types_of(const Gemm& gemm) {
     return types_for(gemm, gemm.fast_accumulation);
 }
 
-int stages_that_fit(const Tile& tile, Occupancy occupancy, int cluster, int experts) {
+/// The shared memory that each CTA may have.
+int shared_room(const Tile& tile, Occupancy occupancy) {
     const int spare = tile.types.operand == DType::e4m3 ? quantizer_shared_bytes : 0;
     const int room = Target{90}.chip().shared_bytes_per_sm() - spare;
     const int share = occupancy == Occupancy::half  ? room - wide_half_bytes - reserved_shared_bytes
                       : occupancy == Occupancy::two ? room / 2
                                                     : room;
-    int stages = max_weight_stages;
-    while (stages > 0 &&
-           SharedMap(tile, stages, cluster, experts).bytes > share - reserved_shared_bytes)
-        --stages;
-    return stages;
+    return share - reserved_shared_bytes;
+}
+
+/// A cluster's sums get memory of their own where the weights' ring stays deep.
+SharedMap shared_map(const Tile& tile, const Tiling& t, int cluster, int experts) {
+    const int room = shared_room(tile, Occupancy(t.variant));
+    // A short K has fewer parts than the tiling's, and their sums may be larger.
+    const bool owns_inbox = cluster > 0 && cluster == t.split_k_cluster &&
+                            tile.shares(cluster).inbox_bytes() <= room / 8 &&
+                            SharedMap(tile, {deep_stages, cluster, experts, true}).bytes <= room;
+    return {tile, {t.stages, cluster, experts, owns_inbox}};
 }
 
 std::vector<Tiling> tilings(const Problem& problem, int shape) {
@@ -53,13 +61,16 @@ std::vector<Tiling> tilings(const Problem& problem, int shape) {
                  .cluster_size = size,
                  .blocks_per_sm = occupancy == Occupancy::two ? 2 : 1,
                  .threads = tile.threads(),
+                 .band_tokens = tile.has_x_as_a() ? 2048 : 1024,
                  .reduce_threads = tile.consumers(),
                  .is_batch_invariant = !tile.zigzags(),
                  .takes_custom = tile.serves == Serves::all};
         for (int cluster = is_clustered; cluster <= is_clustered * max_cluster; ++cluster) {
             t.split_k_cluster = cluster;
-            t.stages = stages_that_fit(tile, occupancy, cluster, problem.experts);
-            t.shared_bytes = SharedMap(tile, t.stages, cluster, problem.experts).bytes;
+            for (t.stages = max_weight_stages; t.stages >= min_stages; --t.stages) {
+                t.shared_bytes = shared_map(tile, t, cluster, problem.experts).bytes;
+                if (t.shared_bytes <= shared_room(tile, occupancy)) break;
+            }
             if (t.stages >= min_stages) all.push_back(t);
         }
     }
@@ -74,8 +85,9 @@ bool is_promising(const Plan& plan) {
     if ((tokens > 16 && tokens >= 4 * p.m) || 4 * tokens < std::min<int64_t>(typical + 1, 512))
         return false;
     if (occupancy_of(plan) == Occupancy::paired && s.tiles() < p.sm_count / 4) return false;
-    if (make_tile(p.types, plan.tiling->shape).has_token_parts() && plan.split != Split::whole)
-        return false;
+
+    // The persistent kernel then does the same, and stores by TMA.
+    if (s.cluster == 1 && make_tile(p.types, plan.tiling->shape).has_x_as_a()) return false;
     // Larger clusters cannot have one CTA on every SM.
     if (occupancy_of(plan) == Occupancy::half && (s.cluster > 2 || p.experts > 0)) return false;
     return s.blocks <= p.sm_count * plan.tiling->blocks_per_sm;
@@ -119,14 +131,16 @@ void add_steps(const Gemm& gemm, const Plan& plan, Steps& steps) {
     // See clear_box_ends.
     const bool is_short = t.cluster_size == 1 && gemm.m() < t.tokens;
     if (is_short) x.box_rows = int(gemm.m());
+    const auto y = tile.stores_boxes() ? y_boxes(gemm) : std::nullopt;
     Params params{make_params(gemm, plan, quantizer, x.matrix, steps),
-                  SharedMap(tile, t.stages, cluster, gemm.experts.count),
+                  {{}, y.has_value(), is_short ? x.box_rows : t.tokens},
+                  shared_map(tile, t, cluster, gemm.experts.count),
                   t.stages,
                   std::min(t.stages, stages_in_flight(plan.problem, tile, launch.shape.blocks)),
                   t.cluster_size > 1,
                   int(plan.reduce_bytes()),
                   quantizer.settles,
-                  tile.chunks() * (is_short ? x.box_rows : t.tokens) * Tile::row_bytes,
+
                   {}};
 
     // CTAs without work hold the other SMs' halves, or the next call would put two on one SM. Or
@@ -138,6 +152,7 @@ void add_steps(const Gemm& gemm, const Plan& plan, Steps& steps) {
     launch.shape.shares_sms = tile.blocks_per_sm() > 1;
     steps.add([=](const Queue& queue) mutable {
         params.x_map = gpu::make_map(x, queue.device);
+        if (y) params.y_map = gpu::make_map(*y, queue.device);
         launch.shape.shared_bytes =
             takes_wide_half(is_half, queue) ? wide_half_bytes : params.shared.bytes;
         launch(&params, queue);

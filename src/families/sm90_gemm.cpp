@@ -1,6 +1,7 @@
 // Hopper's family for operands that are not packed.
 #include "base/text.hpp"
 #include "families/families.hpp"
+#include "families/sm90_boxes.hpp"
 #include "tilewright/kernels/sm90/gemm_tiles.hpp"
 
 namespace tilewright::detail::sm90_gemm {
@@ -79,22 +80,18 @@ void add_steps(const Gemm& gemm, const Plan& plan, Steps& steps) {
     // See clear_box_ends.
     if (params.x.major == Major::k && plan.tiling->tokens == box_rows)
         x.box_rows = int(lesser<int64_t>(gemm.m(), box_rows));
-    params.delivered_bytes = make_tile(plan.problem.types, plan.tiling->shape).stage_bytes() -
-                             (box_rows - x.box_rows) * int(swizzle);
+    params.x_box_rows = x.box_rows;
     const gpu::Tensor w = stage(gemm.w, params.w, params.w_scales);
     static_cast<GemmParams&>(params) =
         make_params(gemm, plan, params.x_scales, params.w_scales, steps);
     params.paired = plan.tiling->cluster_size > 1;
 
-    // TMA stores whole runs of 16 bytes, which must not reach anything else.
-    const Epilogue& e = gemm.epilogue;
-    const gpu::Tensor y{e.y, warp_rows, int(swizzle), true, gemm.batches, 2 * e.y_stride};
-    params.stores_boxes = e.beta == 0 && e.y.type != DType::f32 && gemm.n() % 8 == 0 &&
-                          is_k_major({plain_operand(e.y), e.y_stride}, e.y.type);
+    const auto y = y_boxes(gemm);
+    params.stores_boxes = y.has_value();
     steps.add([=, launch = Launch(gemm, plan)](const Queue& queue) mutable {
         params.x.map = gpu::make_map(x, queue.device);
         params.w.map = gpu::make_map(w, queue.device);
-        if (params.stores_boxes) params.y_map = gpu::make_map(y, queue.device);
+        if (y) params.y_map = gpu::make_map(*y, queue.device);
         launch(&params, queue);
     });
 }

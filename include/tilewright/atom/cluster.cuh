@@ -32,15 +32,24 @@ TILEWRIGHT_DEVICE uint32_t cluster_address(uint32_t address, int rank) {
 
 namespace detail {
 
-/// A `cluster_sync` that publishes only shared memory, which spares a fence across the whole GPU.
+/// The two halves of a `cluster_sync` that publishes only shared memory, which spares a fence
+/// across the whole GPU.
 template <Feature feature = Feature::clusters>
-TILEWRIGHT_DEVICE void cluster_sync_shared() {
+TILEWRIGHT_DEVICE void cluster_arrive_shared() {
     require<feature>();
     asm volatile(
         "fence.release.sync_restrict::shared::cta.cluster;\n"
-        "barrier.cluster.arrive.relaxed;\n"
-        "barrier.cluster.wait;" ::
+        "barrier.cluster.arrive.relaxed;" ::
             : "memory");
+}
+template <Feature feature = Feature::clusters>
+TILEWRIGHT_DEVICE void cluster_wait() {
+    require<feature>();
+    asm volatile("barrier.cluster.wait;" ::: "memory");
+}
+template <Feature feature = Feature::clusters>
+TILEWRIGHT_DEVICE void cluster_sync_shared() {
+    cluster_arrive_shared<feature>(), cluster_wait<feature>();
 }
 
 /// Arrives on another CTA's copy of the barrier, to say that a buffer is free.

@@ -4,20 +4,6 @@
 #include "tilewright/atom/tma.cuh"
 
 namespace tilewright {
-namespace detail {
-
-/// TMA is slow to fill rows past a matrix's end with zeros. So a few tokens come in a shorter box,
-/// and the whole CTA first clears the rest of each, before a barrier.
-template <Feature feature = Feature::cp_async_bulk>
-TILEWRIGHT_DEVICE void clear_box_ends(uint8_t* boxes, int count, int pitch, int loaded, int bytes) {
-#pragma unroll 1
-    for (int at = loaded + 16 * threadIdx.x; at < bytes; at += 16 * blockDim.x) {
-        for (int i = 0; i < count; ++i) *reinterpret_cast<uint4*>(boxes + i * pitch + at) = {};
-        fence_async_proxy<feature>();
-    }
-}
-
-}  // namespace detail
 
 /// A place in the ring. The producer and each consumer keep their own, starting from zero.
 struct RingCursor {

@@ -41,8 +41,8 @@ struct Config {
     void run(const Setup& setup) const {
         const int column_bits =
             tokens * (setup.activations ? 8 : 16) + rows * info(info(setup.format).element).bits;
-        // Packing takes the longest, and an f16 kernel has the ring of its bf16 twin.
-        const bool has_twin = setup.type == DType::f16 && setup.format != Format::fp16;
+        // Packing takes the longest, and a kernel for other x has the ring of its bf16 twin.
+        const bool has_twin = setup.type != DType::bf16 && setup.format != Format::fp16;
         const int k = shared_bytes * (has_twin ? 2 : 10) / column_bits;
         setup.run(name, tokens + 3, rows + 24, k / 32 * 32 + 32);
     }
@@ -219,15 +219,20 @@ void run_linear_options() {
 void run_linear_kernels(int operand_bits) {
     for (int index = 0; index < detail::format_count; ++index) {
         const Format format = Format(index);
-        if (format == Format::fp8) continue;  // it has the kernels of fp8_row
+        if (detail::kernel_format(format) != format) continue;
         if (operand_bits == 8) {
             run_each({format, DType::bf16, Format::fp8}, list_configs(format, Format::fp8));
             continue;
         }
         run_each({format, DType::bf16}, list_configs(format, Format::bf16));
         run_each({format, DType::f16}, list_configs(format, Format::fp16));
+        // INT4 has kernels for float32 x, with only the common tiles.
+        if (detail::is_int4(format))
+            run_each({format, DType::f32}, list_configs(Format::int4_g32, Format::bf16));
     }
     if (operand_bits != 8 || family.instruction != "wgmma") return;
+    // With fewer steps than CTAs, a cluster shrinks, and each CTA then gets more sums.
+    for (const int k : {192, 320}) Setup{Format::nvfp4}.run("208x128w2-b1-cluster8", 208, 128, k);
     for (const Format format : {Format::nvfp4, Format::mxfp4, Format::fp8_row})
         run_each({format, DType::bf16, Format::fp8, true}, list_configs(format, Format::fp8, true));
     // The more of x an SM quantizes, the more each thread keeps.

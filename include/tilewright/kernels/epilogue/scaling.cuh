@@ -81,7 +81,12 @@ public:
         if (scaled == Scaled::fp8) prefetch_global(p.x_scales.rows.address(token, 0));
         if (scaled != Scaled::both) prefetch_global(p.w_scales.rows.address(col, place.group));
         if (e.bias.data) prefetch_global(address_of(e.bias, place.group, col));
+        prefetch_c(p, place);
+    }
+    static TILEWRIGHT_DEVICE void prefetch_c(const GemmParams& p, const Place& place) {
+        const Epilogue& e = p.epilogue;
         if (e.beta == 0) return;
+        const int thread = thread_among<held.threads()>();
         const ConstMatrixView c = moved(e.c, place.group * e.c_stride);
         constexpr int lines = ceil_div(held.columns, 32), threads = held.threads();
 #pragma unroll 1

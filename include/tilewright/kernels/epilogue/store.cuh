@@ -16,11 +16,19 @@ TILEWRIGHT_DEVICE void for_each_index(Visit visit) {
     (indices<count>());
 }
 
+/// (place in a run of neighbours in y, run) to a thread's value.
+TILEWRIGHT_CONSTEXPR Layout values_by_run(const Partition& held) {
+    const Layout run = contiguous_inverse(matrix_axis(held.layout.mode(1), held.rows, 1));
+    return make_layout(run, complement(run, held.values()));
+}
+
 /// One thread's part in storing a tile. If it `is_partial`, a CTA's own tokens or values may start
 /// within the tile. The thread has registers to finish `most` values at a time.
 template <Partition held, bool is_partial = false, int most = 64>
 class TileStore {
 public:
+    /// One that is never used.
+    TILEWRIGHT_DEVICE explicit TileStore(const GemmParams& p) : p_(p) {}
     TILEWRIGHT_DEVICE TileStore(const GemmParams& p, const Place& place,
                                 ValueRange own = {0, count})
         : p_(p),
@@ -41,6 +49,15 @@ public:
             if (step.column > 0) begin_.column = first * step.column;
             if (step.column > 0) end_.column = min(end_.column, last * step.column);
         }
+    }
+
+    /// Works out now, while the thread would only wait, what the short way needs.
+    TILEWRIGHT_DEVICE TileStore prepared() {
+        y_corner_ = corner_of(p_.epilogue.y, p_.epilogue.y_stride);
+        pin_registers(y_corner_), pin_registers(end_.row), pin_registers(end_.column);
+        if constexpr (is_partial) pin_registers(begin_.row), pin_registers(begin_.column);
+        is_prepared_ = true;
+        return *this;
     }
 
     /// Whole warps call it. A `function(token, col, value)` takes the place of all after the bias.
@@ -71,11 +88,8 @@ public:
 
 private:
     static constexpr int count = held.values();
-    /// The values of a run of neighbours in y. `order` numbers all values run by run.
-    static constexpr Layout run_values =
-        contiguous_inverse(matrix_axis(held.layout.mode(1), held.rows, 1));
-    static constexpr Layout order = make_layout(run_values, complement(run_values, count));
-    static constexpr int run = size(run_values), granule = 2 * run;
+    static constexpr Layout order = values_by_run(held);
+    static constexpr int run = size(order.mode(0)), granule = 2 * run;
     static_assert(run == 2 || run == 4);
 
     /// The short way does all of a part's arithmetic before its first store, which would hold that
@@ -144,14 +158,17 @@ private:
         }
     }
 
+    /// The thread's first element in a dense 16-bit matrix.
+    TILEWRIGHT_DEVICE char* corner_of(const ConstMatrixView& matrix, int64_t stride) const {
+        const int64_t first = int64_t(at_.row) * int(matrix.row_stride) + at_.column;
+        return (char*)matrix.data + 2 * (group_ * stride + first);
+    }
+
     template <int first, int end>
     TILEWRIGHT_DEVICE void store_short(float* acc) const {
         const Epilogue& e = p_.epilogue;
         uint32_t words[(end - first) / 2];
-        const auto for_each_run = [&](const ConstMatrixView& matrix, int64_t stride, auto visit) {
-            const int pitch = int(matrix.row_stride);
-            char* corner =
-                (char*)matrix.data + 2 * (group_ * stride + int64_t(at_.row) * pitch + at_.column);
+        const auto for_each_run = [&](char* corner, int pitch, auto visit) {
             walk<first, end, run>(corner, 2 * pitch, 4, [&](int i, RowColumn own, char* address) {
                 visit(owns(own.row, own.column), address,
                       reinterpret_cast<uint32_t(&)[run / 2]>(words[(i - first) / 2]));
@@ -163,7 +180,7 @@ private:
                 acc[at<order>(i)] += e.beta * half_of<type>(words[(i - first) / 2], i % 2);
         };
         if (e.beta != 0) {
-            for_each_run(e.c, e.c_stride,
+            for_each_run(corner_of(e.c, e.c_stride), int(e.c.row_stride),
                          [](bool owned, char* from, auto& to) { load_once_if(owned, from, to); });
             e.y.type == DType::bf16 ? add_c.template operator()<DType::bf16>()
                                     : add_c.template operator()<DType::f16>();
@@ -173,7 +190,8 @@ private:
             words[(i - first) / 2] =
                 round_pair_to(e.y.type, acc[at<order>(i)], acc[at<order>(i + 1)]);
         pin_registers(words);
-        for_each_run(e.y, e.y_stride, [](bool owned, char* to, auto& from) {
+        char* corner = is_prepared_ ? y_corner_ : corner_of(e.y, e.y_stride);
+        for_each_run(corner, int(e.y.row_stride), [](bool owned, char* to, auto& from) {
             store_if<16 * run>(owned, to, from[0], from[run / 2 - 1]);
         });
     }
@@ -266,6 +284,8 @@ private:
     ValueRange own_;
     RowColumn at_;           ///< the thread's first element
     RowColumn begin_, end_;  ///< of what it stores, counted from there
+    char* y_corner_ = nullptr;
+    bool is_prepared_ = false;
 };
 
 }  // namespace tilewright::detail

@@ -50,7 +50,10 @@ __global__ __maxnreg__(kept > 2 ? 64 : 48) void normalize_rows_kernel(
 #pragma unroll
     for (int i = 0; i < kept; ++i) {
         row.load(i * stride, pieces[i]);
-        load_once_if(int(i * stride) < left, weight + i * stride, weights[i]);
+        // Every token reads these, so they stay in L1.
+        const uint4 own =
+            *reinterpret_cast<const uint4*>(weight + min(int(i * stride), left - size));
+        weights[i][0] = own.x, weights[i][1] = own.y, weights[i][2] = own.z, weights[i][3] = own.w;
     }
     float values[kept][size], squares = 0, amax = 0;
 #pragma unroll

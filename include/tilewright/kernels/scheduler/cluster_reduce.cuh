@@ -5,6 +5,8 @@
 
 #include "tilewright/atom/cluster.cuh"
 #include "tilewright/atom/control.cuh"
+#include "tilewright/atom/registers.cuh"
+#include "tilewright/atom/scalar.cuh"
 #include "tilewright/kernels/scheduler/stream_k.cuh"
 
 namespace tilewright::detail {
@@ -24,31 +26,44 @@ public:
         if (is_spread() && threadIdx.x % threads == 0) {
             barrier.arrive_expecting(max(own().end - own().begin, 0) * (parts_ - 1) * threads * 4);
         }
+        if constexpr (is_small) {
+#pragma unroll
+            for (int v = 0; v < vectors; ++v) {
+                int owner = 0;
+                for (int i = 1; i <= v; ++i) owner += i * share_ <= v;
+                routes_[v] = route(owner, owner - part_ + (owner < part_ ? parts_ : 0));
+
+                pin_registers(routes_[v].first), pin_registers(routes_[v].signal);
+            }
+        }
     }
 
     TILEWRIGHT_DEVICE ValueRange own() const {
         return {4 * part_ * share_, 4 * min((part_ + 1) * share_, vectors)};
     }
 
-    /// First waits until no thread of the cluster needs its inbox's memory any more.
-    TILEWRIGHT_DEVICE void send(const float (&acc)[4 * fixed.vectors]) const {
+    /// If the inbox `is_borrowed`, first waits until no thread of the cluster needs its memory.
+    TILEWRIGHT_DEVICE void send(const float (&acc)[4 * fixed.vectors], bool is_borrowed) const {
         if (parts_ == 1) return;
-        is_spread() ? cluster_sync_shared() : sync_parts();
-#pragma unroll 1
-        for (int turn = 1; turn < parts_; ++turn) {
-            const int owner = part_ + turn - (part_ + turn < parts_ ? 0 : parts_);
-            if (owner * share_ >= vectors) continue;
-            const int rank = owner / local_parts, first = slot(owner, turn);
-            const uint32_t to = cluster_address(shared_address(inbox_), rank) + 16 * first;
-            const Mbarrier signal{cluster_address(barrier_.address, rank)};
+        if (is_borrowed) is_spread() ? cluster_sync_shared() : sync_parts();
+        if constexpr (is_small) {
 #pragma unroll
             for (int v = 0; v < vectors; ++v) {
-                if (!is_of(owner, v)) continue;
-                if (local_parts == 1 || is_spread()) {
-                    store_async(to + 16 * v * threads, vector_of(acc, v), signal);
-                } else {
-                    inbox_[first + v * threads] = vector_of(acc, v);
-                }
+                if (!is_of(part_, v)) put(routes_[v], acc, v, is_spread());
+            }
+        } else {
+#pragma unroll 1
+            for (int turn = 1; turn < parts_; ++turn) {
+                const int owner = part_ + turn - (part_ + turn < parts_ ? 0 : parts_);
+                if (owner * share_ >= vectors) continue;
+                const Route to = route(owner, turn);
+                const auto put_all = [&](bool is_remote) {
+#pragma unroll
+                    for (int v = 0; v < vectors; ++v) {
+                        if (is_of(owner, v)) put(to, acc, v, is_remote);
+                    }
+                };
+                local_parts == 1 || is_spread() ? put_all(true) : put_all(false);
             }
         }
         if (!is_spread()) sync_parts();
@@ -71,6 +86,24 @@ public:
 private:
     static constexpr int vectors = fixed.vectors, threads = fixed.threads;
     static constexpr int local_parts = fixed.local_parts;
+    /// A call with few tokens is short, so each vector's way is worked out before the mainloop.
+    static constexpr bool is_small = vectors <= 4;
+
+    /// Cluster addresses: where vector 0 would go in an owner's inbox, and of that one's barrier.
+    struct Route {
+        uint32_t first, signal;
+    };
+    TILEWRIGHT_DEVICE Route route(int owner, int turn) const {
+        const int rank = owner / local_parts;
+        return {cluster_address(shared_address(inbox_), rank) + 16 * slot(owner, turn),
+                cluster_address(barrier_.address, rank)};
+    }
+    static TILEWRIGHT_DEVICE void put(Route to, const float (&acc)[4 * vectors], int v,
+                                      bool is_remote) {
+        const uint32_t address = to.first + 16 * v * threads;
+        if (is_remote) return store_async(address, vector_of(acc, v), {to.signal});
+        *const_cast<float4*>(shared_pointer<float4>(address)) = vector_of(acc, v);
+    }
 
     /// A CTA that is launched alone may not use `store_async`.
     TILEWRIGHT_DEVICE bool is_spread() const { return parts_ > local_parts; }
@@ -88,6 +121,7 @@ private:
     float4* inbox_;
     Mbarrier barrier_;
     int parts_, share_, part_;
+    Route routes_[is_small ? vectors : 1];
 };
 
 }  // namespace tilewright::detail

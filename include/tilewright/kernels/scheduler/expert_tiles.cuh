@@ -63,10 +63,17 @@ public:
 
     TILEWRIGHT_DEVICE int first_token(int expert) const { return table_[expert].x; }
 
+    template <bool by_warp = false>
     TILEWRIGHT_DEVICE Place find(int tile, int tokens) const {
+        static_assert(max_experts <= 32 * 32);
         int low = 0;
+#pragma unroll
+        for (int step = 32; by_warp && step > 0; step /= 32) {
+            const int probe = min(low + step * int(threadIdx.x % 32), experts_);
+            low += step * (__popc(__ballot_sync(all_lanes, table_[probe].y <= tile)) - 1);
+        }
 #pragma unroll 1
-        for (int high = experts_; high - low > 1;) {
+        for (int high = experts_; !by_warp && high - low > 1;) {
             const int middle = (low + high) / 2;
             (table_[middle].y <= tile ? low : high) = middle;
         }

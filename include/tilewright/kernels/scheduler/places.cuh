@@ -37,8 +37,10 @@ public:
         return place_of(at.token_tile, at.row_tile);
     }
 
+    /// It is quicker if a whole warp asks.
+    template <bool by_warp = false>
     TILEWRIGHT_DEVICE Place place_of(int token_tile, int row_tile) const {
-        Place place = has_experts() ? table_.find(token_tile, tokens)
+        Place place = has_experts() ? table_.template find<by_warp>(token_tile, tokens)
                                     : Place{token_tile * tokens, 0, p_.m, 0};
         const int matrix = groups >= Groups::batch ? row_tile / p_.matrix_row_tiles : 0;
         place.group += matrix;

@@ -53,14 +53,20 @@ public:
 
             Accumulator acc = {};
             multiply(work, acc);
+            Scaling scaling;
+            if constexpr (loads_early) scaling.load_scales(p_, own_place(work, 0));
             add_up_slices(acc);
-            if (K::k_slice() == 0 && (!is_split || total.finish(acc))) store(work, acc, function);
+            if (K::k_slice() == 0 && (!is_split || total.finish(acc)))
+                store(work, acc, scaling, function);
         }
     }
 
 private:
     static constexpr int early_chunks = 12;
     static constexpr int threads = K::k_slices * K::slice_threads, slabs = K::group_slabs;
+
+    /// Whether the scales arrive while the parts of K are added up, which a short call gains by.
+    static constexpr bool loads_early = K::tokens <= 8;
 
     struct Work {
         Segment segment;
@@ -85,9 +91,9 @@ private:
     using Operands = HalfChunk[slabs][2];
 
     /// What comes from the experts' table would take registers throughout the mainloop, so it is
-    /// looked up again, unless the mainloop has none for that either.
+    /// looked up again, unless the mainloop has none for that either, or has enough.
     TILEWRIGHT_DEVICE Place tile_place(const Work& work) const {
-        if constexpr (K::promotes) return work.place;
+        if constexpr (K::promotes || K::tokens <= 8) return work.place;
         return places_.place_of(work.place.token_tile,
                                 uint32_t(work.place.row) / (K::slabs * slab_rows));
     }
@@ -296,13 +302,12 @@ private:
     /// In a loop that holds one copy of the epilogue, so the accumulators move down after each
     /// slab.
     template <class Function>
-    TILEWRIGHT_DEVICE void store(const Work& work, Accumulator& acc,
+    TILEWRIGHT_DEVICE void store(const Work& work, Accumulator& acc, Scaling& scaling,
                                  const Function& function) const {
 #pragma unroll 1
         for (int s = 0; s < slabs; ++s) {
             const Place place = own_place(work, s);
-            Scaling scaling;
-            scaling.load_scales(p_, place);
+            if constexpr (!loads_early) scaling.load_scales(p_, place);
             scaling.load_rest(p_, place);
             scaling.combine(p_, decoder_.unit());
             TileStore < held, false,

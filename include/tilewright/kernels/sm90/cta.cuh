@@ -28,9 +28,9 @@ struct Kernel {
     static constexpr int x_stages = tile.x_stages(), x_scale_bytes = tile.x_scale_bytes();
     static constexpr int weight_scale_bytes = tile.weight_scale_bytes();
 
-    static constexpr SharedMap fixed{tile, 0, 0, 0};
+    static constexpr SharedMap fixed{tile, {}};
     static constexpr int x_at = fixed.x, x_scales_at = fixed.x_scales, weights_at = fixed.weights;
-    static constexpr int decoder_at = fixed.decoder;
+    static constexpr int decoder_at = fixed.decoder, staging_at = fixed.staging;
 
     using Params = sm90::Params;
     static constexpr bool runs_here = enabled<Feature::wgmma>;
@@ -38,6 +38,11 @@ struct Kernel {
     static constexpr int blocks_per_sm = tile.blocks_per_sm();
 
     static TILEWRIGHT_DEVICE bool is_paired(const Params& p) { return can_pair && p.paired; }
+    static TILEWRIGHT_DEVICE bool borrows_inbox(const Params& p) { return p.shared.inbox == x_at; }
+    /// Whether its CTAs must meet at the start, as they do not before they send their sums.
+    static TILEWRIGHT_DEVICE bool meets_early(const Params& p) {
+        return clustered && !borrows_inbox(p) && p.schedule.cluster > 1;
+    }
     /// The CTA or its pair, as the schedule numbers it, and the CTA's place in the pair.
     static TILEWRIGHT_DEVICE int worker(const Params& p) { return blockIdx.x >> is_paired(p); }
     static TILEWRIGHT_DEVICE int cta_rank(const Params& p) { return blockIdx.x & is_paired(p); }

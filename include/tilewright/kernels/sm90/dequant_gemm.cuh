@@ -3,12 +3,13 @@
 //   a producer thread -- bulk copies --> deep ring of weights --+
 //   a producer thread -- TMA ----------> short ring of x -------+--> 2 to 4 consumer warpgroups
 //     -- wgmma --> accumulators --> split-K sum, in the cluster or through the workspace --> y
-//   shared memory: barriers, decoder, [stage] x, x's scales, [stage] weights, experts
+//   shared memory: barriers, decoder, y's boxes, [stage] x, x's scales, [stage] weights, the
+//     cluster's sums, experts
 #pragma once
 
-#include "tilewright/kernels/epilogue/store.cuh"
 #include "tilewright/kernels/scheduler/cluster_reduce.cuh"
 #include "tilewright/kernels/scheduler/stream_k.cuh"
+#include "tilewright/kernels/sm90/boxes.cuh"
 #include "tilewright/kernels/sm90/mainloop_fp8.cuh"
 #include "tilewright/kernels/sm90/mainloop_swap_ab.cuh"
 #include "tilewright/kernels/sm90/producer.cuh"
@@ -26,14 +27,16 @@ public:
     TILEWRIGHT_DEVICE void run_in_cluster(const Function& function) {
         if (!K::next(p_, segments_, segment_, tile_)) return;
         const ClusterReduce<K::tile.shares(1)> total(p_.schedule.cluster, group_ * group_threads,
-                                                     shared + K::x_at, Rings<K>(p_).inbox);
+                                                     shared + p_.shared.inbox, Rings<K>(p_).inbox);
         Accumulator acc = {};
+        const Store early = early_store(total.own());
+        if constexpr (acc.count <= 64) spare_uniform_registers();
+        if (K::meets_early(p_)) cluster_wait();
         wait_for_prior_kernels();
         multiply(warp_uniform(segment_.end - segment_.begin), acc);
-        // The partial sums take over the rings' memory.
-        total.send(acc.registers);
+        total.send(acc.registers, K::borrows_inbox(p_));
         if (total.own().begin >= total.own().end) return;
-        add_up_and_store(acc, function, total.own(),
+        add_up_and_store(acc, function, early, total.own(),
                          [&] { return total.receive(acc.registers), true; });
     }
 
@@ -48,10 +51,12 @@ public:
                 static_cast<char*>(p_.workspace) + K::cta_rank(p_) * p_.rank_workspace,
                 K::worker(p_));
             Accumulator acc = {};
+            const Store early = early_store({0, acc.count});
+            if constexpr (!is_short) spare_uniform_registers();
             wait_for_prior_kernels();
             if (is_split) total.prepare();
             multiply(steps, acc);
-            add_up_and_store(acc, function, {0, acc.count}, [&] {
+            add_up_and_store(acc, function, early, {0, acc.count}, [&] {
                 return !is_split || total.template finish < is_short ? 4 : 8 > (acc.registers);
             });
             // Or ptxas takes the mainloop to be divergent, and keeps it out of the uniform
@@ -59,25 +64,42 @@ public:
             __syncwarp();
         }
         K::places(p_).clear_other_rows(threadIdx.x / 32, consumers / 32);
+        if constexpr (stores_boxes) tma_store_wait();
     }
 
 private:
     using Mainloop = Either<K::has_x_as_a, MainloopFp8<K>, MainloopSwapAB<K>>;
     using Accumulator = Fragment<float, Mainloop::held>;
+    using Store = TileStore<Mainloop::held, K::clustered || K::scales_x, K::tile.finished_values()>;
     static constexpr int rows = K::tile.rows();
+    static constexpr bool stores_boxes = K::tile.stores_boxes(),
+                          prepares_store = K::tile.prepares_store();
     static constexpr bool loads_early = K::tile.has_spare_registers(),
-                          loads_all_early = loads_early && K::tile.accumulators() <= 16,
+                          loads_all_early = loads_early && K::tile.prepares_store(),
                           is_short = K::tile.is_short_of_registers();
 
     /// The warpgroup's part of the tile. What comes from the experts' table would take registers
     /// throughout the mainloop, so a tile that is short of them looks it up again.
     TILEWRIGHT_DEVICE Place find_place() const {
         if (K::clustered || !is_short) return mainloop_.own(tile_);
-        return mainloop_.own(K::places(p_).place_of(tile_.token_tile, uint32_t(tile_.row) / rows));
+        return mainloop_.own(
+            K::places(p_).template place_of<true>(tile_.token_tile, uint32_t(tile_.row) / rows));
+    }
+
+    /// Moves the tile's place to ordinary registers, or the mainloop may have too few uniform ones.
+    TILEWRIGHT_DEVICE void spare_uniform_registers() {
+        tile_.token = opaque(tile_.token), tile_.row = opaque(tile_.row);
+        if (!K::clustered) tile_.end = opaque(tile_.end), tile_.begin = opaque(tile_.begin);
+    }
+
+    TILEWRIGHT_DEVICE Store early_store(ValueRange own) const {
+        if constexpr (prepares_store) return Store(p_, mainloop_.own(tile_), own).prepared();
+        return Store(p_);
     }
 
     TILEWRIGHT_DEVICE void multiply(int steps, Accumulator& acc) {
-        scaling_.prefetch(p_, find_place());
+        loads_all_early ? scaling_.prefetch_c(p_, mainloop_.own(tile_))
+                        : scaling_.prefetch(p_, mainloop_.own(tile_));
         const auto load_early = [&] {
             if constexpr (loads_early) scaling_.load_scales(p_, find_place());
             if constexpr (loads_all_early) scaling_.load_rest(p_, find_place());
@@ -89,17 +111,21 @@ private:
     /// registers for them, the epilogue's scales and bias arrive meanwhile.
     template <class Function, class AddUp>
     TILEWRIGHT_DEVICE void add_up_and_store(Accumulator& acc, const Function& function,
-                                            ValueRange own, AddUp add_up) {
+                                            const Store& early, ValueRange own, AddUp add_up) {
         constexpr bool adds_first = is_short && K::tile.groups() == 2;
         if (adds_first && !add_up()) return;
         const Place place = find_place();
         if constexpr (!loads_early) scaling_.load_scales(p_, place);
         if constexpr (!loads_all_early) scaling_.load_rest(p_, place);
+        if constexpr (loads_all_early) scaling_.combine(p_, mainloop_.unit());
         if (!adds_first && !add_up()) return;
-        constexpr int most = K::tile.finished_values();
-        scaling_.combine(p_, mainloop_.unit());
-        TileStore<Mainloop::held, K::clustered || K::scales_x, most>(p_, place, own)(acc, scaling_,
-                                                                                     function);
+        if constexpr (!loads_all_early) scaling_.combine(p_, mainloop_.unit());
+        if constexpr (stores_boxes) {
+            const uint32_t staging = K::staging_at + threadIdx.x / 32 * warp_staging_bytes;
+            if (p_.stores_boxes)
+                return store_boxes(p_, acc, scaling_, place, shared_address(shared) + staging);
+        }
+        (prepares_store ? Store(early) : Store(p_, place, own))(acc, scaling_, function);
     }
 
     const Params& p_;
@@ -136,9 +162,8 @@ TILEWRIGHT_DEVICE void run_cta(K, const Params& p, const Function& function) {
         if (threadIdx.x < count)
             reinterpret_cast<float4*>(shared + K::x_scales_at)[threadIdx.x] = {};
     }
-    clear_box_ends(shared + K::x_at, K::x_stages * K::chunks, K::box_bytes, p.x_bytes / K::chunks,
-                   K::box_bytes);
     K::is_paired(p) ? cluster_sync_shared() : __syncthreads();
+    if (K::meets_early(p)) cluster_arrive_shared();
 
     if (warp >= consumer_warps) {
         if constexpr (moves_registers) shrink_registers<K::tile.producer_registers()>();
@@ -148,6 +173,8 @@ TILEWRIGHT_DEVICE void run_cta(K, const Params& p, const Function& function) {
             Producer<K>(p).load_x();
     } else {
         if constexpr (moves_registers) grow_registers<K::tile.consumer_registers()>();
+        clear_box_ends<32 * consumer_warps>(shared + K::x_at, K::x_stages * K::chunks, K::box_bytes,
+                                            p.x_box_rows * Tile::row_bytes, K::box_bytes);
         if constexpr (K::clustered) {
             Consumer<K>(p, warp / 4).run_in_cluster(function);
         } else {

@@ -2,8 +2,8 @@
 // planner, the launcher and the kernel all read it.
 #pragma once
 
-#include "tilewright/atom/tensor_map.hpp"
 #include "tilewright/kernels/dequant/params.hpp"
+#include "tilewright/kernels/sm90/boxes.hpp"
 
 namespace tilewright::detail::sm90 {
 
@@ -37,7 +37,6 @@ inline constexpr TileShape tile_shapes[] = {
     {Grid::persistent,  32, 2, 1, Serves::widened_fp4, true},
     {Grid::persistent,  48, 2, 1, Serves::fp4},
     {Grid::persistent,  64, 2, 1, Serves::all},
-    {Grid::persistent,  64, 3, 1, Serves::tuned},
     {Grid::persistent,  96, 2, 1, Serves::tuned},
     {Grid::persistent, 104, 3, 1, Serves::widened_fp4},
     {Grid::persistent, 112, 3, 1, Serves::folded_fp4},
@@ -52,9 +51,7 @@ inline constexpr TileShape tile_shapes[] = {
     {Grid::persistent, 256, 2, 1, Serves::all},
     {Grid::clustered,    8, 1, 2, Serves::tuned},
     {Grid::clustered,    8, 1, 2, Serves::widened_fp4, true},
-    {Grid::clustered,    8, 1, 4, Serves::tuned},
     {Grid::clustered,   16, 1, 2, Serves::all},
-    {Grid::clustered,   16, 1, 2, Serves::widened_fp4, true},
     {Grid::clustered,   32, 1, 2, Serves::tuned},
     {Grid::clustered,   48, 1, 2, Serves::fp4},
     {Grid::clustered,   48, 2, 1, Serves::widened_fp4},
@@ -85,8 +82,10 @@ struct Tile : TileShape {
     TILEWRIGHT_CONSTEXPR bool has_x_as_a() const {
         return types.promotes && order().is_operand_tile() && (tokens == 128 || tokens == 256);
     }
-    /// Whether each warpgroup then takes two parts of 64 tokens in turn, with all rows at once.
-    TILEWRIGHT_CONSTEXPR bool has_token_parts() const { return has_x_as_a() && tokens == 256; }
+    /// Whether results can leave by TMA, which gains nothing where the weights are A.
+    TILEWRIGHT_CONSTEXPR bool stores_boxes() const {
+        return has_x_as_a() && grid == Grid::persistent;
+    }
     /// Whether promoted, folded sums go through a partial accumulator half the tile's size; see
     /// mainloop_swap_ab.cuh. Its halves pair different chunks, so one wide tile has a whole one, to
     /// serve `batch_invariant`.
@@ -110,18 +109,17 @@ struct Tile : TileShape {
     /// A thread's accumulators, and those of one wgmma.
     TILEWRIGHT_CONSTEXPR int values() const { return tokens * rows() * k_slices / consumers(); }
     TILEWRIGHT_CONSTEXPR int wgmma_values() const {
-        return values() / (has_token_parts() ? 2 : has_x_as_a() ? slabs : 1);
+        return has_x_as_a() && values() == 128 ? 64 : values();
     }
     TILEWRIGHT_CONSTEXPR MmaAtom atom_of(int width) const {
-        MmaAtom atom = wgmma_atom(width, types.operand,
-                                  has_token_parts() ? Storage::shared : Storage::registers);
+        MmaAtom atom =
+            wgmma_atom(width, types.operand, has_x_as_a() ? Storage::shared : Storage::registers);
         atom.a = types.weight_operand();
         return atom;
     }
     TILEWRIGHT_CONSTEXPR MmaAtom atom() const { return atom_of(2 * wgmma_values()); }
     TILEWRIGHT_CONSTEXPR int accumulators() const {
-        if (zigzags() || has_token_parts()) return values() * 3 / 2;
-        return values() + (has_x_as_a() ? 2 : types.promotes) * wgmma_values();
+        return values() + (zigzags() ? values() / 2 : types.promotes * wgmma_values());
     }
     TILEWRIGHT_CONSTEXPR int blocks_per_sm() const {
         const int most = order().folds() && grid == Grid::persistent ? 16 : 32;
@@ -175,18 +173,23 @@ struct Tile : TileShape {
 
     /// To load the epilogue's scales before the mainloop.
     TILEWRIGHT_CONSTEXPR bool has_spare_registers() const {
-        if (has_x_as_a() || (zigzags() && types.spreads_by_blocks() && tokens == 128)) return false;
-        // ptxas would take this one's mainloop out of the uniform registers.
-        if (tokens == 64 && k_slices == 2 && order().operand_bits == 16) return false;
+        if (zigzags() && types.spreads_by_blocks() && tokens == 128) return false;
+
         if (blocks_per_sm() == 2 && values() == 32 && (grid == Grid::persistent || order().folds()))
             return !order().may_spread() && code_bits(types.format) > 4;
 
         return zigzags() ? tokens <= 208 : !leaves_room() || values() <= 64;
     }
 
+    /// To load the bias and work out the epilogue's addresses before the mainloop too, which a
+    /// short call gains by.
+    TILEWRIGHT_CONSTEXPR bool prepares_store() const {
+        return accumulators() <= 16 ||
+               (grid == Grid::clustered && values() <= 32 && !is_short_of_registers());
+    }
+
     /// Whether CTAs can pair up to load x once, which spares L2 and so power.
     TILEWRIGHT_CONSTEXPR bool can_pair() const {
-        if (has_token_parts() && types.scales_x()) return false;  // it is slower
         return grid == Grid::persistent && tokens >= 128 &&
                (has_x_as_a() || order().folds() || !types.promotes);
     }
@@ -208,6 +211,8 @@ struct Tile : TileShape {
         if (grid == Grid::clustered && tokens > 208 && !order().folds()) return false;
         if (grid == Grid::clustered && tokens == 208 && order().folds() && !zigzags())
             return false;  // it spills
+        // INT4's decoder is too large for three warpgroups with so many promoted sums.
+        if (is_int4(types.format) && zigzags() && slabs == 3 && tokens == 128) return false;
         // These have no registers for a second mainloop.
         const bool is_crowded = slabs == 3 && (tokens == 112 || tokens == 176) && !zigzags();
         if (is_crowded && types.spreads_by_blocks()) return false;
@@ -262,22 +267,37 @@ constexpr Tile make_tile(int types, int shape) {
 
 inline constexpr int max_weight_stages = 32;
 
-/// Offsets in a CTA's shared memory, whose barriers are at 0. All up to `weights` depend on the
-/// tile alone. A cluster's sums later go to `x`.
-struct SharedMap {
-    int decoder = 1024 - sizeof(Header), x, x_scales, weights, weight_scales, expert_table, bytes;
-
-    TILEWRIGHT_CONSTEXPR SharedMap(const Tile& tile, int stages, int cluster, int experts)
-        : x(1024 + tile.types.scale_table_bytes()),
-          x_scales(x + tile.x_stages() * tile.x_bytes()),
-          weights(round_up(x_scales + tile.x_stages() * tile.x_scale_bytes(), 1024)),
-          weight_scales(weights + stages * tile.weight_bytes()),
-          expert_table(greater(weight_scales + stages * tile.weight_scale_bytes(),
-                               cluster > 0 ? x + tile.shares(cluster).inbox_bytes() : 0)),
-          bytes(expert_table + expert_table_bytes(experts)) {}
+/// What a launch chooses of its shared memory.
+struct SharedChoices {
+    int stages = 0, cluster = 0, experts = 0;
+    /// Whether a cluster's sums have memory of their own. Otherwise they take that of x, and so
+    /// cannot be sent until every CTA has multiplied.
+    bool owns_inbox = false;
 };
 
-struct Params : DequantParams {
+/// Offsets in a CTA's shared memory, whose barriers are at 0. All up to `weights` depend on the
+/// tile alone.
+struct SharedMap {
+    int decoder = 1024 - sizeof(Header), staging, x, x_scales, weights, weight_scales, inbox;
+    int expert_table, bytes;
+
+    TILEWRIGHT_CONSTEXPR SharedMap(const Tile& tile, SharedChoices chosen)
+        : staging(1024 + tile.types.scale_table_bytes()),
+          x(staging + tile.stores_boxes() * tile.consumers() / 32 * warp_staging_bytes),
+          x_scales(x + tile.x_stages() * tile.x_bytes()),
+          weights(round_up(x_scales + tile.x_stages() * tile.x_scale_bytes(), 1024)),
+          weight_scales(weights + chosen.stages * tile.weight_bytes()),
+          inbox(weight_scales + chosen.stages * tile.weight_scale_bytes()),
+          expert_table(inbox),
+          bytes(0) {
+        if (!chosen.owns_inbox) inbox = x;
+        if (chosen.cluster > 0)
+            expert_table = greater(expert_table, inbox + tile.shares(chosen.cluster).inbox_bytes());
+        bytes = expert_table + expert_table_bytes(chosen.experts);
+    }
+};
+
+struct Params : DequantParams, BoxParams {
     SharedMap shared;
     int stages;     ///< of weights
     int in_flight;  ///< the most stages of weights on their way at once
@@ -286,7 +306,6 @@ struct Params : DequantParams {
     bool paired;
     int rank_workspace;
     bool offsets_ready;  ///< no kernel that still runs can write them
-    int x_bytes;  ///< that TMA delivers to a stage: its boxes may have fewer tokens than the tile
     TensorMap x_map;
 };
 

@@ -9,8 +9,8 @@
 #include "tilewright/atom/control.cuh"
 #include "tilewright/atom/wgmma.cuh"
 #include "tilewright/kernels/epilogue/segment.cuh"
-#include "tilewright/kernels/epilogue/tma_store.cuh"
 #include "tilewright/kernels/scheduler/places.cuh"
+#include "tilewright/kernels/sm90/boxes.cuh"
 #include "tilewright/kernels/sm90/gemm_tiles.hpp"
 #include "tilewright/pipeline/ring.cuh"
 
@@ -43,7 +43,8 @@ TILEWRIGHT_DEVICE void produce(const Params& p, const StageRing& ring) {
     typename K::Places(p).for_each(p.paired, [&](Segment segment, const Place& place) {
 #pragma unroll 1
         for (int k = segment.begin * depth; k < segment.end * depth; k += depth) {
-            const Mbarrier full = ring.acquire(cursor, p.delivered_bytes);
+            const Mbarrier full =
+                ring.acquire(cursor, stage_bytes - box_bytes + p.x_box_rows * int(swizzle));
 #pragma unroll
             for (int i = 0; i < x_boxes + w_boxes; ++i) {
                 const Boxes& from = i < x_boxes ? p.x : p.w;
@@ -108,10 +109,7 @@ private:
         if (!p_.stores_boxes) return false;
         constexpr int staging = K::tile.staging_offset();
         const uint32_t own = shared_address(shared) + staging + warp_ * warp_staging_bytes;
-        scaling.template apply<0, K::held.values()>(p_, threadIdx.x % 32, acc);
-        p_.epilogue.y.type == DType::bf16
-            ? store_boxes<out_box, DType::bf16>(acc, p_.y_map, place, own)
-            : store_boxes<out_box, DType::f16>(acc, p_.y_map, place, own);
+        store_boxes(p_, acc, scaling, place, own);
         return true;
     }
 
@@ -121,8 +119,11 @@ private:
                                : multiply<Order<a_major, Major::mn>>(steps, acc);
     }
 
+    /// Each run of K is summed alone, and then scaled and added in fp32. FP8's is one stage, so as
+    /// in mainloop_fp8.cuh its barriers stand where the warpgroup would only wait for its wgmmas.
     TILEWRIGHT_DEVICE void multiply_promoting(const Place& place, Segment segment,
                                               Accumulator& totals) {
+        using O = Order<Major::k, Major::k>;
         constexpr uint32_t run_steps = promoted_depth / depth;
         constexpr int parts = K::tile.parts(), count = K::held.values() / parts;
         const Factors &x = p_.x.tile_scales, &w = p_.w.tile_scales;
@@ -132,62 +133,79 @@ private:
         // A tile's second part may lie past the last scale.
         const int64_t w_pitch = (w_tile + 1) * promoted_depth < p_.n ? w.row_stride : 0;
         Sums sums = {};
+        RingCursor own;
+        ring_.wait(cursor_);
 #pragma unroll 1
         for (int step = segment.begin; step < segment.end;
              x_at += x.part_stride, w_at += w.part_stride) {
-            const int end =
-                run_steps == 1 ? step + 1 : min(int(round_up(step + 1, run_steps)), segment.end);
-            const float x_scale = load_factor(x.data, x_at);
-            const float w_scales[] = {load_factor(w.data, w_at),
-                                      load_factor(parts > 1 && w.data, w_at + w_pitch)};
+            const int end = min(int(round_up(step + 1, run_steps)), segment.end),
+                      previous = own.stage;
+            if constexpr (run_steps == 1) own = cursor_, ring_.advance(cursor_);
 #pragma unroll
             for (int part = 0; part < parts; ++part) {
-                multiply<Order<Major::k, Major::k>>(end - step, sums, part);
+                pin_registers(sums);
+                if constexpr (run_steps == 1) issue<O>(sums, own.stage, part, false);
+                const float x_scale = load_factor(x.data, x_at);
+                const float w_scale = load_factor(w.data, w_at + part * w_pitch);
+                if constexpr (run_steps == 1) {
+                    if (part == 0) release(previous, step > segment.begin);
+                    if (part + 1 == parts) ring_.wait(end < segment.end ? cursor_ : own);
+                    wgmma_wait<0>();
+                    pin_registers(sums);
+                } else {
+                    multiply<O>(end - step, sums);
+                }
 #pragma unroll
                 for (int i = 0; i < count; ++i)
-                    totals[part * count + i] += sums[i] * (x_scale * w_scales[part]);
+                    totals[part * count + i] += sums[i] * (x_scale * w_scale);
                 pin_registers(totals);
             }
             step = end;
         }
+        release(own.stage, run_steps == 1);
     }
 
-    /// Replaces the sums with the product of the next stages. The parts of a tile share one stage.
+    /// Replaces the sums with the product of the next stages.
     template <class O>
-    TILEWRIGHT_DEVICE void multiply(int steps, Sums& acc, int part = 0) {
-        constexpr int a_bytes = K::tile.groups() * box_bytes, atom_depth = K::atom.k,
-                      width = K::atom.n;
-        const bool is_last = part + 1 == K::tile.parts();
-        const uint64_t a = matrix_descriptor<O::a>(shared_address(shared) + warp_ / 4 * box_bytes);
-        const uint64_t b = matrix_descriptor<O::b>(shared_address(shared) + a_bytes);
+    TILEWRIGHT_DEVICE void multiply(int steps, Sums& acc) {
         int previous = 0;
         pin_registers(acc);
 #pragma unroll 1
         for (int step = 0; step < steps; ++step) {
-            const uint32_t stage = cursor_.stage * (stage_bytes / 16);
-            if (part == 0) ring_.wait(cursor_);
-            wgmma_fence();
-#pragma unroll
-            for (int k = 0; k < depth; k += atom_depth) {
-                wgmma<O::atom>(acc, advance_descriptor<O::a>(a + stage, 0, k),
-                               advance_descriptor<O::b>(b + stage, part * width, k),
-                               step > 0 || k > 0);
-            }
-            wgmma_commit();
+            ring_.wait(cursor_);
+            issue<O>(acc, cursor_.stage, 0, step > 0);
             wgmma_wait<1>();
-            if (step > 0) release(previous);
+            release(previous, step > 0);
             previous = cursor_.stage;
-            if (is_last) ring_.advance(cursor_);
+            ring_.advance(cursor_);
         }
         wgmma_wait<0>();
         pin_registers(acc);
-        if (is_last) release(previous);
+        release(previous);
+    }
+
+    /// The parts of a tile share each stage.
+    template <class O>
+    TILEWRIGHT_DEVICE void issue(Sums& acc, int stage, int part, bool accumulate) const {
+        constexpr int a_bytes = K::tile.groups() * box_bytes, atom_depth = K::atom.k,
+                      width = K::atom.n;
+        const uint64_t a = matrix_descriptor<O::a>(shared_address(shared) + warp_ / 4 * box_bytes);
+        const uint64_t b = matrix_descriptor<O::b>(shared_address(shared) + a_bytes);
+        const uint32_t offset = stage * (stage_bytes / 16);
+        wgmma_fence();
+#pragma unroll
+        for (int k = 0; k < depth; k += atom_depth) {
+            wgmma<O::atom>(acc, advance_descriptor<O::a>(a + offset, 0, k),
+                           advance_descriptor<O::b>(b + offset, part * width, k),
+                           accumulate || k > 0);
+        }
+        wgmma_commit();
     }
 
     /// Both producers of a pair write to this CTA's stage.
-    TILEWRIGHT_DEVICE void release(int stage) const {
+    TILEWRIGHT_DEVICE void release(int stage, bool wanted = true) const {
         const int lane = threadIdx.x % 32;
-        if (lane <= p_.paired) arrive_at(ring_.empty(stage), lane);
+        if (wanted & (lane <= p_.paired)) arrive_at(ring_.empty(stage), lane);
     }
 
     const Params& p_;
@@ -205,8 +223,6 @@ TILEWRIGHT_DEVICE void run_cta(K, const Params& p, StoreToY) {
     const StageRing ring(shared_address(shared) + barriers, stages);
     const int warp = warp_index();
     if (warp == 0 && elect_one()) ring.init(consumer_warps << p.paired);
-    constexpr int pitch = K::tile.stage_bytes();
-    clear_box_ends(shared, stages, pitch, box_bytes - (pitch - p.delivered_bytes), box_bytes);
     p.paired ? cluster_sync_shared() : __syncthreads();
     launch_dependents();
 
@@ -215,6 +231,8 @@ TILEWRIGHT_DEVICE void run_cta(K, const Params& p, StoreToY) {
         if (warp == consumer_warps && elect_one()) produce<K>(p, ring);
     } else {
         if constexpr (moves_registers) grow_registers<232>();
+        constexpr int pitch = K::tile.stage_bytes();
+        clear_box_ends<K::consumers>(shared, stages, pitch, p.x_box_rows * int(swizzle), box_bytes);
         Consumer<K>(p, ring, warp).run();
     }
     // No CTA may leave while the other still arrives at its barriers.

@@ -3,9 +3,9 @@
 #pragma once
 
 #include "tilewright/atom/mma.hpp"
-#include "tilewright/atom/tensor_map.hpp"
 #include "tilewright/kernels/operands/widen.hpp"
 #include "tilewright/kernels/scheduler/params.hpp"
+#include "tilewright/kernels/sm90/boxes.hpp"
 
 namespace tilewright::detail::sm90_gemm {
 
@@ -15,10 +15,6 @@ inline constexpr int group_threads = 128;
 inline constexpr int box_rows = 64, warp_rows = 16;
 inline constexpr SwizzleMode swizzle = SwizzleMode::bytes128;
 inline constexpr int box_bytes = box_rows * int(swizzle);
-
-/// A warp's results leave through two such boxes in turn.
-inline constexpr SharedLayout out_box = shared_tile(swizzle, Major::k, 16, {warp_rows, 64});
-inline constexpr int warp_staging_bytes = 2 * out_box.bytes();
 
 /// `rows` of an operand by one stage's K, box after box.
 TILEWRIGHT_CONSTEXPR SharedLayout operand_tile(int bits, Major major, int rows) {
@@ -74,11 +70,8 @@ struct Boxes {
     Factors tile_scales;
 };
 
-struct Params : GemmParams {
+struct Params : GemmParams, BoxParams {
     Boxes x, w;
-    TensorMap y_map;
-    int delivered_bytes;  ///< of a stage, whose box of x may have fewer rows
-    bool stores_boxes;    ///< whether there is that map
     bool paired;  ///< two CTAs take tiles one above the other, and each loads half of w for both
 };
 

@@ -1,6 +1,6 @@
 // The mainloop for FP8 weights and many tokens, whose sums are promoted to fp32 after each stage.
-// Shared memory's bandwidth bounds these. Nothing needs decoding, so the weights can be wgmma's B
-// operand as they lie, and a thread then holds two tokens and reads two of x's scales, not 32.
+// Nothing needs decoding, so both operands stay in shared memory, with the weights as wgmma's B. A
+// thread then holds two tokens and reads two of x's scales, not 32.
 #pragma once
 
 #include "tilewright/atom/scalar.cuh"
@@ -33,12 +33,9 @@ public:
     using Scaling = TileScaling<held, K::scales_x ? Scaled::weights : Scaled::fp8>;
 
     TILEWRIGHT_DEVICE MainloopFp8(const Params& p, int group)
-        : reader_(p, 0, group * held.rows * Tile::row_bytes), group_(group) {
-        const int thread = threadIdx.x % group_threads, first = group * held.rows;
-        token_ = opaque(first + at<Scaling::tokens>(thread, 0));
-        const int own = SharedCopy<load_a, operand_slab>::offset({}, thread, 0);
-        x_offset_ = opaque(own + byte_at<K::x_boxes>(first, 0, 0));
-    }
+        : reader_(p, 0, group * held.rows * Tile::row_bytes),
+          group_(group),
+          token_(opaque(group * held.rows + at<Scaling::tokens>(threadIdx.x % group_threads, 0))) {}
 
     /// The warpgroup's part of a tile.
     TILEWRIGHT_DEVICE Place own(const Place& tile) const {
@@ -46,130 +43,66 @@ public:
     }
     TILEWRIGHT_DEVICE float unit() const { return 1; }
 
+    /// A warpgroup waits for each part of its accumulators, and scales and adds it while the tensor
+    /// cores have the other warpgroup's. That leaves no time for anything else, so barriers and
+    /// loads stand where it would only wait for its own wgmmas.
     template <class Find, class Load>
-    TILEWRIGHT_DEVICE void multiply(Find, Load, int steps, Accumulator& acc) {
-        if constexpr (token_parts > 1) {
-            multiply_by_tokens(steps, acc);
-        } else {
-            multiply_by_slabs(steps, acc);
+    TILEWRIGHT_DEVICE void multiply(Find, Load load_early, int steps, Accumulator& acc) {
+        load_early();
+        CRegisters<atom> sums = {};
+        reader_.wait();
+#pragma unroll 1
+        for (int step = 0; step < steps; ++step) {
+            const Reader<K> next = reader_.ahead(step + 1 < steps);
+#pragma unroll
+            for (int first = 0; first < held.values(); first += part_values) {
+                const int token = first / slab_values / K::slabs * slab_rows;
+                const int slab = first / slab_values % K::slabs;
+                issue(sums, token, slab);
+                if (first == 0) reader_.release_previous(step > 0);
+                float scales[part_values / slab_values][2];
+#pragma unroll
+                for (int i = 0; i < 2 * part_values / slab_values; ++i)
+                    scales[i / 2][i % 2] = scale_of(token, i % 2, slab + i / 2);
+                if constexpr (K::scales_x) pin_registers(scales);
+                if (first + part_values == held.values()) next.wait();
+                wgmma_wait<0>();
+                pin_registers(sums);
+#pragma unroll
+                for (int i = 0; i < part_values; ++i) {
+                    float& sum = acc[first + i];
+                    sum = K::scales_x ? fmaf(sums[i], scales[i / slab_values][i / 2 % 2], sum)
+                                      : sum + sums[i];
+                }
+                pin_registers(acc);
+            }
+            reader_ = next;
         }
+        reader_.leave();
     }
 
 private:
-    /// Both operands stay in shared memory, and a wgmma is as wide as the tile. A warpgroup waits
-    /// for each part, and scales and adds it while the tensor cores have the other warpgroup's.
-    TILEWRIGHT_DEVICE void multiply_by_tokens(int steps, Accumulator& acc) {
-        constexpr int count = K::tile.wgmma_values();
-        CRegisters<atom> sums = {};
-#pragma unroll 1
-        for (int step = 0; step < steps; ++step) {
-            reader_.wait();
-            const uint64_t x = reader_.x_descriptor();
-            const uint64_t w = aligned_descriptor<weights>(shared_address(reader_.weights()));
-#pragma unroll
-            for (int part = 0; part < token_parts; ++part) {
-                pin_registers(sums);
-                wgmma_fence();
-#pragma unroll
-                for (int i = 0; i < chunk_steps; ++i) {
-                    wgmma<atom>(
-                        sums,
-                        x + advance_descriptor<K::x_boxes>(0, part * slab_rows, i * step_depth, 0),
-                        w + advance_descriptor<weights>(0, 0, i * step_depth), i > 0);
-                }
-                wgmma_commit();
-                // The tile's two slabs share their scale.
-                float scales[] = {scale_of(part * slab_rows, 0, 0),
-                                  scale_of(part * slab_rows, 1, 0)};
-                if constexpr (K::scales_x) pin_registers(scales);
-                wgmma_wait<0>();
-                pin_registers(sums);
-                if (part + 1 == token_parts) reader_.advance(), reader_.release_previous();
-#pragma unroll
-                for (int i = 0; i < count; ++i) {
-                    float& sum = acc[part * count + i];
-                    sum = K::scales_x ? fmaf(sums[i], scales[i / 2 % 2], sum) : sum + sums[i];
-                }
-                pin_registers(acc);
-            }
-        }
-    }
-
-    /// x goes into registers. One slab is scaled and added while the tensor cores have the next.
-    TILEWRIGHT_DEVICE void multiply_by_slabs(int steps, Accumulator& acc) {
-        CRegisters<atom> parts[2] = {};
-        Operands x;
-        reader_.wait();
-        load_x(reader_, x);
-#pragma unroll 1
-        for (int step = 0; step < steps; ++step) {
-            float scales[K::slabs][2];
-            load_scales(scales);
-            // Or ptxas puts those loads between the wgmmas, which then wait for them.
-            if constexpr (K::scales_x) __syncwarp();
-            issue(parts[0], x, 0);
-#pragma unroll
-            for (int slab = 0; slab < K::slabs; ++slab) {
-                const bool is_last = slab + 1 == K::slabs;
-                if (!is_last) {
-                    issue(parts[(slab + 1) % 2], x, slab + 1);
-                    wgmma_wait<1>();
-                } else {
-                    const Reader<K> next = reader_.ahead(step + 1 < steps);
-                    next.wait();
-                    wgmma_wait<0>();
-                    load_x(next, x);
-                }
-                pin_registers(parts[slab % 2]);
-#pragma unroll
-                for (int i = 0; i < slab_values; ++i) {
-                    float& sum = acc[slab * slab_values + i];
-                    sum = fmaf(parts[slab % 2][i], scales[slab][i / 2 % 2], sum);
-                }
-                pin_registers(acc);
-            }
-            __syncwarp();
-            reader_.advance();
-            reader_.release_previous();
-        }
-    }
-
-    static constexpr int slab_values = K::tile.wgmma_values(), step_depth = K::order.step_depth();
+    static constexpr int part_values = K::tile.wgmma_values(), slab_values = slab_rows / 2;
     static constexpr SharedLayout weights = operand_tile(K::tile.rows());
 
-    using Operands = uint32_t[chunk_steps][4];
-
-    /// All slabs use this one copy of the warpgroup's tokens. The swizzle makes a move along K an
-    /// exclusive or.
-    TILEWRIGHT_DEVICE void load_x(const Reader<K>& stage, Operands& x) const {
-        const uint32_t first = shared_address(stage.x()) + x_offset_;
-#pragma unroll
-        for (int i = 0; i < chunk_steps; ++i) copy<load_a.atom>(x[i], first ^ i * step_depth);
-        pin_registers(x);
-    }
-
-    /// For one of the thread's two tokens in the part that starts at `first`.
+    /// For one of the thread's two tokens in the part that starts at `first`. Slabs share their
+    /// scale in twos, unless a tile has three.
     TILEWRIGHT_DEVICE float scale_of(int first, int token, int slab) const {
         if constexpr (!K::scales_x) return 1;
         return reader_.x_scales()[token_ + first + at<Scaling::tokens>(0, token * 2)] *
-               reader_.weight_scales()[slab * 4];
+               reader_.weight_scales()[(K::slabs == 3 ? slab : slab / 2 * 2) * 4];
     }
 
-    TILEWRIGHT_DEVICE void load_scales(float (&scales)[K::slabs][2]) const {
-#pragma unroll
-        for (int i = 0; i < 2 * K::slabs; ++i) scales[i / 2][i % 2] = scale_of(0, i % 2, i / 2);
-        if constexpr (K::scales_x) pin_registers(scales);
-    }
-
-    TILEWRIGHT_DEVICE void issue(CRegisters<atom>& part, Operands& x, int slab) const {
-        const uint64_t w = aligned_descriptor<weights>(shared_address(reader_.weights()));
-        pin_registers(part);
+    TILEWRIGHT_DEVICE void issue(CRegisters<atom>& sums, int token, int slab) const {
+        constexpr int step_depth = K::order.step_depth();
+        const uint64_t x = reader_.x_descriptor();
+        const uint64_t w = reader_.weights_descriptor();
+        pin_registers(sums);
         wgmma_fence();
 #pragma unroll
-        for (int i = 0; i < chunk_steps; ++i) {
-            wgmma<atom>(part, x[i],
-                        w + advance_descriptor<weights>(0, slab * slab_rows, i * step_depth),
-                        i > 0);
+        for (int k = 0; k < chunk_steps * step_depth; k += step_depth) {
+            wgmma<atom>(sums, x + advance_descriptor<K::x_boxes>(0, token, k, 0),
+                        w + advance_descriptor<weights>(0, slab * slab_rows, k), k > 0);
         }
         wgmma_commit();
     }
@@ -177,7 +110,6 @@ private:
     Reader<K> reader_;
     int group_;
     int token_;  ///< the thread's first in the tile
-    int x_offset_;
 };
 
 }  // namespace tilewright::detail::sm90

@@ -45,7 +45,7 @@ public:
         }
         load_early();
         // The producers repeat the weights for each term of x.
-        if constexpr (K::types.takes_x_terms()) steps *= p_.x_terms.count;
+        if constexpr (K::types.takes_x_terms()) steps = warp_uniform(steps * p_.x_terms.count);
         passes_.template run<1>(decoder_, place, acc, [&] {
             if constexpr (!K::types.promotes) {
                 multiply_in_place(steps, acc);
@@ -109,7 +109,7 @@ private:
         }
         wgmma_wait<0>();
         pin_registers(acc);
-        leave_stage();
+        reader_.leave();
     }
 
     /// The tensor cores' FP8 accumulator keeps about 14 bits, so each stage, which is 256 of K, is
@@ -145,7 +145,7 @@ private:
             reader_ = next;
             add_part<0>(part, acc);
         }
-        leave_stage();
+        reader_.leave();
     }
 
     /// The same with a partial accumulator for only half the tokens. Chunks meet the halves in the
@@ -173,7 +173,7 @@ private:
         } else {
             add_part<1>(halves.part, acc);
         }
-        leave_stage();
+        reader_.leave();
     }
 
     static constexpr MmaAtom half_atom = K::tile.atom_of(round_up(K::tokens / 2, 8));
@@ -293,15 +293,8 @@ private:
                     }
                 }
             }
-            leave_stage();
+            reader_.leave();
         }
-    }
-
-    /// No wgmma may still read it.
-    TILEWRIGHT_DEVICE void leave_stage() {
-        __syncwarp();
-        reader_.advance();
-        reader_.release_previous();
     }
 
     /// Each stage is summed alone, and then scaled and added in fp32. Meanwhile the other
@@ -338,7 +331,7 @@ private:
             if constexpr (K::scales_x) pin_registers(scales);
             wgmma_wait<0>();
             pin_registers(part);
-            leave_stage();
+            reader_.leave();
 #pragma unroll
             for (int i = 0; i < K::tokens / 2; ++i) {
                 acc[i] = fmaf(part[i], scales[i / 4][i % 2], acc[i]);

@@ -34,8 +34,8 @@ public:
         RingCursor cursor;
         bool waited = false;
         for_each_step([&](const Place& place, int step, int first_column) {
-            const Mbarrier full =
-                ring.acquire(cursor, p_.x_bytes + K::chunks * scale_bytes(place.token));
+            const Mbarrier full = ring.acquire(
+                cursor, K::chunks * (p_.x_box_rows * Tile::row_bytes + scale_bytes(place.token)));
             if (!waited) wait_for_prior_kernels();
             waited = true;
             copy_x(place.token, first_column, step, cursor.stage, full);

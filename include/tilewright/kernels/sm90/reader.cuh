@@ -58,8 +58,9 @@ public:
         const uint64_t x = matrix_descriptor<K::x_boxes>(base + K::x_at + own_x);
         x_high_ = x >> 32;
         x_origin_ = warp_uniform(x_.origin<x_pitch>(uint32_t(x)));
-        weights_origin_ =
-            warp_uniform(weights_.origin<K::weight_bytes>(base + K::weights_at + own_weights));
+        const uint32_t weights = base + K::weights_at + own_weights;
+        weights_origin_ = warp_uniform(weights_.origin<weights_pitch>(
+            K::has_x_as_a ? uint32_t(uint64_t(matrix_descriptor<K::x_boxes>(weights))) : weights));
         if constexpr (K::can_pair) partner_ = warp_uniform(K::cta_rank(p) ^ 1);
     }
 
@@ -79,7 +80,13 @@ public:
         next.x_.advance(exists);
         return next;
     }
-    TILEWRIGHT_DEVICE void advance() { *this = ahead(true); }
+
+    /// Frees this stage, which no wgmma may still read, and goes on to the next.
+    TILEWRIGHT_DEVICE void leave() {
+        __syncwarp();
+        *this = ahead(true);
+        release_previous();
+    }
 
     /// Frees the stage before this one, if `wanted`. Both CTAs of a pair write to this one's x.
     TILEWRIGHT_DEVICE void release_previous(bool wanted = true) const {
@@ -95,10 +102,14 @@ public:
     TILEWRIGHT_DEVICE uint64_t x_descriptor() const {
         return uint64_t(x_high_) << 32 | x_.at<x_pitch>(x_origin_);
     }
-    TILEWRIGHT_DEVICE const uint8_t* weights() const {
-        return shared_pointer<uint8_t>(weights_.at<K::weight_bytes>(weights_origin_));
+    /// Where x is A, this takes the place of `weights`. They are laid out as x is.
+    TILEWRIGHT_DEVICE uint64_t weights_descriptor() const {
+        return uint64_t(x_high_) << 32 | weights_.at<weights_pitch>(weights_origin_);
     }
-    TILEWRIGHT_DEVICE const uint8_t* x() const { return x_.data<uint8_t, K::x_bytes>(K::x_at); }
+    TILEWRIGHT_DEVICE const uint8_t* weights() const {
+        return shared_pointer<uint8_t>(weights_.at<weights_pitch>(weights_origin_));
+    }
+
     TILEWRIGHT_DEVICE const float* x_scales() const {
         return x_.data<float, K::x_scale_bytes>(K::x_scales_at);
     }
@@ -108,6 +119,7 @@ public:
 
 private:
     static constexpr int x_pitch = K::x_bytes / 16;  ///< as descriptors count
+    static constexpr int weights_pitch = K::weight_bytes / (K::has_x_as_a ? 16 : 1);
 
     const Params* p_;
     StagePlace weights_, x_, previous_weights_ = weights_, previous_x_ = x_;
