@@ -166,3 +166,28 @@ def test_backward_holds_no_dequantized_copy():
     before = torch.cuda.memory_allocated()
     y.sum().backward()
     assert torch.cuda.max_memory_allocated() - before < 0.7 * q.shape.numel() * 2
+
+
+@pytest.mark.gpu
+def test_the_backward_pass_of_experts_can_be_captured(monkeypatch):
+    if torch.cuda.get_device_capability()[0] not in (9, 10):
+        pytest.skip("torch's grouped product waits for the stream on this GPU")
+    monkeypatch.setattr(product_op, "SLAB_ELEMENTS", 3 * 96 * 128)
+    parts = [oracle.random_weights("nvfp4", 96, 288, "cuda", seed=e) for e in range(3)]
+    p, x, grad = tw.pack(parts), randn(40, 288, device="cuda"), randn(40, 96, device="cuda")
+    offsets = torch.tensor([0, 10, 20, 40], device="cuda", dtype=torch.int32)
+
+    def step():
+        leaf = x.detach().requires_grad_()
+        return torch.autograd.grad(tw.grouped_linear(leaf, p, offsets), leaf, grad)[0]
+
+    step()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        found = step()
+    offsets.copy_(torch.tensor([2, 19, 19, 35]))
+    graph.replay()
+    expected = torch.zeros_like(x, dtype=torch.float64)
+    for q, rows in ((parts[0], slice(2, 19)), (parts[2], slice(19, 35))):
+        expected[rows] = grad[rows].double() @ values(q).bfloat16().double()
+    torch.testing.assert_close(found, expected.bfloat16())

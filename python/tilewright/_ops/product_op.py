@@ -5,7 +5,7 @@ It never quantizes x, since in a derivative that counts as the identity.
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -29,18 +29,43 @@ class Call(NamedTuple):
     transposed: bool  # x @ w.T, as in `linear`, and not x @ w
 
 
-def _multiply(x: Tensor, w: Packed, expert: int, transposed: bool, out: Tensor) -> None:
-    """Slabs run along out's columns, so each element is still one sum with one rounding."""
-    depth, columns = x.shape[1], out.shape[1]
-    slabs = max(math.ceil(depth * columns / SLAB_ELEMENTS), 1)
+def _slabs(
+    x: Tensor, w: Packed, experts: range, transposed: bool
+) -> Iterator[tuple[slice, Tensor]]:
+    """Runs of the result's columns, and [expert, depth, column] of the weights for each. So each
+    element is still one sum with one rounding."""
+    depth, columns = x.shape[1], w.shape[-2 if transposed else -1]
+    slabs = max(math.ceil(len(experts) * depth * columns / SLAB_ELEMENTS), 1)
     width = _padded(max(math.ceil(columns / slabs), 1))
+    view, stream = w._view(), _views.stream(x)
     for start in range(0, columns, width):
         own = min(width, columns - start)
         rows, cols = (own, depth) if transposed else (depth, own)
-        slab = x.new_empty(rows, _padded(cols))[:, :cols]
+        slab = x.new_empty(len(experts), rows, _padded(cols))[..., :cols]
         corner = (start, 0) if transposed else (0, start)
-        gemm.dequantize_packed(w._view(), expert, *corner, _views.matrix(slab), _views.stream(x))
-        torch.mm(x, slab.T if transposed else slab, out=out[:, start : start + own])
+        for index, expert in enumerate(experts):
+            gemm.dequantize_packed(view, expert, *corner, _views.matrix(slab[index]), stream)
+        yield slice(start, start + own), slab.mT if transposed else slab
+
+
+def _multiply(x: Tensor, w: Packed, expert: int, transposed: bool, out: Tensor) -> None:
+    for columns, slab in _slabs(x, w, range(expert, expert + 1), transposed):
+        torch.mm(x, slab[0], out=out[:, columns])
+
+
+def _multiply_all(x: Tensor, w: Packed, offsets: Tensor, transposed: bool, out: Tensor) -> None:
+    """For a CUDA graph, whose host cannot know which experts have rows."""
+    major, _ = torch.cuda.get_device_capability(x.device)
+    if x.dtype != torch.bfloat16 or major not in (9, 10) or any(n % 8 for n in w.shape[1:]):
+        raise RuntimeError(
+            "a CUDA graph can hold the derivative of experts only with bf16 x, multiples of 8 for "
+            "N and K, and an sm_90 or sm_100 GPU: leave this step out of the graph"
+        )
+    bounds, x = settled(offsets, len(x)).int(), x.contiguous()
+    for columns, slab in _slabs(x, w, range(w.shape[0]), transposed):
+        out[:, columns] = torch._grouped_mm(x, slab, bounds[1:])
+    rows = torch.arange(len(x), device=x.device)[:, None]
+    out.masked_fill_((rows < bounds[0]) | (rows >= bounds[-1]), 0)
 
 
 def _padded(count: int) -> int:
@@ -58,6 +83,9 @@ def _run(call: Call) -> Tensor:
     x, out = flattened(call.x), flattened(result)
     if call.offsets is None:
         _multiply(x, w, 0, call.transposed, out)
+        return result
+    if x.is_cuda and torch.cuda.is_current_stream_capturing():
+        _multiply_all(x, w, call.offsets, call.transposed, out)
         return result
     out.zero_()
     bounds = itertools.pairwise(settled(call.offsets, len(x)).tolist())
@@ -85,7 +113,7 @@ _dense = _dispatch.define(
     derivatives=_derivatives,
     takes_batches=lambda _: True,
 )
-# The host needs each expert's rows, and so this one waits for the stream.
+# Outside a CUDA graph this one waits for the stream, so as to skip the experts without rows.
 _grouped = _dispatch.define(
     "grouped_dequantized_product", Call, _run, _empty, derivatives=_derivatives, waits=True
 )
