@@ -1,5 +1,7 @@
 """Times `linear`'s options and its backward pass on a GPU, for docs/performance.md."""
 
+import statistics
+from collections import defaultdict
 from functools import partial
 from typing import Any
 
@@ -7,6 +9,8 @@ import torch
 
 import tilewright as tw
 from tilewright._cli import timing
+from tilewright._cli.bench import SHAPES
+from tilewright._cli.options import parse_sizes
 
 SIZE = 4096
 randn = partial(torch.randn, device="cuda", dtype=torch.bfloat16)
@@ -37,6 +41,36 @@ def print_options() -> None:
             print(f"| {m} | {activations} | {' | '.join(cells)} |")
 
 
+def print_over_layers() -> None:
+    """Means over the layers of `tilewright bench`."""
+    found: dict[str, dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
+    for n, k in parse_sizes("shapes", SHAPES["cuda"], "1x1"):
+        w, normed = randn(n, k), partial(tw.linear, norm=tw.RMSNorm(randn(k)))
+        q, plain = tw.quantize(w, "nvfp4"), timing.cold_copies(w)
+        wide, fp8 = (timing.cold_copies(tw.pack(q, activations=own)) for own in (None, "fp8"))
+        for m in (1, 16, 64, 256, 1024, 4096):
+            x = randn(m, k)
+            pairs = [
+                (torch.nn.functional.linear, plain),
+                (partial(tw.linear, fast_accumulation=True), fp8),
+            ]
+            pairs += [
+                (call, packs)
+                for packs in (fp8, wide)[: 1 + (m <= 16)]
+                for call in (tw.linear, normed)
+            ]
+            timing.rest(x.device)
+            us = timing.time_us([timing.calls(call, x, own) for call, own in pairs], x.device)
+            found["fast_accumulation, over cuBLAS"][m].append(us[0] / us[1])
+            found["FP8 x, time with a norm over without"][m].append(us[3] / us[2])
+            if m <= 16:
+                found["bf16 x, µs that a norm adds"][m].append(us[5] - us[4])
+    for name, by_m in found.items():
+        mean = statistics.fmean if "µs" in name else statistics.geometric_mean
+        cells = (f"M={m} {mean(v):.2f} ({min(v):.2f} to {max(v):.2f})" for m, v in by_m.items())
+        print(f"{name}: {', '.join(cells)}")
+
+
 def forward_and_backward(linear: Any, x: torch.Tensor, w: object, grad: torch.Tensor) -> None:
     leaf = x.detach().requires_grad_()
     torch.autograd.grad(linear(leaf, w), leaf, grad)
@@ -54,6 +88,7 @@ def print_backward(m: int = 512) -> None:
 
 def main() -> None:
     print_options()
+    print_over_layers()
     print_backward()
 
 

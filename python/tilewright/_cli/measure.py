@@ -23,7 +23,8 @@ Contender = Sequence[Layer]
 # The float64 reference takes this many tokens, and this many weight rows at a time.
 _CHECKED_TOKENS = 16
 _CHECKED_ROWS = 4096
-# At the FP8 rate, partial sums keep about 14 bits and NVFP4's weights are rounded to e4m3.
+# At the FP8 rate, partial sums keep about 14 bits, and some weights are rounded to e4m3.
+ROUNDED_TO_FP8 = ("nvfp4", "int4")
 _SHORT_SUM_ERROR = 2**-7
 _FOLDING_ERROR = 2**-4
 _FINALISTS = 3
@@ -123,9 +124,10 @@ class Workbench:
 
     def _allowed_error(self, candidate: Candidate) -> float:
         rounding = torch.finfo(self._dtype).eps / 2
+        format = self.packed.format
         if ".e4m3" not in candidate.instruction:
-            return rounding
-        return rounding + (_FOLDING_ERROR if self.packed.format == "nvfp4" else _SHORT_SUM_ERROR)
+            return rounding * (2 if format == "int4" else 1)  # a GPU rounds its weights too
+        return rounding + (_FOLDING_ERROR if format in ROUNDED_TO_FP8 else _SHORT_SUM_ERROR)
 
 
 def _calls(contender: Contender, x: torch.Tensor, mode: Mode) -> list[timing.Call]:

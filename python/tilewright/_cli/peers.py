@@ -1,4 +1,4 @@
-"""Humming, the fastest other library for FP4 weights, if `humming-kernels` is installed."""
+"""Humming, the fastest other library for 4-bit weights, if `humming-kernels` is installed."""
 
 import sys
 from collections.abc import Iterable
@@ -15,10 +15,16 @@ from .._quantized import quantize
 from . import timing
 from .measure import Contender, exact_product, relative_error, sampled_rows
 
-# Humming's name for the scales' type, torch's, and the block.
-_SCALES = {
-    "nvfp4": ("float8e4m3", torch.float8_e4m3fn, 16),
-    "mxfp4": ("float8e8m0", torch.float8_e8m0fnu, 32),
+# How Humming describes each format.
+_WEIGHTS: dict[str, dict[str, Any]] = {
+    "nvfp4": {
+        "dtype": "float4e2m1",
+        "group_size": 16,
+        "scale_dtype": "float8e4m3",
+        "scale_2_type": "tensor",
+    },
+    "mxfp4": {"dtype": "float4e2m1", "group_size": 32, "scale_dtype": "float8e8m0"},
+    "int4": {"dtype": "uint4", "group_size": 128},
 }
 # Against x as it was: twice what rounding to bf16 or to FP8 costs.
 _ALLOWED_ERROR = {None: 2**-7, "fp8_row": 2**-4}
@@ -29,12 +35,14 @@ Problem = tuple[torch.Tensor, torch.Tensor | None]
 
 def find_peer(weights: torch.Tensor, format: str, activations: str | None) -> "Humming | None":
     """A peer for weights [N, K] or [E, N, K] of x's dtype, and a Packed's `activations`."""
-    comparable = weights.is_cuda and format in _SCALES and activations in _ALLOWED_ERROR
+    comparable = weights.is_cuda and format in _WEIGHTS and activations in _ALLOWED_ERROR
     if not comparable or util.find_spec("humming") is None:
         return None
     try:
         # It has no NVFP4 at the FP8 rate.
-        return Humming(weights, "mxfp4" if activations else format, activations)
+        return Humming(
+            weights, "mxfp4" if activations and format == "nvfp4" else format, activations
+        )
     except Exception as error:
         _leave_out(list(weights.shape), error)
         return None
@@ -55,16 +63,17 @@ class Humming:
     def __init__(self, weights: torch.Tensor, format: str, activations: str | None) -> None:
         self.name = f"Humming {metadata.version('humming-kernels')} {format}"
         self._activations, self._quantized = activations, quantize(weights, format)
-        q, (scale_name, scale_dtype, block) = self._quantized, _SCALES[format]
-        described = {"dtype": "float4e2m1", "group_size": block, "scale_dtype": scale_name}
-        tensors = {"weight": q.codes.view(torch.int32), "weight_scale": q.scales.view(scale_dtype)}
+        q = self._quantized
+        scales = q.scales.view(torch.float8_e8m0fnu) if format == "mxfp4" else q.scales
+        if format == "int4":
+            scales = scales.to(weights.dtype)
+        tensors = {"weight": q.codes.view(torch.int32), "weight_scale": scales}
         if format == "nvfp4":
-            described["scale_2_type"] = "tensor"
             tensors["weight_scale_2"] = q.global_scale.flatten()
         with weights.device:
             layer = import_module("humming.layer").HummingLayer(
                 *weights.shape[-2:],
-                weight_config=described,
+                weight_config=dict(_WEIGHTS[format]),
                 input_config={"dtype": "float8e4m3"} if activations else None,
                 pad_n_to_multiple=256,
                 pad_k_to_multiple=128,

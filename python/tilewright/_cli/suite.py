@@ -17,7 +17,7 @@ from .._explain import Candidate, explain
 from .._functional import grouped_linear, linear, matmul, moe
 from .._packed import pack
 from .._quantized import Quantized, quantize
-from .measure import as_multiplied
+from .measure import ROUNDED_TO_FP8, as_multiplied
 
 # M, N and K. They are ragged, wrap a ring of stages, and give a GPU's blocks several tiles each.
 _SHAPES = {
@@ -28,8 +28,8 @@ _ACTIVATIONS = ("bf16", "fp16", "fp8", "mxfp8", "mxfp4", "nvfp4")
 _EXPERT_ROWS = (0, 1, 150, 0, 17, 2)
 
 # What an element may be off by before it is rounded, over the root of its terms' squares: in fp32
-# sums, in the short sums of FP8 tensor cores, and where NVFP4's weights are rounded to e4m3.
-_EXACT, _SHORT_SUMS, _FOLDED = 2**-12, 2**-5, 2**-3
+# sums, in the short sums of FP8 tensor cores, and where weights are rounded to bf16 or e4m3.
+_EXACT, _SHORT_SUMS, _ROUNDED, _FOLDED = 2**-12, 2**-5, 2**-7, 2**-3
 
 
 def _gpt_oss(sums: torch.Tensor) -> torch.Tensor:
@@ -113,7 +113,8 @@ class _Weights:
 
     def find_fault(self) -> str | None:
         q = self.q
-        made = {"quantize": quantize(self._source.to(q.device), q.format), "pack": pack(q).unpack()}
+        again = quantize(self._source.to(q.device), q._format.name)
+        made = {"quantize": again, "pack": pack(q).unpack()}
         for step, result in made.items():
             if not torch.equal(result.dequantize().double(), self.values):
                 return f"{step} changes values"
@@ -153,8 +154,9 @@ class _Layer:
 
     def _slack(self, candidate: Candidate) -> torch.Tensor:
         if ".e4m3" not in candidate.instruction:
-            return self._roots * _EXACT
-        return self._roots * (_FOLDED if self.p.format == "nvfp4" else _SHORT_SUMS)
+            rounds = self.p.format == "int4" and self.x.is_cuda
+            return self._roots * (_ROUNDED if rounds else _EXACT)
+        return self._roots * (_FOLDED if self.p.format in ROUNDED_TO_FP8 else _SHORT_SUMS)
 
     def _fault(self, candidate: Candidate) -> str | None:
         frame = self.x.new_full((len(self.x) + 2, self._sums.shape[1]), torch.nan)
