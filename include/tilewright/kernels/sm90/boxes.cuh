@@ -42,7 +42,8 @@ TILEWRIGHT_DEVICE void store_boxes(const Params& p, Fragment<float, held>& acc,
                                          acc.registers[at<order>(first + i + 1)]);
         }
         const uint32_t box = staging + index % 2 * box_bytes;
-        if (lane == 0) tma_store_wait<(boxes > 1)>();
+        // After an odd number, the next tile's first box takes the place of the last.
+        if (lane == 0) tma_store_wait<(index > 0 || boxes % 2 == 0)>();
         __syncwarp();
 #pragma unroll
         for (int i = 0; i < box_values; i += run == 2 ? 8 : run) {
