@@ -121,7 +121,7 @@ def test_explain_does_not_import_torch():
     ("arguments", "words"),
     [
         ("explain 1 64 70", "K = 70"),
-        ("explain 1 64 64 --format int4", "nvfp4, mxfp4"),
+        ("explain 1 64 64 --format int3", "nvfp4, mxfp4"),
         ("explain 1 64 64 --activations int8", "int8"),
         ("explain 1 64 64 --target sm_999", "sm_999"),
         ("explain 1 64 64 --target 90a --config best", "'best'"),
