@@ -117,11 +117,8 @@ int main(int argc, char** argv) {
         return failures != 0;
     }
     if (mode == "--timed") {
-        // A first call parses the jobs' PTX, whose size follows the formats and not the product.
-        run_linear(Format::nvfp4, 1, 8, 32);
-        const std::clock_t start = std::clock();
         run_linear(Format::nvfp4, 256, 256, 512);
-        const double seconds = double(std::clock() - start) / CLOCKS_PER_SEC;
+        const double seconds = double(std::clock()) / CLOCKS_PER_SEC;
         std::printf("256 x 256 x 512 took %.2f s\n", seconds);
         return failures != 0 || seconds >= 2;
     }
