@@ -70,12 +70,19 @@ LoadedModule::LoadedModule(std::string ptx, GlobalMemory& memory)
 Linker::Linker(const LoadedModule& module, const Function& kernel, const Gpu& gpu)
     : module(module), gpu(gpu) {
     program.name = demangle(kernel.name);
-    frames_.push_back({&kernel, "", {{}}, {}, {}});
+    frames_.push_back({&body_of(kernel), "", {{}}, {}, {}});
     lay_out_parameters(kernel);
     translate_body();
-    emit({.line = kernel.body.back().line, .name = "exit"}).target = Instruction::exits;
+    emit({.line = body_of(kernel).statements.back().line, .name = "exit"}).target =
+        Instruction::exits;
     watch_wgmma_rows();
     rank_instructions(program.code);
+}
+
+const Body& Linker::body_of(const Function& function) {
+    const auto [entry, fresh] = bodies_.try_emplace(&function);
+    if (fresh) entry->second = parse_body(function);
+    return entry->second;
 }
 
 void Linker::lay_out_parameters(const Function& kernel) {
@@ -89,7 +96,7 @@ void Linker::lay_out_parameters(const Function& kernel) {
 
 void Linker::translate_body() {
     Frame& frame = frames_.back();
-    for (const Statement& statement : frame.function->body) {
+    for (const Statement& statement : frame.body->statements) {
         // Calls can multiply without end even where they come to no instructions.
         if (++statements_ > 2 * max_instructions) throw Unsupported(too_long);
         switch (statement.kind) {
@@ -100,7 +107,7 @@ void Linker::translate_body() {
                 close_scope();
                 break;
             case Statement::declaration:
-                declare(frame.function->variables[statement.variable]);
+                declare(frame.body->variables[statement.variable]);
                 break;
             case Statement::label:
                 if (!frame.scopes.back()
@@ -226,7 +233,7 @@ std::string Linker::place_of(const Statement& statement) const {
         return frames_.back().call_place + format("PTX line %d", statement.line);
     std::string place;
     for (int index = statement.source; index >= 0;) {
-        const SourceLine& source = module.syntax.source_lines[index];
+        const SourceLine& source = frames_.back().body->source_lines[index];
         const auto file = module.syntax.files.find(source.file);
         const std::string path(file == module.syntax.files.end() ? "?" : file->second);
         place.insert(0, format("%s:%d%s", path.c_str(), source.line, place.empty() ? "" : inlines));
@@ -266,15 +273,16 @@ const std::vector<Operand>* Linker::branch_targets(std::string_view name) const 
 
 void Linker::inline_call(const Statement& call, const Function& callee,
                          const std::vector<Symbol>& bound) {
+    const Body* body = &body_of(callee);
     for (const Frame& frame : frames_) {
-        if (frame.function == &callee) throw Refused{"recursion"};
+        if (frame.body == body) throw Refused{"recursion"};
     }
     if (frames_.size() > max_nesting) throw Refused{format("over %d nested calls", max_nesting)};
     Scope scope;
     auto symbol = bound.begin();
     for (const Variable& result : callee.results) scope.symbols[result.name] = *symbol++;
     for (const Variable& parameter : callee.parameters) scope.symbols[parameter.name] = *symbol++;
-    frames_.push_back({&callee, place_of(call) + inlines, {scope}, {}, {}});
+    frames_.push_back({body, place_of(call) + inlines, {scope}, {}, {}});
     translate_body();
     frames_.pop_back();
 }

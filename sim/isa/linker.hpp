@@ -70,7 +70,7 @@ private:
         std::vector<Branch> branches;
     };
     struct Frame {
-        const Function* function;
+        const Body* body;
         std::string call_place;
         std::deque<Scope> scopes;
         std::vector<int> returns;
@@ -78,6 +78,7 @@ private:
         std::unordered_map<std::string_view, const std::vector<Operand>*> branch_targets = {};
     };
 
+    const Body& body_of(const Function& function);
     void lay_out_parameters(const Function& kernel);
     void translate_body();
     void close_scope();
@@ -87,6 +88,7 @@ private:
     std::string place_of(const Statement& statement) const;
     void watch_wgmma_rows();
 
+    std::unordered_map<const Function*, Body> bodies_;
     std::deque<Frame> frames_;
     size_t statements_ = 0;
     std::unordered_map<std::string_view, Symbol> module_symbols_;

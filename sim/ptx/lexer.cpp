@@ -1,6 +1,7 @@
 #include "ptx/lexer.hpp"
 
 #include <algorithm>
+#include <array>
 
 #include "base/base.hpp"
 
@@ -105,6 +106,27 @@ void Lexer::expect(std::string_view symbol) {
 std::string_view Lexer::expect(Token::Kind kind, const char* what) {
     if (!at(kind)) expected(what);
     return next().text;
+}
+
+bool Lexer::skip_block() {
+    static constexpr auto matters = [] {
+        std::array<bool, 256> table{};
+        for (const char c : std::string_view("{}/\"\n")) table[uint8_t(c)] = true;
+        return table;
+    }();
+    for (size_t depth = 1; depth > 0;) {
+        const auto* mark = std::find_if(text_.begin() + position_, text_.end(),
+                                        [](char c) { return matters[uint8_t(c)]; });
+        if (mark == text_.end()) return false;
+        position_ = mark - text_.begin();
+        if (*mark == '\n') {
+            ++line_, ++position_;
+        } else if (next(); at("{") || at("}")) {
+            depth += at("{") ? 1 : -1;
+        }
+    }
+    next();
+    return true;
 }
 
 void Lexer::expected(const std::string& what) const {

@@ -17,7 +17,7 @@ struct Token {
 
 class Lexer {
 public:
-    explicit Lexer(std::string_view text) : text_(text) { next(); }
+    explicit Lexer(std::string_view text, int line = 1) : text_(text), line_(line) { next(); }
 
     const Token& peek() const { return token_; }
     bool at(Token::Kind kind) const { return token_.kind == kind; }
@@ -28,6 +28,10 @@ public:
     bool accept_modifier(std::string_view word);
     void expect(std::string_view symbol);
     std::string_view expect(Token::Kind kind, const char* what);
+    /// Passes from the '{' at hand over its '}', without making tokens. False if there is none.
+    bool skip_block();
+    /// The text from the symbol at hand on.
+    std::string_view rest() const { return text_.substr(position_ - token_.text.size()); }
     /// Throws MalformedPtx, saying that `what` was expected in place of the next token.
     [[noreturn]] void expected(const std::string& what) const;
 
@@ -38,7 +42,7 @@ private:
 
     std::string_view text_;
     size_t position_ = 0;
-    int line_ = 1;
+    int line_;
     Token token_;
 };
 

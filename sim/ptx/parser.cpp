@@ -10,7 +10,7 @@ constexpr uint64_t max_variable_bytes = uint64_t{1} << 36;
 
 class Parser {
 public:
-    explicit Parser(std::string_view text) : lexer_(text) {}
+    explicit Parser(std::string_view text, int line = 1) : lexer_(text, line) {}
 
     Module parse() {
         parse_header();
@@ -27,6 +27,32 @@ public:
             }
         }
         return std::move(module_);
+    }
+
+    Body parse_block() {
+        int depth = 0;
+        do {
+            const int line = lexer_.peek().line;
+            if (lexer_.accept("{")) {
+                if (++depth > max_nesting) {
+                    throw MalformedPtx(line, format("over %d levels of nesting", max_nesting));
+                }
+                body_.statements.push_back({.kind = Statement::open, .line = line});
+            } else if (lexer_.accept("}")) {
+                --depth;
+                body_.statements.push_back({.kind = Statement::close, .line = line});
+            } else if (!lexer_.at(Token::modifier)) {
+                if (!lexer_.accept(";")) body_.statements.push_back(parse_statement());
+            } else if (!parse_annotation()) {
+                int index = body_.variables.size();
+                parse_declaration(body_.variables, false);
+                for (; index < int(body_.variables.size()); ++index) {
+                    body_.statements.push_back(
+                        {.kind = Statement::declaration, .line = line, .variable = index});
+                }
+            }
+        } while (depth > 0);
+        return std::move(body_);
     }
 
 private:
@@ -90,7 +116,7 @@ private:
 
     int intern(const std::array<int, 3>& position, int caller) {
         // A finding names the outermost calls and the line itself, however deep that is.
-        std::vector<SourceLine>& lines = module_.source_lines;
+        std::vector<SourceLine>& lines = body_.source_lines;
         if (caller >= 0 && lines[caller].depth == max_nesting) caller = lines[caller].caller;
         const int depth = caller < 0 ? 0 : lines[caller].depth + 1;
         const auto [entry, fresh] =
@@ -227,29 +253,10 @@ private:
         parse_tuning(function);
         if (lexer_.accept(";")) return;
         if (!lexer_.at("{")) lexer_.expected("'{'");
-        source_ = -1;
-        int depth = 0;
-        do {
-            const int line = lexer_.peek().line;
-            if (lexer_.accept("{")) {
-                if (++depth > max_nesting) {
-                    throw MalformedPtx(line, format("over %d levels of nesting", max_nesting));
-                }
-                function.body.push_back({.kind = Statement::open, .line = line});
-            } else if (lexer_.accept("}")) {
-                --depth;
-                function.body.push_back({.kind = Statement::close, .line = line});
-            } else if (!lexer_.at(Token::modifier)) {
-                if (!lexer_.accept(";")) function.body.push_back(parse_statement());
-            } else if (!parse_annotation()) {
-                int index = function.variables.size();
-                parse_declaration(function.variables, false);
-                for (; index < int(function.variables.size()); ++index) {
-                    function.body.push_back(
-                        {.kind = Statement::declaration, .line = line, .variable = index});
-                }
-            }
-        } while (depth > 0);
+        function.body_text = lexer_.rest();
+        function.body_line = lexer_.peek().line;
+        // Parsing a body that is never closed finds the line where it goes wrong.
+        if (!lexer_.skip_block()) parse_body(function);
         const std::string_view name = function.name;
         module_.functions[name] = std::move(function);
     }
@@ -279,6 +286,7 @@ private:
 
     Lexer lexer_;
     Module module_;
+    Body body_;
     int source_ = -1;
     std::map<std::array<int, 3>, int> sources_;        // by file, line and caller
     std::map<std::array<int, 3>, int> latest_source_;  // by file, line and column
@@ -287,5 +295,9 @@ private:
 }  // namespace
 
 Module parse_module(std::string_view text) { return Parser(text).parse(); }
+
+Body parse_body(const Function& function) {
+    return Parser(function.body_text, function.body_line).parse_block();
+}
 
 }  // namespace tilewright::sim

@@ -84,19 +84,27 @@ struct Statement {
 
     Kind kind = instruction;
     int line = 0;
-    int source = -1;    // in Module::source_lines
-    int variable = -1;  // in Function::variables
+    int source = -1;    // in Body::source_lines
+    int variable = -1;  // in Body::variables
     std::string_view name = {};
     std::vector<std::string_view> modifiers = {};
     std::vector<Operand> operands = {};
     std::optional<Operand> guard = {};
 };
 
+struct Body {
+    std::vector<Statement> statements;
+    std::vector<Variable> variables;
+    std::vector<SourceLine> source_lines;
+};
+
 struct Function {
     std::string_view name;
     bool is_kernel = false;
-    std::vector<Variable> results, parameters, variables;
-    std::vector<Statement> body;
+    std::vector<Variable> results, parameters;
+    /// The module from the body's first brace on, and that brace's line.
+    std::string_view body_text;
+    int body_line = 0;
     std::optional<Dim3> max_threads, required_threads, required_cluster;
     uint32_t min_blocks = 1, max_registers = 0;
 };
@@ -107,10 +115,11 @@ struct Module {
     std::vector<Variable> variables;
     std::map<std::string_view, Function> functions;  // those with a body
     std::map<int, std::string_view> files;
-    std::vector<SourceLine> source_lines;
 };
 
-/// Throws MalformedPtx or Unsupported.
+// A module may hold megabytes of kernels that never run, so each body is parsed when it is needed.
+// Both functions throw MalformedPtx or Unsupported.
 Module parse_module(std::string_view text);
+Body parse_body(const Function& function);
 
 }  // namespace tilewright::sim

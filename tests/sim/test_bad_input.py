@@ -47,6 +47,14 @@ def test_malformed_ptx_is_refused_with_its_line(text, message):
     assert "cudaErrorInvalidPtx" in errors
 
 
+def test_only_the_kernels_in_use_are_parsed():
+    other = '.entry other() {\n{ // }\n/* {\n */ .pragma "}"; }\nadd r0 r1;\n}'
+    ptx = f"{HEAD}ret; }}\n{other}\n.entry last() {{ bra nowhere; }}"
+    assert simulate(f"cuda.launch(cuda.kernel({ptx!r}, 'k'), [1], 32, [])").returncode == 0
+    assert "line 11: expected ';'" in simulate(f"cuda.kernel({ptx!r}, 'other')").stderr
+    assert "line 13: there is no label" in simulate(f"cuda.kernel({ptx!r}, 'last')").stderr
+
+
 @pytest.mark.parametrize(
     "instruction",
     [
