@@ -1,62 +1,65 @@
 #include "check/findings.hpp"
 
-#include <atomic>
-#include <csignal>
-#include <cstdio>
-#include <cstdlib>
-
-#include "base/base.hpp"
+#include <algorithm>
+#include <cctype>
 
 namespace tilewright::sim {
 namespace {
 
-int finding_count = 0;
-std::atomic<bool> launch_error_unread = false;
+constexpr const char* fault_names[] = {"out of bounds",
+                                       "misaligned",
+                                       "deadlock",
+                                       "invalid operation",
+                                       "uninitialized shared memory",
+                                       "shared-memory race",
+                                       "asynchronous hazard",
+                                       "missing proxy fence",
+                                       "tensor-memory misuse"};
 
-[[noreturn]] void exit_now(int status) {
-    std::fflush(nullptr);
-    std::_Exit(status);
+/// Leaves out case, spaces and punctuation, so that a name needs no quotes in a shell.
+std::string letters_of(std::string_view name) {
+    std::string letters;
+    for (const unsigned char c : name) {
+        if (!std::isspace(c) && !std::ispunct(c)) letters += std::tolower(c);
+    }
+    return letters;
 }
 
-// As a library destructor, this runs after the program's own exit handlers.
-[[gnu::destructor]] void settle_exit_status() {
-    if (launch_error_unread)
-        print_finding("a kernel did not launch, and the program never checked");
-    if (finding_count == 0) return;
-    print_note(format("%d finding%s", finding_count, finding_count == 1 ? "" : "s"));
-    exit_now(1);
+Fault mutable_fault(std::string_view name) {
+    std::string choices;
+    for (int i = 0; i < int(std::size(fault_names)); ++i) {
+        if (fails_launch(Fault(i))) continue;
+        if (letters_of(name) == letters_of(fault_names[i])) return Fault(i);
+        choices.append(choices.empty() ? "" : ", ").append(fault_names[i]);
+    }
+    throw std::invalid_argument("cannot mute '" + std::string(name) +
+                                "'; the kinds that can be muted are: " + choices);
 }
 
 }  // namespace
 
-const char* name_of(Fault fault) {
-    constexpr const char* names[] = {"out of bounds",
-                                     "misaligned",
-                                     "uninitialized shared memory",
-                                     "shared-memory race",
-                                     "deadlock",
-                                     "asynchronous hazard",
-                                     "missing proxy fence",
-                                     "tensor-memory misuse",
-                                     "invalid operation"};
-    return names[int(fault)];
+const char* name_of(Fault fault) { return fault_names[int(fault)]; }
+
+std::string Site::text() const {
+    std::string text = instruction;
+    for (const Line& line : lines) {
+        text += &line == lines.data() ? " at " : "\n      inlining ";
+        text.append(line.file).append(line.file.empty() ? "PTX line " : ":");
+        text += std::to_string(line.number);
+    }
+    return text;
 }
 
-void print_note(const std::string& text) {
-    std::fprintf(stderr, "tilewright sim: %s\n", text.c_str());
+std::string Finding::Witness::text() const {
+    return "block " + block.text() + ", thread " + thread.text() + ": " + site->text();
 }
 
-void print_finding(const std::string& text) {
-    // A program that aborts over the error that it gets still ends with the status of a finding.
-    if (finding_count++ == 0) std::signal(SIGABRT, [](int) { exit_now(1); });
-    print_note(text);
+void Log::mute(std::string_view names) {
+    while (!names.empty()) {
+        const std::string_view name = names.substr(0, names.find(','));
+        names.remove_prefix(std::min(name.size() + 1, names.size()));
+        if (!letters_of(name).empty()) muted_ |= 1U << int(mutable_fault(name));
+    }
 }
-
-void stop(const std::string& reason) {
-    print_note(reason);
-    exit_now(2);
-}
-
-void set_launch_error_unread(bool unread) { launch_error_unread = unread; }
 
 }  // namespace tilewright::sim

@@ -1,34 +1,70 @@
-// Prints each distinct fault once, and decides the process's exit status.
+// The kinds of fault, a finding as data, and where findings go.
 #pragma once
 
-#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/base.hpp"
 
 namespace tilewright::sim {
 
+/// The first four also fail a launch on a GPU.
 enum class Fault {
     out_of_bounds,
     misaligned,
+    deadlock,
+    invalid_operation,
     uninitialized,
     race,
-    deadlock,
     async_hazard,
     proxy_fence,
     tensor_memory,
-    invalid_operation,
 };
 
 const char* name_of(Fault fault);
+constexpr bool fails_launch(Fault fault) { return fault <= Fault::invalid_operation; }
 
-/// Writes a line to stderr under the simulator's name.
-void print_note(const std::string& text);
+/// A place in the source, with the instruction that findings there are about.
+struct Site {
+    /// With no file, it is a line of the PTX.
+    struct Line {
+        std::string_view file;
+        int number;
+    };
 
-/// The same, and makes the process exit with status 1 when it ends.
-void print_finding(const std::string& text);
+    std::string instruction;
+    int ptx_line;
+    std::vector<Line> lines;  // from the kernel's own to the innermost that it inlines
 
-/// Ends the process with status 2, because the simulator cannot go on.
-[[noreturn]] void stop(const std::string& reason);
+    std::string text() const;
+};
 
-/// Counts a refused `<<<>>>` launch as a finding, unless the program asks for the error.
-void set_launch_error_unread(bool unread);
+struct Finding {
+    struct Witness {
+        const Site* site;
+        Dim3 block, thread;
+
+        std::string text() const;
+    };
+
+    Fault fault;
+    std::string text;
+    std::vector<Witness> witnesses;
+};
+
+/// Takes a launch's findings, and what its kernel prints.
+class Log {
+public:
+    virtual ~Log() = default;
+    virtual void add(const Finding& finding) = 0;
+    virtual void print(std::string_view text) = 0;
+
+    /// Takes the names of kinds, separated by commas. Throws std::invalid_argument.
+    void mute(std::string_view names);
+    bool mutes(Fault fault) const { return muted_ >> int(fault) & 1; }
+
+private:
+    uint32_t muted_ = 0;
+};
 
 }  // namespace tilewright::sim

@@ -10,7 +10,6 @@
 namespace tilewright::sim {
 namespace {
 
-constexpr const char* inlines = "\n      inlining ";
 constexpr size_t max_instructions = 1 << 21;
 constexpr const char* too_long = "a kernel of over 2^21 instructions, once its calls are inlined";
 constexpr int max_rows = 1 << 20;
@@ -70,7 +69,7 @@ LoadedModule::LoadedModule(std::string ptx, GlobalMemory& memory)
 Linker::Linker(const LoadedModule& module, const Function& kernel, const Gpu& gpu)
     : module(module), gpu(gpu) {
     program.name = demangle(kernel.name);
-    frames_.push_back({&body_of(kernel), "", {{}}, {}, {}});
+    frames_.push_back({&body_of(kernel), {}, {{}}, {}, {}});
     lay_out_parameters(kernel);
     translate_body();
     emit({.line = body_of(kernel).statements.back().line, .name = "exit"}).target =
@@ -228,18 +227,18 @@ Reg Linker::preset(const std::string& name, std::function<uint64_t(const Warp&, 
     return entry->second;
 }
 
-std::string Linker::place_of(const Statement& statement) const {
-    if (statement.source < 0)
-        return frames_.back().call_place + format("PTX line %d", statement.line);
-    std::string place;
+std::vector<Site::Line> Linker::lines_of(const Statement& statement) const {
+    const Frame& frame = frames_.back();
+    std::vector<Site::Line> lines = frame.call_lines;
+    if (statement.source < 0) lines.push_back({{}, statement.line});
     for (int index = statement.source; index >= 0;) {
-        const SourceLine& source = frames_.back().body->source_lines[index];
+        const SourceLine& source = frame.body->source_lines[index];
         const auto file = module.syntax.files.find(source.file);
-        const std::string path(file == module.syntax.files.end() ? "?" : file->second);
-        place.insert(0, format("%s:%d%s", path.c_str(), source.line, place.empty() ? "" : inlines));
+        lines.insert(lines.begin() + frame.call_lines.size(),
+                     {file == module.syntax.files.end() ? "?" : file->second, source.line});
         index = source.caller;
     }
-    return frames_.back().call_place + place;
+    return lines;
 }
 
 Instruction& Linker::emit(const Statement& statement) {
@@ -249,7 +248,7 @@ Instruction& Linker::emit(const Statement& statement) {
     const int where = statement.source < 0 ? -statement.line : statement.source;
     const auto [site, fresh] =
         frames_.back().sites.try_emplace({where, name}, program.sites.size());
-    if (fresh) program.sites.push_back({place_of(statement), name});
+    if (fresh) program.sites.push_back({name, statement.line, lines_of(statement)});
     program.code.emplace_back().site = site->second;
     return program.code.back();
 }
@@ -282,7 +281,7 @@ void Linker::inline_call(const Statement& call, const Function& callee,
     auto symbol = bound.begin();
     for (const Variable& result : callee.results) scope.symbols[result.name] = *symbol++;
     for (const Variable& parameter : callee.parameters) scope.symbols[parameter.name] = *symbol++;
-    frames_.push_back({body, place_of(call) + inlines, {scope}, {}, {}});
+    frames_.push_back({body, lines_of(call), {scope}, {}, {}});
     translate_body();
     frames_.pop_back();
 }

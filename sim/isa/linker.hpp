@@ -71,7 +71,7 @@ private:
     };
     struct Frame {
         const Body* body;
-        std::string call_place;
+        std::vector<Site::Line> call_lines;
         std::deque<Scope> scopes;
         std::vector<int> returns;
         std::map<std::pair<int, std::string>, int> sites;
@@ -85,7 +85,7 @@ private:
     void declare(const Variable& variable);
     Symbol make_register(const Variable& variable);
     Symbol shared_variable(const Variable& variable);
-    std::string place_of(const Statement& statement) const;
+    std::vector<Site::Line> lines_of(const Statement& statement) const;
     void watch_wgmma_rows();
 
     std::unordered_map<const Function*, Body> bodies_;

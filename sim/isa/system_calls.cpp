@@ -1,7 +1,6 @@
 #include "isa/system_calls.hpp"
 
 #include <algorithm>
-#include <cstdio>
 #include <cstring>
 
 namespace tilewright::sim {
@@ -66,7 +65,7 @@ int print(Warp& warp, int lane, const std::string& pattern, uint64_t arguments) 
         }
         i = end;
     }
-    std::fwrite(text.data(), 1, text.size(), stdout);
+    warp.cluster.launch.log.print(text);
     return count;
 }
 

@@ -2,6 +2,7 @@
 
 #include <cctype>
 #include <charconv>
+#include <map>
 
 namespace tilewright::sim {
 namespace {
@@ -44,10 +45,16 @@ std::optional<Target> Target::parse(std::string_view text) {
 std::string Target::text() const { return format("sm_%d%.1s", capability, &suffix); }
 
 const Gpu* Gpu::find(int capability) {
-    for (const Gpu& gpu : gpus) {
-        if (gpu.capability == capability) return &gpu;
-    }
-    return nullptr;
+    static const std::map<int, Gpu> all = [] {
+        std::map<int, Gpu> found;
+        for (Gpu gpu : gpus) {
+            do {
+                found[gpu.capability] = gpu;
+            } while (++gpu.capability > 100 && gpu.capability % 10 != 0);
+        }
+        return found;
+    }();
+    return all.contains(capability) ? &all.at(capability) : nullptr;
 }
 
 std::string Gpu::known_names() {

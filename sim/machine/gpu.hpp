@@ -28,7 +28,8 @@ struct Gpu {
     uint32_t max_shared_bytes;  // of one block
     int threads_per_sm, blocks_per_sm;
 
-    /// Null for an unknown capability.
+    /// A later member of a family from sm_100 on borrows the nearest earlier member's figures. Null
+    /// for any other unknown capability.
     static const Gpu* find(int capability);
     static std::string known_names();
 

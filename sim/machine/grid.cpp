@@ -40,6 +40,14 @@ std::optional<uint64_t> Grid::take_cluster() {
 }
 
 void Grid::run() {
+    try {
+        run_clusters();
+    } catch (const Aborted&) {
+        return;  // A trap has been reported already.
+    }
+}
+
+void Grid::run_clusters() {
     std::list<Cluster> resident;
     for (uint64_t busy_at = 0; instructions_run - busy_at < max_polling_instructions;) {
         const uint64_t before = progress;
@@ -105,6 +113,7 @@ Cluster::Outcome Cluster::run() {
     ++changes;
     uint64_t progress_seen = 0, busy_at = 0;
     while (barrier.live_threads > 0 || !events_.empty()) {
+        if (launch.stop && __atomic_load_n(launch.stop, __ATOMIC_RELAXED)) throw Aborted{};
         const bool ran = run_round();
         if (!ran && !events_.empty()) run_next_event();
         if (progress_seen != grid.progress) {

@@ -13,32 +13,36 @@ namespace tilewright::sim {
 struct Launch {
     const Gpu& gpu;
     GlobalMemory& memory;
+    Log& log;
     Program& program;
     Dim3 grid, block, cluster;
     bool explicit_cluster;
     uint32_t dynamic_shared_bytes;
     int registers;  // of each thread
     uint64_t max_resident_clusters;
-    uint64_t seed;
     std::vector<uint8_t> parameters;
+    uint64_t seed = 0;
     /// Where cooperative groups keep the grid's barrier; 0 unless the launch is cooperative.
     uint64_t grid_workspace = 0;
+    /// A flag with which another thread of the host can end the launch.
+    const int* stop = nullptr;
 
     int warps() const { return (block.count() + warp_size - 1) / warp_size; }
     Dim3 clusters() const { return {grid.x / cluster.x, grid.y / cluster.y, grid.z / cluster.z}; }
     Dim3 block_index(uint64_t cluster_index, int rank) const;
+    Finding::Witness witness(uint64_t cluster_index, Origin origin) const;
     uint32_t dynamic_shared_start() const;
     uint32_t shared_end() const { return dynamic_shared_start() + dynamic_shared_bytes; }
 };
 
-/// Thrown when a thread traps, which ends the launch.
+/// Thrown to end the launch, when a thread traps or the host stops it.
 struct Aborted {};
 
 class Grid {
 public:
     explicit Grid(Launch& launch) : launch(launch), random(launch.seed) {}
 
-    /// Runs to the end or to a deadlock. Only the clusters that have to coexist are in memory.
+    /// Runs to the end, a trap or a deadlock. Only the clusters that have to coexist are in memory.
     void run();
     /// Claims a cluster that has not started, if one is left.
     std::optional<uint64_t> take_cluster();
@@ -55,6 +59,8 @@ public:
     std::optional<Fault> failure;
 
 private:
+    void run_clusters();
+
     uint64_t next_wave_ = 0;
     std::vector<uint64_t> wave_;
 };
@@ -89,11 +95,10 @@ public:
     int new_slot();
     Block& block_of(int thread) { return blocks[thread / (launch.warps() * warp_size)]; }
 
+    /// True also for a kind that is muted.
     bool has_reported(Fault fault, Origin origin, std::optional<Origin> other) const;
     void report(Fault fault, Origin origin, const std::string& text,
                 std::optional<Origin> other = {});
-    /// An instruction's name and place in the source.
-    std::string describe(uint32_t instruction) const;
     bool same_kind(const Instruction& a, const Instruction& b) const;
 
     Grid& grid;
@@ -115,7 +120,9 @@ private:
     bool run_round();
     void run_next_event();
     std::array<int, 3> key(Fault fault, Origin origin, std::optional<Origin> other) const;
-    std::string name_thread(int thread);
+    /// Notes the fault, and says whether to report it.
+    bool is_news(Fault fault, Origin origin, std::optional<Origin> other);
+    void publish(Fault fault, const std::string& text, std::vector<Finding::Witness> witnesses);
 
     std::vector<Runner> runners_;
     std::multimap<uint64_t, std::function<void()>> events_;

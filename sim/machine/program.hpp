@@ -6,7 +6,7 @@
 #include <set>
 #include <vector>
 
-#include "base/base.hpp"
+#include "check/findings.hpp"
 
 namespace tilewright::sim {
 
@@ -41,11 +41,6 @@ struct Instruction {
     /// The rows that it uses and that a `wgmma` may own.
     std::vector<int> reads, writes;
     bool is_copy = false;
-};
-
-/// A place in the source, with the instruction that findings there are about.
-struct Site {
-    std::string place, instruction;
 };
 
 /// A row that is filled when a warp starts: a special register or a shared variable's address.

@@ -3,18 +3,15 @@
 
 namespace tilewright::sim {
 
-std::string Cluster::describe(uint32_t instruction) const {
-    const Site& site = launch.program.sites[launch.program.code[instruction].site];
-    return site.instruction + " at " + site.place;
+Finding::Witness Launch::witness(uint64_t cluster_index, Origin origin) const {
+    const int slots = warps() * warp_size;
+    return {&program.sites[program.code[origin.instruction].site],
+            block_index(cluster_index, origin.thread / slots),
+            block.position(origin.thread % slots)};
 }
 
 bool Cluster::same_kind(const Instruction& a, const Instruction& b) const {
     return launch.program.sites[a.site].instruction == launch.program.sites[b.site].instruction;
-}
-
-std::string Cluster::name_thread(int thread) {
-    const Dim3 position = launch.block.position(thread % (launch.warps() * warp_size));
-    return "block " + block_of(thread).index.text() + ", thread " + position.text();
 }
 
 std::array<int, 3> Cluster::key(Fault fault, Origin origin, std::optional<Origin> other) const {
@@ -24,20 +21,28 @@ std::array<int, 3> Cluster::key(Fault fault, Origin origin, std::optional<Origin
 }
 
 bool Cluster::has_reported(Fault fault, Origin origin, std::optional<Origin> other) const {
-    return launch.program.reported.contains(key(fault, origin, other));
+    return launch.log.mutes(fault) || launch.program.reported.contains(key(fault, origin, other));
+}
+
+void Cluster::publish(Fault fault, const std::string& text,
+                      std::vector<Finding::Witness> witnesses) {
+    const std::string heading = name_of(fault) + (" in kernel " + launch.program.name);
+    launch.log.add({fault, heading + text, std::move(witnesses)});
+}
+
+bool Cluster::is_news(Fault fault, Origin origin, std::optional<Origin> other) {
+    if (fails_launch(fault) && !grid.failure) grid.failure = fault;
+    return !launch.log.mutes(fault) &&
+           launch.program.reported.insert(key(fault, origin, other)).second;
 }
 
 void Cluster::report(Fault fault, Origin origin, const std::string& text,
                      std::optional<Origin> other) {
-    const bool fails = fault == Fault::out_of_bounds || fault == Fault::misaligned ||
-                       fault == Fault::deadlock || fault == Fault::invalid_operation;
-    if (fails && !grid.failure) grid.failure = fault;
-    if (!launch.program.reported.insert(key(fault, origin, other)).second) return;
-    std::string message = format("%s in kernel %s\n  %s: %s\n    %s", name_of(fault),
-                                 launch.program.name.c_str(), name_thread(origin.thread).c_str(),
-                                 describe(origin.instruction).c_str(), text.c_str());
-    if (other) message += "\n  " + name_thread(other->thread) + ": " + describe(other->instruction);
-    print_finding(message);
+    if (!is_news(fault, origin, other)) return;
+    std::vector witnesses{launch.witness(index, origin)};
+    std::string message = "\n  " + witnesses[0].text() + "\n    " + text;
+    if (other) message += "\n  " + witnesses.emplace_back(launch.witness(index, *other)).text();
+    publish(fault, message, std::move(witnesses));
 }
 
 void Cluster::report_deadlock() {
@@ -60,17 +65,16 @@ void Cluster::report_deadlock() {
             }
         }
     }
+    if (!is_news(Fault::deadlock, groups.front().first.origin, {})) return;
     std::string text;
+    std::vector<Finding::Witness> witnesses;
     for (const auto& [stuck, threads] : groups) {
-        if (!text.empty()) {
-            text += "\n  " + name_thread(stuck.origin.thread) + ": " +
-                    describe(stuck.origin.instruction) + "\n    ";
-        }
-        text += "it " + stuck.reason;
+        witnesses.push_back(launch.witness(index, stuck.origin));
+        text += "\n  " + witnesses.back().text() + "\n    it " + stuck.reason;
         if (threads > 1) text += format(", as do %d more threads", threads - 1);
     }
     if (grid.has_unstarted_clusters()) text += "\n  other blocks of the grid have not started";
-    report(Fault::deadlock, groups.front().first.origin, text);
+    publish(Fault::deadlock, text, std::move(witnesses));
 }
 
 }  // namespace tilewright::sim

@@ -66,8 +66,9 @@ void Warp::report(Fault fault, int lane, const std::string& text) const {
 }
 
 void Warp::refuse(const std::string& what) const {
-    throw Unsupported("the instruction " + cluster.describe(current_) + "\n  in kernel " +
-                      cluster.launch.program.name + (what.empty() ? "" : "\n  with " + what));
+    const Program& program = cluster.launch.program;
+    throw Unsupported("the instruction " + program.sites[code_[current_].site].text() +
+                      "\n  in kernel " + program.name + (what.empty() ? "" : "\n  with " + what));
 }
 
 Accessor Warp::accessor(Mask lanes, bool writes, Agent agent, Queue& queue) const {

@@ -1,7 +1,6 @@
 // A warp: its registers, its diverged paths, and the operations it has in flight.
 #pragma once
 
-#include "check/findings.hpp"
 #include "check/shadow.hpp"
 #include "machine/program.hpp"
 

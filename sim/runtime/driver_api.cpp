@@ -1,16 +1,10 @@
 // The few driver functions that programs need for tensor maps and for choosing a context.
-#include <cstring>
-
-#include "machine/tensor_map.hpp"
+#include "host/map_request.hpp"
 #include "runtime/runtime.hpp"
 
 using namespace tilewright::sim;
 
 namespace {
-
-[[noreturn]] void refuse_map(const char* rule) {
-    throw Failure{invalid_value, std::string("cuTensorMapEncodeTiled: ") + rule};
-}
 
 /// The driver's errors are not the runtime's last error.
 Status driver_api(const std::function<void(Runtime&)>& body) {
@@ -39,32 +33,9 @@ TILEWRIGHT_SIM_API Status cuTensorMapEncodeTiled(void* result, unsigned type, un
     return driver_api([&](Runtime& runtime) {
         if (!result || reinterpret_cast<uint64_t>(result) % 64)
             refuse_map("the map must be aligned to 64 bytes");
-        if (!extents || !box || !element_strides || (rank > 1 && !strides))
-            refuse_map("an array is null");
         if (interleave) throw Unsupported("a tensor map with an interleaved layout");
-        const auto narrow = [](unsigned value) { return uint8_t(std::min(value, 255U)); };
-        TensorMap map{.address = reinterpret_cast<uint64_t>(address),
-                      .rank = narrow(rank),
-                      .type = TensorMap::Type(narrow(type)),
-                      .swizzle_mode = TensorMap::Swizzle(narrow(swizzle_mode)),
-                      .fills_with_nan = fill != 0};
-        for (unsigned i = 0; i < rank && rank <= TensorMap::max_rank; ++i) {
-            if ((extents[i] - 1) >> 32) refuse_map("every globalDim must be 1 to 2^32");
-            map.last_indices[i] = extents[i] - 1;
-            map.box[i] = box[i];
-            map.element_strides[i] = narrow(element_strides[i]);
-            if (i > 0) map.strides[i - 1] = strides[i - 1];
-        }
-        if (const char* rule = map.broken_rule()) refuse_map(rule);
-        const bool needs_blackwell =
-            map.type >= TensorMap::u4_dense || map.swizzle_mode > TensorMap::w128;
-        if (runtime.gpu().capability < (needs_blackwell ? 100 : 90)) {
-            refuse_map("the simulated GPU does not have this kind of tensor map");
-        }
-        // As the faulty drivers do, so that a program can test that it clears the bit.
-        if (runtime.gpu().capability >= 100) map.patched_by_libraries = 1 << 21;
-        std::memset(result, 0, 128);
-        std::memcpy(result, &map, sizeof map);
+        MapRequest{address, type, rank, swizzle_mode, fill, extents, strides, box, element_strides}
+            .encode(runtime.gpu(), result);
     });
 }
 

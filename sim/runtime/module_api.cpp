@@ -73,7 +73,9 @@ TILEWRIGHT_SIM_API Status cudaLibraryLoadData(Binary** library, const char* code
 TILEWRIGHT_SIM_API Status cudaLibraryGetKernel(const void** handle, Binary* library,
                                                const char* name) {
     return api([&](Runtime& runtime) {
-        required(handle) = &runtime.kernel(&runtime.add_kernel(required(library), &required(name)));
+        const KernelEntry* entry = &runtime.add_kernel(required(library), &required(name));
+        runtime.kernel(entry);
+        required(handle) = entry;
     });
 }
 

@@ -124,8 +124,8 @@ LoadedModule& Runtime::load(Binary& binary) {
     return *binary.module;
 }
 
-Kernel& Runtime::add_kernel(Binary& binary, const char* name) {
-    Kernel& kernel = kernel_storage_.emplace_back(Kernel{&binary, name});
+KernelEntry& Runtime::add_kernel(Binary& binary, const char* name) {
+    KernelEntry& kernel = kernel_storage_.emplace_back(KernelEntry{&binary, name});
     kernels[&kernel] = &kernel;
     return kernel;
 }
@@ -133,21 +133,9 @@ Kernel& Runtime::add_kernel(Binary& binary, const char* name) {
 Kernel& Runtime::kernel(const void* function) {
     const auto entry = kernels.find(function);
     if (entry == kernels.end()) throw Failure{invalid_device_function, "that is not a kernel"};
-    Kernel& kernel = *entry->second;
-    if (kernel.program) return kernel;
-    const LoadedModule& module = load(*kernel.binary);
-    const auto found = module.syntax.functions.find(kernel.name);
-    if (found == module.syntax.functions.end() || !found->second.is_kernel) {
-        throw Failure{symbol_not_found, "the PTX has no kernel named " + kernel.name};
-    }
-    if (!gpu().compiles(module.target)) {
-        throw Failure{no_kernel_image,
-                      "an " + gpu().name() + " GPU does not load PTX for " + module.target.text()};
-    }
-    kernel.function = &found->second;
-    kernel.required_cluster = kernel.function->required_cluster.value_or(kernel.required_cluster);
-    kernel.program = std::move(Linker(module, *kernel.function, gpu()).program);
-    return kernel;
+    auto& [binary, name, linked] = *entry->second;
+    if (!linked) linked = std::make_unique<Kernel>(load(*binary), name, gpu());
+    return *linked;
 }
 
 GlobalMemory::Allocation Runtime::variable(const void* host_symbol) {

@@ -4,16 +4,10 @@
 #include <list>
 #include <memory>
 
-#include "isa/linker.hpp"
-#include "runtime/abi.hpp"
+#include "host/kernel.hpp"
+#include "runtime/console.hpp"
 
 namespace tilewright::sim {
-
-/// Thrown to fail an API call. The reason is printed unless it is empty.
-struct Failure {
-    Status status;
-    std::string reason = {};
-};
 
 /// One translation unit's device code.
 struct Binary {
@@ -30,14 +24,11 @@ struct Binary {
     std::vector<Image> images() const;
 };
 
-struct Kernel {
+/// A kernel as the program registers it. It is linked at first use.
+struct KernelEntry {
     Binary* binary;
     std::string name;
-    const Function* function = nullptr;
-    std::optional<Program> program = {};
-    std::optional<uint32_t> max_dynamic_shared_bytes = {};
-    Dim3 required_cluster{0, 0, 0};
-    bool allows_large_clusters = false;
+    std::unique_ptr<Kernel> linked = {};
 };
 
 class Runtime {
@@ -45,17 +36,18 @@ public:
     /// Chosen at first use, by which time the program has registered its binaries.
     const Gpu& gpu();
     uint64_t next_seed();
+    Console& console() { return console_ ? *console_ : console_.emplace(); }
 
     /// Picks the PTX that the GPU would run, and parses it.
     LoadedModule& load(Binary& binary);
     /// Takes a kernel's host function or its handle, and decodes the kernel if need be.
     Kernel& kernel(const void* function);
-    Kernel& add_kernel(Binary& binary, const char* name);
+    KernelEntry& add_kernel(Binary& binary, const char* name);
     GlobalMemory::Allocation variable(const void* host_symbol);
 
     GlobalMemory memory;
     std::list<Binary> binaries;
-    std::map<const void*, Kernel*> kernels;
+    std::map<const void*, KernelEntry*> kernels;
     std::map<const void*, std::pair<Binary*, std::string>> variables;
     /// The fault of an earlier kernel, which the next synchronizing call returns.
     Status pending_fault = success;
@@ -63,19 +55,13 @@ public:
 private:
     const Gpu* gpu_ = nullptr;
     std::optional<uint64_t> seed_;
-    std::list<Kernel> kernel_storage_;
+    std::optional<Console> console_;
+    std::list<KernelEntry> kernel_storage_;
 };
 
 /// Runs the body of an API call under the one lock, and turns what it throws into its status.
 Status api(const std::function<void(Runtime&)>& body);
 Status& last_error();
-
-/// The pointer's target, or a failed call for a null pointer.
-template <class T>
-T& required(T* pointer) {
-    if (!pointer) throw Failure{invalid_value};
-    return *pointer;
-}
 
 /// Fails the call if a kernel has faulted since the last such check.
 void synchronize(Runtime& runtime);

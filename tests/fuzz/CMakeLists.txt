@@ -19,8 +19,5 @@ tilewright_fuzzer(atom tilewright_explain)
 tilewright_fuzzer(layout tilewright_explain)
 tilewright_fuzzer(target tilewright_explain)
 tilewright_fuzzer(tuning tilewright::gemm)
-tilewright_fuzzer(ptx)
-# The shared library hides the parser, and ends the process with an error after a finding.
-target_sources(fuzz_ptx PRIVATE
-    "$<FILTER:$<TARGET_OBJECTS:tilewright_sim>,EXCLUDE,/(runtime/[a-z_]+|findings).cpp>")
+tilewright_fuzzer(ptx tilewright_sim_core)
 target_include_directories(fuzz_ptx PRIVATE ${PROJECT_SOURCE_DIR}/sim)

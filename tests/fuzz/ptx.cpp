@@ -7,13 +7,15 @@
 
 using namespace tilewright::sim;
 
-// A finding is a right answer here.
-const char* tilewright::sim::name_of(Fault) { return ""; }
-void tilewright::sim::print_finding(const std::string&) {}
-
 namespace {
 
 constexpr uint64_t buffer_bytes = 4096;
+
+/// A finding is a right answer here.
+struct Silence final : Log {
+    void add(const Finding&) override {}
+    void print(std::string_view) override {}
+};
 
 /// Hopper's and Blackwell's instructions exclude each other.
 std::string as_module(const std::string& text) {
@@ -44,7 +46,8 @@ void run(const Gpu& gpu, GlobalMemory& memory, Program& program) {
     if (parameters.size() >= sizeof address)
         std::memcpy(parameters.data(), &address, sizeof address);
     memory.adopt(buffer.data(), buffer_bytes);
-    Launch launch{gpu, memory, program, {}, {warp_size}, {}, true, 0, 32, 1, 0, parameters};
+    Silence log;
+    Launch launch{gpu, memory, log, program, {}, {warp_size}, {}, true, 0, 32, 1, parameters};
     Grid(launch).run();
 }
 
@@ -92,8 +95,6 @@ extern "C" int LLVMFuzzerTestOneInput(const char* data, size_t size) {
     } catch (const MalformedPtx&) {
         return 0;
     } catch (const Unsupported&) {
-        return 0;
-    } catch (const Aborted&) {
         return 0;
     }
     return 0;

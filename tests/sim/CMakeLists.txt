@@ -40,7 +40,7 @@ tilewright_sim_test(scale sim_scale)
 tilewright_sim_program(runtime programs/runtime.cu 80 100a)
 target_include_directories(sim_runtime PRIVATE ${PROJECT_SOURCE_DIR}/sim)
 foreach(case "7.5;75;65536;0" "SM_86;86;101376;800" "sm100a;100;232448;1000" "10.3;103;232448;800"
-        "sm_120f;120;101376;800")
+        "sm_107;107;232448;800" "sm_120f;120;101376;800")
     list(POP_FRONT case gpu)
     tilewright_sim_test(runtime_${gpu} sim_runtime ${case})
     set_tests_properties(sim_runtime_${gpu} PROPERTIES ENVIRONMENT TILEWRIGHT_SIM_GPU=${gpu})

@@ -80,6 +80,7 @@ def test_what_is_not_modelled_stops_with_its_name_once_reached(instruction):
         ({"gpu": "sm_61"}, "set TILEWRIGHT_SIM_GPU to one of sm_75, sm_80"),
         ({"gpu": "sm_90f"}, "cannot simulate 'sm_90f'"),
         ({"gpu": "sm_120a"}, "an sm_120 GPU does not load PTX for sm_90a"),
+        ({"TILEWRIGHT_SIM_MUTE": "races"}, "cannot mute 'races'; the kinds that can be muted"),
         ({"TILEWRIGHT_SIM_SEED": "-1"}, "TILEWRIGHT_SIM_SEED must be a whole number"),
     ],
 )

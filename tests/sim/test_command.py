@@ -47,6 +47,13 @@ def test_a_finding_exits_with_1(sim, arguments, messages):
     assert all(message in run.stderr for message in messages), run.stderr
 
 
+@needs_nvcc
+def test_muted_kinds_do_not_fail_the_run(sim):
+    kinds = "--mute", "shared-memory-race", "--mute", "Uninitialized shared memory"
+    run = sim("--gpu", "sm_80", "--nvcc=-DFACTOR=2", *kinds, "--", "racy")
+    assert (run.returncode, run.stderr) == (0, "")
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

@@ -47,6 +47,10 @@ def sim(
     nvcc: Annotated[
         list[str] | None, typer.Option(help="An option for nvcc, as --nvcc=-DN=4; may repeat.")
     ] = None,
+    mute: Annotated[
+        list[str] | None,
+        typer.Option(help="A kind of finding to leave out, as missing-proxy-fence; may repeat."),
+    ] = None,
 ) -> None:
     """Build a CUDA program and run it on the CPU. Exits 1 on a race or another finding."""
     target = str(tilewright.Target(gpu))
@@ -56,6 +60,8 @@ def sim(
         program = Path(folder, "program")
         _compile(source, target, nvcc or [], program)
         settings = {"TILEWRIGHT_SIM_GPU": target, "TILEWRIGHT_SIM_SEED": str(seed)}
+        if mute:
+            settings["TILEWRIGHT_SIM_MUTE"] = ",".join(mute)
         command = [str(program), *(arguments or [])]
         status = subprocess.run(command, env=os.environ | settings, check=False).returncode
     if status < 0:

@@ -8,7 +8,7 @@
 #include <cuda/barrier>
 #include <string>
 
-#include "../../../sim/runtime/abi.hpp"
+#include "../../../sim/host/abi.hpp"
 
 namespace cg = cooperative_groups;
 namespace sim = tilewright::sim;

@@ -32,6 +32,19 @@ enum Status : int {
     invalid_cluster_size = 912,
 };
 
+/// Thrown to fail an API call. The reason may be empty.
+struct Failure {
+    Status status;
+    std::string reason = {};
+};
+
+/// The pointer's target, or a failed call for a null pointer.
+template <class T>
+T& required(T* pointer) {
+    if (!pointer) throw Failure{invalid_value};
+    return *pointer;
+}
+
 struct LaunchAttribute {
     enum Id : int { cooperative = 2, cluster_dimension = 4 };
 
@@ -45,6 +58,14 @@ struct LaunchConfig {
     void* stream = nullptr;
     const LaunchAttribute* attributes = nullptr;
     unsigned attribute_count = 0;
+
+    const LaunchAttribute* find(LaunchAttribute::Id id) const {
+        for (unsigned i = 0; i < attribute_count; ++i) {
+            if (attributes[i].id == id) return &attributes[i];
+        }
+        return nullptr;
+    }
+    bool has(LaunchAttribute::Id flag) const { return find(flag) && find(flag)->value[0]; }
 };
 
 struct FunctionAttributes {
