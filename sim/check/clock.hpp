@@ -64,6 +64,9 @@ public:
     void fence(Mask lanes);
     const Clock& at_last_fence() const { return at_last_fence_; }
     void acquire_relaxed(const Clock& from) { for_next_fence_.join(from); }
+    /// tcgen05 has fences of its own, which do the same for its slots alone.
+    void release_relaxed(int slot, uint32_t time) { at_last_fence_.advance(slot, time); }
+    const Clock& seen_relaxed() const { return for_next_fence_; }
 
 private:
     /// Splits views so that each lies wholly inside or outside `lanes`.

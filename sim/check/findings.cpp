@@ -14,7 +14,11 @@ constexpr const char* fault_names[] = {"out of bounds",
                                        "shared-memory race",
                                        "asynchronous hazard",
                                        "missing proxy fence",
-                                       "tensor-memory misuse"};
+                                       "tensor-memory misuse",
+                                       "global-memory race",
+                                       "missing griddepcontrol.wait",
+                                       "missing wgmma.fence",
+                                       "missing tcgen05.fence"};
 
 /// Leaves out case, spaces and punctuation, so that a name needs no quotes in a shell.
 std::string letters_of(std::string_view name) {

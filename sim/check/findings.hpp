@@ -19,6 +19,10 @@ enum class Fault {
     async_hazard,
     proxy_fence,
     tensor_memory,
+    global_race,
+    early_access,
+    wgmma_fence,
+    tcgen05_fence,
 };
 
 const char* name_of(Fault fault);

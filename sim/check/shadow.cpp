@@ -14,6 +14,12 @@ Mask unfenced(const Accessor& who, const Access& earlier) {
     return lanes;
 }
 
+bool lacks_tensor_fence(const Accessor& who, const Access& earlier) {
+    const Clock* fence = who.at_tensor_fence;
+    return fence &&
+           std::min(fence->seen(earlier.slot), fence->seen(earlier.slot + 1)) < earlier.time;
+}
+
 [[gnu::noinline]] void check_closely(const Accessor& who, const Access& earlier, uint32_t granule,
                                      uint16_t parts, std::vector<Conflict>& conflicts) {
     if (earlier.atomic && who.access.atomic) return;
@@ -24,6 +30,11 @@ Mask unfenced(const Accessor& who, const Access& earlier) {
         kind = Conflict::unfenced;
         lanes = unfenced(who, earlier);
     }
+    if (!lanes && lacks_tensor_fence(who, earlier)) {
+        const bool was_handed_over = who.clock->seen(earlier.slot + 1) >= earlier.time;
+        kind = was_handed_over ? Conflict::no_fence_after_sync : Conflict::no_fence_before_sync;
+        lanes = earlier.lanes;
+    }
     if (!lanes) return;
     conflicts.push_back({kind, granule, earlier});
     conflicts.back().earlier.parts &= parts;
@@ -32,12 +43,13 @@ Mask unfenced(const Accessor& who, const Access& earlier) {
 
 inline void check(const Accessor& who, const Access& earlier, uint32_t granule, uint16_t parts,
                   std::vector<Conflict>& conflicts) {
-    if (!(earlier.parts & parts)) return;
+    if (!(earlier.parts & parts) || earlier.slot == who.in_order_with) return;
     // Nearly every earlier access has plainly been seen.
     bool is_seen = who.access.agent != Agent::async_proxy || earlier.agent != Agent::thread;
     for (int lane : Lanes{earlier.lanes})
         is_seen &= who.clock->seen(earlier.slot + lane) >= earlier.time;
-    if (!is_seen) check_closely(who, earlier, granule, parts, conflicts);
+    if (!is_seen || lacks_tensor_fence(who, earlier))
+        check_closely(who, earlier, granule, parts, conflicts);
 }
 
 /// Checks a write against a history, and takes out of that the parts that the write replaces.
@@ -84,7 +96,6 @@ Mask Accessor::unordered(const Access& earlier) const {
         if (earlier.time <= converged) return 0;
         if (earlier.time != Access::in_flight && std::has_single_bit(lanes)) suspects &= ~lanes;
     }
-    if (earlier.slot == in_order_with) return 0;
     for (int lane : Lanes{suspects}) {
         if (clock->seen(earlier.slot + lane) >= earlier.time) suspects &= ~lane_bit(lane);
     }

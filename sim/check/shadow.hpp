@@ -1,6 +1,7 @@
 // Remembers the accesses to a memory, and finds those that nothing orders with a new one.
 #pragma once
 
+#include <algorithm>
 #include <vector>
 
 #include "check/clock.hpp"
@@ -38,18 +39,32 @@ struct Accessor {
     uint32_t converged = 0;
     int in_order_with = -1;   // a queue whose earlier operations need no wait
     bool same_value = false;  // a store that changes nothing does not race with other stores
+    /// In tensor memory: what the warp knew at its last tcgen05.fence::after_thread_sync.
+    const Clock* at_tensor_fence = nullptr;
 
     /// The lanes of `earlier` that are not known to be over.
     Mask unordered(const Access& earlier) const;
+    /// Whether some of its lanes are, or it is by the same warp.
+    bool follows_some(const Access& earlier) const {
+        return earlier.slot == warp_slot || unordered(earlier) != earlier.lanes;
+    }
 };
 
 struct Conflict {
-    enum Kind { absent, unwritten, unordered, unfenced };
+    enum Kind { absent, unwritten, unordered, unfenced, no_fence_before_sync, no_fence_after_sync };
 
     Kind kind;
     uint32_t granule;
     Access earlier;  // `parts` and `lanes` are narrowed to the ones at fault
 };
+
+/// Calls `visit(granule, parts)` for the granules that hold a range.
+template <class Visit>
+void for_each_granule(uint64_t start, uint64_t size, Visit visit) {
+    for (const uint64_t end = start + size; start < end; start = (start | 15) + 1) {
+        visit(start / 16, uint16_t(low_bits(std::min<uint64_t>(end - start, 16)) << start % 16));
+    }
+}
 
 /// A granule has 16 parts: bytes of shared memory, or lanes of one column of tensor memory.
 class Shadow {

@@ -46,7 +46,7 @@ T& required(T* pointer) {
 }
 
 struct LaunchAttribute {
-    enum Id : int { cooperative = 2, cluster_dimension = 4 };
+    enum Id : int { cooperative = 2, cluster_dimension = 4, programmatic = 6 };
 
     Id id;
     alignas(8) uint32_t value[16];

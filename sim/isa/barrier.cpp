@@ -123,14 +123,15 @@ void decode_cluster_barrier(Decoder& decoder) {
 }
 
 void decode_fence(Decoder& decoder) {
-    decoder.ignore({"sc", "acq_rel", "acquire", "release", "cta", "cluster", "gpu", "gl", "sys",
+    const bool spans_gpu = decoder.take_any({"gpu", "gl", "sys"}) >= 0;
+    decoder.ignore({"sc", "acq_rel", "acquire", "release", "cta", "cluster",
                     "sync_restrict::shared::cta", "sync_restrict::shared::cluster"});
     if (!decoder.take("proxy")) {
         decoder.take("mbarrier_init");
-        decoder.emit([](Warp& warp, Mask lanes) { warp.clocks.fence(lanes); });
+        decoder.emit([=](Warp& warp, Mask lanes) { warp.fence(lanes, spans_gpu); });
         return;
     }
-    // Only accesses to shared memory are tracked, so the other proxy fences have nothing to order.
+    // Proxies are told apart only in shared memory, so the other proxy fences order nothing.
     const bool is_async =
         decoder.require({"async", "async::generic", "alias", "tensormap::generic"}) < 2;
     if (decoder.take_space() != Space::global && is_async) {

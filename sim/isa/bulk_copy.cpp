@@ -53,6 +53,7 @@ Plan plan_linear(const BulkCopy& copy, Warp& warp, int lane) {
 std::optional<TensorMap> read_map(const BulkCopy& copy, Warp& warp, int lane) {
     const Place place = locate(warp, lane, copy.far, 128, 64);
     if (!place) return {};
+    if (place.is_global()) touch(warp, warp.accessor(lane_bit(lane), false), place, 128);
     TensorMap map;
     std::memcpy(&map, place.data, sizeof map);
     const char* problem = nullptr;
@@ -138,9 +139,16 @@ void start_load(const BulkCopy& copy, Warp& warp, int lane, Plan plan) {
 void start_store(Warp& warp, int lane, Plan plan) {
     Queue& queue = warp.queues(lane).bulk_stores;
     const Accessor reader = warp.accessor(lane_bit(lane), false, Agent::async_proxy, queue);
+    Accessor writer = reader;
+    writer.access.slot = queue.slot + 1;
+    writer.access.writes = true;
+    writer.access.atomic = plan.delivery.reduction.has_value();
     for (const TensorMap::Piece& piece : plan.delivery.pieces) {
         const uint8_t* data = &plan.block->shared[piece.shared];
         plan.block->touch(reader, piece.shared, piece.inside);
+        const auto* target = reinterpret_cast<const uint8_t*>(piece.global);
+        writer.same_value = !writer.access.atomic && std::equal(data, data + piece.inside, target);
+        warp.cluster.touch_global(writer, target, piece.inside);
         plan.delivery.snapshot.insert(plan.delivery.snapshot.end(), data, data + piece.inside);
     }
     queue.defer([&warp, delivery = std::move(plan.delivery)] {
@@ -214,7 +222,9 @@ void decode_wait(Decoder& decoder) {
             Queue& queue = warp.queues(lane).bulk_stores;
             if (queue.slot < 0) continue;
             warp.clocks.learn(lane_bit(lane), queue.slot, queue.all_but(pending));
-            if (!only_read) queue.finish(queue.all_but(pending));
+            if (only_read) continue;
+            warp.clocks.learn(lane_bit(lane), queue.slot + 1, queue.all_but(pending));
+            queue.finish(queue.all_but(pending));
         }
     });
 }

@@ -73,6 +73,22 @@ void decode_setmaxnreg(Decoder& decoder) {
     });
 }
 
+/// Grids run one after another here, so these only decide which accesses are too early.
+void decode_grid_dependency(Decoder& decoder) {
+    const bool waits = decoder.require({"launch_dependents", "wait"});
+    decoder.emit([waits](Warp& warp, Mask lanes) {
+        Grid& grid = warp.cluster.grid;
+        const int slot = warp.cluster.wait_slot;
+        if (!waits) {
+            grid.releases_dependents = true;
+            for (int lane : Lanes{lanes})
+                warp.block.releases_early |= !warp.clocks.view(lane).clock.seen(slot);
+        } else if (!grid.priors.empty()) {
+            warp.clocks.learn(lanes, slot, 1);
+        }
+    });
+}
+
 }  // namespace
 
 bool decode_control(Decoder& decoder) {
@@ -99,8 +115,7 @@ bool decode_control(Decoder& decoder) {
     } else if (opcode == "setmaxnreg") {
         decode_setmaxnreg(decoder);
     } else if (opcode == "griddepcontrol") {
-        // Grids run one after another, so there is never anything to wait for or to release.
-        decoder.require({"launch_dependents", "wait"});
+        decode_grid_dependency(decoder);
     } else {
         return false;
     }

@@ -48,6 +48,14 @@ void deliver(Warp& warp, int lane, Delivery delivery, Block& target, const Place
     if (delivery.source) {
         delivery.source.block->touch(who, delivery.source.offset, delivery.snapshot.size());
     }
+    if (delivery.snapshot.empty()) {
+        Accessor reader = who;
+        reader.access.slot = barrier->slot;
+        reader.access.time = barrier->time;
+        for (const TensorMap::Piece& piece : delivery.pieces)
+            warp.cluster.touch_global(reader, reinterpret_cast<void*>(piece.global), piece.inside);
+    }
+    pass_on_wait(warp, lane, *barrier);
     who.access.writes = true;
     who.access.atomic = delivery.reduction.has_value();
     for (const TensorMap::Piece& piece : delivery.pieces)
@@ -55,6 +63,11 @@ void deliver(Warp& warp, int lane, Delivery delivery, Block& target, const Place
     warp.cluster.later([delivery = std::move(delivery), write = who.access, &target, barrier] {
         land(delivery, write, target, *barrier);
     });
+}
+
+void pass_on_wait(Warp& warp, int lane, Mbarrier& barrier) {
+    const int slot = warp.cluster.wait_slot;
+    if (warp.clocks.view(lane).clock.seen(slot)) barrier.gathered.advance(slot, 1);
 }
 
 std::vector<Block*> select_blocks(Warp& warp, int lane, uint16_t mask) {

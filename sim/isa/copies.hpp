@@ -26,6 +26,9 @@ void deliver(Warp& warp, int lane, Delivery delivery, Block& target, const Place
 /// Finds an mbarrier, and checks that its initialization is ordered before these lanes.
 Mbarrier* use_mbarrier(Warp& warp, Mask lanes, const Place& place);
 
+/// Whoever sees a copy end comes after the griddepcontrol.wait that its issuer came after.
+void pass_on_wait(Warp& warp, int lane, Mbarrier& barrier);
+
 /// The blocks that a multicast mask selects.
 std::vector<Block*> select_blocks(Warp& warp, int lane, uint16_t mask);
 

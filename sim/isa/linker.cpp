@@ -295,6 +295,13 @@ void Linker::watch_wgmma_rows() {
             }
         }
     }
+    // A value may also be computed in one register and then copied to its place.
+    std::set<int> sources;
+    for (const Instruction& copy : program.code) {
+        if (copy.is_copy && !copy.writes.empty() && wgmma_rows.contains(copy.writes[0]))
+            sources.insert(copy.reads.begin(), copy.reads.end());
+    }
+    wgmma_rows.insert(sources.upper_bound(0), sources.end());
     const auto unwatched = [&](int row) { return !wgmma_rows.contains(row); };
     for (Instruction& instruction : program.code) {
         std::erase_if(instruction.reads, unwatched);

@@ -21,7 +21,7 @@ void decode_init(Decoder& decoder, const Address& address) {
             Accessor who = warp.accessor(lane_bit(lane), true);
             who.same_value = barrier.valid && barrier.phase == 0 && barrier.expected == arrivals;
             place.block->touch(who, place.offset, 8);
-            if (barrier.slot < 0) barrier.slot = warp.cluster.new_slot();
+            if (barrier.slot < 0) barrier.slot = warp.cluster.new_slots(1);
             barrier = {place.block, place.offset, barrier.slot, true, 0, arrivals, arrivals,
                        0,           barrier.time, {},           {}};
             warp.cluster.progress();

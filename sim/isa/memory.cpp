@@ -8,7 +8,7 @@ namespace tilewright::sim {
 namespace {
 
 struct Ordering {
-    bool strong = false, acquires = false, releases = false;
+    bool strong = false, acquires = false, releases = false, spans_gpu = false;
 
     Ordering(Decoder& decoder, bool is_atomic) {
         enum { weak, relaxed, is_volatile, acquire, release, both };
@@ -17,19 +17,25 @@ struct Ordering {
         strong = is_atomic || order > weak;
         acquires = order == acquire || order == both;
         releases = order == release || order == both;
-        decoder.ignore({"cta", "cluster", "gpu", "sys", "mmio"});
+        spans_gpu = decoder.take_any({"cta", "cluster"}) < 0;
+        decoder.ignore({"gpu", "sys", "mmio"});
     }
 
     void touch(Warp& warp, Mask lanes, const Place& place, int size, bool writes,
                bool same_value = false) const {
-        if (!place.block) return;
+        if (!place.block && !place.is_global()) return;
         Accessor who = warp.accessor(lanes, writes);
         who.access.atomic = strong;
         who.same_value = same_value;
-        place.block->touch(who, place.offset, size);
+        sim::touch(warp, who, place, size);
     }
 
     void after_read(Warp& warp, Mask lanes, const Place& place) const {
+        if (spans_gpu && place.is_global()) {
+            const auto seen = warp.cluster.grid.order.read(place.data, warp.cluster.index);
+            if (seen.count && acquires) warp.acquire(lanes, seen);
+            if (seen.count && !acquires) warp.sightings[seen.flag] = seen.count;
+        }
         const auto flag = warp.cluster.flags.find(place.data);
         if (flag == warp.cluster.flags.end()) return;
         if (acquires) return warp.clocks.acquire(lanes, flag->second);
@@ -42,6 +48,11 @@ struct Ordering {
         } else if (!warp.clocks.at_last_fence().empty()) {
             warp.cluster.flags[place.data].join(warp.clocks.at_last_fence());
         }
+        if (!spans_gpu || !place.is_global()) return;
+        std::shared_ptr<Clock> known = releases ? std::make_shared<Clock>() : warp.at_gpu_fence;
+        if (releases) warp.clocks.release(lane_bit(lane), *known);
+        if (known)
+            warp.cluster.grid.order.release(place.data, warp.cluster.index, std::move(known));
     }
 };
 
@@ -187,7 +198,8 @@ void decode_atomic(Decoder& decoder) {
         for (int lane : Lanes{lanes}) {
             const Place place = locate(warp, lane, address, transfer.size, transfer.size);
             if (!place) continue;
-            ordering.touch(warp, lane_bit(lane), place, transfer.size, false);
+            // Only shared memory is checked for reads of what nothing has written.
+            if (place.block) ordering.touch(warp, lane_bit(lane), place, transfer.size, false);
             ordering.touch(warp, lane_bit(lane), place, transfer.size, true);
             if (returns) ordering.after_read(warp, lane_bit(lane), place);
             ordering.after_write(warp, lane, place);

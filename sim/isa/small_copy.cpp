@@ -35,6 +35,7 @@ void decode_issue(Decoder& decoder) {
             const Place from = read ? locate(warp, lane, source, read, size) : Place{};
             const Place to = locate_shared(warp, lane, target, size, size);
             if (!to) continue;
+            touch(warp, warp.accessor(lane_bit(lane), false), from, read);
             Accessor who = warp.accessor(lane_bit(lane), true);
             who.access.time = Access::in_flight;
             who.access.agent = Agent::copy;
@@ -63,6 +64,7 @@ void decode_arrival(Decoder& decoder) {
                 use_mbarrier(warp, lane_bit(lane), locate_shared(warp, lane, address, 8, 8));
             if (!barrier) continue;
             barrier->pending += counts_itself;
+            pass_on_wait(warp, lane, *barrier);
             ThreadQueues& queues = warp.queues(lane);
             const auto arrive = [&queues, barrier, origin = warp.origin(lane),
                                  time = warp.clocks.tick(),

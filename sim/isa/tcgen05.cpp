@@ -23,14 +23,14 @@ void emit_pair_meeting(Decoder& decoder) {
     });
 }
 
-/// The highest free columns, so that a kernel that assumes column 0 shows it.
+/// The lowest free columns. Kernels rely on a block that is alone on its SM getting column 0.
 std::optional<uint32_t> find_free_columns(const TensorMemory& tensor, uint32_t size) {
-    uint32_t end = TensorMemory::columns;
-    for (auto used = tensor.allocations.rbegin(); used != tensor.allocations.rend(); ++used) {
-        if (used->first + used->second.size + size <= end) break;
-        end = used->first;
+    uint32_t start = 0;
+    for (const auto& [column, used] : tensor.allocations) {
+        if (start + size <= column) break;
+        start = column + used.size;
     }
-    return end >= size ? std::optional(end - size) : std::nullopt;
+    return start + size <= TensorMemory::columns ? std::optional(start) : std::nullopt;
 }
 
 void allocate(Warp& warp, const Address& result, uint32_t size) {
@@ -80,6 +80,38 @@ void deallocate(Warp& warp, uint32_t address, uint32_t size) {
     warp.cluster.progress();
 }
 
+void wait_for_transfers(Warp& warp, Queue& queue) {
+    ++queue.committed;
+    warp.wait_for(queue, 0);
+    if (queue.slot < 0) return;
+    warp.clocks.release_relaxed(queue.slot, queue.finished);
+    // The warp itself needs no fence.
+    for (const int slot : {queue.slot, queue.slot + 1})
+        warp.at_tensor_fence.advance(slot, queue.finished);
+}
+
+void fence_before_sync(Warp& warp, Mask lanes) {
+    for (Queue* queue : {&warp.tensor_loads, &warp.tensor_stores}) {
+        if (queue->slot < 0) continue;
+        warp.clocks.learn(lanes, queue->slot + 1, ++queue->committed);
+        warp.clocks.release_relaxed(queue->slot + 1, queue->committed);
+    }
+}
+
+void fence_after_sync(Warp& warp, Mask lanes) {
+    for (const int queue : warp.cluster.tensor_slots) {
+        for (const int slot : {queue, queue + 1}) {
+            if (const uint32_t time = warp.clocks.seen_relaxed().seen(slot))
+                warp.clocks.learn(lanes, slot, time);
+            for (Mask rest = lanes; rest;) {
+                const WarpClocks::View& view = warp.clocks.view(first_lane(rest));
+                warp.at_tensor_fence.advance(slot, view.clock.seen(slot));
+                rest &= ~view.lanes;
+            }
+        }
+    }
+}
+
 void decode_commit(Decoder& decoder) {
     take_cta_group(decoder);
     decoder.ignore({"mbarrier::arrive::one", "b64"});
@@ -91,10 +123,12 @@ void decode_commit(Decoder& decoder) {
             const Place place = locate_shared(warp, lane, address, 8, 8);
             if (!place) continue;
             ThreadQueues& queues = warp.queues(lane);
+            fence_before_sync(warp, lane_bit(lane));
             Clock done;
             warp.clocks.release(lane_bit(lane), done);
             const int slot = queued_accessor(warp, lane, false, Agent::copy).access.slot;
             done.advance(slot, ++queues.tensor_operations.committed);
+            done.advance(slot + 1, queues.tensor_operations.committed);
             const uint16_t ranks = multicasts ? warp.in(mask)[lane] : 1 << place.block->rank;
             for (Block* block : select_blocks(warp, lane, ranks)) {
                 Mbarrier* barrier = find_mbarrier(warp, lane, place.in(*block));
@@ -152,9 +186,17 @@ bool check_columns(Warp& warp, int lane, Block& block, int first, int count, int
     return false;
 }
 
+Accessor tensor_accessor(Warp& warp, Mask lanes, bool writes, Agent agent, Queue& queue) {
+    const bool is_new = queue.slot < 0;
+    Accessor who = warp.accessor(lanes, writes, agent, queue);
+    if (is_new) warp.cluster.tensor_slots.push_back(queue.slot);
+    if (agent == Agent::copy) who.at_tensor_fence = &warp.at_tensor_fence;
+    return who;
+}
+
 Accessor queued_accessor(Warp& warp, int lane, bool writes, Agent agent) {
     Accessor who =
-        warp.accessor(lane_bit(lane), writes, agent, warp.queues(lane).tensor_operations);
+        tensor_accessor(warp, lane_bit(lane), writes, agent, warp.queues(lane).tensor_operations);
     who.in_order_with = who.access.slot;
     return who;
 }
@@ -181,7 +223,19 @@ bool decode_tcgen05(Decoder& decoder) {
     const Target target = decoder.linker.module.target;
     decoder.require_target(target.suffix && target.capability >= 100 && target.capability < 120,
                            "sm_100a, sm_110a or their families");
-    enum Form { alloc, dealloc, load, store, wait_load, wait_store, copy, mma, commit, relinquish };
+    enum Form {
+        alloc,
+        dealloc,
+        load,
+        store,
+        wait_load,
+        wait_store,
+        copy,
+        mma,
+        commit,
+        relinquish,
+        before
+    };
     const int form = decoder.require({"alloc", "dealloc", "ld", "st", "wait::ld", "wait::st", "cp",
                                       "mma", "commit", "relinquish_alloc_permit",
                                       "fence::before_thread_sync", "fence::after_thread_sync"});
@@ -197,9 +251,8 @@ bool decode_tcgen05(Decoder& decoder) {
         case wait_load:
         case wait_store:
             decoder.emit_for_full_warp([form](Warp& warp, Mask) {
-                Queue& queue = form == wait_load ? warp.tensor_loads : warp.tensor_stores;
-                ++queue.committed;
-                warp.wait_for(queue, 0);
+                wait_for_transfers(warp,
+                                   form == wait_load ? warp.tensor_loads : warp.tensor_stores);
             });
             break;
         case copy:
@@ -216,7 +269,8 @@ bool decode_tcgen05(Decoder& decoder) {
             decoder.emit_for_full_warp(
                 [](Warp& warp, Mask) { warp.block.tensor.relinquished = true; });
             break;
-        default:  // The fences only keep the assembler from reordering, which nothing here does.
+        default:
+            decoder.emit(form == before ? fence_before_sync : fence_after_sync);
             break;
     }
     return true;

@@ -22,6 +22,9 @@ std::vector<Block*> blocks_of_group(Warp& warp, int lane, int cta_group);
 /// Reports, and returns false, unless the columns are allocated and start at a multiple of `step`.
 bool check_columns(Warp& warp, int lane, Block& block, int first, int count, int step);
 
+/// An access by a tcgen05 instruction. `Agent::copy` is for tensor memory.
+Accessor tensor_accessor(Warp& warp, Mask lanes, bool writes, Agent agent, Queue& queue);
+
 /// An access by the thread's queue of tcgen05.mma and tcgen05.cp, which run in order.
 Accessor queued_accessor(Warp& warp, int lane, bool writes, Agent agent);
 

@@ -73,6 +73,7 @@ const char* Multiplication::broken_rule() const {
     if (columns_ == 0 || columns_ > 256 || columns_ % (8 * form_.cta_group) != 0) {
         return "its N must be at most 256 and a multiple of 8 (16 for a pair)";
     }
+    if (form_.a_in_tensor_memory && bits(15)) return "A in tensor memory must be K-major";
     if (form_.scales_per_row == 0) {
         const bool may_be_f16 = form_.kind == f16 || form_.kind == f8f6f4;
         const int type = bits(4, 2);
@@ -100,7 +101,9 @@ void Multiplication::read_tensor_a(Block& block, Factor& factor) {
     if (rows_ != 128 || factor.element().bits < 8) {
         warp_.refuse("A in tensor memory, with 64 rows or with elements of under 8 bits");
     }
-    const int first = TensorAddress(form_.a_in_tensor_memory->value(warp_, lane_)).column;
+    const auto [lane, first] = TensorAddress(form_.a_in_tensor_memory->value(warp_, lane_));
+    if (lane != 0)
+        warp_.report(Fault::tensor_memory, lane_, format("A cannot start at lane %d", lane));
     if (!check_columns(warp_, lane_, block, first, 8, 1)) return;
     for (int word = 0; word < 8; ++word) {
         block.touch_tensor(reader_, 0, rows_, first + word);

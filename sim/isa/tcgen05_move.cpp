@@ -42,8 +42,8 @@ struct Transfer {
 };
 
 void Transfer::touch(Warp& warp, TensorAddress start, int columns) const {
-    Accessor who = warp.accessor(all_lanes, stores, Agent::copy,
-                                 stores ? warp.tensor_stores : warp.tensor_loads);
+    Accessor who = tensor_accessor(warp, all_lanes, stores, Agent::copy,
+                                   stores ? warp.tensor_stores : warp.tensor_loads);
     // A store of what the warp loaded depends on that load, and needs no wait.
     if (stores) who.in_order_with = warp.tensor_loads.slot;
     for (int column = 0; column < columns; ++column) {
@@ -56,13 +56,14 @@ void Transfer::touch(Warp& warp, TensorAddress start, int columns) const {
 void Transfer::run(Warp& warp) const {
     TensorAddress start(warp.uniform(address.base, all_lanes) + address.offset);
     const int own = 32 * (warp.index % 4);
-    if (start.lane / 32 != own / 32 || start.lane % lanes() != 0) {
+    // The hardware takes the set of 32 lanes from the warp, so kernels may leave those bits zero.
+    if ((start.lane >= 32 && start.lane / 32 != own / 32) || start.lane % lanes() != 0) {
         warp.report(Fault::tensor_memory, 0,
                     format("its address names lane %d, but warp %d reaches only lanes %d to %d, in "
                            "aligned sets of %d",
                            start.lane, warp.index, own, own + 31, lanes()));
-        start.lane = own;
     }
+    start.lane = own + start.lane % 32 / lanes() * lanes();
     const int columns = cell(warp_size - 1, registers.size() - 1).column + cells_per_register;
     if (!check_columns(warp, 0, warp.block, start.column, columns, 1)) return;
     touch(warp, start, columns);

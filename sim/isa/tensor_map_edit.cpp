@@ -77,8 +77,7 @@ void decode_replace(Decoder& decoder) {
         for (int lane : Lanes{lanes}) {
             const Place place = locate(warp, lane, target, 128, 64);
             if (!place) continue;
-            if (place.block)
-                place.block->touch(warp.accessor(lane_bit(lane), true), place.offset, 128);
+            touch(warp, warp.accessor(lane_bit(lane), true), place, 128);
             TensorMap map;
             std::memcpy(&map, place.data, sizeof map);
             replace(map, field, index, warp.in(value)[lane]);
@@ -96,7 +95,8 @@ void decode_publish(Decoder& decoder) {
         const Place to = locate(warp, 0, target, 128, 128),
                     from = locate_shared(warp, 0, source, 128, 128);
         if (!to || !from) return;
-        from.block->touch(warp.accessor(1, false), from.offset, 128);
+        touch(warp, warp.accessor(1, false), from, 128);
+        touch(warp, warp.accessor(1, true), to, 128);
         std::memmove(to.data, from.data, 128);
         warp.clocks.converge(lanes, lanes);
     });

@@ -41,6 +41,13 @@ void Wgmma::take_registers(Warp& warp) const {
                                 "it uses the accumulator of another wgmma before wgmma.wait_group",
                                 Origin{owner.instruction, warp.slot(0)});
         }
+        if (owner.use.fences == warp.wgmma_fences && owner.use.fences != 0 &&
+            (written || owner.use.writes)) {
+            warp.cluster.report(Fault::wgmma_fence, warp.origin(0),
+                                format("it uses a register with no wgmma.fence after the %s below",
+                                       owner.use.writes ? "write" : "read"),
+                                Origin{owner.use.instruction, warp.slot(0)});
+        }
         owner = claim;
         owner.written = written;
     };
@@ -52,8 +59,8 @@ void Wgmma::run(Warp& warp) const {
     if ((warp.index | 3) >= warp.cluster.launch.warps()) {
         warp.report(Fault::invalid_operation, 0, "its warp is not part of a warpgroup of four");
     }
-    if (!warp.ran_wgmma_fence) {
-        warp.report(Fault::async_hazard, 0, "no wgmma.fence comes before the warp's first wgmma");
+    if (warp.wgmma_fences == 0) {
+        warp.report(Fault::wgmma_fence, 0, "no wgmma.fence comes before the warp's first wgmma");
     }
     take_registers(warp);
     const TileReader reader{warp, 0, warp.block,
@@ -123,7 +130,10 @@ bool decode_wgmma(Decoder& decoder) {
     decoder.require_target(target.capability == 90 && target.suffix == 'a', "sm_90a");
     decoder.ignore({"sync", "aligned"});
     if (decoder.take("fence")) {
-        decoder.emit_for_full_warp([](Warp& warp, Mask) { warp.ran_wgmma_fence = true; });
+        decoder.emit_for_full_warp([](Warp& warp, Mask) {
+            warp.owners.resize(warp.cluster.launch.program.rows);
+            ++warp.wgmma_fences;
+        });
     } else if (decoder.take("commit_group")) {
         decoder.emit_for_full_warp([](Warp& warp, Mask) { ++warp.wgmmas.committed; });
     } else if (decoder.take("wait_group")) {

@@ -30,6 +30,7 @@ struct Place {
     uint32_t offset = 0;
 
     explicit operator bool() const { return data != nullptr; }
+    bool is_global() const { return data && space == Space::global; }
     /// The same offset in another block.
     Place in(Block& other) const { return {&other.shared[offset], space, &other, offset}; }
 };
@@ -46,6 +47,12 @@ inline Place locate(Warp& warp, int lane, const Address& address, uint64_t size,
 /// The same, for an operand that must be in shared memory even if its address is generic.
 Place locate_shared(Warp& warp, int lane, const Address& address, uint64_t size,
                     uint32_t alignment);
+
+/// Checks and records an access, if other threads can reach its place.
+inline void touch(Warp& warp, const Accessor& who, const Place& place, uint32_t size) {
+    if (place.block) return place.block->touch(who, place.offset, size);
+    if (place.is_global()) warp.cluster.touch_global(who, place.data, size);
+}
 
 /// The block of that rank in the cluster, or null after a report if it cannot be reached.
 Block* reach_block(Warp& warp, int lane, uint32_t rank);

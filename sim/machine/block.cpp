@@ -7,20 +7,8 @@
 namespace tilewright::sim {
 namespace {
 
-/// Calls `visit(granule, parts)` for the granules that hold a range.
-template <class Visit>
-void for_each_granule(uint32_t start, uint32_t size, Visit visit) {
-    for (const uint32_t end = start + size; start < end; start = (start | 15) + 1) {
-        visit(start / 16, uint16_t(low_bits(std::min(end - start, 16U)) << start % 16));
-    }
-}
-
-Origin origin_of(const Access& access) {
-    const bool by_thread = access.agent == Agent::thread;
-    return {access.instruction, by_thread ? access.slot + first_lane(access.lanes) : access.issuer};
-}
-
 Fault classify(const Conflict& conflict, bool in_tensor_memory) {
+    if (conflict.kind >= Conflict::no_fence_before_sync) return Fault::tcgen05_fence;
     if (in_tensor_memory) return Fault::tensor_memory;
     if (conflict.kind == Conflict::absent) return Fault::out_of_bounds;
     if (conflict.kind == Conflict::unwritten) return Fault::uninitialized;
@@ -34,6 +22,15 @@ std::string explain(const Conflict& conflict) {
     if (conflict.kind == Conflict::unwritten) return "which nothing has written";
     if (conflict.kind == Conflict::unfenced) {
         return format("with no fence.proxy.async after the %s below", other);
+    }
+    if (conflict.kind == Conflict::no_fence_before_sync) {
+        return format(
+            "but no tcgen05.fence::before_thread_sync lies between the %s below and its barrier",
+            other);
+    }
+    if (conflict.kind == Conflict::no_fence_after_sync) {
+        return format("with no tcgen05.fence::after_thread_sync since it waited for the %s below",
+                      other);
     }
     if (conflict.earlier.agent == Agent::thread) {
         return format("and no barrier orders that after the %s below", other);
@@ -150,6 +147,7 @@ void Block::threads_left(Warp& warp, Mask lanes) {
 }
 
 void Block::check_exit(Origin last) {
+    if (!releases_early && exited.seen(cluster.wait_slot)) cluster.grid.holds_dependents = true;
     for (const auto& [column, allocation] : tensor.allocations) {
         cluster.report(Fault::tensor_memory, allocation.origin,
                        format("the block exits without freeing these %u columns", allocation.size));

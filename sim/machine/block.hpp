@@ -79,6 +79,8 @@ struct Block {
     TensorMemory tensor;
     int spare_registers = 0;
     bool saw_cancel_fail = false;
+    /// A thread has run griddepcontrol.launch_dependents that may come before the block's wait.
+    bool releases_early = false;
 
     std::deque<Warp> warps;
     int live_warps;

@@ -11,6 +11,9 @@ namespace {
 constexpr uint64_t max_polling_instructions = uint64_t{1} << 22;
 constexpr uint64_t max_idle_instructions = uint64_t{1} << 27;
 
+// Bounds the memory that a long chain of dependent launches holds.
+constexpr size_t max_priors = 4;
+
 }  // namespace
 
 Dim3 Launch::block_index(uint64_t cluster_index, int rank) const {
@@ -37,6 +40,15 @@ std::optional<uint64_t> Grid::take_cluster() {
     const uint64_t index = wave_.back();
     wave_.pop_back();
     return index;
+}
+
+Footprints Grid::priors_of_next() const {
+    // Without an early release, a dependent starts when this launch has ended.
+    if (!releases_dependents) return {};
+    Footprints running{footprint};
+    if (!holds_dependents) running.insert(running.end(), priors.begin(), priors.end());
+    running.resize(std::min(running.size(), max_priors));
+    return running;
 }
 
 void Grid::run() {
@@ -77,7 +89,8 @@ Cluster::Cluster(Grid& grid, uint64_t index)
     : grid(grid),
       launch(grid.launch),
       index(index),
-      slots_(launch.cluster.count() * launch.warps() * warp_size) {
+      wait_slot(launch.cluster.count() * launch.warps() * warp_size),
+      slots_(wait_slot + 1) {
     barrier.live_threads = launch.cluster.count() * launch.block.count();
     for (int rank = 0; rank < int(launch.cluster.count()); ++rank) {
         for (Warp& warp : blocks.emplace_back(*this, rank).warps) {
@@ -152,11 +165,11 @@ void Cluster::threads_left(Warp& warp, Mask lanes) {
     settle_barrier();
 }
 
-int Cluster::new_slot() {
-    if (slots_ == UINT16_MAX) {
+int Cluster::new_slots(int count) {
+    if (slots_ + count > UINT16_MAX) {
         throw Unsupported("a cluster with over 65535 threads, mbarriers and copy queues in all");
     }
-    return slots_++;
+    return (slots_ += count) - count;
 }
 
 }  // namespace tilewright::sim

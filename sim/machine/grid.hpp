@@ -4,6 +4,7 @@
 #include <optional>
 #include <unordered_map>
 
+#include "check/global_shadow.hpp"
 #include "machine/block.hpp"
 #include "machine/global_memory.hpp"
 #include "machine/gpu.hpp"
@@ -38,9 +39,23 @@ struct Launch {
 /// Thrown to end the launch, when a thread traps or the host stops it.
 struct Aborted {};
 
+/// What a launch has done to global memory.
+struct Footprint {
+    explicit Footprint(Launch launch) : launch(std::move(launch)) {}
+
+    Launch launch;
+    GlobalShadow shadow;
+};
+using Footprints = std::vector<std::shared_ptr<const Footprint>>;
+
 class Grid {
 public:
-    explicit Grid(Launch& launch) : launch(launch), random(launch.seed) {}
+    /// `priors` are the kernels that a GPU may still be running until griddepcontrol.wait.
+    explicit Grid(Launch& launch, Footprints priors = {})
+        : launch(launch),
+          random(launch.seed),
+          priors(std::move(priors)),
+          footprint(std::make_shared<Footprint>(launch)) {}
 
     /// Runs to the end, a trap or a deadlock. Only the clusters that have to coexist are in memory.
     void run();
@@ -50,8 +65,17 @@ public:
         return !wave_.empty() || next_wave_ < launch.clusters().count();
     }
 
+    /// After the run: the priors of a programmatic dependent of this launch.
+    Footprints priors_of_next() const;
+
     Launch& launch;
     Random random;
+    const Footprints priors;
+    const std::shared_ptr<Footprint> footprint;
+    GridOrder order;
+    bool releases_dependents = false;
+    /// Some block lets them start only after its own wait, which ends this launch's priors.
+    bool holds_dependents = false;
     /// Counts the things that can end another thread's wait: writes, arrivals and exits.
     uint64_t progress = 1;
     uint64_t instructions_run = 0, clock = 0;
@@ -92,7 +116,11 @@ public:
     void settle_barrier();
     void threads_left(Warp& warp, Mask lanes);
 
-    int new_slot();
+    /// Checks and records an access to global memory.
+    void touch_global(const Accessor& who, const void* data, uint32_t size);
+
+    /// Returns the first of them.
+    int new_slots(int count);
     Block& block_of(int thread) { return blocks[thread / (launch.warps() * warp_size)]; }
 
     /// True also for a kind that is muted.
@@ -104,6 +132,9 @@ public:
     Grid& grid;
     Launch& launch;
     const uint64_t index;
+    /// Seen by whoever comes after a griddepcontrol.wait. It follows the slots of the threads.
+    const int wait_slot;
+    std::vector<int> tensor_slots;  // of the queues of tcgen05 instructions
     std::deque<Block> blocks;
     Barrier barrier;
     /// What was released to each flag, by the flag's host address.
@@ -119,6 +150,10 @@ private:
 
     bool run_round();
     void run_next_event();
+    void check_race(const Accessor& who, const GlobalShadow::Record& earlier, uint64_t granule,
+                    uint16_t parts);
+    void report_global(Fault fault, const Accessor& who, uint64_t granule, uint16_t parts,
+                       const GlobalShadow::Record& earlier, const Launch& its_launch);
     std::array<int, 3> key(Fault fault, Origin origin, std::optional<Origin> other) const;
     /// Notes the fault, and says whether to report it.
     bool is_news(Fault fault, Origin origin, std::optional<Origin> other);

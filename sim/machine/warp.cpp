@@ -1,6 +1,7 @@
 #include "machine/warp.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "machine/grid.hpp"
 
@@ -72,13 +73,26 @@ void Warp::refuse(const std::string& what) const {
 }
 
 Accessor Warp::accessor(Mask lanes, bool writes, Agent agent, Queue& queue) const {
-    if (queue.slot < 0) queue.slot = cluster.new_slot();
+    if (queue.slot < 0) queue.slot = cluster.new_slots(2);
     Accessor who = accessor(lanes, writes);
     who.access.slot = queue.slot;
     who.access.time = queue.open_group();
     who.access.lanes = 1;
     who.access.agent = agent;
     return who;
+}
+
+void Warp::acquire(Mask lanes, GridOrder::Sighting sighting) {
+    cluster.grid.order.acquire(sighting, cluster.index, accessor(lanes, false).access);
+    if (sighting.flag->releases[sighting.count - 1].clock->seen(cluster.wait_slot))
+        clocks.learn(lanes, cluster.wait_slot, 1);
+}
+
+void Warp::fence(Mask lanes, bool spans_gpu) {
+    if (!spans_gpu) return clocks.fence(lanes);
+    for (const auto& [flag, count] : std::exchange(sightings, {})) acquire(lanes, {flag, count});
+    clocks.fence(lanes);
+    at_gpu_fence = std::make_shared<Clock>(clocks.at_last_fence());
 }
 
 void Warp::wait_for(Queue& queue, uint64_t pending) {
@@ -261,13 +275,15 @@ void Warp::check_owners(const Instruction& instruction, Mask lanes) {
     };
     // The assembler coalesces copies of an accumulator, so a copy only renames it.
     Owner result;
+    if (!instruction.is_copy) result.use = {wgmma_fences, current_, true};
     for (const int row : instruction.reads) {
-        if (!owners[row].written) continue;
+        Owner& owner = owners[row];
         if (instruction.is_copy) {
-            result = owners[row];
-        } else {
-            check(owners[row], "it reads an accumulator register before wgmma.wait_group");
+            result = owner.written ? owner : Owner{.use = owner.use};
+            continue;
         }
+        if (owner.written) check(owner, "it reads an accumulator register before wgmma.wait_group");
+        if (owner.use.fences != wgmma_fences) owner.use = {wgmma_fences, current_, false};
     }
     for (const int row : instruction.writes) {
         if (!instruction.is_copy || !owners[row].written) {

@@ -1,7 +1,7 @@
 // A warp: its registers, its diverged paths, and the operations it has in flight.
 #pragma once
 
-#include "check/shadow.hpp"
+#include "check/grid_order.hpp"
 #include "machine/program.hpp"
 
 namespace tilewright::sim {
@@ -16,7 +16,14 @@ struct Origin {
     int thread;
 };
 
-/// Asynchronous operations that end in the order of their groups.
+inline Origin origin_of(const Access& access) {
+    const bool by_thread = access.agent == Agent::thread;
+    return {access.instruction, by_thread ? access.slot + first_lane(access.lanes) : access.issuer};
+}
+
+/// Asynchronous operations that end in the order of their groups. The slot after a queue's own
+/// marks a second step: bulk stores have written their targets, or tcgen05 instructions have
+/// passed a tcgen05.fence::before_thread_sync.
 struct Queue {
     struct Deferred {
         uint32_t group;
@@ -57,6 +64,11 @@ public:
         uint32_t group = 0, instruction = 0;
         bool written = false;
         int columns = 0;  // its N
+        /// The last ordinary access since then, and how many `wgmma.fence` came before that.
+        struct Use {
+            uint32_t fences = 0, instruction = 0;
+            bool writes = false;
+        } use = {};
     };
 
     Warp(Block& block, int index);
@@ -103,6 +115,10 @@ public:
     /// An access that lasts until the open group of `queue` is over.
     Accessor accessor(Mask lanes, bool writes, Agent agent, Queue& queue) const;
 
+    /// Acquires what other clusters have released.
+    void acquire(Mask lanes, GridOrder::Sighting sighting);
+    void fence(Mask lanes, bool spans_gpu);
+
     /// Ends all but the newest `pending` groups of a queue of the whole warp.
     void wait_for(Queue& queue, uint64_t pending);
 
@@ -118,10 +134,15 @@ public:
     const int index;
     Mask live;
     WarpClocks clocks;
+    /// For other clusters: what the last fence across the GPU released, and the relaxed reads that
+    /// the next one will acquire.
+    std::shared_ptr<Clock> at_gpu_fence;
+    std::map<const GridOrder::Flag*, size_t> sightings;
 
     Queue wgmmas, tensor_loads, tensor_stores;
     std::vector<Owner> owners;
-    bool ran_wgmma_fence = false;
+    uint32_t wgmma_fences = 0;
+    Clock at_tensor_fence;
     int register_limit;
 
     const NamedBarrier* awaited_barrier = nullptr;

@@ -180,6 +180,7 @@ TILEWRIGHT_SIM_API Status cudaStreamIsCapturing(void*, int* capturing) {
 TILEWRIGHT_SIM_API Status cudaStreamGetDevice(void*, int* device) { return give(device, 0); }
 TILEWRIGHT_SIM_API Status cudaLaunchHostFunc(void*, void (*function)(void*), void* data) {
     if (!function) return last_error() = invalid_value;
+    api([](Runtime& runtime) { runtime.running.clear(); });
     function(data);
     return success;
 }
@@ -194,7 +195,8 @@ TILEWRIGHT_SIM_API Status cudaEventDestroy(void* event) {
     return api([&](Runtime&) { delete &required(static_cast<Event*>(event)); });
 }
 TILEWRIGHT_SIM_API Status cudaEventRecord(void* event, void*) {
-    return api([&](Runtime&) {
+    return api([&](Runtime& runtime) {
+        runtime.running.clear();
         required(static_cast<Event*>(event)).time = std::chrono::steady_clock::now();
     });
 }

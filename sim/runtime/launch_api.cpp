@@ -28,8 +28,11 @@ void launch(Runtime& runtime, const void* function, const LaunchConfig& config, 
         static void* const workspace = runtime.memory.allocate(bytes, GlobalMemory::device);
         launch.grid_workspace = reinterpret_cast<uint64_t>(std::memset(workspace, 0, bytes));
     }
-    Grid grid(launch);
+    Footprints& running = runtime.running[config.stream];
+    if (!config.has(LaunchAttribute::programmatic)) running.clear();
+    Grid grid(launch, running);
     grid.run();
+    running = grid.priors_of_next();
     if (grid.failure) runtime.pending_fault = status_of(*grid.failure);
 }
 

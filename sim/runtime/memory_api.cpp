@@ -74,6 +74,7 @@ TILEWRIGHT_SIM_API Status cudaMallocPitch(void** pointer, size_t* pitch, size_t 
 
 TILEWRIGHT_SIM_API Status cudaFree(void* pointer) {
     return api([&](Runtime& runtime) {
+        runtime.running.clear();
         if (pointer && !runtime.memory.release(pointer)) {
             throw Failure{invalid_value,
                           format("cannot free %p, where no allocation starts", pointer)};
@@ -152,6 +153,7 @@ TILEWRIGHT_SIM_API Status cudaMemset2D(char* to, size_t pitch, int value, size_t
     return api([&](Runtime& runtime) {
         if (width == 0 || height == 0) return;
         check_range(runtime, to, span(pitch, width, height), true);
+        runtime.running.clear();
         for (size_t row = 0; row < height; ++row) std::memset(to + row * pitch, value, width);
     });
 }

@@ -174,6 +174,7 @@ Status api(const std::function<void(Runtime&)>& body) {
 }
 
 void synchronize(Runtime& runtime) {
+    runtime.running.clear();
     if (runtime.pending_fault != success)
         throw Failure{std::exchange(runtime.pending_fault, success)};
 }

@@ -51,6 +51,9 @@ public:
     std::map<const void*, std::pair<Binary*, std::string>> variables;
     /// The fault of an earlier kernel, which the next synchronizing call returns.
     Status pending_fault = success;
+    /// For each stream, the kernels that a programmatic dependent could overlap. Any other work,
+    /// and any wait by the host, is taken to end them all.
+    std::map<void*, Footprints> running;
 
 private:
     const Gpu* gpu_ = nullptr;
@@ -63,7 +66,7 @@ private:
 Status api(const std::function<void(Runtime&)>& body);
 Status& last_error();
 
-/// Fails the call if a kernel has faulted since the last such check.
+/// Ends the running kernels, and fails the call if a kernel has faulted since the last such check.
 void synchronize(Runtime& runtime);
 
 }  // namespace tilewright::sim

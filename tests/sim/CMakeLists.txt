@@ -22,8 +22,10 @@ endfunction()
 tilewright_sim_program(planted_threads programs/planted_threads.cu 80)
 tilewright_sim_program(planted_hopper programs/planted_hopper.cu 90a)
 tilewright_sim_program(planted_blackwell programs/planted_blackwell.cu 100a)
+tilewright_sim_program(planted_grid programs/planted_grid.cu 90)
 add_executable(sim_planted_test planted_test.cpp)
-add_dependencies(sim_planted_test sim_planted_threads sim_planted_hopper sim_planted_blackwell)
+add_dependencies(sim_planted_test sim_planted_threads sim_planted_hopper sim_planted_blackwell
+    sim_planted_grid)
 target_compile_features(sim_planted_test PRIVATE cxx_std_20)
 target_compile_definitions(sim_planted_test PRIVATE
     SOURCE_DIRECTORY="${CMAKE_CURRENT_SOURCE_DIR}/programs" PROGRAM_DIRECTORY="${CMAKE_CURRENT_BINARY_DIR}")

@@ -16,7 +16,8 @@ struct Marker {
 
 std::vector<Marker> read_markers() {
     std::vector<Marker> markers;
-    for (const std::string program : {"planted_threads", "planted_hopper", "planted_blackwell"}) {
+    for (const std::string program :
+         {"planted_threads", "planted_hopper", "planted_blackwell", "planted_grid"}) {
         std::ifstream source(SOURCE_DIRECTORY "/" + program + ".cu");
         int number = 0;
         for (std::string line; ++number, std::getline(source, line);) {
@@ -94,6 +95,19 @@ TEST(Findings, SayWhoWaitsOnWhat) {
     EXPECT_EQ(barriers.count("it waits for barrier 2, which has 1 of 2 warps"), 1);
     const Outcome bytes = run("planted_hopper", "missing_bytes faulty");
     EXPECT_EQ(bytes.count("missing 0 of 1 arrivals and 16 bytes), as do 63 more threads"), 1);
+}
+
+TEST(Findings, NameTheFenceThatIsMissing) {
+    const Outcome sender = run("planted_blackwell", "unfenced_sender faulty");
+    EXPECT_TRUE(sender.count("before_thread_sync") && !sender.count("after_thread_sync"));
+    const Outcome receiver = run("planted_blackwell", "unfenced_receiver faulty");
+    EXPECT_TRUE(receiver.count("after_thread_sync") && !receiver.count("before_thread_sync"));
+}
+
+TEST(Findings, NameTheEarlierKernel) {
+    const Outcome outcome = run("planted_grid", "early_in_chain faulty");
+    EXPECT_EQ(outcome.count("write below, by the earlier kernel producer(int*, bool)\n"), 1);
+    EXPECT_EQ(outcome.count("it reads offset 0 of an allocation of 4096 bytes"), 1);
 }
 
 TEST(Schedules, RepeatForASeedAndVaryBetweenSeeds) {

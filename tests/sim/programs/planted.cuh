@@ -6,6 +6,7 @@
 #include <cstdio>
 #include <initializer_list>
 #include <string_view>
+#include <vector>
 
 constexpr int buffer_words = 1024, dynamic_words = 8;
 
@@ -13,9 +14,13 @@ struct Planted {
     std::string_view name;
     void (*kernel)(int* buffer, bool fault);
     int blocks, threads;
+    /// These run first, and each launch is then a programmatic dependent of the one before.
+    std::vector<void (*)(int* buffer, bool fault)> priors;
 };
-#define PLANTED(kernel, blocks, threads) \
-    Planted { #kernel, kernel, blocks, threads }
+#define PLANTED(kernel, blocks, threads, ...)             \
+    Planted {                                             \
+#kernel, kernel, blocks, threads, { __VA_ARGS__ } \
+    }
 
 /// Runs `program KERNEL right` or `program KERNEL faulty`.
 inline int run_planted(int argc, char** argv, std::initializer_list<Planted> kernels) {
@@ -24,8 +29,18 @@ inline int run_planted(int argc, char** argv, std::initializer_list<Planted> ker
         int* buffer = nullptr;
         cudaMalloc(&buffer, buffer_words * sizeof(int));
         cudaMemset(buffer, 0, buffer_words * sizeof(int));
-        planted.kernel<<<planted.blocks, planted.threads, dynamic_words * sizeof(int)>>>(
-            buffer, argv[2][0] == 'f');
+        cudaLaunchAttribute dependent{};
+        dependent.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+        dependent.val.programmaticStreamSerializationAllowed = !planted.priors.empty();
+        const cudaLaunchConfig_t config{dim3(planted.blocks),
+                                        dim3(planted.threads),
+                                        dynamic_words * sizeof(int),
+                                        nullptr,
+                                        &dependent,
+                                        1};
+        const bool fault = argv[2][0] == 'f';
+        for (const auto prior : planted.priors) cudaLaunchKernelEx(&config, prior, buffer, fault);
+        if (cudaLaunchKernelEx(&config, planted.kernel, buffer, fault) != cudaSuccess) return 4;
         std::puts(cudaGetErrorName(cudaDeviceSynchronize()));
         return 0;
     }
@@ -58,6 +73,17 @@ struct Barrier {
             "r"(address()), "r"(parity));
     }
 };
+
+// These need sm_90.
+DEVICE void bulk_load(void* to, const int* from, int bytes, Barrier& done) {
+    PTX("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];",
+        "r"(shared_address(to)), "l"(from), "r"(bytes), "r"(done.address()));
+}
+DEVICE void bulk_store(int* to, const void* from, int bytes) {
+    PTX("cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], %2; cp.async.bulk.commit_group;",
+        "l"(to), "r"(shared_address(from)), "r"(bytes));
+}
+DEVICE void wait_for_stores() { PTX("cp.async.bulk.wait_group.read 0;"); }
 
 /// A K-major tile without a swizzle, whose 8 x 16-byte pieces follow each other along K first.
 DEVICE uint64_t plain_descriptor(const void* tile) {

@@ -15,6 +15,9 @@ DEVICE void release(uint32_t address, int columns) {
     if (threadIdx.x >= 32) return;
     PTX("tcgen05.dealloc.cta_group::1.sync.aligned.b32 %0, %1;", "r"(address), "r"(columns));
 }
+DEVICE void fence_before() { PTX("tcgen05.fence::before_thread_sync;"); }
+DEVICE void fence_after() { PTX("tcgen05.fence::after_thread_sync;"); }
+DEVICE void hand_over() { fence_before(), __syncthreads(), fence_after(); }
 DEVICE uint32_t own_lanes() { return threadIdx.x / 32 << 21; }
 DEVICE void store(uint32_t address, int value) {
     PTX("tcgen05.st.sync.aligned.32x32b.x1.b32 [%0], {%1}; tcgen05.wait::st.sync.aligned;",
@@ -74,9 +77,9 @@ __global__ void too_many_columns(int*, bool fault) {
     release(allocate(32), 32);  // too_many_columns: deadlock
 }
 
-__global__ void assumed_base(int*, bool fault) {
+__global__ void unallocated_column(int*, bool fault) {
     const uint32_t base = allocate(32);
-    store(fault ? 0 : base, 1);  // assumed_base: tensor-memory misuse
+    store(base + 31 + fault, 1);  // unallocated_column: tensor-memory misuse
     release(base, 32);
 }
 
@@ -100,6 +103,7 @@ __global__ void early_load(int* buffer, bool fault) {
     product.start(base);
     __syncthreads();
     if (!fault) product.done.wait(0);
+    fence_after();
     buffer[threadIdx.x] = load(base + own_lanes());  // early_load: tensor-memory misuse
     product.done.wait(0);
     release(base, 32);
@@ -111,10 +115,49 @@ __global__ void unfinished_load(int* buffer, bool fault) {
     for (int step = 0; step < 2; ++step) {
         product.start(base);  // unfinished_load: tensor-memory misuse
         product.done.wait(step);
+        fence_after();
         buffer[threadIdx.x] = load(base + own_lanes(), !fault || step == 1);
-        __syncthreads();
+        hand_over();
     }
     release(base, 32);
+}
+
+__global__ void unfenced_result(int* buffer, bool fault) {
+    __shared__ Product product;
+    const uint32_t base = product.prepare();
+    product.start(base);
+    fence_after();  // This one comes too soon.
+    product.done.wait(0);
+    if (!fault) fence_after();
+    buffer[threadIdx.x] = load(base + own_lanes());  // unfenced_result: missing tcgen05.fence
+    release(base, 32);
+}
+
+/// The manual's own hand-over, in which only the two fences order anything.
+DEVICE void reuse_accumulator(int* buffer, bool fences_before, bool fences_after) {
+    __shared__ Product product;
+    __shared__ Barrier drained;
+    drained.init(128);
+    const uint32_t base = product.prepare();
+    for (int step = 0; step < 3; ++step) {
+        product.start(base);
+        product.done.wait(step % 2);
+        fence_after();
+        buffer[threadIdx.x] = load(base + own_lanes());
+        if (fences_before || step == 0) fence_before();
+        PTX("mbarrier.arrive.relaxed.cta.shared.b64 _, [%0];", "r"(drained.address()));
+        drained.wait(step % 2);
+        if (fences_after) fence_after();
+    }
+    release(base, 32);
+}
+
+__global__ void unfenced_sender(int* buffer, bool fault) {
+    reuse_accumulator(buffer, !fault, true);  // unfenced_sender: missing tcgen05.fence
+}
+
+__global__ void unfenced_receiver(int* buffer, bool fault) {
+    reuse_accumulator(buffer, true, !fault);  // unfenced_receiver: missing tcgen05.fence
 }
 
 __global__ void early_release(int*, bool fault) {
@@ -143,7 +186,7 @@ __global__ void unequal_scales(int*, bool fault) {
     for (int column = 0; column < 4; ++column) {
         store(scales + column + own_lanes(), 0x38383838 + (fault && threadIdx.x == 70));
     }
-    __syncthreads();
+    hand_over();
     if (threadIdx.x == 0) {
         constexpr uint32_t nvfp4 = 1 << 7 | 1 << 10 | 16 / 8 << 17 | 128 / 16 << 24;
         PTX("tcgen05.mma.cta_group::1.kind::mxf4nvf4.block_scale"  // unequal_scales: tensor-memory
@@ -173,8 +216,10 @@ int main(int argc, char** argv) {
     return run_planted(
         argc, argv,
         {PLANTED(leak, 1, 32), PLANTED(odd_size, 1, 32), PLANTED(too_many_columns, 1, 32),
-         PLANTED(assumed_base, 1, 32), PLANTED(foreign_lanes, 1, 128),
+         PLANTED(unallocated_column, 1, 32), PLANTED(foreign_lanes, 1, 128),
          PLANTED(garbage_accumulator, 1, 128), PLANTED(early_load, 1, 128),
-         PLANTED(unfinished_load, 1, 128), PLANTED(early_release, 1, 128),
-         PLANTED(busy_tile, 1, 128), PLANTED(unequal_scales, 1, 128), PLANTED(half_a_pair, 2, 32)});
+         PLANTED(unfinished_load, 1, 128), PLANTED(unfenced_result, 1, 128),
+         PLANTED(unfenced_sender, 1, 128), PLANTED(unfenced_receiver, 1, 128),
+         PLANTED(early_release, 1, 128), PLANTED(busy_tile, 1, 128),
+         PLANTED(unequal_scales, 1, 128), PLANTED(half_a_pair, 2, 32)});
 }

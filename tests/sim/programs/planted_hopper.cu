@@ -1,16 +1,6 @@
 // Faults of asynchronous copies, wgmma and clusters.
 #include "planted.cuh"
 
-DEVICE void bulk_load(void* to, const int* from, int bytes, Barrier& done) {
-    PTX("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];",
-        "r"(shared_address(to)), "l"(from), "r"(bytes), "r"(done.address()));
-}
-DEVICE void bulk_store(int* to, const void* from, int bytes) {
-    PTX("cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], %2; cp.async.bulk.commit_group;",
-        "l"(to), "r"(shared_address(from)), "r"(bytes));
-}
-DEVICE void wait_for_stores() { PTX("cp.async.bulk.wait_group.read 0;"); }
-
 __global__ void early_read(int* buffer, bool fault) {
     __shared__ __align__(16) int tile[32];
     __shared__ Barrier full;
@@ -113,9 +103,12 @@ struct Operands {
         if (fences) fence_proxy();
         __syncthreads();
     }
-    DEVICE void multiply(float (&d)[4], int a) const {
+    DEVICE void multiply(float (&d)[4], int a, bool fences = true) const {
+        // Without this, the compiler may compute the accumulators after the fence.
+        asm volatile("" : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3]));
+        if (fences) PTX("wgmma.fence.sync.aligned;");
         asm volatile(
-            "wgmma.fence.sync.aligned; wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16 "
+            "wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16 "
             "{%0, %1, %2, %3}, {%4, %4, %4, %4}, %5, 1, 1, 1, 0; wgmma.commit_group.sync.aligned;"
             : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])
             : "r"(a), "l"(plain_descriptor(b))
@@ -172,6 +165,37 @@ __global__ void busy_operand(int* buffer, bool fault) {
     buffer[threadIdx.x] = d[0];
 }
 
+/// Multiplies twice, the second time without a fence if `fault`.
+template <class Between>
+DEVICE void multiply_twice(int* buffer, bool fault, Between between) {
+    __shared__ Operands operands;
+    float d[4] = {};
+    int a = buffer[512];
+    operands.fill(true);
+    operands.multiply(d, a);
+    wait_for_wgmma(d);
+    between(d[1], a);
+    operands.multiply(d, a, !fault);
+    operands.multiply(d, a, false);  // A chain needs none.
+    wait_for_wgmma(d);
+    buffer[threadIdx.x] = d[0];
+}
+
+__global__ void scaled_sum(int* buffer, bool fault) {
+    const auto scale = [](float& sum, int&) { sum *= 3; };
+    multiply_twice(buffer, fault, scale);  // scaled_sum: missing wgmma.fence
+}
+
+__global__ void stored_sum(int* buffer, bool fault) {
+    const auto store = [=](float& sum, int&) { buffer[128 + threadIdx.x] = sum; };
+    multiply_twice(buffer, fault, store);  // stored_sum: missing wgmma.fence
+}
+
+__global__ void new_fragment(int* buffer, bool fault) {
+    const auto reload = [=](float&, int& a) { a = buffer[513]; };
+    multiply_twice(buffer, fault, reload);  // new_fragment: missing wgmma.fence
+}
+
 __global__ void __launch_bounds__(384, 1) register_shortage(int*, bool fault) {
     if (threadIdx.x < 128) {
         PTX("setmaxnreg.dec.sync.aligned.u32 40;");
@@ -226,14 +250,16 @@ __global__ void no_cluster(int*, bool fault) {
 }
 
 int main(int argc, char** argv) {
-    return run_planted(
-        argc, argv,
-        {PLANTED(early_read, 1, 32), PLANTED(missing_bytes, 1, 64), PLANTED(bulk_overrun, 1, 1),
-         PLANTED(unfenced_refill, 1, 32), PLANTED(unfenced_store, 1, 64),
-         PLANTED(early_reuse, 1, 64), PLANTED(early_exit, 1, 1), PLANTED(small_copy_pending, 1, 32),
-         PLANTED(extra_arrival, 1, 1), PLANTED(unfenced_operand, 1, 128),
-         PLANTED(busy_accumulator, 1, 128), PLANTED(busy_fragment, 1, 128),
-         PLANTED(busy_operand, 1, 128), PLANTED(register_shortage, 1, 384),
-         PLANTED(peer_race, 2, 1), PLANTED(peer_not_started, 2, 1), PLANTED(peer_gone, 2, 1),
-         PLANTED(no_cluster, 1, 1)});
+    return run_planted(argc, argv,
+                       {PLANTED(early_read, 1, 32),         PLANTED(missing_bytes, 1, 64),
+                        PLANTED(bulk_overrun, 1, 1),        PLANTED(unfenced_refill, 1, 32),
+                        PLANTED(unfenced_store, 1, 64),     PLANTED(early_reuse, 1, 64),
+                        PLANTED(early_exit, 1, 1),          PLANTED(small_copy_pending, 1, 32),
+                        PLANTED(extra_arrival, 1, 1),       PLANTED(unfenced_operand, 1, 128),
+                        PLANTED(busy_accumulator, 1, 128),  PLANTED(busy_fragment, 1, 128),
+                        PLANTED(busy_operand, 1, 128),      PLANTED(scaled_sum, 1, 128),
+                        PLANTED(stored_sum, 1, 128),        PLANTED(new_fragment, 1, 128),
+                        PLANTED(register_shortage, 1, 384), PLANTED(peer_race, 2, 1),
+                        PLANTED(peer_not_started, 2, 1),    PLANTED(peer_gone, 2, 1),
+                        PLANTED(no_cluster, 1, 1)});
 }
