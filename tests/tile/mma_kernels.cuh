@@ -127,6 +127,11 @@ __device__ void run_tcgen05(const Packed& in) {
         const uint32_t filler[32] = {7};
         copy<"tcgen05_st_32x32b_x32"_copy>(c + lanes + column, filler);
     }
+    for (int step = 0; atom.a_storage == Storage::tensor && step < steps; ++step) {
+        uint32_t row[8];
+        memcpy(row, in.a.words + ((128 * blockIdx.x + threadIdx.x) * steps + step) * 8, sizeof row);
+        copy<"tcgen05_st_32x32b_x8"_copy>(c + lanes + tensor_columns + 8 * step, row);
+    }
     Memory::wait_stores();
     sync();
 
@@ -142,6 +147,8 @@ __device__ void run_tcgen05(const Packed& in) {
             const uint64_t a = in.a.descriptors[step] + a_base, b = in.b.descriptors[step] + b_base;
             if constexpr (scaled) {
                 tcgen05_mma<atom>(c, a, b, scales, step > 0);
+            } else if constexpr (atom.a_storage == Storage::tensor) {
+                tcgen05_mma<atom>(c, c + tensor_columns + 8 * step, b, step > 0);
             } else {
                 tcgen05_mma<atom>(c, a, b, step > 0);
             }

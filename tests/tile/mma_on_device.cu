@@ -44,7 +44,8 @@ constexpr AtomList chosen = [] {
           "sm100_f8f6f4_2cta_m256n256k32_e4m3_e5m2_amn_negb"_mma,
           "sm100_mxf8f6f4_1cta_m128n128k32_e4m3_e2m1"_mma, "sm100_mxf4_1cta_m128n256k64_e2m1"_mma,
           "sm100_mxf4nvf4_1cta_m128n128k64_e2m1_ue8m0"_mma,
-          "sm100_mxf4nvf4_2cta_m256n256k64_e2m1"_mma}) {
+          "sm100_mxf4nvf4_2cta_m256n256k64_e2m1"_mma, "sm100_f16_ts_1cta_m128n24k16_bf16"_mma,
+          "sm100_f8f6f4_ts_2cta_m256n32k32_e4m3"_mma}) {
         add(atom);
     }
     return list;
@@ -142,6 +143,15 @@ Bytes pack_shared(const MmaAtom& atom, const Matrix& matrix, DType type, Major m
     return bytes;
 }
 
+/// For tensor memory, whose lanes each hold a row.
+Bytes pack_rows(const Matrix& matrix, DType type) {
+    const int bits = info(type).bits, depth = int(matrix.values.size()) / matrix.rows;
+    Bytes bytes(matrix.values.size() * bits / 8);
+    for (int i = 0; i < matrix.rows * depth; ++i)
+        put_bits(bytes, int64_t(i) * bits, bits, code_of(type, matrix(i / depth, i % depth)));
+    return bytes;
+}
+
 Bytes pack_scales(const MmaAtom& atom, MmaOperand operand, const Matrix& scales) {
     if (!atom.scale_block()) return {};
     if (atom.instruction() == MmaInstruction::mma_sync) {
@@ -190,6 +200,8 @@ bool gives_the_product(Kernel kernel, const MmaAtom& atom, SwizzleMode mode) {
     const Buffer a_buffer(
         atom.a_storage == Storage::shared
             ? pack_shared(atom, a, atom.a, options.a_major, mode, packed.a)
+        : atom.a_storage == Storage::tensor
+            ? pack_rows(a, atom.a)
             : pack_registers(atom.a_layout(), a, atom.a, atom.operand_bits(), steps));
     const Buffer b_buffer(
         atom.b_storage() == Storage::shared

@@ -21,6 +21,8 @@ template <MmaAtom atom> __device__ void issue(char* p) {
     if constexpr (atom.instruction() == MmaInstruction::tcgen05) {
         if constexpr (atom.scale_block() > 0)
             tcgen05_mma<atom>(word, descriptor, descriptor, {word, word});
+        else if constexpr (atom.a_storage == detail::Storage::tensor)
+            tcgen05_mma<atom>(word, word, descriptor);
         else tcgen05_mma<atom>(word, descriptor, descriptor);
     } else {
         auto& d = as<CRegisters<atom>>(p, 1);
@@ -59,7 +61,9 @@ def assemble(target, folder, keep):
     listed = explain_atoms(target=target).data
     # tcgen05 takes its shape and types at run time, so one atom of each opcode stands for all.
     mma = {
-        a["ptx"] if "tcgen05" in a["ptx"] else a["id"]: a for a in listed["mma"] if keep(a["id"])
+        (a["ptx"], "_ts_" in a["id"]) if "tcgen05" in a["ptx"] else a["id"]: a
+        for a in listed["mma"]
+        if keep(a["id"])
     }
     calls = [f'issue<"{atom["id"]}"_mma>(p)' for atom in mma.values()]
     calls += [f'issue<"{atom["id"]}"_copy>(p)' for atom in listed["copy"]]

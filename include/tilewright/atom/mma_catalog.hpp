@@ -26,8 +26,8 @@ constexpr void expand_rule(MmaRule rule, MmaAtom atom, int field, Visit& visit) 
     } else {
         atom.a_storage = atom.b_storage();
         visit(atom);
-        atom.a_storage = Storage::registers;
-        if (atom.instruction() == MmaInstruction::wgmma) visit(atom);
+        atom.a_storage = other_a_storage(atom);
+        if (atom.a_storage != atom.b_storage()) visit(atom);
     }
 }
 

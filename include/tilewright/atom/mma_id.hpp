@@ -1,6 +1,7 @@
 // MMA atoms by id. An id is the family, then words in any letter case:
 //
 //   rs, ss         where wgmma's A is: registers or shared memory
+//   ts             tcgen05's A is in tensor memory
 //   1cta, 2cta     the blocks that share a tcgen05
 //   m16n8k16       the shape
 //   f32_bf16_bf16  the types of C, A and B; or of A and B; or of both inputs
@@ -84,8 +85,10 @@ private:
             (word.is("nega") ? atom.options.negate_a : atom.options.negate_b) = true;
             return true;
         }
-        if (word.is("rs") || word.is("ss")) {
-            atom.a_storage = word.is("rs") ? Storage::registers : Storage::shared;
+        if (word.is("rs") || word.is("ss") || word.is("ts")) {
+            atom.a_storage = word.is("rs")   ? Storage::registers
+                             : word.is("ts") ? Storage::tensor
+                                             : Storage::shared;
             return first(1);
         }
         if (DType type = DType::f32; find_dtype(word, type)) {
@@ -124,6 +127,7 @@ TILEWRIGHT_CONSTEXPR Text id(const MmaAtom& atom) {
     if (atom.instruction() == MmaInstruction::wgmma) {
         text.append(atom.a_storage == Storage::registers ? "_rs" : "_ss");
     }
+    if (atom.a_storage == Storage::tensor) text.append("_ts");
     if (tcgen05) text.append('_', atom.cta_group, "cta");
     text.append("_m", atom.m, 'n', atom.n, 'k', atom.k);
     if (!tcgen05 && atom.operand_bits() == 4) {

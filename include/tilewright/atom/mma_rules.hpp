@@ -71,16 +71,21 @@ TILEWRIGHT_CONSTEXPR bool may_be_mn_major(const MmaAtom& atom, DType type, Stora
     return storage == Storage::shared && (bits == 16 || bytes);
 }
 
+/// Where A may be, besides where B is. In tensor memory it has a row in each lane.
+TILEWRIGHT_CONSTEXPR Storage other_a_storage(const MmaAtom& atom) {
+    if (atom.instruction() != MmaInstruction::tcgen05) return Storage::registers;
+    const bool fills_cells = atom.m == 128 * atom.cta_group && info(atom.a).bits >= 8;
+    return fills_cells && atom.scale_block() == 0 ? Storage::tensor : Storage::shared;
+}
+
 TILEWRIGHT_CONSTEXPR MmaFault fault(const MmaAtom& atom) {
     bool listed = false;
     for (Span rules = info(atom.family).rules; !listed && !rules.empty();) {
         listed = MmaRule{rules.take_until(';')}.allows(atom);
     }
     if (!listed) return MmaFault::illegal;
-    const bool wgmma = atom.instruction() == MmaInstruction::wgmma;
-    if (wgmma ? atom.a_storage == Storage::tensor : atom.a_storage != atom.b_storage()) {
+    if (atom.a_storage != atom.b_storage() && atom.a_storage != other_a_storage(atom))
         return MmaFault::storage;
-    }
     const MmaOptions& options = atom.options;
     if ((options.a_major == Major::mn &&
          !may_be_mn_major(atom, atom.a, atom.a_storage, atom.m / atom.cta_group)) ||

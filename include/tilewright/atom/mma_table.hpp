@@ -59,7 +59,8 @@
 #define TILEWRIGHT_MMA_BAD_ID                                                                      \
     "write an MMA atom's id like sm80_m16n8k16_f32_bf16_bf16; `tilewright atoms` lists them"
 #define TILEWRIGHT_MMA_BAD_STORAGE                                                                 \
-    "leave a_storage alone: only wgmma has a choice, between registers (rs) and shared memory (ss)"
+    "leave a_storage alone: wgmma may have A in registers (rs), and tcgen05 in tensor memory (ts) " \
+    "if each block has 128 rows, of 8-bit or wider elements without block scales"
 #define TILEWRIGHT_MMA_BAD_MAJOR                                                                   \
     "make this operand K-major: MN-major needs shared memory, and 16-bit elements or, under "  \
     "tcgen05, 8-bit elements with a multiple of 16 rows in each block"

@@ -44,15 +44,24 @@ struct Tcgen05Call {
 }  // namespace detail
 
 /// Starts D = A * B + (accumulate ? D : 0). `d` is an address in tensor memory, and `a` and `b`
-/// come from matrix_descriptor<tile, MmaInstruction::tcgen05>. To choose the shape or the types at
-/// run time, pass the instruction_descriptor of another atom of the same family, cta_group and
-/// Majors.
+/// come from matrix_descriptor<tile, MmaInstruction::tcgen05>. A `ts` atom's `a` is an address like
+/// `d`, of 8 columns that hold a row in each lane. To choose the shape or the types at run time,
+/// pass the instruction_descriptor of another atom of the same family, cta_group and Majors.
 template <MmaAtom atom, class A, class B>
 TILEWRIGHT_DEVICE void tcgen05_mma(
     uint32_t d, A a, B b, bool accumulate = true,
     uint32_t description = detail::Tcgen05Call<atom, false>::description) {
     using Call = detail::Tcgen05Call<atom, false>;
-    if constexpr (Call::ok) {
+    if constexpr (Call::ok && atom.a_storage == detail::Storage::tensor) {
+        static_assert(sizeof a == 4,
+                      "give a ts atom A's address in tensor memory, not a descriptor");
+        detail::require_family<atom.family>();
+        asm volatile("{\n.reg .pred p;\nsetp.ne.b32 p, %0, 0;\n%1 [%2], [%3], %4, %5, p;\n}"
+                     :
+                     : "r"(int(accumulate)), "C"(detail::Spelled<Call>::chars), "r"(d),
+                       "r"(uint32_t(a)), "l"(Call::b_bits(b)), "r"(description)
+                     : "memory");
+    } else if constexpr (Call::ok) {
         detail::require_family<atom.family>();
         asm volatile("{\n.reg .pred p;\nsetp.ne.b32 p, %0, 0;\n%1 [%2], %3, %4, %5, p;\n}"
                      :
