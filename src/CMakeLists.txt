@@ -45,7 +45,7 @@ function(tilewright_add_gpu_part target architectures)
         list(TRANSFORM architectures REPLACE "-real$" "")
         target_compile_options(${target} PRIVATE -lineinfo --no-compress -Xptxas=--warn-on-spills)
         # Kernels that add up terms keep the earlier ones in local memory.
-        if(NOT target MATCHES "_(sm80|sm89|sm90_terms)$")
+        if(NOT target MATCHES "_(sm80|sm80_fp4|sm80_converted|sm89|sm90_terms|sm100_terms)$")
             target_compile_options(${target} PRIVATE -Xptxas=--warn-on-local-memory-usage)
         endif()
         set_property(TARGET ${target} PROPERTY CUDA_COMPILER_LAUNCHER
@@ -54,11 +54,17 @@ function(tilewright_add_gpu_part target architectures)
     set_target_properties(${target} PROPERTIES CUDA_ARCHITECTURES "${architectures}")
 endfunction()
 
-# The mma.sync kernels that decode use nothing that needs a suffix, or that is newer than sm_90. So
+# Most mma.sync kernels that decode use nothing that needs a suffix, or that is newer than sm_90. So
 # there are only two kinds of PTX, with and without PDL, and ptxas makes each chip's code from one.
 function(tilewright_portable_flags out first)
-    set(chips ${CMAKE_CUDA_ARCHITECTURES})
-    list(TRANSFORM chips REPLACE "[^0-9]" "")
+    set(chips ${ARGN})
+    list(TRANSFORM chips REPLACE "-.*" "")
+    # sm_120's FP8 has its full rate only in an instruction that needs the suffix.
+    if(first EQUAL 89)
+        list(TRANSFORM chips REPLACE "[af]" "" REGEX "^(9|1[01])")
+    else()
+        list(TRANSFORM chips REPLACE "[af]" "")
+    endif()
     list(REMOVE_DUPLICATES chips)
     if(80 IN_LIST chips AND first EQUAL 80)
         list(REMOVE_ITEM chips 86 88 89)  # they run sm_80's code
@@ -66,10 +72,12 @@ function(tilewright_portable_flags out first)
     set(flags "")
     foreach(chip IN LISTS chips)
         set(ptx ${first})
-        if(chip GREATER_EQUAL 90)
+        if(chip MATCHES "[af]")
+            set(ptx ${chip})
+        elseif(chip GREATER_EQUAL 90)
             set(ptx 90)
         endif()
-        if(chip GREATER_EQUAL first)
+        if(chip STREQUAL ptx OR chip GREATER_EQUAL first)
             list(APPEND flags -gencode=arch=compute_${ptx},code=sm_${chip})
             if(TILEWRIGHT_TESTS)
                 list(APPEND flags -gencode=arch=compute_${ptx},code=compute_${ptx})
@@ -81,16 +89,21 @@ endfunction()
 
 # The instances of a family's kernel WHERE a condition on `tile` holds, if a target matches the
 # pattern. They lie in several FILES, to compile side by side, but in few, as each parses the headers.
-# With PORTABLE_FROM they are built for every chip from that one on.
+# With PORTABLE_FROM they are built for every chip from that one on, EXCEPT for some targets.
 set(next_part 0)
 function(tilewright_add_family name family pattern)
-    cmake_parse_arguments(PARSE_ARGV 3 arg "" "HEADER;FILES;WHERE;PORTABLE_FROM" "")
+    cmake_parse_arguments(PARSE_ARGV 3 arg "" "HEADER;FILES;WHERE;PORTABLE_FROM;EXCEPT" "")
     math(EXPR after "${next_part} + ${arg_FILES}")
     set(next_part ${after} PARENT_SCOPE)
     set(architectures ${CMAKE_CUDA_ARCHITECTURES})
+    set(portable ${architectures})
+    if(arg_EXCEPT)
+        list(FILTER portable EXCLUDE REGEX ${arg_EXCEPT})
+        set(architectures ${portable})
+    endif()
     list(FILTER architectures INCLUDE REGEX ${pattern})
     if(architectures AND arg_PORTABLE_FROM)
-        tilewright_portable_flags(flags ${arg_PORTABLE_FROM})
+        tilewright_portable_flags(flags ${arg_PORTABLE_FROM} ${portable})
         set(architectures OFF)
     endif()
     if(NOT TILEWRIGHT_CUDA OR NOT (architectures OR flags))
@@ -116,12 +129,24 @@ tilewright_add_family(sm90_terms sm90 "^90a" HEADER sm90/dequant_gemm.cuh FILES 
 tilewright_add_family(sm90 sm90 "^90a" HEADER sm90/dequant_gemm.cuh FILES 7
     WHERE "!tile.types.spreads_by_terms()")
 tilewright_add_family(sm90_gemm sm90_gemm "^90a" HEADER sm90/gemm.cuh FILES 1 WHERE true)
-tilewright_add_family(sm80 sm80 ${beyond_hopper} HEADER sm80/dequant_gemm.cuh FILES 5
-    WHERE "tile.types.operand != DType::e4m3" PORTABLE_FROM 80)
+set(blackwell "^1[0-2][0-9][af]")
+set(is_wide "tile.types.operand != DType::e4m3")
+tilewright_add_family(sm80 sm80 ${beyond_hopper} HEADER sm80/dequant_gemm.cuh FILES 3
+    WHERE "${is_wide} && !can_convert(tile.types.format)" PORTABLE_FROM 80)
+tilewright_add_family(sm80_fp4 sm80 ${beyond_hopper} HEADER sm80/dequant_gemm.cuh FILES 1
+    WHERE "${is_wide} && can_convert(tile.types.format) && !tile.types.converts"
+    PORTABLE_FROM 80 EXCEPT ${blackwell})
+tilewright_add_family(sm80_converted sm80 ${blackwell} HEADER sm80/dequant_gemm.cuh FILES 1
+    WHERE tile.types.converts)
 tilewright_add_family(sm89 sm80 ${beyond_hopper} HEADER sm80/dequant_gemm.cuh FILES 1
     WHERE "tile.types.operand == DType::e4m3" PORTABLE_FROM 89)
 tilewright_add_family(sm80_gemm sm80_gemm "^(8[0-9]|1[0-9][0-9])" HEADER sm80/gemm.cuh FILES 1 WHERE true)
-tilewright_add_family(sm100 sm100 "^1[01][0-9][af]" HEADER sm100/gemm.cuh FILES 1 WHERE true)
+set(tcgen05 "^1[01][0-9][af]")
+tilewright_add_family(sm100 sm100 ${tcgen05} HEADER sm100/gemm.cuh FILES 1 WHERE true)
+tilewright_add_family(sm100_terms sm100_dequant ${tcgen05} HEADER sm100/dequant_gemm.cuh FILES 1
+    WHERE "tile.types.spreads_by_terms()")
+tilewright_add_family(sm100_dequant sm100_dequant ${tcgen05} HEADER sm100/dequant_gemm.cuh FILES 2
+    WHERE "!tile.types.spreads_by_terms()")
 tilewright_add_family(sm120 sm120 "^12[0-9][af]" HEADER sm120/gemm.cuh FILES 1 WHERE true)
 list(JOIN parts "," parts)
 set_property(SOURCE plan/plan.cpp PROPERTY COMPILE_DEFINITIONS TILEWRIGHT_KERNEL_PARTS=${parts})

@@ -39,7 +39,7 @@ void bind_tables(nb::module_& gemm) {
     for (int i = 0; i < detail::dtype_count; ++i) dtypes[info(DType(i)).name] = i;
     gemm.attr("dtypes") = dtypes;
     nb::list formats;
-    for (int i = 0; i < detail::format_count; ++i) {
+    for (int i = 0; i <= int(Format::nvfp4x2); ++i) {
         const detail::FormatInfo format = info(Format(i));
         formats.append(nb::make_tuple(format.name, info(format.element).name,
                                       info(format.element).bits, info(format.scale).name,
@@ -47,6 +47,7 @@ void bind_tables(nb::module_& gemm) {
                                       format.block));
     }
     gemm.attr("formats") = formats;
+    gemm.attr("stored_formats") = detail::format_count;
     gemm.def("parse_format", [](std::string_view name) { return int(parse_format(name)); });
     gemm.def("stored_shapes", [](const char* name, int id, int64_t rows, int64_t cols) {
         detail::check_weight_shape(name, Format(id), rows, cols);

@@ -52,7 +52,9 @@ class Format(NamedTuple):
         return sorted(alike, key=lambda f: -f.block)
 
 
-FORMATS = [Format(index, *row) for index, row in enumerate(gemm.formats)]
+# The last are only for x.
+ACTIVATION_FORMATS = [Format(index, *row) for index, row in enumerate(gemm.formats)]
+FORMATS = ACTIVATION_FORMATS[: gemm.stored_formats]
 
 
 def find_format(name: str, argument: str = "format", group_size: GroupSize = "auto") -> Format:
@@ -60,9 +62,11 @@ def find_format(name: str, argument: str = "format", group_size: GroupSize = "au
     if not isinstance(name, str):
         raise TypeError(f"{argument} is {name!r}, but must be a name such as 'nvfp4'")
     try:
-        found = FORMATS[int(gemm.parse_format(name))]
+        found = ACTIVATION_FORMATS[int(gemm.parse_format(name))]
     except ValueError as error:
         raise ValueError(str(error).replace("format", argument, 1)) from None
+    if found.id >= len(FORMATS) and argument != "activations":
+        raise ValueError(f"{argument} is {found.name}, which is only for activations: use nvfp4")
     if isinstance(group_size, str) and group_size == "auto":
         return found
     if found.scaling != Scaling.GROUP:

@@ -9,7 +9,7 @@ import torch
 from . import _stored, _views, _writes
 from ._core import gemm
 from ._dispatch import check_untraced
-from ._formats import FORMATS, Format, find_activations
+from ._formats import ACTIVATION_FORMATS, FORMATS, Format, find_activations
 from ._quantized import (
     Quantized,
     check_quantized,
@@ -113,7 +113,8 @@ class Packed:
     @property
     def activations(self) -> str | None:
         """The format that x is quantized to; None leaves it as it is."""
-        return None if self._facts.activations < 0 else FORMATS[self._facts.activations].name
+        chosen = self._facts.activations
+        return None if chosen < 0 else ACTIVATION_FORMATS[chosen].name
 
     def unpack(self) -> Any:
         """What was last packed, bit for bit: a matrix, a stack or a list."""
@@ -190,7 +191,7 @@ def check_packed(name: str, value: object) -> None:
 
 
 def _static_scale(facts: Facts, input_scales: Sequence[torch.Tensor | None]) -> torch.Tensor | None:
-    if facts.activations < 0 or FORMATS[facts.activations].name != "nvfp4":
+    if facts.activations < 0 or ACTIVATION_FORMATS[facts.activations].name != "nvfp4":
         return None
     largest = shared_input_scale(input_scales)
     if largest is not None and not 0 < largest < math.inf:

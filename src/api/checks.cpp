@@ -18,6 +18,7 @@ Format parse_format(std::string_view name) {
         {"fp8channel", Format::fp8_row},
         {"fp8blockwise", Format::fp8_block},
         {"int4g128", Format::int4},
+        {"nvfp4x2", Format::nvfp4x2},
         {"bfloat16", Format::bf16},
         {"float16", Format::fp16},
         {"f16", Format::fp16},
@@ -185,6 +186,8 @@ void check_disjoint(const char* name, const ConstMatrixView& matrix, const char*
 }
 
 void check_weight_shape(const char* name, Format format, int64_t rows, int64_t cols) {
+    if (format == Format::nvfp4x2)
+        fail("format is nvfp4x2, which is only for activations: store ", name, " as nvfp4");
     if (int(format) < 0 || int(format) >= format_count) {
         fail("format is ", int(format), ", but must be below ", format_count);
     }

@@ -3,6 +3,7 @@
 
 #include "api/checks.hpp"
 #include "api/internal.hpp"
+#include "families/data_sheet.hpp"
 #include "families/families.hpp"
 #include "gemm/packed_map.hpp"
 #include "plan/plan.hpp"
@@ -13,8 +14,11 @@ using namespace detail;
 
 namespace {
 
-constexpr int h100_sm_count = 132;
 constexpr int max_sm_count = 1024;
+
+gpu::Facts usual_card(Target target) {
+    return {target, card_of(gpu::known_kin(target).sm).sm_count};
+}
 
 /// The GPU that the options name, which need not be here.
 gpu::Facts imagined_gpu(const ExplainOptions& options) {
@@ -22,18 +26,20 @@ gpu::Facts imagined_gpu(const ExplainOptions& options) {
     if (options.sm_count < 0 || options.sm_count > max_sm_count) {
         fail("sm_count is ", options.sm_count, ", but the limits are 1 and ", max_sm_count);
     }
-    gpu::Facts facts = gpu::device_count() > 0 ? gpu::hardware(Device::cuda(0))
-                                               : gpu::Facts{{90, Suffix::a}, h100_sm_count};
+    gpu::Facts facts =
+        gpu::device_count() > 0 ? gpu::hardware(Device::cuda(0)) : usual_card({90, Suffix::a});
     if (!options.target.empty()) {
         const Target named = parse_target(options.target);
-        if (!named.known())
+        if (gpu::known_kin(named) == Target{})
             fail("target is ", to_string(named),
                  ", which is unknown: `tilewright targets` lists all");
         // Whatever its suffix, a target stands for the GPU that has all of its instructions.
         const Target target = Target::of_device(named.sm / 10, named.sm % 10);
-        if (target != facts.target) facts = {target, h100_sm_count};
+        if (target != facts.target) facts = usual_card(target);
     }
-    return {facts.target, options.sm_count > 0 ? options.sm_count : facts.sm_count};
+    return {.target = facts.target,
+            .sm_count = options.sm_count > 0 ? options.sm_count : facts.sm_count,
+            .shared_bytes = facts.shared_bytes};
 }
 
 Device device_of(const gpu::Facts& gpu) {
@@ -140,7 +146,7 @@ Explanation explain(int64_t m, int64_t n, int64_t k, Format format, const Explai
     const gpu::Facts gpu = imagined_gpu(options);
     PackedView w{nullptr, format,         n,
                  k,       device_of(gpu), resolve_activations(format, k, options.activations)};
-    w.order = order_of(w, gpu.target);
+    w.order = order_of(w, gpu.code);
     const bool is_f16 =
         options.activations == Format::fp16 || (!options.activations && format == Format::fp16);
     const ConstMatrixView x{nullptr, is_f16 ? DType::f16 : DType::bf16, m, k, w.device};

@@ -90,7 +90,7 @@ std::optional<Format> resolve_activations(Format format, int64_t cols,
                                           std::optional<Format> wanted) {
     if (!wanted) return {};
     check_not_int4("activations", *wanted);
-    check_weight_shape("x", *wanted, 0, cols);
+    check_weight_shape("x", wanted == Format::nvfp4x2 ? Format::nvfp4 : *wanted, 0, cols);
     if (info(*wanted).scaling == Scaling::none) return {};
     if (wanted == Format::fp8) return format == Format::fp8_block ? format : Format::fp8_row;
     if (wanted == Format::fp8_block && format != Format::fp8_block) {

@@ -27,13 +27,12 @@ std::vector<RowFacts> survey_rows(Parts parts, const Queue& queue) {
     return rows;
 }
 
-/// The header, and the tables that have a number for each row.
+/// The tables that have a number for each row.
 void fill_tables(std::span<const RowFacts> rows, const dequant::Header& header,
                  const dequant::Weights& w) {
     const bool is_spread = header.terms > 0;
     // Folded weights meet FP8 x, whose codes are up to 2^9 times its values.
     const int x_binades = w.order.folds() ? 9 : 0;
-    *w.header = header;
     dequant::Decoders::visit(w.order, [&](auto packer) {
         for (int64_t i = 0; i < w.rows; ++i) {
             const double unit = packer.unit(w.order, rows[i], is_spread);
@@ -48,15 +47,31 @@ void fill_tables(std::span<const RowFacts> rows, const dequant::Header& header,
     });
 }
 
-void pack_rows(const ConstQuantizedView& q, const RowMajorWeights& to, const Queue& queue) {
+/// Whether fp8_block's scales are all among those of MX.
+bool has_mx_scales(Parts parts, Stream stream) {
+    return std::ranges::all_of(parts, [&](const ConstQuantizedView& q) {
+        return std::ranges::all_of(read_floats(q.scales, stream), [](float scale) {
+            return scale > 0 && (bit_cast<uint32_t>(scale) & f32_mantissa) == 0;
+        });
+    });
+}
+
+void pack_rows(const ConstQuantizedView& q, const RowMajorWeights& to, bool promotes,
+               const Queue& queue) {
     queue.clear(to.data, to.bytes());
     queue.run(CopyCodes{q.codes, to.codes(queue.device)});
     if (has_byte_scales(to.format)) queue.run(TileScales{q.scales, to.block_scales().data});
     if (has_float_scales(to.format)) {
         ConstMatrixView by_row = q.scales;
         if (by_row.rows == 1) by_row.row_stride = 0;
-        queue.run(Convert{by_row, {to.row_scales(), DType::f32, to.rows, 1}});
+        queue.run(Convert{by_row, to.float_scales()});
     }
+    if (!to.is_tiled()) return;
+    std::vector<uint8_t> blocks;
+    for (const float scale : read_floats(q.scales, queue.stream))
+        blocks.insert(blocks.end(), scale_block_bytes,
+                      bit_cast<uint32_t>(promotes ? 1 : scale) >> 23);
+    queue.copy(to.block_scales().data, blocks.data(), blocks.size());
 }
 
 void unpack_rows(const RowMajorWeights& from, const QuantizedView& out, const Queue& queue) {
@@ -65,8 +80,7 @@ void unpack_rows(const RowMajorWeights& from, const QuantizedView& out, const Qu
         const uint8_t* tiled = from.block_scales().data;
         queue.run(UntileScales{scale_128x4_view(tiled, from.rows, from.scale_cols()), out.scales});
     }
-    if (has_float_scales(from.format))
-        queue.run(Convert{{from.row_scales(), DType::f32, from.rows, 1}, out.scales});
+    if (has_float_scales(from.format)) queue.run(Convert{from.float_scales(), out.scales});
 }
 
 /// Writes nothing until every part is known to be good.
@@ -76,7 +90,9 @@ void fill(Parts parts, PackedView& out, Stream stream) {
     const std::vector<RowFacts> all_rows = survey_rows(parts, queue);
     const dequant::Order order = map.slab_weights(nullptr).order;
     const auto header = dequant::Decoders::visit(order, [&](auto packer) {
-        return is_slabs(out.order) ? packer.header(order, all_rows) : dequant::Header{};
+        if (is_slabs(out.order)) return packer.header(order, all_rows);
+        const bool has_tiles = out.order == WeightOrder::rows && map.row_major(nullptr).is_tiled();
+        return dequant::Header{0, 1, has_tiles && !has_mx_scales(parts, stream)};
     });
     out.scale_per_row = std::any_of(parts.begin(), parts.end(), [](const ConstQuantizedView& q) {
         return q.global_scale.data && q.global_scale.cols != 1;
@@ -88,6 +104,7 @@ void fill(Parts parts, PackedView& out, Stream stream) {
         std::vector<std::byte> tables(map.table_bytes());
         std::transform(rows.begin(), rows.end(), map.global_scales(tables.data()),
                        [](const RowFacts& row) { return row.global_scale; });
+        *map.slab_weights(tables.data()).header = header;
         if (is_slabs(out.order)) fill_tables(rows, header, map.slab_weights(tables.data()));
 
         char* data = static_cast<char*>(out.data) + part * map.bytes();
@@ -96,7 +113,7 @@ void fill(Parts parts, PackedView& out, Stream stream) {
         if (out.order == WeightOrder::panels) {
             queue.run(PackPanels{parts[part], map.panels(data)});
         } else if (out.order == WeightOrder::rows) {
-            pack_rows(parts[part], map.row_major(data), queue);
+            pack_rows(parts[part], map.row_major(data), header.terms > 0, queue);
         } else {
             queue.run(dequant::Pack{parts[part], map.slab_weights(data)});
         }
@@ -186,8 +203,7 @@ void detail::dequantize_window(const PackedView& w, int64_t row, int64_t col, co
     if (w.order == WeightOrder::panels) return queue.run(DequantizeRows{to, map.panels(w.data)});
     if (is_slabs(w.order)) return queue.run(DequantizeSlabs{to, map.slab_weights(w.data)});
     const RowMajorWeights rows = map.row_major(w.data);
-    const ConstQuantizedView q{
-        w.format, rows.codes(w.device), {rows.row_scales(), DType::f32, w.rows, 1}};
+    const ConstQuantizedView q{kernel_format(w.format), rows.codes(w.device), rows.float_scales()};
     queue.run(DequantizeRows{to, {}, q, rows.block_scales()});
 }
 

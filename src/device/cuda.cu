@@ -42,7 +42,10 @@ const Machine& machine() {
             };
             const Target own = Target::of_device(ask(cudaDevAttrComputeCapabilityMajor),
                                                  ask(cudaDevAttrComputeCapabilityMinor));
-            found.push_back({own, ask(cudaDevAttrMultiProcessorCount), best_code(own), true});
+            constexpr int described_bytes = 255 * 1024;  // as far as a matrix descriptor reaches
+            found.push_back(
+                {own, ask(cudaDevAttrMultiProcessorCount), best_code(own), true,
+                 std::min(ask(cudaDevAttrMaxSharedMemoryPerBlockOptin), described_bytes)});
         }
         return Machine{found, status};
     }();

@@ -9,12 +9,23 @@ namespace tilewright::detail::gpu {
 
 inline constexpr int max_devices = 64;
 
+/// A GPU that is newer than this release counts as the latest known one of its family, with only
+/// the family's instructions. Empty if there is none.
+constexpr Target known_kin(Target target) {
+    for (int sm = target.sm; sm > 0 && sm / 10 == target.sm / 10; --sm) {
+        if (sm == target.sm && target.known()) return target;
+        if (const Target kin{sm, Suffix::f}; kin.known()) return kin;
+    }
+    return {};
+}
+
 struct Facts {
     Target target;  ///< empty for the CPU
     int sm_count;
     /// The built target with the most instructions among those that this GPU runs.
-    Target code = target;
+    Target code = known_kin(target);
     bool is_here = false;  ///< and not only imagined, by `explain`
+    int shared_bytes = known_kin(target).chip().shared_bytes_per_block();  ///< the most of a CTA
 };
 
 /// 0 without a driver, too.

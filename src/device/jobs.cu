@@ -3,7 +3,7 @@
 
 #include "device/gpu.hpp"
 #include "tilewright/kernels/moe/kernels.cuh"
-#include "tilewright/kernels/quantize/by_block.cuh"
+#include "tilewright/kernels/quantize/by_tile.cuh"
 #include "tilewright/kernels/quantize/norm.cuh"
 
 namespace tilewright::detail::gpu {
@@ -84,7 +84,7 @@ void start_job(const Quantize& job, const Queue& queue) {
 template <DType type, int pair = 0>
 void start_tiles(const QuantizeTiles& job, const Queue& queue) {
     constexpr Format format = format_pairs[pair].x;
-    if constexpr (has_byte_scales(format)) {
+    if constexpr (has_byte_scales(format) && format_pairs[pair].x_terms() == 1) {
         const LaunchShape shape{job.tiles.tiles * ctas_per_tile(job), flat_threads,
                                 expert_table_bytes(job.tiles.experts.count)};
         if (job.format == format)
@@ -94,7 +94,13 @@ void start_tiles(const QuantizeTiles& job, const Queue& queue) {
 }
 
 void start_job(const QuantizeTiles& job, const Queue& queue) {
-    visit_half(job.x.type, [&]<DType type>() { start_tiles<type>(job, queue); });
+    visit_half(job.x.type, [&]<DType type>() {
+        if (job.maxima) start(part_amax_kernel<type>, {job.parts, flat_threads}, queue, job);
+        if (job.format != Format::nvfp4x2) return start_tiles<type>(job, queue);
+        const LaunchShape shape{job.tiles.tiles * tile_height(job), flat_threads,
+                                expert_table_bytes(job.tiles.experts.count)};
+        start(quantize_terms_kernel<type>, shape, queue, job);
+    });
 }
 
 void start_job(const TileScales& job, const Queue& queue) {

@@ -38,7 +38,7 @@ bool can_launch(const void* kernel, int threads, Device device) {
 void launch(const void* kernel, LaunchShape shape, std::initializer_list<const void*> arguments,
             const Queue& queue) {
     const DeviceScope scope(queue.device);
-    const Target target = facts(queue.device).target;
+    const Facts gpu = facts(queue.device);
     constexpr int default_shared_bytes = 48 * 1024;  // a kernel with more has no static ones
     if (shape.shared_bytes > default_shared_bytes) {
         // Each thread remembers what it has prepared in each context, so there is no lock.
@@ -46,7 +46,7 @@ void launch(const void* kernel, LaunchShape shape, std::initializer_list<const v
             prepared;
         if (auto& ready = prepared[context_id()]; !ready.contains(kernel)) {
             check(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                       target.chip().shared_bytes_per_block()),
+                                       gpu.shared_bytes),
                   "loading a kernel");
             // Or an SM is set up for one CTA of this size, and must drain before it takes
             // another.
@@ -63,7 +63,7 @@ void launch(const void* kernel, LaunchShape shape, std::initializer_list<const v
     attributes[0].val.programmaticStreamSerializationAllowed = queue.overlaps;
     attributes[1].id = cudaLaunchAttributeClusterDimension;
     attributes[1].val.clusterDim = {unsigned(shape.cluster), 1, 1};
-    const unsigned count = shape.cluster > 1 ? 2 : target.has(Feature::griddepcontrol) ? 1 : 0;
+    const unsigned count = shape.cluster > 1 ? 2 : gpu.code.has(Feature::griddepcontrol) ? 1 : 0;
     const cudaLaunchConfig_t config{dim3(shape.blocks),
                                     dim3(shape.threads, shape.rows),
                                     std::size_t(shape.shared_bytes),

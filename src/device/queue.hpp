@@ -15,12 +15,13 @@
 namespace tilewright::detail {
 
 /// All work but a family's kernel. Most are independent items; see reference/elementwise.hpp.
-using Job = std::variant<Convert, CopyCodes, Fill, FindAmax, ChooseFloatScales, ChooseScales,
-                         Quantize, RoundByTile, Survey, Dequantize, SpreadGlobalScale, PackPanels,
-                         UnpackPanels, dequant::Pack, dequant::Unpack, WidenOperand, WidenToTerms,
-                         UntileScales, SplitActivations, SplitGate, DequantizeRows, DequantizeSlabs,
-                         ExactGemm, NormalizeRows, QuantizeRows, QuantizeTiles, TileScales, Gather,
-                         GateHalves, Combine>;
+using Job =
+    std::variant<Convert, CopyCodes, Fill, FindAmax, ChooseFloatScales, ChooseScales, Quantize,
+                 RoundByTile, RoundToTwoTerms, Survey, Dequantize, SpreadGlobalScale, PackPanels,
+                 UnpackPanels, dequant::Pack, dequant::Unpack, WidenOperand, WidenToTerms,
+                 UntileScales, SplitActivations, SplitGate, DequantizeRows, DequantizeSlabs,
+                 ExactGemm, NormalizeRows, QuantizeRows, QuantizeTiles, TileScales, Gather,
+                 GateHalves, Combine>;
 
 /// A device and a stream on it.
 struct Queue {

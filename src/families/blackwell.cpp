@@ -1,5 +1,6 @@
 #include "families/blackwell.hpp"
 
+#include "families/data_sheet.hpp"
 #include "gemm/packed_map.hpp"
 
 namespace tilewright::detail::blackwell {
@@ -11,6 +12,7 @@ constexpr int64_t small_input = 1 << 16;
 struct Stored : Staged {
     const uint8_t* block_scales = nullptr;  ///< as Source::scales describes them
     int64_t scale_rows = 0;                 ///< of blocks
+    int64_t term_bytes = 0;                 ///< see QuantizeTiles
 };
 
 /// Codes that do not suit TMA are copied. If it `pads` them, their rows must be whole boxes.
@@ -57,47 +59,43 @@ Stored stored_operand(const Operand& q, bool pads, int tile_rows, int tiles, con
     return stored;
 }
 
-/// Quantizes a dense x to a format with block scales, in one launch if it is small.
+/// Quantizes x to a format with block scales. Each term has its codes and then its scales.
 Stored quantized_tiles(const Gemm& gemm, const Plan& plan, Steps& steps) {
-    const Format format = *gemm.packed->activations;
+    const FormatPair pair = format_pairs[plan.problem.types];
+    const Format format = pair.x;
     const int block = info(format).block;
-    const MatrixView codes =
-        steps.take(code_type(format), gemm.m(),
-                   code_cols(format, round_up(gemm.k(), scale_block_cols * block)));
-    const MatrixView scale = steps.take(DType::f32, 1, 1);
-    Stored stored{{sub_matrix(codes, 0, 0, gemm.m(), code_cols(format, gemm.k()))}};
     QuantizeTiles job{
-        gemm.x.codes,
-        format,
-        codes,
-        take_tiles({nullptr, DType::u8, gemm.m(), gemm.k() / block}, plan.tiling->tokens,
-                   plan.schedule.token_tiles, gemm.experts, stored, steps),
-        static_cast<const float*>(gemm.input_scale.data),
-        static_cast<float*>(scale.data)};
-    if (has_tensor_scale(format)) {
-        stored.scales.global = {job.known_scale ? job.known_scale : job.found_scale};
-        if (!job.known_scale && gemm.m() * gemm.k() > small_input) {
-            steps.add_job(Fill{scale, 0});
-            steps.add_job(FindAmax{job.x, format, scale, gemm.experts});
-            steps.add_job(ChooseFloatScales{float_scale_range(format), scale});
-            job.known_scale = job.found_scale;
-        }
+        .x = aligned(gemm.x.codes, steps), .format = format, .codes = {}, .tiles = {}};
+    job.codes = steps.take(code_type(format), gemm.m(),
+                           code_cols(format, round_up(gemm.k(), scale_block_cols * block)));
+    Stored stored{{sub_matrix(job.codes, 0, 0, gemm.m(), code_cols(format, gemm.k()))}};
+    job.tiles = take_tiles({nullptr, DType::u8, gemm.m(), gemm.k() / block}, plan.tiling->tokens,
+                           plan.schedule.token_tiles, gemm.experts, stored, steps);
+    if (pair.x_terms() > 1) {
+        job.term_bytes = job.tiles.to + job.tiles.bytes() - static_cast<uint8_t*>(job.codes.data);
+        steps.take(stored.term_bytes = job.term_bytes);
+        stored.scales.rows = {job.found_scale = steps.take<float>(gemm.m()), 1};
+    } else if (gemm.input_scale.data) {
+        stored.scales.global = {job.known_scale = static_cast<const float*>(gemm.input_scale.data)};
+    } else if (has_tensor_scale(format)) {
+        stored.scales.global = {job.found_scale = steps.take<float>(1)};
+        if (gemm.m() * gemm.k() > small_input) job.maxima = steps.take<uint32_t>(job.parts);
     }
     steps.add_job(job);
     return stored;
 }
 
 Stored x_beside_packed(const Gemm& gemm, const Plan& plan, Steps& steps) {
-    const PackedView& w = *gemm.packed;
-    if (!w.activations) return {x_in_16_bits(gemm, steps)};
-    if (gemm.x.is_plain() && w.activations == Format::fp8_row) {
-        // The quantizer of rows takes one launch, and leaves K in order for FP8 weights.
-        QuantizeRows job{};
-        return {x_in_fp8(gemm, {w.format, 8}, job, steps)};
+    const FormatPair pair = format_pairs[plan.problem.types];
+    if (pair.shared_bits() == 16) return {x_in_16_bits(gemm, steps)};
+    if (!gemm.x.is_plain()) {
+        return stored_operand(gemm.x, false, plan.tiling->tokens, plan.schedule.token_tiles,
+                              gemm.experts, steps);
     }
-    if (gemm.x.is_plain() && is_dense(gemm.x.codes)) return quantized_tiles(gemm, plan, steps);
-    return stored_operand(quantized_x(gemm, steps), false, plan.tiling->tokens,
-                          plan.schedule.token_tiles, gemm.experts, steps);
+    if (pair.x != Format::fp8_row) return quantized_tiles(gemm, plan, steps);
+    // The quantizer of rows takes one launch, and leaves K in order, as for FP8 weights.
+    QuantizeRows job{};
+    return {x_in_fp8(gemm, {pair.x, 8}, job, steps)};
 }
 
 Stored packed_weights(const Gemm& gemm) {
@@ -105,7 +103,12 @@ Stored packed_weights(const Gemm& gemm) {
     const RowMajorWeights w = map.row_major(gemm.packed->data);
     Stored stored{{w.codes(gemm.device()), gemm.experts.bytes}};
     stored.scales.global = row_factors(map.global_scales(gemm.packed->data), gemm.experts);
-    if (has_float_scales(w.format)) stored.scales.rows = row_factors(w.row_scales(), gemm.experts);
+    const auto* floats = static_cast<const float*>(w.float_scales().data);
+    if (w.is_tiled()) {
+        stored.tile_scales = {floats, w.float_scales().cols, 1};
+    } else if (has_float_scales(w.format)) {
+        stored.scales.rows = row_factors(floats, gemm.experts);
+    }
     stored.block_scales = w.block_scales().data;
     stored.scale_rows = ceil_div(w.rows, scale_block_rows);
     return stored;
@@ -123,7 +126,8 @@ int pair_of(const Gemm& gemm) {
     return pair >= 0 || kind.promotes ? pair : find_pair(wide, wide, code);
 }
 
-void add_steps(const Gemm& gemm, const Plan& plan, BlackwellParams params, Steps& steps) {
+void add_steps(const Gemm& gemm, const Plan& plan, const BlackwellParams& own, Steps& steps) {
+    BlackwellParams params = own;
     const Tiling& t = *plan.tiling;
     const FormatPair& pair = format_pairs[plan.problem.types];
     Stored x, w;
@@ -139,22 +143,30 @@ void add_steps(const Gemm& gemm, const Plan& plan, BlackwellParams params, Steps
     }
     static_cast<GemmParams&>(params) = make_params(gemm, plan, x.scales, w.scales, steps);
     params.x_term_pitch = x.terms.pitch, params.stages = t.stages;
+    params.has_unit_x_scales = pair.has_unit_x_scales();
+    if (pair.has_tile_scales()) {
+        params.w_tile_scales = w.tile_scales;
+        params.promotes = &header_of(*gemm.packed)->terms;
+    }
 
     const auto source_of = [=](const Stored& s, int rows, int padded_bits) {
-        const int64_t groups =
-            s.batch_bytes == 0 ? 1 : std::max<int64_t>(gemm.batches, gemm.experts.count);
+        const int64_t groups = s.term_bytes > 0 ? pair.x_terms()
+                               : s.batch_bytes == 0
+                                   ? 1
+                                   : std::max<int64_t>(gemm.batches, gemm.experts.count);
+        const int64_t group_bytes = s.term_bytes + s.batch_bytes;
         const int depth = plan.tiling->depth;
         Source source{gpu::make_map({s.codes, rows, depth * pair.shared_bits() / 8, true, groups,
-                                     s.batch_bytes, padded_bits},
+                                     group_bytes, padded_bits},
                                     gemm.device()),
                       {},
                       s.batch_bytes != 0};
-        if (!pair.has_block_scales()) return source;
-        const int64_t cols = ceil_div(gemm.k(), scale_block_cols * info(pair.w).block);
+        if (!pair.has_block_scales() || !s.block_scales) return source;
+        const int64_t cols = ceil_div(gemm.k(), scale_block_cols * pair.block());
         const ConstMatrixView blocks{s.block_scales, DType::s64, s.scale_rows,
                                      cols * scale_block_units};
         source.scales = gpu::make_map(
-            {blocks, 1, pair.scale_blocks(depth) * scale_block_bytes, false, groups, s.batch_bytes},
+            {blocks, 1, pair.scale_blocks(depth) * scale_block_bytes, false, groups, group_bytes},
             gemm.device());
         return source;
     };
@@ -167,10 +179,16 @@ void add_steps(const Gemm& gemm, const Plan& plan, BlackwellParams params, Steps
 
 std::string notes(const Gemm& gemm, const Plan& plan) {
     const DType type = info(format_pairs[plan.problem.types].x).element;
+    if (format_pairs[plan.problem.types].has_tile_scales()) {
+        const bool promotes = read_header(*gemm.packed).terms > 0;
+        return untimed_note(gemm) +
+               (promotes
+                    ? "; the weights' scales are not powers of two, so they are applied in fp32"
+                    : "; weights whose scales are powers of two run as MXFP8");
+    }
     const bool may_widen = !gemm.packed && info(type).bits == 16;
-    return (gemm.packed && gemm.config.empty() ? ", by a model that no timing has checked" : "") +
-           widening_note(gemm, type, may_widen && !is_k_major(gemm.x, type),
-                         may_widen && !is_k_major(gemm.w, type));
+    return untimed_note(gemm) + widening_note(gemm, type, may_widen && !is_k_major(gemm.x, type),
+                                              may_widen && !is_k_major(gemm.w, type));
 }
 
 }  // namespace tilewright::detail::blackwell

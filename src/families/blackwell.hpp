@@ -9,9 +9,8 @@ namespace tilewright::detail::blackwell {
 /// The product's row in `format_pairs`, or -1.
 int pair_of(const Gemm& gemm);
 
-/// Stages both operands, and launches with `params`, of which it fills all but sm_100's own.
-void add_steps(const Gemm& gemm, const Plan& plan, BlackwellParams params, Steps& steps);
-inline void add_steps(const Gemm& g, const Plan& plan, Steps& s) { add_steps(g, plan, {}, s); }
+/// Stages both operands, and launches. `own` has the arguments that only a family knows.
+void add_steps(const Gemm& gemm, const Plan& plan, const BlackwellParams& own, Steps& steps);
 
 std::string notes(const Gemm& gemm, const Plan& plan);
 

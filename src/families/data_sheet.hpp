@@ -1,4 +1,5 @@
-// A model of a call's time for GPUs that have not been timed. Its round figures only rank plans.
+// The cards that the planner knows, and a model of a call's time for those that were not timed. Its
+// round figures only rank plans.
 #pragma once
 
 #include <algorithm>
@@ -8,21 +9,60 @@
 
 namespace tilewright::detail {
 
+/// The card that stands for a compute capability. Others of it get the same rates for each SM.
+struct Card {
+    int sm_count;
+    double clock_mhz;
+    double memory_gb_per_s;
+    double l2_gb_per_s;  ///< an estimate, as no data sheet has it
+    double mma_cycles;   ///< for one warp's m16n8k16 with fp32 sums, on one of four tensor cores
+
+    double memory_bytes_per_us(int sms) const { return 1e3 * memory_gb_per_s * sms / sm_count; }
+    double l2_bytes_per_us(int sms) const { return 1e3 * l2_gb_per_s * sms / sm_count; }
+
+    /// An FP8 mma.sync has twice the K. It takes half the time where it is block-scaled, and twice
+    /// the time where ptxas makes it out of two 16-bit ones.
+    double cycles_of(const MmaAtom& atom, Target target) const {
+        if (atom.scale_block() > 0) return mma_cycles / 2;
+        return atom.operand_bits() == 8 && emulates_fp8(target) ? 2 * mma_cycles : mma_cycles;
+    }
+};
+
+inline Card card_of(int sm) {
+    switch (sm) {  // clang-format off
+        case 75:            return { 40, 1590,  320,  1300, 16};    // T4
+        case 80:            return {108, 1400, 1935,  4500,  8};    // A100
+        case 86: case 88:   return { 82, 1700,  936,  2500, 32};    // RTX 3090
+        case 87:            return { 16, 1300,  205,   600,  8};    // AGX Orin
+        case 89:            return {128, 2500, 1008,  5000, 32};    // RTX 4090
+        case 100: case 103: return {148, 1750, 8000, 16000,  8};    // B200 and B300
+        case 110:           return { 20, 1570,  273,  1200,  8};    // AGX Thor
+        case 120:           return {170, 2400, 1792,  7000, 32};    // RTX 5090
+        case 121:           return { 48, 2500,  273,  1800, 16};    // GB10
+        default:            return {132, 1750, 3300,  5500,  6.5};  // H100 SXM
+    }  // clang-format on
+}
+
+/// What one CTA of a tile needs.
 struct DataSheet {
-    double step_cycles;             ///< what the tensor cores need for one step
-    double tile_cycles;             ///< what a tile adds
-    double memory_bytes_per_cycle;  ///< for each SM
+    double step_cycles;    ///< in its tensor cores, or in its busiest warps
+    double tile_cycles;    ///< what a tile adds
+    int x_bytes, w_bytes;  ///< that it loads in a step
 };
 
 inline double estimate_us(const Plan& plan, DataSheet sheet) {
-    constexpr double cycles_per_us = 2000, launch_us = 3, meeting_cycles = 2000;
-    constexpr double l2_bytes_per_cycle = 40;  // to one SM
+    constexpr double launch_us = 3, meeting_cycles = 2000, port_bytes_per_cycle = 64;
     const Problem& p = plan.problem;
     const Tiling& t = *plan.tiling;
     const Schedule& s = plan.schedule;
+    const Card card = card_of(p.sm);
 
-    const double step_bytes = double(t.shared_bytes) / t.stages;
-    const double step = std::max(sheet.step_cycles, step_bytes / l2_bytes_per_cycle);
+    // The CTAs share what L2 gives, and none gets more than its SM's port carries.
+    const double l2_bytes_per_cycle =
+        std::min(port_bytes_per_cycle,
+                 card.l2_bytes_per_us(p.sm_count) / card.clock_mhz / (s.blocks * t.cluster_size));
+    const double step =
+        std::max(sheet.step_cycles, (sheet.x_bytes + sheet.w_bytes) / l2_bytes_per_cycle);
     // Each expert that has tokens is taken to leave half a tile empty.
     const double active = double(std::min<int64_t>(p.experts, p.m));
     const double tiles = p.experts > 0
@@ -35,15 +75,24 @@ inline double estimate_us(const Plan& plan, DataSheet sheet) {
         busy += ceil_div(s.shared_steps(), s.split_k_blocks) * step + sheet.tile_cycles +
                 meeting_cycles + (parts + 1) * t.partial_bytes() / l2_bytes_per_cycle;
     }
-    const double w_bytes = std::max(active, 1.0) * s.row_tiles * s.steps * step_bytes *
-                           t.cluster_size * t.rows / (t.rows + t.tokens);
-    const double reading = w_bytes / (p.sm_count * sheet.memory_bytes_per_cycle);
-    return launch_us + (std::max(busy, reading) + 0.25 * std::min(busy, reading)) / cycles_per_us;
+    const double busy_us = busy / card.clock_mhz;
+    const double reading_us = std::max(active, 1.0) * s.row_tiles * s.steps * t.cluster_size *
+                              sheet.w_bytes / card.memory_bytes_per_us(p.sm_count);
+    return launch_us + std::max(busy_us, reading_us) + 0.25 * std::min(busy_us, reading_us);
 }
 
-/// For a tile whose warps issue mma.sync, each taking so many cycles of a whole SM.
-inline double atom_cycles(const Tiling& t, const MmaAtom& atom, int cycles) {
-    return double(t.tokens) * t.rows * t.depth / (atom.m * atom.n * atom.k) * cycles;
+/// For a tile whose warps issue mma.sync.
+inline double atom_cycles(const Plan& plan, const MmaAtom& atom) {
+    const Tiling& t = *plan.tiling;
+    return double(t.tokens) * t.rows * t.depth / (4 * atom.m * atom.n * atom.k) *
+           card_of(plan.problem.sm).cycles_of(atom, plan.problem.target());
+}
+
+/// For a step of so many tcgen05 MMAs, each of which takes a cycle for every two tokens.
+inline double tcgen05_cycles(const Tiling& t, int atoms) { return atoms * t.tokens / 2.0; }
+
+inline std::string untimed_note(const Gemm& gemm) {
+    return gemm.packed && gemm.config.empty() ? ", by a model that no timing has checked" : "";
 }
 
 }  // namespace tilewright::detail

@@ -10,10 +10,11 @@ bool asks_for_mma_sync(const Gemm& gemm) { return plain_name(gemm.config).starts
 int types_for(const Gemm& gemm, bool fast) {
     if (!gemm.packed || !is_slabs(gemm.packed->order)) return -1;
     const bool is_fp8 = gemm.packed->order == WeightOrder::slabs_fp8;
-    // float32 x keeps its precision, and so must the weights.
+    // x in terms keeps its precision, and so must the weights.
     const Format format = gemm.packed->format;
-    if (is_int4(format) && gemm.x.codes.type == DType::f32) return find_types(format, DType::f32);
-    return find_types(format, is_fp8 ? DType::e4m3 : x_form(gemm).type, fast);
+    if (is_int4(format) && x_form(gemm).terms.count > 1) return find_types(format, DType::f32);
+    return find_types(format, is_fp8 ? DType::e4m3 : x_form(gemm).type, fast,
+                      gemm.packed->order == WeightOrder::slabs_converted);
 }
 
 DequantParams make_params(const Gemm& gemm, const Plan& plan, QuantizeRows& job, ConstMatrixView& x,
@@ -31,9 +32,7 @@ DequantParams make_params(const Gemm& gemm, const Plan& plan, QuantizeRows& job,
 std::string notes(const Gemm& gemm, const Plan& plan) {
     const PackedView& w = *gemm.packed;
     const OperandTypes& types = operand_table.rows[plan.problem.types];
-    // Imagined weights are usual ones.
-    const int terms =
-        w.data ? Queue{w.device, nullptr}.read(*PackedMap(w).slab_weights(w.data).header).terms : 0;
+    const int terms = read_header(w).terms;
     std::string note;
     if (types.order().folds()) {
         note = join("; weights are folded into ", info(types.weight_operand()).name,

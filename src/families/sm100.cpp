@@ -13,11 +13,11 @@ int types_of(const Gemm& gemm) {
 }
 
 std::vector<Tiling> tilings(const Problem& problem, int shape) {
-    constexpr int limit = Target{100}.chip().shared_bytes_per_block();
     const int rest = control_bytes + expert_table_bytes(problem.experts);
     const Tile tile = make_tile(problem.types, shape);
-    const int stages = std::min((limit - rest) / tile.stage_bytes(), max_stages);
-    return {{.layout = tile.cluster_size > 1 ? "on a pair of blocks" : "on one block",
+    if (!tile.fits()) return {};
+    const int stages = std::min((problem.shared_bytes - rest) / tile.stage_bytes(), max_stages);
+    return {{.layout = layout_words(tile.cluster_size),
              .instruction = tile.atom().ptx().c_str(),
              .types = tile.kernel_pair(),
              .tokens = tile.tokens,
@@ -30,15 +30,16 @@ std::vector<Tiling> tilings(const Problem& problem, int shape) {
              .reduce_threads = tile.can_split() ? 32 * output_warps : 0}};
 }
 
-/// An MMA takes a cycle for every two tokens, unless its operands and scales take longer to leave
-/// shared memory. The next tile hides the stores, and waits only for columns that the two share.
+/// The operands and scales may take longer to leave shared memory than the MMAs do. The next tile
+/// hides the stores, and waits only for columns that the two share.
 double estimate(const Plan& plan) {
     constexpr double shared_bytes_per_cycle = 128;
     const Tile tile = make_tile(plan.problem.types, plan.tiling->shape);
-    const int atoms = tile.depth() / tile.pair.atom_depth();
+    const int atoms = tile.depth() / tile.pair.atom_depth() * tile.pair.x_terms();
     const double step =
-        std::max(atoms * tile.tokens / 2.0, tile.used_bytes() / shared_bytes_per_cycle);
-    return estimate_us(plan, {step, 100 + 4.0 * tile.overlap(), 24});
+        std::max(tcgen05_cycles(*plan.tiling, atoms), tile.used_bytes() / shared_bytes_per_cycle);
+    return estimate_us(
+        plan, {step, 100 + 4.0 * tile.overlap(), tile.x_bytes(), tile.pair.w_bytes(tile.depth())});
 }
 
 void add_steps(const Gemm& gemm, const Plan& plan, Steps& steps) {
@@ -50,7 +51,8 @@ void add_steps(const Gemm& gemm, const Plan& plan, Steps& steps) {
     if (steals) s.blocks = s.tiles();
     Params params{};
     params.description = instruction_descriptor(checked(tile.atom()));
-    params.delivered_bytes = tile.delivered_bytes(), params.steals = steals;
+    params.delivered_bytes = tile.cluster_size * (tile.x_bytes() + tile.pair.w_bytes(tile.depth()));
+    params.steals = steals;
     blackwell::add_steps(gemm, own, params, steps);
 }
 

@@ -12,12 +12,12 @@ int types_of(const Gemm& gemm) {
 }
 
 std::vector<Tiling> tilings(const Problem& problem, int shape) {
-    constexpr int limit = Target{120}.chip().shared_bytes_per_block();
     const int rest = barrier_bytes + expert_table_bytes(problem.experts);
     const Tile tile = make_tile(problem.types, shape);
-    const int stages = (limit - rest) / tile.stage_bytes();
+    const int stages = std::min((problem.shared_bytes - rest) / tile.stage_bytes(), max_stages);
     return {{.layout = join("on ", tile.token_warps, "x", tile.row_warps, " warps"),
              .instruction = tile.atom().ptx().c_str(),
+             .types = find_pair(tile.pair.as_multiplied().x, tile.pair.w, problem.target()),
              .tokens = tile.tokens,
              .rows = tile_rows,
              .depth = tile.depth(),
@@ -29,13 +29,22 @@ std::vector<Tiling> tilings(const Problem& problem, int shape) {
 
 double estimate(const Plan& plan) {
     const Tiling& t = *plan.tiling;
-    const MmaAtom atom = make_tile(plan.problem.types, t.shape).atom();
-    return estimate_us(plan, {atom_cycles(t, atom, 4), 400 + t.tokens * t.rows / 8.0, 5});
+    const Tile tile = make_tile(plan.problem.types, t.shape);
+    return estimate_us(
+        plan, {tile.pair.x_terms() * atom_cycles(plan, tile.atom()), 400 + t.tokens * t.rows / 8.0,
+               tile.x_bytes(), tile.pair.w_bytes(t.depth)});
+}
+
+void add_steps(const Gemm& gemm, const Plan& plan, Steps& steps) {
+    const Tile tile = make_tile(plan.problem.types, plan.tiling->shape);
+    BlackwellParams params{};
+    params.delivered_bytes = tile.x_bytes() + tile.pair.w_bytes(tile.depth());
+    blackwell::add_steps(gemm, plan, params, steps);
 }
 
 }  // namespace
 
-constinit const Family family{"sm120",          types_of, tile_count, tilings, blackwell::add_steps,
-                              blackwell::notes, estimate};
+constinit const Family family{"sm120",   types_of,         tile_count, tilings,
+                              add_steps, blackwell::notes, estimate};
 
 }  // namespace tilewright::detail::sm120

@@ -1,6 +1,7 @@
 // The family for packed weights on mma.sync. Its model's overheads are fitted to an H100, and its
 // rates for other GPUs come from their data sheets.
 #include "base/text.hpp"
+#include "families/data_sheet.hpp"
 #include "families/dequant.hpp"
 #include "tilewright/kernels/sm80/dequant_tiles.hpp"
 
@@ -14,12 +15,12 @@ std::vector<Tiling> tilings(const Problem& problem, int shape) {
     const Tile tile = make_tile(problem.types, shape);
     const int bytes = tile.shared_bytes(problem.experts), warps = tile.threads() / 32;
     const int fit =
-        Target{problem.sm}.chip().shared_bytes_per_sm() / (bytes + reserved_shared_bytes);
+        (problem.shared_bytes + reserved_shared_bytes) / (bytes + reserved_shared_bytes);
     for (int count = 1; tile.exists() && count <= std::min(tile.blocks_per_sm, fit); ++count) {
         all.push_back({.name = join("mma-", tile.tokens, "x", tile.rows(), "w", warps, "k",
                                     tile.k_slices, "-b", count),
                        .layout = join("on ", warps, " warps with cp.async"),
-                       .instruction = tile.atom().ptx().c_str(),
+                       .instruction = at_full_rate(tile.atom(), problem.target()).ptx().c_str(),
                        .tokens = tile.tokens,
                        .rows = tile.rows(),
                        .depth = tile.depth(),
@@ -33,25 +34,10 @@ std::vector<Tiling> tilings(const Problem& problem, int shape) {
     return all;
 }
 
-/// The rates of one SM.
-struct Rates {
-    double clock_mhz;
-    double bytes_per_us;  ///< its share of the memory's bandwidth
-    double mma_cycles;    ///< for one warp's instruction, on one of four tensor cores
-};
-
-Rates rates_of(int sm) {
-    switch (sm) {  // clang-format off
-        case 80:                     return {1400, 16000,  8};
-        case 86: case 88:            return {1700, 10000, 32};
-        case 87: case 110:           return {1300, 11000,  8};
-        case 90: case 100: case 103: return {1750, 25000,  6.5};
-        default:                     return {2500,  8000, 32};
-    }  // clang-format on
-}
-
 // The cycles that a warp's instructions take to issue: in a step, for a slab, and for an MMA.
 constexpr double step_cycles = 50, decode_cycles = 77, load_cycles = 10, mma_issue_cycles = 3.4;
+// What an FP8 MMA adds where it is emulated: 12 conversions, and a second MMA.
+constexpr double emulation_cycles = 12 + mma_issue_cycles;
 // A scheduler also stalls for as long as this many warps more would issue, so few warps do badly.
 constexpr double stalled_warps = 1.2;
 // In µs.
@@ -59,7 +45,8 @@ constexpr double start = 1.5, each_tile = 1.2, workspace = 0.4, each_part = 0.2,
 
 double estimate_us(const Plan& plan) {
     const Problem& problem = plan.problem;
-    const Rates rates = rates_of(problem.sm);
+    const Card card = card_of(problem.sm);
+    const Target target = problem.target();
     const Tile tile = make_tile(problem.types, plan.tiling->shape);
     const Order order = tile.order();
     Schedule s = plan.schedule;
@@ -70,15 +57,18 @@ double estimate_us(const Plan& plan) {
     }
     const double mmas = tile.group_slabs * chunk_steps * tile.tokens / 8.0;
     const bool decodes = code_bits(order.format) < order.operand_bits;
-    const double issue_cycles = step_cycles +
-                                tile.group_slabs * (decodes ? decode_cycles : load_cycles) +
-                                mmas * mma_issue_cycles;
+    const double issue_cycles =
+        step_cycles + tile.group_slabs * (decodes ? decode_cycles : load_cycles) +
+        mmas * (mma_issue_cycles +
+                (order.operand_bits == 8 && emulates_fp8(target) ? emulation_cycles : 0));
     const double warps = plan.tiling->blocks_per_sm * tile.threads() / double(group_threads);
+    const double mma_cycles = card.cycles_of(at_full_rate(tile.atom(), target), target);
     const double step_us =
-        soft_max(warps * mmas * rates.mma_cycles, (warps + stalled_warps) * issue_cycles) /
-        rates.clock_mhz;
+        std::max(soft_max(warps * mmas * mma_cycles, (warps + stalled_warps) * issue_cycles) /
+                     card.clock_mhz,
+                 double(s.blocks) * tile.stage_bytes() / card.l2_bytes_per_us(problem.sm_count));
     const double weight_us =
-        layers * weight_bytes(problem, order) / (rates.bytes_per_us * problem.sm_count);
+        layers * weight_bytes(problem, order) / card.memory_bytes_per_us(problem.sm_count);
 
     const int waves = ceil_div(s.tiles() - s.shared_tiles, s.blocks);
     double steps = double(waves) * s.steps, us = start + waves * each_tile;
@@ -95,10 +85,10 @@ double estimate_us(const Plan& plan) {
 /// With PDL, a call's CTAs take whichever places the one before it leaves. They would then crowd
 /// onto some SMs, so a launch asks for shared memory that keeps the others out. Where every SM has
 /// room for the next call's CTAs beside its own, they spread evenly and start to load early.
-int claimed_shared_bytes(const Plan& plan, Target target) {
+int claimed_shared_bytes(const Plan& plan) {
     const Tiling& t = *plan.tiling;
-    if (!target.has(Feature::griddepcontrol)) return t.shared_bytes;
-    const int all = target.chip().shared_bytes_per_sm(), twice = 2 * t.blocks_per_sm;
+    if (!plan.problem.target().has(Feature::griddepcontrol)) return t.shared_bytes;
+    const int all = plan.problem.shared_bytes + reserved_shared_bytes, twice = 2 * t.blocks_per_sm;
     const bool leaves_half = twice <= make_tile(plan.problem.types, t.shape).blocks_per_sm &&
                              plan.schedule.blocks == t.blocks_per_sm * plan.problem.sm_count &&
                              twice * (t.shared_bytes + reserved_shared_bytes) <= all;
@@ -116,7 +106,7 @@ void add_steps(const Gemm& gemm, const Plan& plan, Steps& steps) {
                          x.rows == 1 ? 0 : x.row_stride * bytes, common.x_terms.pitch * bytes},
                         int(x.cols) / common.x_terms.count * bytes};
     Launch launch(gemm, plan);
-    launch.shape.shared_bytes = claimed_shared_bytes(plan, gemm.gpu.target);
+    launch.shape.shared_bytes = claimed_shared_bytes(plan);
     steps.add([=](const Queue& queue) { launch(&params, queue); });
 }
 

@@ -13,7 +13,7 @@ std::vector<Tiling> tilings(const Problem& problem, int shape) {
     const Tile tile = make_tile(problem.types, shape);
     if (!tile.exists()) return {};
     return {{.layout = join("on ", tile.token_warps, "x", tile.row_warps, " warps"),
-             .instruction = tile.atom().ptx().c_str(),
+             .instruction = at_full_rate(tile.atom(), problem.target()).ptx().c_str(),
              .tokens = tile.tokens,
              .rows = tile.rows,
              .depth = tile.depth(),
@@ -23,11 +23,12 @@ std::vector<Tiling> tilings(const Problem& problem, int shape) {
              .reduce_threads = tile.threads()}};
 }
 
-/// An atom takes 2 cycles on an A100, and 4 or more on others.
 double estimate(const Plan& plan) {
     const Tiling& t = *plan.tiling;
-    const MmaAtom atom = make_tile(plan.problem.types, t.shape).atom();
-    return estimate_us(plan, {atom_cycles(t, atom, 3), 1500 + t.tokens * t.rows / 8.0, 5});
+    const MmaAtom atom =
+        at_full_rate(make_tile(plan.problem.types, t.shape).atom(), plan.problem.target());
+    return estimate_us(plan, {atom_cycles(plan, atom), 1500 + t.tokens * t.rows / 8.0,
+                              t.tokens * row_bytes, t.rows * row_bytes});
 }
 
 void add_steps(const Gemm& gemm, const Plan& plan, Steps& steps) {

@@ -11,12 +11,13 @@ bool scales_by_tile(const Gemm& gemm) {
     return (gemm.x.is_plain() ? gemm.packed->activations : gemm.x.format) == Format::fp8_block;
 }
 
-/// With aligned rows, which can be read in whole pieces of so many values.
-ConstMatrixView aligned(const ConstMatrixView& x, Steps& steps, int piece = 1) {
-    if (has_aligned_rows(x) && x.cols % piece == 0) return x;
-    const MatrixView copy = steps.take(x.type, x.rows, x.cols, 128 / info(x.type).bits);
-    steps.add_job(CopyCodes{x, copy});
-    return copy;
+bool has_two_terms(const Gemm& gemm) { return gemm.packed->activations == Format::nvfp4x2; }
+
+const uint32_t* token_amax(const ConstMatrixView& x, Steps& steps) {
+    const MatrixView amax = steps.take(DType::f32, x.rows, 1);
+    steps.add_job(Fill{amax, 0});
+    steps.add_job(FindAmax{x, Format::fp8_row, amax});
+    return static_cast<const uint32_t*>(amax.data);
 }
 
 /// A scale for each token, or by `pitch` for each token and 128 of K.
@@ -42,10 +43,7 @@ Staged split(const Staged& x, const XForm& form, Steps& steps) {
     SplitActivations job{x.codes, form.terms,
                          steps.take(form.type, m, int64_t(form.terms.count) * form.terms.pitch)};
     if (form.type == DType::f16) {
-        const MatrixView amax = steps.take(DType::f32, m, 1);
-        steps.add_job(Fill{amax, 0});
-        steps.add_job(FindAmax{x.codes, Format::fp8_row, amax});
-        job.amax = static_cast<const uint32_t*>(amax.data);
+        job.amax = token_amax(x.codes, steps);
         job.given_scales = x.scales.rows.data;
         job.scales = steps.take<float>(m);
     }
@@ -64,6 +62,13 @@ bool reads_scales(const ConstQuantizedView& x, bool by_chunk) {
 }
 
 }  // namespace
+
+ConstMatrixView aligned(const ConstMatrixView& x, Steps& steps, int piece) {
+    if (has_aligned_rows(x) && x.cols % piece == 0) return x;
+    const MatrixView copy = steps.take(x.type, x.rows, x.cols, 128 / info(x.type).bits);
+    steps.add_job(CopyCodes{x, copy});
+    return copy;
+}
 
 void run_quantize(const Quantize& job, bool is_static, const Queue& queue, const Experts& experts) {
     const Format format = job.out.format;
@@ -98,11 +103,14 @@ XForm x_form(const Gemm& gemm) {
     // Quantized values widen to bf16.
     const DType given = is_unquantized(gemm) ? gemm.x.codes.type : DType::bf16;
     const int pitch = int(round_up(w.cols, XTerms::alignment));
+    const bool is_stored = w.order == WeightOrder::rows;
+    if (has_two_terms(gemm) && !(is_stored && w.format == Format::nvfp4))
+        return {is_stored && w.format == Format::fp16 ? DType::f16 : DType::bf16, {2, pitch}};
     if (given == DType::f32)
         return {w.format == Format::fp16 ? DType::f16 : DType::bf16, {3, pitch}};
     if (given == DType::f16 && w.format == Format::bf16) return {DType::bf16, {2, pitch}};
     // Kernels on slabs split fp16 weights instead, which is exact.
-    if (given == DType::bf16 && w.format == Format::fp16 && w.order == WeightOrder::rows)
+    if (given == DType::bf16 && w.format == Format::fp16 && is_stored)
         return {DType::f16, {1, pitch}};
     return {given};
 }
@@ -124,14 +132,25 @@ Operand quantized_x(const Gemm& gemm, Steps& steps) {
 ConstMatrixView x_values(const Gemm& gemm, Steps& steps) {
     if (is_unquantized(gemm)) return gemm.x.codes;
     const MatrixView values = steps.take(DType::f32, gemm.m(), gemm.k());
-    scales_by_tile(gemm) && gemm.x.is_plain()
-        ? steps.add_job(RoundByTile{gemm.x.codes, values})
-        : steps.add_job(Dequantize{quantized_x(gemm, steps), values});
+    if (has_two_terms(gemm)) {
+        steps.add_job(RoundToTwoTerms{gemm.x.codes, token_amax(gemm.x.codes, steps), values});
+    } else if (scales_by_tile(gemm) && gemm.x.is_plain()) {
+        steps.add_job(RoundByTile{gemm.x.codes, values});
+    } else {
+        steps.add_job(Dequantize{quantized_x(gemm, steps), values});
+    }
     return values;
 }
 
 Staged x_in_16_bits(const Gemm& gemm, Steps& steps) {
     const XForm form = x_form(gemm);
+    if (has_two_terms(gemm)) {
+        const RoundToTwoTerms job{gemm.x.codes, token_amax(gemm.x.codes, steps),
+                                  steps.take(form.type, gemm.m(), int64_t(2) * form.terms.pitch),
+                                  form.terms.pitch, steps.take<float>(gemm.m())};
+        steps.add_job(job);
+        return {.codes = job.out, .scales = {{job.scales, 1}}, .terms = form.terms};
+    }
     const Staged x = is_unquantized(gemm) ? Staged{gemm.x.codes} : widened(gemm, steps);
     if (form.terms.pitch > 0) return split(x, form, steps);
     return is_unquantized(gemm) ? Staged{aligned(x.codes, steps)} : x;

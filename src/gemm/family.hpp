@@ -16,10 +16,14 @@ inline constexpr int reserved_shared_bytes = 1024;  // the system's, in each CTA
 /// What a choice of plan depends on.
 struct Problem {
     const struct Family* family;
-    int types;  ///< a row of the family's operand types
-    int sm, sm_count, experts;
+    int types;      ///< a row of the family's operand types
+    int sm;         ///< of the GPU, or of its `known_kin`
+    Suffix suffix;  ///< of the code that it runs
+    int sm_count, shared_bytes, experts;
     int64_t m, n, k, batches;
     bool batch_invariant, is_custom;
+
+    Target target() const { return {sm, suffix}; }
 
     // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy mistakes the 0 that <=> compares with
     auto operator<=>(const Problem&) const = default;
@@ -64,6 +68,7 @@ struct Plan {
     Schedule schedule;  ///< its blocks are clusters of `cluster_size`
     double estimated_us = 0;
 
+    int kernel_types() const { return tiling->types < 0 ? problem.types : tiling->types; }
     bool is_built() const { return tiling->tokens == 0 || tiling->kernel; }
     /// The workspace of each CTA of a cluster.
     int64_t reduce_bytes() const {
@@ -77,7 +82,7 @@ struct Family {
     /// Its row of operand types for that product, or -1 if it does not serve it.
     int (*find_types)(const Gemm&);
     int shapes;  ///< the rows of its table of tiles
-    /// Those of one such row, for the problem's types, SM version and experts.
+    /// Those of one such row, for the problem's types, GPU and experts.
     std::vector<Tiling> (*tilings)(const Problem&, int shape);
     /// Brings the operands into the kernel's form, and launches it.
     void (*add_steps)(const Gemm&, const Plan&, Steps&);

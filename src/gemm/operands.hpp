@@ -31,6 +31,9 @@ bool is_k_major(const Operand& operand, DType type);
 /// exactly. `has_fp8` says whether the tensor cores multiply e4m3.
 int choose_kind(const Gemm& gemm, bool has_fp8);
 
+/// With aligned rows, which can be read in whole pieces of so many values.
+ConstMatrixView aligned(const ConstMatrixView& x, Steps& steps, int piece = 1);
+
 /// The operand with its scales in rows.
 Operand untiled(Operand operand, Steps& steps);
 

@@ -1,6 +1,7 @@
 // Where things are in the bytes of packed weights. Every order starts with the same per-row tables.
 #pragma once
 
+#include "device/queue.hpp"
 #include "tilewright/gemm/packing.hpp"
 #include "tilewright/kernels/dequant/operand_types.hpp"
 #include "tilewright/kernels/operands/row_major.hpp"
@@ -15,8 +16,8 @@ inline bool is_fp8(std::optional<Format> format) {
 
 /// Their row in `format_pairs`, or -1. Beside 16-bit weights, x is brought to their type.
 inline int find_pair(const PackedView& w, Target code) {
-    if (!w.activations && info(w.format).scaling != Scaling::none) return -1;
-    return find_pair(w.activations.value_or(w.format), w.format, code);
+    if (info(w.format).scaling == Scaling::none) return find_pair(w.format, w.format, code);
+    return w.activations ? find_pair(*w.activations, w.format, code, true) : -1;
 }
 
 /// For a GPU that runs that target's code, or with none the CPU. It never depends on their values.
@@ -26,7 +27,9 @@ inline WeightOrder order_of(const PackedView& w, Target code) {
     if (find_pair(w, code) >= 0) return WeightOrder::rows;
     const bool at_fp8_rate = code.has(Feature::mma_e4m3_m16n8k32) && is_fp8(w.activations) &&
                              dequant::find_types(w.format, DType::e4m3) >= 0;
-    return at_fp8_rate ? WeightOrder::slabs_fp8 : WeightOrder::slabs;
+    if (at_fp8_rate) return WeightOrder::slabs_fp8;
+    const bool converts = code.has(Feature::cvt_e2m1x2) && dequant::can_convert(w.format);
+    return converts ? WeightOrder::slabs_converted : WeightOrder::slabs;
 }
 
 /// A table with a number for each row of each expert.
@@ -35,7 +38,7 @@ inline Factors row_factors(const float* data, const Experts& experts) {
 }
 
 inline bool is_slabs(WeightOrder order) {
-    return order == WeightOrder::slabs || order == WeightOrder::slabs_fp8;
+    return order != WeightOrder::panels && order != WeightOrder::rows;
 }
 
 class PackedMap {
@@ -70,7 +73,8 @@ public:
     }
 
     dequant::Weights slab_weights(void* data) const {
-        return {{w_.format, w_.order == WeightOrder::slabs_fp8 ? 8 : 16},
+        return {{w_.format, w_.order == WeightOrder::slabs_fp8 ? 8 : 16,
+                 w_.order == WeightOrder::slabs_converted},
                 w_.rows,
                 w_.cols,
                 part<dequant::Header>(data, 0),
@@ -93,5 +97,14 @@ private:
     PackedView w_;
     int64_t table_rows_;
 };
+
+inline const dequant::Header* header_of(const PackedView& w) {
+    return PackedMap(w).slab_weights(w.data).header;
+}
+
+/// For `explain`, which waits for it. Imagined weights are usual ones.
+inline dequant::Header read_header(const PackedView& w) {
+    return w.data ? Queue{w.device, nullptr}.read(*header_of(w)) : dequant::Header{};
+}
 
 }  // namespace tilewright::detail

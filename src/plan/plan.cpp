@@ -24,10 +24,12 @@ const void* find_kernel(const Family& family, int types, int shape) {
 
 const std::vector<Tiling>& tilings_of(const Problem& problem) {
     static std::mutex mutex;
-    static std::map<std::tuple<const Family*, int, int, int>, std::vector<Tiling>> known;
+    static std::map<std::tuple<const Family*, int, int, Suffix, int, int>, std::vector<Tiling>>
+        known;
     const std::lock_guard lock(mutex);
     const auto [entry, is_new] =
-        known.try_emplace({problem.family, problem.types, problem.sm, problem.experts});
+        known.try_emplace({problem.family, problem.types, problem.sm, problem.suffix,
+                           problem.shared_bytes, problem.experts});
     for (int shape = 0; is_new && shape < problem.family->shapes; ++shape) {
         for (Tiling& t : problem.family->tilings(problem, shape)) {
             if (t.name.empty()) t.name = join(t.tokens, "x", t.rows, "x", t.depth);
@@ -126,8 +128,10 @@ Problem problem_of(const Gemm& gemm) {
     const XTerms terms = family->walks_terms && gemm.packed ? x_form(gemm).terms : XTerms{};
     return {.family = family,
             .types = types,
-            .sm = gemm.gpu.target.sm,
+            .sm = gpu::known_kin(gemm.gpu.target).sm,
+            .suffix = gemm.gpu.code.suffix,
             .sm_count = gemm.gpu.sm_count,
+            .shared_bytes = gemm.gpu.shared_bytes,
             .experts = gemm.experts.count,
             .m = gemm.m(),
             .n = gemm.n(),

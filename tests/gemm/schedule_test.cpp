@@ -6,6 +6,7 @@
 
 #include "families/families.hpp"
 #include "plan/plan.hpp"
+#include "tilewright/kernels/sm100/dequant_tiles.hpp"
 
 namespace tilewright::detail {
 namespace {
@@ -36,7 +37,9 @@ void check_coverage(const Schedule& s) {
 }
 
 Problem dense(const Family& family, int types, int sm, int64_t m, int64_t n, int64_t k, int sms) {
-    return {&family, types, sm, sms, 0, m, n, k, 1, false, false};
+    const Target target = Target::of_device(sm / 10, sm % 10);
+    return {&family, types, sm, target.suffix, sms,  target.chip().shared_bytes_per_block(), 0, m,
+            n,       k,     1,  false,         false};
 }
 
 Plan on_hopper(int64_t m, int64_t n = 4096) {
@@ -49,7 +52,8 @@ TEST(Planner, PlansCoverTheProblemAndFitTheGpu) {
     const int decoded = dequant::operand_table.count;
     // Each family, its rows of types, and the smallest GPU that runs it.
     const std::tuple<const Family*, int, int> cases[] = {
-        {&sm90::family, decoded, 90},
+        {&sm90::family, dequant::find_types(Format::nvfp4, DType::bf16, false, true), 90},
+        {&sm100_dequant::family, decoded, 100},
         {&sm80::family, decoded, 89},
         {&sm90_gemm::family, kind_count, 90},
         {&sm80_gemm::family, kind_count, 86},
@@ -65,6 +69,9 @@ TEST(Planner, PlansCoverTheProblemAndFitTheGpu) {
                 const dequant::OperandTypes& row = dequant::operand_table.rows[trial % types];
                 if (row.operand == DType::e4m3 && !row.promotes) continue;
             }
+            if (family == &sm100_dequant::family &&
+                !sm100_dequant::make_tile(trial % types, 0).exists())
+                continue;
             std::set<std::string> names;
             for (const Plan& plan :
                  ranked_plans(dense(*family, trial % types, sm, m, n, k, int(up_to(8))))) {
@@ -97,6 +104,24 @@ TEST(Planner, EveryFamilySplitsASmallResultOfALongK) {
                                      {&sm120::family, 120}}) {
         const Plan plan = ranked_plans(dense(*family, 0, sm, 16, 4096, 14336, 132)).front();
         EXPECT_GE(ctas(plan), 120) << family->name;
+    }
+}
+
+// Narrow tiles would ask more of a whole RTX 5090's L2 than it gives.
+TEST(Planner, ManyTokensGetWideTilesOnBlackwell) {
+    for (const int64_t n : {4096, 6144, 28672}) {
+        for (const int64_t k : {4096, 14336}) {
+            const auto tokens = [&](const Family& family, int types, int sm, int sms) {
+                return ranked_plans(dense(family, types, sm, 4096, n, k, sms))
+                    .front()
+                    .tiling->tokens;
+            };
+            EXPECT_EQ(tokens(sm120::family, 0, 120, 170), 128);
+            EXPECT_EQ(
+                tokens(sm100_dequant::family,
+                       dequant::find_types(Format::nvfp4, DType::bf16, false, true), 100, 148),
+                256);
+        }
     }
 }
 

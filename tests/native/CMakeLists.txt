@@ -31,6 +31,9 @@ if(blackwells)
 endif()
 foreach(gpu IN LISTS blackwells)
     tilewright_native_test(${gpu} native sim_native)
+    if(gpu MATCHES "^sm_1[01]")
+        tilewright_native_test(${gpu} tcgen05 sim_shipped_kernels --tcgen05)
+    endif()
 endforeach()
 
 # A family's code serves its later members too.
@@ -41,6 +44,11 @@ foreach(pair "sm_100f;sm_103" "sm_120f;sm_121")
         set_tests_properties(sim_native_${built}_on_${gpu} PROPERTIES LABELS slow)
     endif()
 endforeach()
+
+# So it does for one that this release does not know.
+if(sm_100f IN_LIST blackwells)
+    tilewright_sim_test_on(sm_107 moe_sm_100f_on_sm_107 sim_moe --gtest_filter=*/gpu)
+endif()
 
 # Without that instruction, the simulator must report that finding.
 function(tilewright_native_mutant gpu name instruction finding)
@@ -56,3 +64,13 @@ foreach(gpu sm_100f sm_120f)
 endforeach()
 tilewright_native_mutant(sm_100f load_wait tcgen05.wait::ld "tensor-memory misuse")
 tilewright_native_mutant(sm_100f cluster_wait barrier.cluster.wait "shared-memory race")
+
+if(sm_100f IN_LIST blackwells)
+    foreach(mutant "store_wait;tcgen05.wait::st;tensor-memory misuse" "proxy_fence;fence.proxy.async;missing proxy fence")
+        list(POP_FRONT mutant name instruction finding)
+        tilewright_sim_test_on(sm_100f tcgen05_without_${name}
+            sim_shipped_kernels --tcgen05 --without ${instruction})
+        set_tests_properties(sim_tcgen05_without_${name} PROPERTIES
+            PASS_REGULAR_EXPRESSION "${finding} in kernel [^\n]*sm100_dequant")
+    endforeach()
+endif()

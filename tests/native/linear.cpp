@@ -19,6 +19,9 @@ struct Pair {
 
     std::string name() const { return std::string(info(x).name) + " x " + info(w).name; }
     bool is_plain() const { return info(w).scaling == detail::Scaling::none; }
+    /// What a test makes x in. Some formats can only be made on the way in.
+    bool takes_plain_x() const { return is_plain() || x == nvfp4x2; }
+    Format given_x() const { return x == nvfp4x2 ? bf16 : x; }
     PackOptions pack_options() const { return {is_plain() ? std::nullopt : std::optional(x)}; }
 };
 
@@ -32,9 +35,9 @@ std::vector<Tiling> tilings(Pair pair) {
     std::vector<Tiling> all;
     for (const Candidate& c : explain(64, 512, 1024, pair.w, {.activations = pair.x}).candidates) {
         Tiling t{c.config.substr(0, c.config.find('-'))};
-        const bool is_native = c.instruction.starts_with("tcgen05") ||
-                               c.instruction.find("block_scale") != std::string::npos;
-        if (!is_native || !c.config.ends_with("-whole")) continue;
+        const bool decodes =
+            c.config.starts_with("mma-") || c.summary.find("decoded") != std::string::npos;
+        if (decodes || !c.config.ends_with("-whole")) continue;
         std::sscanf(t.name.c_str(), "%dx%dx%d", &t.tokens, &t.rows, &t.depth);
         t.stages = std::stoi(c.summary.substr(c.summary.rfind(' ', c.summary.find(" stages") - 1)));
         all.push_back(t);
@@ -77,9 +80,9 @@ void run_dense(Pair pair, const std::string& config, int m, int n, int k, DType 
                                   : make_weights(format, rows, k, device);
     };
     const auto call = [&](Device device) {
-        const Quantized x = operand(pair.x, m, device);
+        const Quantized x = operand(pair.given_x(), m, device);
         const Matrix bias = make_values(1, n, DType::bf16, device);
-        return linear_as(type, pair.is_plain() ? Input(x.view().codes) : Input(x),
+        return linear_as(type, pair.takes_plain_x() ? Input(x.view().codes) : Input(x),
                          pack(operand(pair.w, n, device), pair.pack_options()),
                          {.bias = bias, .config = config});
     };
@@ -92,7 +95,8 @@ void run_each_kernel(Pair pair) {
     static int turn = 0;
     constexpr DType types[] = {DType::bf16, DType::f32, DType::f16};
     for (const Tiling& t : tilings(pair)) {
-        const DType type = types[turn++ % 3];
+        // Two terms round even small integers.
+        const DType type = pair.x == nvfp4x2 ? DType::f32 : types[turn++ % 3];
         // Wider codes have sums that overflow f16.
         const bool is_narrow = info(info(pair.w).element).bits == 4 && pair.x == pair.w;
         run_dense(pair, t.name + "-whole", t.tokens + 3, t.rows + (type == DType::f32 ? 21 : 22),
@@ -135,9 +139,9 @@ void run_experts(Pair pair, const Tiling& t, bool quantizes = false) {
         owners.reserve(5);
         for (int e = 0; e < 5; ++e) owners.push_back(copy_to(gaussian(pair.w, n, k, e), device));
         const std::vector<ConstQuantizedView> experts(owners.begin(), owners.end());
-        const Quantized x = copy_to(gaussian(quantizes ? bf16 : pair.x, m, k, 9), device);
+        const Quantized x = copy_to(gaussian(quantizes ? bf16 : pair.given_x(), m, k, 9), device);
         return linear_as(DType::f32,
-                         pair.is_plain() || quantizes ? Input(x.view().codes) : Input(x),
+                         pair.takes_plain_x() || quantizes ? Input(x.view().codes) : Input(x),
                          pack(experts, pair.pack_options()),
                          {.bias = bias, .offsets = offsets, .config = config});
     };
@@ -192,8 +196,9 @@ void run_quantizing(Pair pair) {
         run(t.name + "-whole", t.tokens + 9, k, ++turn % 2 ? DType::bf16 : DType::f16, 8, false);
     }
     run("", 5, k, DType::bf16, 1, false);  // rows that are not aligned
-    if (pair.w != nvfp4) return;
-    run("", 25, 2880, DType::f16, 0, false);  // too large for every block to find its scale
+    if (pair.x != nvfp4) return;
+    // Too large for every block to find its scale.
+    for (const DType type : {DType::bf16, DType::f16}) run("", 25, 2880, type, 0, false);
     run("", 5, k, DType::bf16, 0, true);
     run("", 5, k, DType::bf16, 1, true);
 }
@@ -213,6 +218,25 @@ void run_batch_invariant(Pair pair) {
     run_dense(pair, "", 1, n, k, DType::f32);
 }
 
+/// Scales that are powers of two run as MXFP8, and others in fp32. The same launch is right for
+/// both.
+void run_tile_scales() {
+    if (tilings({mxfp8, fp8_block}).empty()) return;
+    constexpr int m = 40, n = 136, k = 416;
+    const Quantized x = copy_to(gaussian(mxfp8, m, k, 1), gpu);
+    Packed w = pack(make_weights(fp8_block, n, k, gpu), {mxfp8});
+    const auto says = [&](const char* words) { return explain(x, w).reason.ends_with(words); };
+    expect(says("run as MXFP8"), "powers of two are not MXFP8");
+    PackedView view = w;
+    repack(copy_to(gaussian(fp8_block, n, k, 2), gpu), view);
+    expect(says("applied in fp32"), "other scales are not applied in fp32");
+    for (const Tiling& t : tilings({mxfp8, fp8_block})) {
+        for (const DType type : {DType::bf16, DType::f32})
+            run_dense({mxfp8, fp8_block}, t.name + "-whole", m, 3 * t.rows + 8, k, type);
+    }
+    run_dense({mxfp8, fp8_block}, "32x128x128-stream", 20, 600, k, DType::f32);
+}
+
 /// Weights that TMA cannot reach, and on sm_100 a quantized x beside 16-bit weights.
 void run_misfits() {
     constexpr int m = 3, n = 9, k = 64;
@@ -228,6 +252,10 @@ void run_misfits() {
         compare("quantized x on 16-bit weights", [&](Device device) {
             return linear(make_weights(nvfp4, m, k, device),
                           pack(make_weights(format, n, k, device)));
+        });
+        compare("FP8 x on 16-bit weights", [&](Device device) {
+            return linear(make_values(m, k, DType::bf16, device),
+                          pack(make_weights(format, n, k, device), {fp8}));
         });
     }
 }
@@ -245,9 +273,11 @@ int main(int argc, char** argv) {
                            : run_dense({nvfp4, nvfp4}, "16x128x256-whole", 3, 8, 2048, DType::bf16);
         return failures != 0;
     }
-    const Pair pairs[] = {{nvfp4, nvfp4},      {mxfp4, mxfp4},      {mxfp8, mxfp4},
-                          {mxfp8, mxfp6_e2m3}, {mxfp8, mxfp6_e3m2}, {mxfp8, mxfp8},
-                          {fp8_row, fp8_row},  {bf16, bf16},        {fp16, fp16}};
+    const Pair pairs[] = {{nvfp4, nvfp4},        {mxfp4, mxfp4},      {mxfp8, mxfp4},
+                          {mxfp8, mxfp6_e2m3},   {mxfp8, mxfp6_e3m2}, {mxfp8, mxfp8},
+                          {fp8_row, fp8_row},    {bf16, bf16},        {fp16, fp16},
+                          {nvfp4x2, nvfp4},      {fp8_row, mxfp4},    {fp8_row, mxfp6_e2m3},
+                          {fp8_row, mxfp6_e3m2}, {fp8_row, mxfp8},    {mxfp8, fp8_block}};
     for (const Pair pair : pairs) {
         const std::vector<Tiling> all = tilings(pair);
         if (all.empty()) continue;
@@ -255,7 +285,7 @@ int main(int argc, char** argv) {
         compare_codes("unpack " + pair.name(), [&](Device device) {
             return unpack(pack(copy_to(gaussian(pair.w, 131, 96, 0), device), pair.pack_options()));
         });
-        if (pair.w != nvfp4) run_experts(pair, all[0]);
+        if (pair.x != nvfp4) run_experts(pair, all[0]);
     }
     for (const Tiling& t : tilings(pairs[0])) {
         run_many_tiles(t);
@@ -269,12 +299,14 @@ int main(int argc, char** argv) {
     });
     run_splits(pairs[0]);
     for (const Pair pair : {pairs[0], pairs[3], pairs[6]}) run_epilogues(pair);
-    for (const Pair pair : {pairs[0], pairs[1], pairs[5], pairs[6]}) run_quantizing(pair);
+    for (const Pair pair : {pairs[0], pairs[1], pairs[5], pairs[6], pairs[9], pairs[10]})
+        run_quantizing(pair);
     run_batch_invariant(pairs[2]);
+    run_tile_scales();
     run_misfits();
 
-    const char* own_family = capability() < 120 ? "5sm100" : "5sm120";
-    for (const char* own : {own_family, "tile_scales", "quantize_tiles", "CopyCodes"})
+    const char* own_family = capability() < 120 ? "5sm1006Kernel" : "5sm120";
+    for (const char* own : {own_family, "tile_scales", "QuantizeTiles", "CopyCodes"})
         failures += count_unlaunched(own);
     std::printf("%d failures\n", failures);
     return failures != 0;

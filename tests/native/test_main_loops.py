@@ -1,6 +1,5 @@
-"""The machine code of the NVFP4 main loops, beside CUTLASS's at the same tile.
-
-These GPUs have not been timed, so instructions per MMA stand in for a timing.
+"""The machine code of Blackwell's main loops. These GPUs have not been timed, so counts of
+instructions stand in for a timing.
 """
 
 import os
@@ -12,6 +11,9 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
+
+from tilewright._core import gemm
+from tilewright._formats import FORMATS
 
 ROOT = Path(__file__).parents[2]
 INSTRUCTION = re.compile(r"/\*([0-9a-f]{4,})\*/\s+(?:@!?\w+\s+)?([A-Z][\w.]*)([^;]*);")
@@ -106,3 +108,66 @@ def test_at_most_a_tenth_longer_than_cutlass(family, shape, side, peer_ctas, mma
         f"{family}: {length} instructions for {count} MMAs; CUTLASS {peer_length} for {peer_count}"
     )
     assert length / count <= 1.1 * peer_length / peer_count
+
+
+WIDEST = """
+#include "tilewright/kernels/scheduler/instances.cuh"
+#include "tilewright/kernels/sm100/dequant_gemm.cuh"
+#include "tilewright/kernels/sm100/gemm.cuh"
+using namespace tilewright;
+using namespace tilewright::detail;
+// Its name says what a kernel is, as in Of<format, operand, tokens, promotes>.
+template <int...> struct Of {};
+template <class K, class Name>
+__global__ __launch_bounds__(K::budgeted_threads, 1) void named(
+    const __grid_constant__ typename K::Params p) { run_cta(K{}, p, StoreToY{}); }
+
+template <int row> const void* decoding() {
+    constexpr auto t = sm100_dequant::make_tile(row, sm100_dequant::tile_count - 1);
+    if constexpr (!t.exists() || t.types.splits) return nullptr;
+    else return (void*)named<sm100_dequant::Kernel<row, sm100_dequant::tile_count - 1>,
+        Of<int(t.types.format), int(t.types.operand), t.tokens, t.promotes()>>;
+}
+template <Format x, Format w, int shape> const void* stored() {
+    constexpr auto t = sm100::make_tile(find_pair(x, w, {100, Suffix::f}, true), shape);
+    return (void*)named<sm100::Kernel<t.kernel_pair(), shape>,
+        Of<int(w), int(info(x).element), t.tokens, t.pair.has_tile_scales()>>;
+}
+const void* kernel(int i) {
+    return [&]<int... row>(Indices<row...>) {
+        const void* const all[] = {decoding<row>()..., stored<Format::nvfp4x2, Format::nvfp4, 4>(),
+                                   stored<Format::mxfp8, Format::fp8_block, 5>()};
+        return all[i];
+    }(indices<sm100_dequant::types_count>());
+}
+"""
+# The instruction that marks each role's loop, and its warps on each of an SM's four schedulers.
+ROLES = {
+    "weights": (("UBLKCP",), 1),
+    "x": (("UTMALDG",), 1),
+    "decoders": (("STTM.16",), 1),
+    "multiplier": (("UTCHMMA", "UTCQMMA", "UTCOMMA"), 1),
+    "writers": (("LDTM",), 2),
+}
+
+
+@pytest.mark.slow
+def test_no_role_of_the_widest_tiles_needs_over_four_fifths_of_the_tensor_cores_time(tmp_path):
+    """At the published rate, an MMA of 128 rows takes a cycle for every two tokens. A scheduler
+    issues an instruction in a cycle. Writers have work in every step only where they promote."""
+    (source := tmp_path / "widest.cu").write_text(WIDEST)
+    sass = disassemble(source, "100f", tmp_path, "-std=c++20", f"-I{ROOT / 'include'}")
+    kernels = sass.split("Function : ")[1:]
+    assert len(kernels) == 23
+    for code in kernels:
+        name = re.search(r"2OfIJLi(\d+)ELi(\d+)ELi(\d+)ELi(\d)E", code)
+        format, operand, tokens, promotes = map(int, name.groups())
+        cycles = main_loop(code, ROLES["multiplier"][0])[1] * tokens // 2
+        issued = {
+            role: warps * main_loop(code, marks)[0]
+            for role, (marks, warps) in ROLES.items()
+            if (promotes if role == "writers" else any(m in code for m in marks))
+        }
+        dtype = next(name for name, number in gemm.dtypes.items() if number == operand)
+        print(FORMATS[format].name, dtype, f"{tokens} tokens, {cycles} cycles:", issued)
+        assert max(issued.values()) <= 0.8 * cycles

@@ -80,6 +80,7 @@ def test_our_own_checkpoints_keep_16_bits(cli, tmp_path, format):
         ("mxfp4", "mxfp8", None, "fp8", "mxfp8"),
         ("mxfp4", "fp8", None, "fp8", "fp8"),
         ("mxfp8", "mxfp8", None, None, "mxfp8"),
+        ("mxfp8", "fp8", None, None, "fp8"),
         ("mxfp6_e2m3", "mxfp6", None, None, "mxfp8"),
         ("fp8_block", "fp8", None, "fp8", "fp8"),
     ],

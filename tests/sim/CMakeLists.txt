@@ -122,12 +122,12 @@ function(tilewright_sim_test_on gpu name)
     set_tests_properties(sim_${name} PROPERTIES ENVIRONMENT TILEWRIGHT_SIM_GPU=${gpu})
 endfunction()
 
-# The mma.sync kernels have three kinds of PTX. The quick tests run every kernel of each kind once,
+# The mma.sync kernels have four kinds of PTX. The quick tests run every kernel of each kind once,
 # and the options on every target. The slow ones run everything everywhere, with other seeds.
 set(kernels_on_sm_80 16-bit)
 set(kernels_on_sm_89 fp8)
 set(kernels_on_sm_90a fp8)
-set(kernels_on_sm_120f 16-bit)
+set(kernels_on_sm_120f 16-bit fp8)
 foreach(gpu IN LISTS TILEWRIGHT_TARGETS)
     if(gpu MATCHES "^sm_(90|[2-7][0-9])$")
         continue()

@@ -181,6 +181,16 @@ TILEWRIGHT_CONSTEXPR DType usual_accumulator(DType input) {
     return input == DType::f64 ? input : info(input).exponent_bits > 0 ? DType::f32 : DType::s32;
 }
 
+/// From sm_90 to sm_110, FP8 mma.sync is assembled into conversions and f16 instructions.
+TILEWRIGHT_CONSTEXPR bool emulates_fp8(Target target) { return target.sm >= 90 && target.sm < 120; }
+
+/// On GeForce cards, FP8 mma.sync has twice the rate with block scales, even if they are 1.
+TILEWRIGHT_CONSTEXPR MmaAtom at_full_rate(MmaAtom atom, Target target) {
+    if (atom.family == MmaFamily::sm89 && target.has(Feature::mma_mxf8f6f4))
+        atom.family = MmaFamily::sm120_mxf8f6f4, atom.scale = DType::ue8m0;
+    return atom;
+}
+
 /// The wgmma with `n` columns whose A and B are both `type`, accumulating in 32 bits.
 TILEWRIGHT_CONSTEXPR MmaAtom wgmma_atom(int n, DType type, Storage a_storage) {
     const DType c = usual_accumulator(type);

@@ -102,4 +102,20 @@ TILEWRIGHT_DEVICE void mma(D& d, const A& a, const B& b, uint32_t a_scales, uint
     }
 }
 
+namespace detail {
+
+/// `mma` without scales, by the atom that is `at_full_rate` here.
+template <MmaAtom atom, class D, class A, class B>
+TILEWRIGHT_DEVICE void plain_mma(D& d, const A& a, const B& b) {
+    constexpr MmaAtom own = at_full_rate(atom, compiled_target);
+    constexpr uint32_t one = info(DType::ue8m0).bias();
+    if constexpr (own.scale_block() > 0) {
+        mma<own>(d, a, b, one, one);
+    } else {
+        mma<own>(d, a, b);
+    }
+}
+
+}  // namespace detail
+
 }  // namespace tilewright

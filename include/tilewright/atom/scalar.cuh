@@ -132,6 +132,40 @@ TILEWRIGHT_DEVICE uint32_t round_to_e4m3(uint32_t low, uint32_t high) {
     return word;
 }
 
+/// The same for e2m1, with the first value in the low nibble.
+template <Feature feature = Feature::cvt_e2m1x2>
+TILEWRIGHT_DEVICE uint32_t round_to_e2m1(const float (&values)[8]) {
+    require<feature>();
+    uint32_t word;
+    asm("{\n.reg .b8 b0, b1, b2, b3;\n"
+        "cvt.rn.satfinite.e2m1x2.f32 b0, %2, %1;\ncvt.rn.satfinite.e2m1x2.f32 b1, %4, %3;\n"
+        "cvt.rn.satfinite.e2m1x2.f32 b2, %6, %5;\ncvt.rn.satfinite.e2m1x2.f32 b3, %8, %7;\n"
+        "mov.b32 %0, {b0, b1, b2, b3};\n}"
+        : "=r"(word)
+        : "f"(values[0]), "f"(values[1]), "f"(values[2]), "f"(values[3]), "f"(values[4]),
+          "f"(values[5]), "f"(values[6]), "f"(values[7]));
+    return word;
+}
+
+/// Each byte of e2m1 codes as a pair of f16.
+template <Feature feature = Feature::cvt_e2m1x2>
+TILEWRIGHT_DEVICE void widen_e2m1(uint32_t word, uint32_t (&pairs)[4]) {
+    require<feature>();
+    asm("{\n.reg .b8 b0, b1, b2, b3;\nmov.b32 {b0, b1, b2, b3}, %4;\n"
+        "cvt.rn.f16x2.e2m1x2 %0, b0;\ncvt.rn.f16x2.e2m1x2 %1, b1;\n"
+        "cvt.rn.f16x2.e2m1x2 %2, b2;\ncvt.rn.f16x2.e2m1x2 %3, b3;\n}"
+        : "=r"(pairs[0]), "=r"(pairs[1]), "=r"(pairs[2]), "=r"(pairs[3])
+        : "r"(word));
+}
+
+/// Adds to two neighbours in `sums`. sm_100 does that in one instruction.
+TILEWRIGHT_DEVICE void fma_pair(const float* values, float2 factors, float* sums) {
+    asm("{\n.reg .b64 a, b, c;\nmov.b64 a, {%2, %3};\nmov.b64 b, {%4, %5};\nmov.b64 c, {%0, %1};\n"
+        "fma.rn.f32x2 c, a, b, c;\nmov.b64 {%0, %1}, c;\n}"
+        : "+f"(sums[0]), "+f"(sums[1])
+        : "f"(values[0]), "f"(values[1]), "f"(factors.x), "f"(factors.y));
+}
+
 /// a / b from b's rounded reciprocal. One correction rounds it as a division would, unless it
 /// underflows, at a third of the cost and without a call.
 TILEWRIGHT_DEVICE float divide(float a, float b, float reciprocal) {

@@ -20,11 +20,13 @@ enum class Format {
     int4,
     int4_g32,
     int4_g64,
-    int4_row
+    int4_row,
+    nvfp4x2  ///< only for activations: the sum of two NVFP4 terms, under a scale for each token
 };
 
 namespace detail {
 
+/// Of the formats that can be stored.
 inline constexpr int format_count = int(Format::int4_row) + 1;
 
 /// Which elements share a scale.
@@ -65,6 +67,7 @@ TILEWRIGHT_CONSTEXPR detail::FormatInfo info(Format format) {
         case Format::int4_g32:   return {"int4_g32",   T::u4,   T::f32,    32, Scaling::group};
         case Format::int4_g64:   return {"int4_g64",   T::u4,   T::f32,    64, Scaling::group};
         case Format::int4_row:   return {"int4_row",   T::u4,   T::f32,     0, Scaling::group};
+        case Format::nvfp4x2:    return {"nvfp4x2",    T::e2m1, T::ue4m3,  16, Scaling::block};
     }  // clang-format on
     return {};
 }

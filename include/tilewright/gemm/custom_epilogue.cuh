@@ -4,6 +4,7 @@
 
 #include "tilewright/gemm/linear.hpp"
 #include "tilewright/kernels/scheduler/instances.cuh"
+#include "tilewright/kernels/sm100/dequant_gemm.cuh"
 #include "tilewright/kernels/sm100/gemm.cuh"
 #include "tilewright/kernels/sm80/dequant_gemm.cuh"
 #include "tilewright/kernels/sm90/dequant_gemm.cuh"
@@ -22,21 +23,32 @@ struct CustomKernels {
         return row == types && sm90::tile_shapes[shape].serves == sm90::Serves::all &&
                sm90::make_tile(row, shape).exists();
     }
+    /// Those of its slabs, or of the same on Blackwell.
+    static constexpr bool is_own(int row) {
+        return row == types || row == dequant::find_types(format, type, false, true);
+    }
     static constexpr bool on_sm80(int row, int shape) {
-        return row == types && sm80::make_tile(row, shape).exists();
+        return is_own(row) && sm80::make_tile(row, shape).exists();
+    }
+    static constexpr bool on_sm100_dequant(int row, int shape) {
+        return is_own(row) && sm100_dequant::make_tile(row, shape).exists();
     }
     static constexpr bool on_sm100(int row, int) { return row == pair; }
 
-    static const void* find(std::string_view family, int shape) {
+    static const void* find(std::string_view family, int row, int shape) {
+        constexpr int rows = dequant::operand_table.count;
         if (family == "sm90")
-            return find_instance<sm90::Kernel, types + 1, sm90::tile_count, Function, on_sm90>(
-                types, shape);
+            return find_instance<sm90::Kernel, rows, sm90::tile_count, Function, on_sm90>(row,
+                                                                                          shape);
         if (family == "sm80")
-            return find_instance<sm80::Kernel, types + 1, sm80::tile_count, Function, on_sm80>(
-                types, shape);
-        if (pair < 0) return nullptr;
+            return find_instance<sm80::Kernel, rows, sm80::tile_count, Function, on_sm80>(row,
+                                                                                          shape);
+        if (family == "sm100_dequant")
+            return find_instance<sm100_dequant::Kernel, rows, sm100_dequant::tile_count, Function,
+                                 on_sm100_dequant>(row, shape);
+        if (family != "sm100") return nullptr;
         return find_instance<sm100::Kernel, pair_count, sm100::tile_count, Function, on_sm100>(
-            pair, shape);
+            row, shape);
     }
 };
 

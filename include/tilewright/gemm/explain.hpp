@@ -32,7 +32,7 @@ struct ExplainOptions {
     std::optional<Format> activations = {};  ///< as for packing; bf16 or fp16 names x's type
     /// A GPU target or "cpu". Empty means the first GPU here, or else sm_90a.
     std::string_view target = {};
-    int sm_count = 0;  ///< 0 means that of the GPU here, or else an H100 SXM's
+    int sm_count = 0;  ///< 0 means that of the GPU here, or else of the target's usual card
     std::string_view config = {};
     bool fast_accumulation = false;
 };

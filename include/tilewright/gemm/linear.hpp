@@ -71,7 +71,7 @@ struct CustomEpilogue {
     Format format;
     DType type;
     const void* function;
-    const void* (*find_kernel)(std::string_view family, int shape);
+    const void* (*find_kernel)(std::string_view family, int types, int shape);
 };
 void run_custom(const ConstMatrixView& x, const PackedView& w, const CustomEpilogue& custom,
                 Stream stream);

@@ -7,7 +7,7 @@ namespace tilewright {
 
 namespace detail {
 /// It follows from the device, the format and the activations, and holds any values.
-enum class WeightOrder { panels, slabs, slabs_fp8, rows };
+enum class WeightOrder { panels, slabs, slabs_converted, slabs_fp8, rows };
 }  // namespace detail
 
 /// The bytes hold no pointers and no mutable state: copy them elsewhere and change `data`. They are

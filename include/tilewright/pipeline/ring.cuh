@@ -20,12 +20,14 @@ public:
         : barriers_(barriers), stages_(stages) {}
 
     /// One thread calls it, before a barrier of the CTA, or `threads` share the work, which is
-    /// quicker. A stage is free after `consumers` calls of `release`.
+    /// quicker. A stage is free after `consumers` calls of `release`, and full once so many
+    /// `producers` have arrived.
     template <Feature feature = Feature::clusters>
-    TILEWRIGHT_DEVICE void init(int consumers, int thread = 0, int threads = 1) const {
+    TILEWRIGHT_DEVICE void init(int consumers, int thread = 0, int threads = 1,
+                                int producers = 1) const {
 #pragma unroll 1
         for (int stage = thread; stage < stages_; stage += threads) {
-            full(stage).init(1);
+            full(stage).init(producers);
             empty(stage).init(consumers);
         }
         fence_mbarrier_init<feature>();

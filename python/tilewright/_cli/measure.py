@@ -12,7 +12,7 @@ from .._formats import find_activations
 from .._functional import linear
 from .._packed import Packed, pack
 from .._quantized import Quantized, quantize
-from .._recipes import quantize_activations
+from .._recipes import in_two_terms, quantize_activations
 from . import timing
 from .options import Mode
 
@@ -149,6 +149,8 @@ def as_multiplied(x: torch.Tensor, w: Packed) -> torch.Tensor:
     """x's values after the quantization that w asks for."""
     if w.activations is None:
         return x
+    if w.activations == "nvfp4x2":
+        return in_two_terms(x)
     if w.activations == "fp8_block":
         return torch.cat([quantize(part, "fp8_row").dequantize() for part in x.split(128, 1)], 1)
     scale = None if w._static_scale is None else float(w._static_scale)

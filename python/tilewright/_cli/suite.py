@@ -24,7 +24,7 @@ _SHAPES = {
     "cuda": [(1, 1000, 2880), (19, 333, 4128), (70, 8, 32), (203, 5000, 1056), (2100, 4360, 416)],
     "cpu": [(1, 70, 2880), (19, 33, 96)],
 }
-_ACTIVATIONS = ("bf16", "fp16", "fp8", "mxfp8", "mxfp4", "nvfp4")
+_ACTIVATIONS = ("bf16", "fp16", "fp8", "mxfp8", "mxfp4", "nvfp4", "nvfp4x2")
 _EXPERT_ROWS = (0, 1, 150, 0, 17, 2)
 
 # What an element may be off by before it is rounded, over the root of its terms' squares: in fp32
@@ -153,7 +153,7 @@ class _Layer:
             yield Case("epilogues", f"{self.detail} {activation} {dtype}", fault)
 
     def _slack(self, candidate: Candidate) -> torch.Tensor:
-        if ".e4m3" not in candidate.instruction:
+        if not any(fp8 in candidate.instruction for fp8 in (".e4m3", "::f8f6f4")):
             rounds = self.p.format == "int4" and self.x.is_cuda
             return self._roots * (_ROUNDED if rounds else _EXACT)
         return self._roots * (_FOLDED if self.p.format in ROUNDED_TO_FP8 else _SHORT_SUMS)

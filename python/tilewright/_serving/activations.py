@@ -14,6 +14,6 @@ def fastest(
     if capability >= _BLACKWELL:
         if format == declared == "mxfp4" or (format == declared == "nvfp4" and may_share_scale):
             return format
-        if format.startswith("mx") and declared != "fp8":
-            return "mxfp8"
+        if format.startswith("mx"):
+            return "fp8" if declared == "fp8" else "mxfp8"
     return "fp8" if format in _FP8_RATE else None

@@ -165,6 +165,28 @@ void run_unowned_rows(int m, int k) {
     });
 }
 
+/// x as two NVFP4 terms is the same on every device, so only the order of the sums differs. Tokens
+/// lie far apart in size, one is zeros, and some belong to no expert.
+void run_two_terms(Format format, DType type, bool has_experts) {
+    constexpr int m = 41, n = 40, k = 544;
+    const auto call = [&](Device device) {
+        std::mt19937 random(1);
+        std::normal_distribution<float> normal;
+        const Matrix x = matrix_of(m, k, type, device, [&](int token, int col) {
+            return token == 7
+                       ? 0
+                       : std::ldexp(normal(random), token % 4 - (col == 100 ? -5 : col / 16 % 5));
+        });
+        const Quantized q = make_weights(format, n, k, device),
+                        other = make_weights(format, n, k, device, 1);
+        if (!has_experts) return in_fp32(x, pack(q, {nvfp4x2}));
+        const ConstQuantizedView experts[] = {q, other};
+        const Matrix offsets = offsets_of({1, 4, m - 2}, device);
+        return in_fp32(x, pack(experts, {nvfp4x2}), {.offsets = offsets});
+    };
+    compare(std::string("two terms of x on ") + info(format).name, call, 1e-5);
+}
+
 /// These jobs serve GPUs before Ampere, which pack weights as the CPU does.
 void run_plain_jobs() {
     constexpr int m = 3, n = 8, k = 256;
@@ -214,5 +236,8 @@ void run_extreme_values() {
     for (const Format format : {mxfp4, mxfp8, bf16, fp16}) run_fp32(format);
     run_unowned_rows(9, 64);
     run_unowned_rows(40, 2048);
+    for (const Format format : {nvfp4, mxfp4, Format::int4, fp8_block, fp16})
+        run_two_terms(format, DType::bf16, false);
+    run_two_terms(nvfp4, DType::f16, true);
     run_plain_jobs();
 }

@@ -54,7 +54,8 @@ using Configs = std::map<std::string, std::map<std::string, Config>>;
 /// The block-scaled tensor cores take weights as they are, and have their own tests.
 bool decodes_weights(const Explanation& plan) {
     const Candidate& first = plan.candidates[0];
-    return first.instruction.starts_with("wgmma") || first.config.starts_with("mma-");
+    return first.instruction.starts_with("wgmma") || first.config.starts_with("mma-") ||
+           first.summary.find("decoded") != std::string::npos;
 }
 
 Configs list_configs(Format format, Format activations, bool fast = false) {
@@ -69,7 +70,8 @@ Configs list_configs(Format format, Format activations, bool fast = false) {
             options.config = family.config;
             for (const Candidate& candidate : explain(m, n, 8192, format, options).candidates) {
                 const bool has_fp8_operands =
-                    candidate.instruction.find("e4m3") != std::string::npos;
+                    candidate.instruction.find("e4m3") != std::string::npos ||
+                    candidate.instruction.ends_with("f8f6f4");
                 if (!candidate.instruction.starts_with(family.instruction)) continue;
                 if (has_fp8_operands != (activations == Format::fp8)) continue;
                 // A name is [mma-]TOKENSxROWS...-OCCUPANCY-DIVISION, and clusters have their own

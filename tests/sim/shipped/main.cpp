@@ -4,8 +4,8 @@
 //   --digests          prints a digest of results whose sums round, to compare two runtimes by
 //   --timed            fails unless a 256 x 256 x 512 product takes under 2 s
 //   --without PTX      takes the instructions that start so out of the kernels first
-//   --mma-sync PART... checks that family instead, on any GPU: its 16-bit or fp8 kernels, or
-//   options
+//   --mma-sync PART... checks that family instead, on any GPU. A part is 16-bit, fp8 or options
+//   --tcgen05          checks the kernels that decode weights for those tensor cores
 #include <cmath>
 #include <cstdio>
 #include <ctime>
@@ -80,8 +80,19 @@ void run_mma_sync(std::string_view part) {
         (capability() > 90 && bits == 8))
         return;
     failures += count_unlaunched("4sm806KernelILi([0-9]+)", [&](const std::smatch& found) {
-        return info(detail::dequant::operand_table.rows[std::stoi(found[1])].operand).bits == bits;
+        const detail::dequant::Order order =
+            detail::dequant::operand_table.rows[std::stoi(found[1])].order();
+        return order.operand_bits == bits &&
+               order.converts ==
+                   (capability() >= 100 && detail::dequant::can_convert(order.format));
     });
+}
+
+void run_tcgen05() {
+    run_linear_kernels(16);
+    run_linear_kernels(8);
+    run_linear_divisions();
+    failures += count_unlaunched("sm100_dequant");
 }
 
 int main(int argc, char** argv) {
@@ -98,6 +109,17 @@ int main(int argc, char** argv) {
             run_linear_divisions();
         } else {
             std::for_each(arguments.begin() + 1, arguments.end(), run_mma_sync);
+        }
+        std::printf("%d failures\n", failures);
+        return failures != 0;
+    }
+    if (argc > 1 && arguments[0] == "--tcgen05") {
+        family = {"sm_" + std::to_string(capability()), "tcgen05"};
+        if (argc == 4 && arguments[1] == "--without") {
+            remove_instructions(argv[3]);
+            run_linear_divisions();
+        } else {
+            run_tcgen05();
         }
         std::printf("%d failures\n", failures);
         return failures != 0;

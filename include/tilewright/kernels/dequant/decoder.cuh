@@ -1,7 +1,6 @@
 // What the decoders share. One turns packed chunks into an MMA's A registers: `start` loads what a
-// whole chunk shares, `decode` gives half a chunk, which is two K steps, and `unit` is what the
-// accumulators need besides their row's factor. `choose_term` is for spread.cuh. A decoder whose
-// operand is f32 gives two bf16 terms.
+// whole chunk shares, and `decode` gives half a chunk, which is two K steps. `choose_term` is for
+// spread.cuh. A decoder whose operand is f32 gives two bf16 terms.
 #pragma once
 
 #include "tilewright/atom/control.cuh"

@@ -21,7 +21,6 @@ public:
         fill(0, false);
     }
     TILEWRIGHT_DEVICE void choose_term(int term) { fill(term, true); }
-    TILEWRIGHT_DEVICE float unit() const { return 1; }
 
     TILEWRIGHT_DEVICE void start(const uint32_t* chunk, int thread) {
         start(chunk, thread, chunk[Table::word_of(thread)]);

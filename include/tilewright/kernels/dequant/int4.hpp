@@ -20,10 +20,9 @@ class Int4Decoder {
 
 public:
     /// bf16's base also divides by 2^headroom, and by 2 as fp16's factor does.
-    TILEWRIGHT_DEVICE explicit Int4Decoder(const DecoderRoom& room) : header_(room.header) {
-        if constexpr (is_bf16) base_ = warp_uniform(both_halves((133 - header_.headroom) << 7));
+    TILEWRIGHT_DEVICE explicit Int4Decoder(const DecoderRoom& room) {
+        if constexpr (is_bf16) base_ = warp_uniform(both_halves((133 - room.header.headroom) << 7));
     }
-    TILEWRIGHT_DEVICE float unit() const { return operand == DType::f16 ? header_.f16_factor : 1; }
     /// The small terms come first, as the tensor cores would cut them off beside large sums.
     TILEWRIGHT_DEVICE void choose_term(int term) { is_rest_ = term == 0; }
 
@@ -85,7 +84,6 @@ private:
                           is_rest_);
     }
 
-    const Header& header_;
     uint32_t base_ = both_halves(0x6400);  // fp16's 1024
     uint32_t codes_[loads][4];
     uint2 groups_[blocks];

@@ -21,7 +21,6 @@ public:
             offset_ = opaque(
                 SharedCopy<load_a, operand_slab>::offset({}, threadIdx.x % group_threads, 0));
     }
-    TILEWRIGHT_DEVICE float unit() const { return 1; }
     TILEWRIGHT_DEVICE void start(const uint32_t*, int) {}
     TILEWRIGHT_DEVICE void decode(const uint32_t* chunk, int thread, int half, HalfChunk& a) const {
         constexpr int step_depth = order.step_depth();

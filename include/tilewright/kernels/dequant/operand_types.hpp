@@ -38,14 +38,18 @@ using Decoders = DecoderTable<NoDecode, ToHalf, Fp4ToFp8, Int4>;
 constexpr bool has_decoder(Format format) { return Decoders::serves(format, DType::bf16); }
 static_assert(holds_for_all_formats<has_decoder>, "a format has no decoder: add one to Decoders");
 
+/// Whether Blackwell's conversion can make its 16-bit operands.
+TILEWRIGHT_CONSTEXPR bool can_convert(Format format) { return info(format).element == DType::e2m1; }
+
 /// A format of weights, and the type in which the tensor cores multiply them.
 struct OperandTypes {
     Format format;
     DType operand;
     bool promotes;  ///< adds up in fp32 registers every 128 of K, or every 256 if it folds
     bool splits;    ///< each weight is two bf16 terms, as one would round it
+    bool converts;  ///< see Order
 
-    TILEWRIGHT_CONSTEXPR Order order() const { return {format, info(operand).bits}; }
+    TILEWRIGHT_CONSTEXPR Order order() const { return {format, info(operand).bits, converts}; }
     /// Whether it has every tile, and not only the common ones.
     TILEWRIGHT_CONSTEXPR bool is_tuned() const {
         if (is_int4(format)) return format == Format::int4_g64 && !splits;
@@ -99,12 +103,17 @@ struct OperandTable {
                 if (format != kernel_format(format) || !Decoders::serves(format, operand)) continue;
                 const bool is_tiled = info(format).scaling == Scaling::tile;
                 if (is_tiled || operand == DType::e4m3)
-                    rows[count++] = {format, operand, true, false};
+                    rows[count++] = {format, operand, true, false, false};
                 if (is_tiled || (is_int4(format) && operand == DType::e4m3)) continue;
                 const bool is_bf16 = operand == DType::bf16;
-                rows[count++] = {format, operand, false, is_bf16 && format == Format::fp16};
-                if (is_bf16 && is_int4(format)) rows[count++] = {format, operand, false, true};
+                rows[count++] = {format, operand, false, is_bf16 && format == Format::fp16, false};
+                if (is_bf16 && is_int4(format))
+                    rows[count++] = {format, operand, false, true, false};
             }
+        }
+        for (int i = 0, first_count = count; i < first_count; ++i) {
+            if (can_convert(rows[i].format) && rows[i].operand != DType::e4m3)
+                rows[count++] = {rows[i].format, rows[i].operand, false, false, true};
         }
     }
 };
@@ -112,10 +121,10 @@ inline constexpr OperandTable operand_table;
 
 /// -1 if there is none. `fast` asks for FP8 operands on the tensor cores' own short accumulator.
 /// An operand of f32 finds the row that splits weights.
-constexpr int find_types(Format format, DType operand, bool fast = false) {
+constexpr int find_types(Format format, DType operand, bool fast = false, bool converts = false) {
     for (int i = 0; i < operand_table.count; ++i) {
         const OperandTypes& row = operand_table.rows[i];
-        if (row.format != kernel_format(format)) continue;
+        if (row.format != kernel_format(format) || row.converts != converts) continue;
         if (operand == DType::f32 ? row.splits : row.operand == operand && !(fast && row.promotes))
             return i;
     }

@@ -81,6 +81,7 @@ struct Order {
 
     Format format;
     int operand_bits;
+    bool converts = false;  ///< FP4 codes keep their nibbles whole, for Blackwell's conversion
 
     TILEWRIGHT_CONSTEXPR bool folds() const { return operand_bits == 8 && code_bits(format) == 4; }
     /// Whether a chunk's codes are an `operand_slab`, and not in the threads' order.
@@ -149,6 +150,7 @@ struct alignas(16) Header {
     float f16_factor;  ///< what sums of fp16 operands need besides the row's factor
     /// 0 for usual weights. Otherwise their scales span more than an operand or a row's factor
     /// holds, and each row has an exponent too. See spread.cuh, which also says what 1 and 2 mean.
+    /// For fp8_block weights in rows, 1 says that they are not MXFP8.
     int32_t terms;
 };
 

@@ -72,6 +72,11 @@ public:
     /// 0 stands for 1.
     TILEWRIGHT_DEVICE int count() const { return types.splits ? 2 : may_add ? header_->terms : 1; }
 
+    /// What the sums need besides their row's factor.
+    TILEWRIGHT_DEVICE float unit() const {
+        return types.operand == DType::f16 && types.has_header() ? header_->f16_factor : 1;
+    }
+
     TILEWRIGHT_DEVICE bool goes_by_blocks() const {
         return types.spreads_by_blocks() && warp_uniform(header_->terms) > 0;
     }

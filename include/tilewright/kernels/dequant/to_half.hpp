@@ -21,15 +21,10 @@ inline constexpr int scale_shift = 4, odd_scale_rotation = 8;
 /// go left, where the multiplier can do them.
 template <Order order, DType type>
 class WideCodes {
-public:
-    /// What the sums need besides the row's factor.
-    TILEWRIGHT_DEVICE float unit() const { return is_bf16 ? 1 : header_.f16_factor; }
-
 protected:
     static constexpr bool is_bf16 = type == DType::bf16;
-
-    TILEWRIGHT_DEVICE explicit WideCodes(const Header& header) : header_(header) {}
-    const Header& header_;
+    /// The binades by which converted codes lie below dropped ones, and which scales make up for.
+    static constexpr int shortfall = !order.converts ? 0 : is_bf16 ? 2 : -14;
 
     TILEWRIGHT_DEVICE void load(const uint32_t* chunk, int thread) {
         if constexpr (bits < 8) load_words<order>(chunk, thread, 0, codes_);
@@ -37,7 +32,10 @@ protected:
 
     /// Half a chunk, yet to be scaled.
     TILEWRIGHT_DEVICE void widen(const uint32_t* chunk, int thread, int half, HalfChunk& a) const {
-        if constexpr (bits == 4) {
+        if constexpr (order.converts) {
+            convert_nibbles(codes_[2 * half], a[0]);
+            convert_nibbles(codes_[2 * half + 1], a[1]);
+        } else if constexpr (bits == 4) {
             widen_nibbles(codes_[2 * half], a[0]);
             widen_nibbles(codes_[2 * half + 1], a[1]);
         } else if constexpr (bits == 6) {
@@ -66,6 +64,14 @@ private:
     static constexpr int bits = code_bits(order.format);
     template <int reg>
     static constexpr int row_of = at<rows>(0, 2 * reg);
+
+    /// The conversion gives only fp16. Its subnormals are a sign and a fixed-point number, as the
+    /// smallest bf16 are, so the bits of 2^-19 times a code are those of 2^-128 times it there.
+    static TILEWRIGHT_DEVICE void convert_nibbles(uint32_t word, uint32_t (&a)[4]) {
+        widen_e2m1(word, a);
+#pragma unroll
+        for (int i = 0; is_bf16 && i < 4; ++i) a[i] = multiply_pair<DType::f16, 0>(a[i], 1 << 5);
+    }
 
     static TILEWRIGHT_DEVICE void widen_nibbles(uint32_t word, uint32_t (&a)[4]) {
         // The last pair's bits, brought down to 0, 1, 3 and 4. Multiplying then makes several
@@ -109,9 +115,9 @@ class ScaledToHalf : public WideCodes<order, type> {
 
 public:
     /// The shuffles keep ptxas from working these out again in every step.
-    TILEWRIGHT_DEVICE explicit ScaledToHalf(const DecoderRoom& room) : Codes(room.header) {
+    TILEWRIGHT_DEVICE explicit ScaledToHalf(const DecoderRoom& room) {
         if constexpr (is_bf16) {
-            const int exponent = plain - room.header.headroom;
+            const int exponent = plain + Codes::shortfall - room.header.headroom;
             factor_ = warp_uniform(both_halves(exponent << 7));
             if constexpr (has_scales)
                 minus_floor_ = warp_uniform(both_halves(0x8000 | (exponent + floor - 127) << 7));
@@ -156,6 +162,9 @@ private:
             // floor itself: subtracting that gives 0, and is lost in rounding from any other scale.
             return fma_bf16_pair(mask_or(placed, mask, both_halves(floor << 7)), factor_,
                                  minus_floor_);
+        } else if constexpr (order.converts) {
+            constexpr uint32_t lower = (15 + Codes::shortfall) << 10;
+            return multiply_pair<type, 0>(placed & mask, lower);
         } else {
             return placed & mask;
         }
@@ -174,8 +183,8 @@ class MxToBf16 : public WideCodes<order, DType::bf16> {
 public:
     /// The top scale is ScaledToHalf's.
     TILEWRIGHT_DEVICE explicit MxToBf16(const DecoderRoom& room)
-        : Codes(room.header),
-          factor_(warp_uniform(both_halves(0x8000 | (127 + 125 - room.header.headroom) << 7))) {}
+        : factor_(warp_uniform(
+              both_halves(0x8000 | (127 + 125 + Codes::shortfall - room.header.headroom) << 7))) {}
     TILEWRIGHT_DEVICE void choose_term(int term) { flipped_ = term ? 0x7F7F7F7F : 0xFFFFFFFF; }
 
     TILEWRIGHT_DEVICE void start(const uint32_t* chunk, int thread) {
@@ -209,8 +218,8 @@ public:
     using Table = ScaleTable<order, uint32_t>;
 
     /// The top scale is ScaledToHalf's. Block by block, codes keep their plain values.
-    TILEWRIGHT_DEVICE explicit MxToF16(const DecoderRoom& room) : Codes(room.header), table_(room) {
-        constexpr int top = top_exponent - 15;
+    TILEWRIGHT_DEVICE explicit MxToF16(const DecoderRoom& room) : table_(room) {
+        constexpr int top = top_exponent - 15 + Codes::shortfall;
         const bool by_blocks = room.header.terms > 0;
         table_.fill(false, [&](int depth) {
             return round_pair<DType::f16>(
@@ -249,7 +258,7 @@ struct ToHalf : Packer {
 
     TILEWRIGHT_CONSTEXPR static int code_bit(Order order, int value, int bit) {
         const int bits = code_bits(order.format);
-        if (bits == 4) {
+        if (bits == 4 && !order.converts) {
             // Register r's pair sits 3r bits below bf16's own places, and the last takes the rest.
             const int pair = value / 2 % 4, in_bf16 = bit < 3 ? 6 + bit : 15;
             const int left_over = bit < 2 ? 13 + bit : 8 + bit;
@@ -292,7 +301,8 @@ struct ToHalf : Packer {
         // Tiles' scales come later, so the sum of one tile must be safe by itself.
         if (info(format).scaling == Scaling::tile) wanted = 24;
         const int deepest = deepest_scale(format, rows);
-        const int headroom = std::clamp(118 - deepest, 0, wanted);
+        // The scales of converted codes would overflow with none.
+        const int headroom = std::max<int>(std::clamp(118 - deepest, 0, wanted), order.converts);
         const auto has_factor = [&](const RowFacts& row) {
             return has_factors(unit(order, row, false), headroom);
         };

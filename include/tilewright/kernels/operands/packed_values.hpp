@@ -20,7 +20,7 @@ struct Window {
 struct DequantizeRows {
     Window to;
     Panels panels = {};
-    ConstQuantizedView rows = {};  ///< with its fp32 scales, one for each row
+    ConstQuantizedView rows = {};  ///< with its fp32 scales
     ScaleView<uint8_t> block_scales = {};
 
     TILEWRIGHT_HOST_DEVICE float value(int64_t row, int64_t col) const {
@@ -28,8 +28,7 @@ struct DequantizeRows {
         const Format format = rows.format;
         const float scale = has_byte_scales(format)
                                 ? decode_scale(format, block_scales(row, col / info(format).block))
-                            : has_float_scales(format) ? load_float(rows.scales, row, 0)
-                                                       : 1.0f;
+                                : load_scale(rows, row, col);
         return Scales(format, scale, to.global_scales[row])
             .weight(decode_element(format, load_code(rows, row, col)));
     }
@@ -54,6 +53,9 @@ struct DequantizeSlabs {
             if constexpr (dequant::Decoders::serves(format, DType::e4m3)) {
                 if (w.order.operand_bits == 8) return copy<format, DType::e4m3>(slab, index);
             }
+            if constexpr (dequant::can_convert(format)) {
+                if (w.order.converts) return copy<format, DType::bf16, true>(slab, index);
+            }
             copy<format, DType::bf16>(slab, index);
         });
     }
@@ -62,11 +64,11 @@ private:
     static constexpr int bundle = dequant::Order::bundle;
 
     /// Compiled for each order, so that the places of the bits are constants.
-    template <Format format, DType operand>
+    template <Format format, DType operand, bool converts = false>
     TILEWRIGHT_HOST_DEVICE void copy(uint32_t slab, uint32_t index) const {
         using namespace dequant;
         using Packer = decltype(Decoders::find<format, operand>());
-        constexpr Order order{format, info(operand).bits};
+        constexpr Order order{format, info(operand).bits, converts};
         constexpr int bundles = order.thread_words() / order.bundle_words();
         constexpr int run = order.operand_bits == 8 ? 4 : 2;  // of neighbours along K
         const uint32_t thread = index % group_threads, own = index / group_threads % bundles;

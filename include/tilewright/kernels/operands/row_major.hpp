@@ -18,8 +18,8 @@ struct Rows {
     Factors tile_scales = {};
 };
 
-/// Row-major codes, then block scales in 128x4 order or an fp32 scale for each row. All padding is
-/// zero.
+/// Row-major codes, then any block scales in 128x4 order, then any fp32 scales of each row or tile.
+/// A tile also has a block of MXFP8's scales; see FormatPair. All padding is zero.
 struct RowMajorWeights {
     /// TMA pads FP4 and FP6 only in rows that are multiples of this.
     static constexpr int depth_multiple = 128;
@@ -29,12 +29,15 @@ struct RowMajorWeights {
 
     int64_t row_bytes() const { return round_up(cols, depth_multiple) * code_bits(format) / 8; }
     int64_t code_bytes() const { return round_up(rows * row_bytes(), 128); }
+    bool is_tiled() const { return info(format).scaling == Scaling::tile; }
     int64_t scale_cols() const {
-        return has_byte_scales(format) ? cols / info(format).block : has_float_scales(format);
+        return has_byte_scales(format) || is_tiled() ? cols / FormatPair{format, format}.block()
+                                                     : 0;
     }
+    int64_t block_scale_bytes() const { return scale_128x4_bytes(rows, scale_cols()); }
     int64_t bytes() const {
-        return code_bytes() + (has_byte_scales(format) ? scale_128x4_bytes(rows, scale_cols())
-                                                       : round_up(rows * scale_cols() * 4, 128));
+        const MatrixView scales = float_scales();
+        return code_bytes() + block_scale_bytes() + round_up(scales.rows * scales.cols * 4, 128);
     }
 
     MatrixView codes(Device device) const {
@@ -51,7 +54,13 @@ struct RowMajorWeights {
     ScaleView<uint8_t> block_scales() const {
         return scale_128x4_view(data + code_bytes(), rows, scale_cols());
     }
-    float* row_scales() const { return reinterpret_cast<float*>(data + code_bytes()); }
+    MatrixView float_scales() const {
+        const auto [down, across] = is_tiled() ? scale_shape(format, rows, cols)
+                                               : ScaleIndex{rows, has_float_scales(format)};
+        const uintptr_t first =
+            reinterpret_cast<uintptr_t>(data) + code_bytes() + block_scale_bytes();
+        return {reinterpret_cast<void*>(first), DType::f32, down, across};
+    }
 };
 
 }  // namespace tilewright::detail

@@ -16,6 +16,7 @@ inline constexpr int scale_block_units = scale_block_bytes / 8;
 /// Both maps have three dimensions, and give zeros outside the matrix.
 struct Source {
     /// (group, row, column). A column is an element, but a byte where FP4 stays two to a byte.
+    /// NVFP4 terms of x count as groups.
     TensorMap codes;
     /// (group, block of 128 rows, block along K x scale_block_units). Boxes arrive unswizzled, as
     /// [block of rows][block along K][512 bytes].
@@ -29,21 +30,36 @@ struct Source {
 struct BlackwellParams : GemmParams {
     Source x, w;
     int x_term_pitch;  ///< see XTerms
-    int stages;
+    int stages, delivered_bytes;
+    bool has_unit_x_scales;  ///< see FormatPair. No copy brings them
     // For sm_100:
     uint32_t description;  ///< of the atom, with the pair of this call
-    int delivered_bytes;
+    /// Of fp8_block, by (128 rows, step). They count only if the word at `promotes` is not 0.
+    Factors w_tile_scales;
+    const int32_t* promotes;
     bool steals;  ///< the grid has a cluster for each tile, and clusters take over each other's
 };
 
 #if defined(__CUDACC__)
+/// The whole CTA calls it before a barrier. `first` is the first of a stage's blocks of x's scales.
+TILEWRIGHT_DEVICE void fill_unit_x_scales(const BlackwellParams& p, uint8_t* first, int blocks,
+                                          int stage_bytes) {
+    if (blocks == 0 || !p.has_unit_x_scales) return;
+    const int words = blocks * scale_block_bytes / 4;
+#pragma unroll 1
+    for (int i = threadIdx.x; i < p.stages * words; i += blockDim.x)
+        reinterpret_cast<uint32_t*>(first + i / words * stage_bytes)[i % words] = 0x7F7F7F7F;
+    fence_async_proxy();
+}
+
 /// Has the maps, and a CTA's first stages of weights, travel to the caches while the kernel before
 /// this one finishes. A stage has so many columns of each map.
 template <int code_step, int scale_step, class Places>
 TILEWRIGHT_DEVICE void warm_up(const BlackwellParams& p, const Places& places, int block,
                                int own_row) {
     prefetch(p.w.codes), prefetch(p.x.codes);
-    if constexpr (scale_step > 0) prefetch(p.w.scales), prefetch(p.x.scales);
+    if constexpr (scale_step > 0) prefetch(p.w.scales);
+    if (scale_step > 0 && !p.has_unit_x_scales) prefetch(p.x.scales);
     Segment first;
     if (p.experts.count > 0 || !Segments(p.schedule, block).next(p.schedule, first)) return;
     const Place place = places.find(first.tile).from(0, own_row);

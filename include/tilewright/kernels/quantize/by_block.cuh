@@ -2,7 +2,6 @@
 #pragma once
 
 #include "tilewright/kernels/quantize/encode.cuh"
-#include "tilewright/kernels/quantize/scales_128x4.cuh"
 
 namespace tilewright::detail {
 
@@ -36,11 +35,12 @@ TILEWRIGHT_DEVICE void for_flat_pieces(const ConstMatrixView& w, int64_t cta, Us
         use(pieces[i], first + i * flat_threads, first + i * flat_threads < total);
 }
 
-/// The amax of what falls to CTAs [first, end).
+/// The amax of what falls to every `step`th CTA of [first, end).
 template <DType input>
-TILEWRIGHT_DEVICE uint32_t find_amax(const FindAmax& job, int64_t first, int64_t end) {
+TILEWRIGHT_DEVICE uint32_t find_amax(const FindAmax& job, int64_t first, int64_t end,
+                                     int step = 1) {
     uint32_t amax = 0;
-    for (int64_t cta = first; cta < end; ++cta) {
+    for (int64_t cta = first; cta < end; cta += step) {
         for_flat_pieces<input, held_pieces>(job.w, cta, [&](auto& piece, int64_t index, bool) {
             const int64_t row = job.experts.count > 0 ? index / (job.w.cols / piece_size) : 0;
             amax = max(amax, job.counted(amax_of(piece), row));
@@ -140,69 +140,6 @@ __global__ __launch_bounds__(most_region_threads, 2) void region_kernel(const Qu
         with_piece(i, [&](int64_t, int64_t index) { store(held[i], index); });
     }
     for_unheld(store);
-}
-
-/// Rows are padded to whole blocks of scales.
-TILEWRIGHT_HOST_DEVICE inline int row_pieces(const QuantizeTiles& job) {
-    return job.tiles.block_cols() * scale_block_cols * info(job.format).block / piece_size;
-}
-
-TILEWRIGHT_HOST_DEVICE inline int ctas_per_tile(const QuantizeTiles& job) {
-    const int rows = int(lesser<int64_t>(job.tiles.tile_rows, job.x.rows));
-    return ceil_div(rows * row_pieces(job), flat_threads * flat_pieces);
-}
-
-/// Quantizes x straight into the form that the sm_100 and sm_120 kernels read. With few tokens a
-/// launch costs as much as the product, so this one does what would otherwise take up to five. The
-/// scales of a tile's unused rows are left as they are: those rows' sums are dropped.
-template <DType input, int id>
-__global__ __launch_bounds__(flat_threads, 1) void quantize_tiles_kernel(const QuantizeTiles job) {
-    constexpr auto format = Format(id);
-    if constexpr (compiled_target.sm >= 100) {
-        follow_prior_kernels();
-        const int tile = blockIdx.x / ctas_per_tile(job), per_row = row_pieces(job);
-        const int first = blockIdx.x % ctas_per_tile(job) * flat_threads * flat_pieces;
-        const int2 own = tile_tokens(job.tiles, tile);
-        if (first >= (own.y - own.x) * per_row) return;
-
-        const auto place = [&](int i) {
-            const int index = first + i * flat_threads + threadIdx.x;
-            return RowColumn{index / per_row, index % per_row};
-        };
-        Piece<input> pieces[flat_pieces];
-#pragma unroll
-        for (int i = 0; i < flat_pieces; ++i) {
-            const auto [row, col] = place(i);
-            if (row < own.y - own.x && col * piece_size < job.x.cols)
-                pieces[i] =
-                    load_piece<input>(job.x, (own.x + row) * job.x.row_stride + col * piece_size);
-        }
-        float global_scale = 1;
-        if constexpr (!is_mx(format)) {
-            const FindAmax all{job.x, format, {}, job.tiles.experts};
-            global_scale =
-                job.known_scale
-                    ? *job.known_scale
-                    : choose_float_scale(find_amax<input>(all, 0, flat_ctas(job.x, held_pieces)),
-                                         float_scale_range(format));
-            if (!job.known_scale && blockIdx.x == 0 && threadIdx.x == 0)
-                *job.found_scale = global_scale;
-        }
-
-        const auto scales = scale_128x4_view(job.tiles.to, 0, job.tiles.from.cols);
-        const int64_t scale_row = int64_t(tile) * job.tiles.tile_blocks() * scale_block_rows;
-#pragma unroll
-        for (int i = 0; i < flat_pieces; ++i) {
-            const auto [row, col] = place(i);
-            const uint32_t amax = amax_under_scale<format>(pieces[i]);
-            if (row >= own.y - own.x) continue;
-            const uint32_t byte =
-                store_scaled_piece<format>(job.codes, int64_t(own.x + row) * per_row + col,
-                                           pieces[i], amax, global_scale, Rounding::floor);
-            constexpr int sharing = info(format).block / piece_size;
-            if (col % sharing == 0) scales(scale_row + row, col / sharing) = byte;
-        }
-    }
 }
 
 }  // namespace tilewright::detail

@@ -45,6 +45,14 @@ TILEWRIGHT_DEVICE void store_piece(const MatrixView& codes, int64_t index, Value
             words[i / 4] |= uint32_t(__nv_cvt_float2_to_fp8x2(pair, __NV_SATFINITE, __NV_E4M3))
                             << (i % 4 * 8);
         }
+    } else if constexpr (element == DType::e2m1 && enabled<Feature::cvt_e2m1x2>) {
+#pragma unroll
+        for (int word = 0; word < count; ++word) {
+            float values[8];
+#pragma unroll
+            for (int i = 0; i < 8; ++i) values[i] = value_of(8 * word + i);
+            words[word] = round_to_e2m1(values);
+        }
     } else {
         static_assert(bits < 8 && info(element).specials == Specials::none);
         // Codes are shifted into a group from the last to the first, the sign and then the rest.

@@ -4,6 +4,7 @@
 #include "tilewright/kernels/operands/format_pairs.hpp"
 #include "tilewright/kernels/operands/norm.hpp"
 #include "tilewright/kernels/quantize/search.hpp"
+#include "tilewright/kernels/quantize/two_terms.hpp"
 
 namespace tilewright::detail {
 
@@ -73,9 +74,12 @@ struct QuantizeTiles {
     Format format;
     MatrixView codes;  ///< with rows as long as whole blocks of scales reach
     TileScales tiles;
-    const float*
-        known_scale;  ///< NVFP4's global one. If null, each CTA finds it, and one writes it
-    float* found_scale;
+    const float* known_scale = nullptr;  ///< NVFP4's global one. If null, each CTA finds it
+    float* found_scale = nullptr;  ///< one CTA writes that here; for nvfp4x2, one for each token
+    /// If not null, a first kernel leaves the amax of so many parts of x here, for those CTAs.
+    uint32_t* maxima = nullptr;
+    static constexpr int parts = 512;
+    int64_t term_bytes = 0;  ///< from the codes and scales of one term to those of the next
 };
 
 }  // namespace tilewright::detail

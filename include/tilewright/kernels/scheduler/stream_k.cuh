@@ -24,7 +24,7 @@ TILEWRIGHT_DEVICE float4 vector_of(const float* values, int vector) {
 ///
 /// The workspace starts with any contents, so a live counter is `tag + arrivals`, and anything
 /// else is first forced to `tag`. The last warp clears it, so no live value outlasts the kernel.
-template <int threads>
+template <int threads, int first_thread = 0>
 class StreamKReduce {
 public:
     TILEWRIGHT_DEVICE StreamKReduce(const Schedule& schedule, int tile, void* workspace,
@@ -50,7 +50,7 @@ public:
         const int first = schedule_.block_of(tile_ * schedule_.steps);
         const int count = schedule_.block_of((tile_ + 1) * schedule_.steps - 1) + 1 - first;
         const auto slot = [&](int part) {
-            const uint32_t index = (first + part + tile_) * (vectors * threads) + threadIdx.x;
+            const uint32_t index = (first + part + tile_) * (vectors * threads) + thread();
             return reinterpret_cast<float4*>(workspace_ +
                                              (schedule_.counter_bytes(threads) + index * 16));
         };
@@ -117,8 +117,9 @@ private:
 
     TILEWRIGHT_DEVICE Counter* counter() const {
         return reinterpret_cast<Counter*>(workspace_ +
-                                          uint32_t(tile_ * (threads / 32) + threadIdx.x / 32) * 8);
+                                          uint32_t(tile_ * (threads / 32) + thread() / 32) * 8);
     }
+    static TILEWRIGHT_DEVICE uint32_t thread() { return threadIdx.x - first_thread; }
     static TILEWRIGHT_DEVICE bool leads() { return threadIdx.x % 32 == 0; }
 
     const Schedule& schedule_;

@@ -1,9 +1,7 @@
 // What the roles of a tcgen05 kernel have in common: its constants, and the CTA's memory.
 #pragma once
 
-#include "tilewright/atom/tensor_memory.cuh"
 #include "tilewright/kernels/scheduler/places.cuh"
-#include "tilewright/kernels/sm100/tiles.hpp"
 #include "tilewright/kernels/sm100/work.cuh"
 
 namespace tilewright::detail::sm100 {
@@ -15,6 +13,8 @@ struct Kernel {
     static constexpr int tokens = tile.tokens, cluster_size = tile.cluster_size,
                          depth = tile.depth();
     static constexpr int stage_bytes = tile.stage_bytes(), x_offset = tile.x_offset();
+    static constexpr int x_terms = tile.pair.x_terms(),
+                         x_bytes = int(tile.x_codes().bytes()) / x_terms;
     static constexpr int scale_depth = tile.scale_depth(), x_scale_rows = tile.x_scale_rows();
     static constexpr int scales_offset = tile.scales_offset(), scales_column = tile.scales_column();
     static constexpr int chunk = tile.chunk(), overlap = tile.overlap();
@@ -24,16 +24,15 @@ struct Kernel {
     static constexpr bool runs_here = enabled<Feature::tcgen05_alloc>;
     static constexpr int budgeted_threads = block_threads, blocks_per_sm = 1;
 
-    /// Where a block of scales is in its stage. Row 0 is that of w, and those of x follow.
+    /// Where a block of scales is in its stage. Row 0 is that of w, and those of each term of x
+    /// follow.
     static TILEWRIGHT_DEVICE int scales_at(int row, int along) {
         return scales_offset + (row * scale_depth + along) * scale_block_bytes;
     }
 };
 
-extern __shared__ __align__(1024) uint8_t shared[];
-
 template <class K>
-class Cta {
+class Cta : public Allocation<K> {
 public:
     const Params& p;
 
@@ -60,14 +59,14 @@ public:
         work.template for_each<asks>(p.schedule, warp_uniform(places.count()), visit);
     }
 
-    static TILEWRIGHT_DEVICE uint32_t stage(RingCursor cursor) {
-        return address(control_bytes) + cursor.stage * K::stage_bytes;
+    /// Whether each step has a result of its own, which the writers scale and add up.
+    TILEWRIGHT_DEVICE bool promotes() const {
+        return K::atom.family == MmaFamily::sm100_mxf8f6f4 && p.promotes &&
+               warp_uniform(*p.promotes);
     }
 
-    /// Where the allocation's address is written, and that address.
-    static TILEWRIGHT_DEVICE uint32_t allocation_slot() { return address(allocation_offset); }
-    static TILEWRIGHT_DEVICE uint32_t allocation() {
-        return warp_uniform(*reinterpret_cast<const int*>(shared + allocation_offset));
+    static TILEWRIGHT_DEVICE uint32_t stage(RingCursor cursor) {
+        return address(control_bytes) + cursor.stage * K::stage_bytes;
     }
 
     /// The first column of the accumulator at that place in `results`.
@@ -75,19 +74,12 @@ public:
         return (K::overlap > 0 ? cursor.phase : cursor.stage) * (K::tokens - K::overlap);
     }
 
-    /// A barrier of the whole cluster, which also hands over tensor memory.
-    static TILEWRIGHT_DEVICE void sync() {
-        K::Memory::fence_before_sync();
-        K::cluster_size > 1 ? cluster_sync_shared() : __syncthreads();
-        K::Memory::fence_after_sync();
-    }
-
 private:
     static constexpr int work_offset = 0,
                          stages_offset = work_offset + Work<K::cluster_size>::bytes;
     static constexpr int results_offset = stages_offset + max_stages * StageRing::bytes_per_stage;
-    static constexpr int allocation_offset = results_offset + 2 * StageRing::bytes_per_stage;
-    static_assert(allocation_offset + sizeof(uint32_t) <= control_bytes);
+    static_assert(results_offset + 2 * StageRing::bytes_per_stage <=
+                  Allocation<K>::allocation_offset);
 
     static TILEWRIGHT_DEVICE uint32_t address(int offset) {
         return shared_address(shared) + offset;

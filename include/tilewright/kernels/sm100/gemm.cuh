@@ -9,10 +9,8 @@
 // then do addresses and descriptors stay in uniform registers.
 #pragma once
 
-#include "tilewright/atom/control.cuh"
 #include "tilewright/atom/copy.cuh"
 #include "tilewright/atom/tcgen05.cuh"
-#include "tilewright/atom/tma_pair.cuh"
 #include "tilewright/kernels/epilogue/store.cuh"
 #include "tilewright/kernels/scheduler/stream_k.cuh"
 #include "tilewright/kernels/sm100/cta.cuh"
@@ -50,30 +48,31 @@ private:
 
     TILEWRIGHT_DEVICE void load_stage(const Place& place, int step) const {
         const uint32_t stage = cta_.stage(cursor_);
-        Mbarrier full = cta_.stages.full(cursor_.stage);
-        if (cta_.rank == 0) full.arrive_expecting(cta_.p.delivered_bytes);
-        if constexpr (K::cluster_size > 1) full.address = cluster_address(full.address, 0);
+        const Mbarrier full =
+            expect_at_leader<K::cluster_size>(cta_.stages.full(cursor_.stage), p_.delivered_bytes);
         const auto load = [&](int offset, const TensorMap& map, int group, int row, int col) {
-            if constexpr (K::cluster_size > 1) {
-                tma_pair_load(stage + offset, map, group, row, col, full);
-            } else {
-                tma_load(stage + offset, map, group, row, col, full);
-            }
+            load_box<K::cluster_size>(stage + offset, map, group, row, col, full);
         };
 
-        const int w_group = place.group * p_.w.group_step, x_group = place.group * p_.x.group_step;
+        const int w_group = place.group * p_.w.group_step;
         const int row = place.row + cta_.rank * block_rows;
         const int col = step * code_step, scale_row = place.token_tile * K::x_scale_rows;
         load(0, p_.w.codes, w_group, row, p_.x_term_pitch > 0 ? col % p_.x_term_pitch : col);
-        load(K::x_offset, p_.x.codes, x_group,
-             place.token + cta_.rank * (K::tokens / K::cluster_size), col);
         if constexpr (K::scale_depth > 0) {
             load(K::scales_at(0, 0), p_.w.scales, w_group, uint32_t(row) / scale_block_rows,
                  step * scale_step);
+        }
+#pragma unroll
+        for (int term = 0; term < K::x_terms; ++term) {
+            const int group = place.group * p_.x.group_step + term,
+                      first = 1 + term * K::x_scale_rows;
+            load(K::x_offset + term * K::x_bytes, p_.x.codes, group,
+                 place.token + cta_.rank * (K::tokens / K::cluster_size), col);
+            if (K::scale_depth == 0 || p_.has_unit_x_scales) continue;
             if constexpr (K::cluster_size == 1) {
-                load(K::scales_at(1, 0), p_.x.scales, x_group, scale_row, step * scale_step);
+                load(K::scales_at(first, 0), p_.x.scales, group, scale_row, step * scale_step);
             } else if (cta_.rank < K::x_scale_rows) {
-                tma_pair_multicast(stage + K::scales_at(1 + cta_.rank, 0), p_.x.scales, x_group,
+                tma_pair_multicast(stage + K::scales_at(first + cta_.rank, 0), p_.x.scales, group,
                                    scale_row + cta_.rank, step * scale_step, full, 0b11);
             }
         }
@@ -92,22 +91,27 @@ public:
 
     TILEWRIGHT_DEVICE void run() const {
         RingCursor stage, acc;
-        cta_.for_each_segment([&](Segment segment) {
+        const auto multiply_steps = [&](int count) {
             cta_.results.wait_free(acc);
 #pragma unroll 1
-            for (int step = segment.begin; step < segment.end; ++step, cta_.stages.advance(stage)) {
+            for (int step = 0; step < count; ++step, cta_.stages.advance(stage)) {
                 cta_.stages.wait(stage);
                 Memory::fence_after_sync();
                 if (elect_one()) {
-                    multiply(cta_.stage(stage), allocation_ + cta_.accumulator(acc),
-                             step != segment.begin);
-                    commit(cta_.stages.empty(stage.stage));
+                    multiply(cta_.stage(stage), allocation_ + cta_.accumulator(acc), step > 0);
+                    cta_.commit(cta_.stages.empty(stage.stage));
                 }
                 __syncwarp();
             }
-            if (elect_one()) commit(cta_.results.full(acc.stage));
+            if (elect_one()) cta_.commit(cta_.results.full(acc.stage));
             __syncwarp();
             cta_.results.advance(acc);
+        };
+        const bool promotes = cta_.promotes();
+        cta_.for_each_segment([&](Segment segment) {
+            const int steps = segment.end - segment.begin;
+#pragma unroll 1
+            for (int i = promotes ? steps : 1; i > 0; --i) multiply_steps(promotes ? 1 : steps);
         });
     }
 
@@ -115,12 +119,12 @@ private:
     using Memory = typename K::Memory;
     static constexpr SharedLayout w_codes = K::tile.w_codes(), x_codes = K::tile.x_codes();
     static constexpr int atom_depth = K::atom.k, scale_block = K::atom.scale_block();
+    static constexpr int x_rows = K::x_terms * K::x_scale_rows;
 
     /// The counterpart of K::scales_at in tensor memory. There x comes first, with its rows
     /// adjacent.
     TILEWRIGHT_DEVICE uint32_t scales_in_tensor_memory(int row, int along) const {
-        const int block =
-            row > 0 ? along * K::x_scale_rows + row - 1 : K::scale_depth * K::x_scale_rows + along;
+        const int block = row > 0 ? along * x_rows + row - 1 : K::scale_depth * x_rows + along;
         return allocation_ + K::scales_column + 4 * block;
     }
 
@@ -129,7 +133,7 @@ private:
 #pragma unroll
         for (int along = 0; along < K::scale_depth; ++along) {
 #pragma unroll
-            for (int row = 0; row <= K::x_scale_rows; ++row) {
+            for (int row = 0; row <= x_rows; ++row) {
                 Memory::copy_scales(scales_in_tensor_memory(row, along), stage,
                                     K::scales_at(row, along));
             }
@@ -137,23 +141,21 @@ private:
         const uint64_t w = matrix_descriptor<w_codes, MmaInstruction::tcgen05>(stage);
         const uint64_t x = matrix_descriptor<x_codes, MmaInstruction::tcgen05>(stage + K::x_offset);
 #pragma unroll
-        for (int k = 0; k < K::depth; k += atom_depth) {
+        for (int i = 0; i < K::depth / atom_depth * K::x_terms; ++i) {
+            const int k = i / K::x_terms * atom_depth, term = i % K::x_terms;
             const uint64_t a = advance_descriptor<w_codes>(w, 0, k),
-                           b = advance_descriptor<x_codes>(x, 0, k);
+                           b = advance_descriptor<x_codes>(x, 0, k, term);
             if constexpr (scale_block > 0) {
                 const int along = k / scale_block / scale_block_cols;
                 const uint32_t id = k / scale_block % scale_block_cols;
-                const TensorScales scales{scales_in_tensor_memory(0, along),
-                                          scales_in_tensor_memory(1, along), id, id};
-                tcgen05_mma<K::atom>(acc, a, b, scales, accumulate || k > 0, cta_.p.description);
+                const TensorScales scales{
+                    scales_in_tensor_memory(0, along),
+                    scales_in_tensor_memory(1 + term * K::x_scale_rows, along), id, id};
+                tcgen05_mma<K::atom>(acc, a, b, scales, accumulate || i > 0, cta_.p.description);
             } else {
-                tcgen05_mma<K::atom>(acc, a, b, accumulate || k > 0, cta_.p.description);
+                tcgen05_mma<K::atom>(acc, a, b, accumulate || i > 0, cta_.p.description);
             }
         }
-    }
-
-    static TILEWRIGHT_DEVICE void commit(Mbarrier done) {
-        K::cluster_size > 1 ? Memory::commit(done, 0b11) : Memory::commit(done);
     }
 
     const Cta<K>& cta_;
@@ -221,7 +223,7 @@ private:
     }
 
     template <class Function>
-    TILEWRIGHT_DEVICE void write(Segment segment, const Function& function) const {
+    TILEWRIGHT_DEVICE void write(Segment segment, const Function& function) {
         const Params& p = cta_.p;
         const Place place =
             cta_.places.find(segment.tile).from(0, cta_.rank * block_rows + first_row());
@@ -233,6 +235,7 @@ private:
             can_split && !is_idle && segment.end - segment.begin < p.schedule.steps;
         if (is_part) total.prepare();
 
+        if (cta_.promotes()) add_steps(segment, place);
         cta_.results.wait(cursor_);
         Memory::fence_after_sync();
         if (is_idle || (is_part && !add_other_parts(total))) return release();
@@ -249,6 +252,35 @@ private:
             if (first_token(chunk) < tokens)
                 store_chunk(acc, place.from(first_token(chunk), 0), function);
         }
+    }
+
+    /// Scales and adds up the results of all steps, and puts the sum in the place of the last.
+    TILEWRIGHT_DEVICE void add_steps(Segment segment, const Place& place) {
+        const Params& p = cta_.p;
+        const uint32_t row_tile = uint32_t(min(place.row, p.n - 1)) / scale_block_rows;
+        const float* scales =
+            p.w_tile_scales.address(row_tile, 0) + place.group * (p.experts.bytes / 4);
+        constexpr CopyAtom load_part{CopyInstruction::tcgen05_ld, CopyForm::lanes32x32b, 8};
+        Chunk sums[chunks] = {};
+#pragma unroll 1
+        for (int step = segment.begin;; release(), cta_.results.advance(cursor_)) {
+            const float scale = scales[step];
+            cta_.results.wait(cursor_);
+            Memory::fence_after_sync();
+#pragma unroll
+            for (int i = 0; i < chunks * K::chunk; i += load_part.words()) {
+                float part[load_part.words()];
+                copy<load_part>(part, address(i / K::chunk) + i % K::chunk);
+                Memory::wait_loads();
+#pragma unroll
+                for (int j = 0; j < load_part.words(); j += 2)
+                    fma_pair(part + j, {scale, scale}, sums[i / K::chunk] + i % K::chunk + j);
+            }
+            if (++step == segment.end) break;
+        }
+#pragma unroll
+        for (int i = 0; i < chunks; ++i) copy<store>(address(i), sums[i]);
+        Memory::wait_stores();
     }
 
     /// True in the one warp, among those that share its sums, whose accumulator becomes the total.
@@ -280,31 +312,17 @@ template <class K, class Function>
 TILEWRIGHT_DEVICE void run_cta(K, const Params& p, const Function& function) {
     const Cta<K> cta(p);
     const int warp = warp_index();
-
-    if (warp == load_warp && elect_one()) cta.init_barriers();
-    __syncwarp();
-    if constexpr (K::cluster_size > 1)
-        cta.sync();  // a pair allocates together, so both must be running
-    if (warp == mma_warp) {
-        K::Memory::template allocate<K::columns>(cta.allocation_slot());
-        K::Memory::relinquish();
-    } else if (warp == 0 && p.experts.count > 0) {
-        wait_for_prior_kernels();
-        cta.places.fill();
-    }
-    cta.sync();
-    launch_dependents();  // no sooner, or they might take the tensor memory and then wait for us
-
-    if (warp == load_warp) {
-        Loader<K>(cta).run();
-    } else if (warp == mma_warp) {
-        if (cta.rank == 0) Multiplier<K>(cta).run();
-    } else {
-        Writer<K>(cta, warp).run(function);
-    }
-    __syncwarp();
-    cta.sync();
-    if (warp == mma_warp) K::Memory::template free<K::columns>(cta.allocation());
+    fill_unit_x_scales(p, shared + control_bytes + K::scales_at(1, 0),
+                       K::x_scale_rows * K::scale_depth, K::stage_bytes);
+    run_roles<K>(cta, warp, mma_warp, [&] {
+        if (warp == load_warp) {
+            Loader<K>(cta).run();
+        } else if (warp == mma_warp) {
+            if (cta.rank == 0) Multiplier<K>(cta).run();
+        } else {
+            Writer<K>(cta, warp).run(function);
+        }
+    });
 }
 
 }  // namespace tilewright::detail::sm100

@@ -22,6 +22,11 @@ inline constexpr TileShape tile_shapes[] = {{32, 1},  {64, 1},  {128, 1},
 inline constexpr int tile_count = sizeof tile_shapes / sizeof tile_shapes[0],
                      types_count = pair_count;
 
+/// For `explain`.
+constexpr const char* layout_words(int cluster_size) {
+    return cluster_size > 1 ? "on a pair of blocks" : "on one block";
+}
+
 inline constexpr int block_rows = 128;
 inline constexpr SwizzleMode swizzle = SwizzleMode::bytes128;
 
@@ -36,7 +41,8 @@ inline constexpr int control_bytes = 1024;
 inline constexpr int max_stages = 12;
 
 TILEWRIGHT_CONSTEXPR MmaFamily mma_family(FormatPair pair) {
-    switch (pair.x) {  // clang-format off
+    switch (pair.as_multiplied().x) {  // clang-format off
+        case Format::nvfp4x2:
         case Format::nvfp4:   return MmaFamily::sm100_mxf4nvf4;
         case Format::mxfp4:   return MmaFamily::sm100_mxf4;
         case Format::mxfp8:   return MmaFamily::sm100_mxf8f6f4;
@@ -52,18 +58,22 @@ struct Tile {
     TILEWRIGHT_CONSTEXPR int rows() const { return block_rows * cluster_size; }
     TILEWRIGHT_CONSTEXPR int depth() const { return 8 * int(swizzle) / pair.shared_bits(); }
     TILEWRIGHT_CONSTEXPR MmaAtom atom() const {
-        const FormatInfo w = info(pair.w);
+        const FormatInfo w = info(pair.as_multiplied().w);
         return {mma_family(pair),     rows(),     tokens,  pair.atom_depth(), w.element,
                 info(pair.x).element, DType::f32, w.scale, Storage::shared,   cluster_size};
     }
 
     // A stage of one CTA: codes of w and of x, then 128x4 blocks of their scales.
-    TILEWRIGHT_CONSTEXPR SharedLayout w_codes() const { return codes(block_rows); }
-    TILEWRIGHT_CONSTEXPR SharedLayout x_codes() const { return codes(tokens / cluster_size); }
+    TILEWRIGHT_CONSTEXPR SharedLayout w_codes() const { return codes({block_rows, depth()}); }
+    TILEWRIGHT_CONSTEXPR SharedLayout x_codes() const {
+        return codes({tokens / cluster_size, depth(), pair.x_terms()});
+    }
     /// The blocks of scales along K, and down the tokens, all of which both CTAs of a pair need.
     TILEWRIGHT_CONSTEXPR int scale_depth() const { return pair.scale_blocks(depth()); }
     TILEWRIGHT_CONSTEXPR int x_scale_rows() const { return ceil_div(tokens, scale_block_rows); }
-    TILEWRIGHT_CONSTEXPR int scale_blocks() const { return (1 + x_scale_rows()) * scale_depth(); }
+    TILEWRIGHT_CONSTEXPR int scale_blocks() const {
+        return (1 + pair.x_terms() * x_scale_rows()) * scale_depth();
+    }
 
     TILEWRIGHT_CONSTEXPR int x_offset() const { return int(w_codes().bytes()); }
     TILEWRIGHT_CONSTEXPR int scales_offset() const { return x_offset() + int(x_codes().bytes()); }
@@ -73,10 +83,8 @@ struct Tile {
     TILEWRIGHT_CONSTEXPR int stage_bytes() const {
         return round_up(used_bytes(), w_codes().alignment());
     }
-    /// What the cluster's copies count, which leaves out the padding of narrow weights.
-    TILEWRIGHT_CONSTEXPR int delivered_bytes() const {
-        return cluster_size *
-               (used_bytes() - x_offset() + block_rows * depth() * code_bits(pair.w) / 8);
+    TILEWRIGHT_CONSTEXPR int x_bytes() const {
+        return pair.x_bytes(depth(), tokens / cluster_size, x_scale_rows());
     }
 
     // Tensor memory: two accumulators, then four columns for each CTA of a stage's scales.
@@ -98,19 +106,20 @@ struct Tile {
     /// serve all.
     constexpr int kernel_pair() const {
         int first = 0;
-        while (mma_family(format_pairs[first]) != mma_family(pair)) ++first;
+        while (mma_family(format_pairs[first]) != mma_family(pair) ||
+               format_pairs[first].x_terms() != pair.x_terms())
+            ++first;
         return first;
     }
-    constexpr bool exists() const {
-        return format_pairs[kernel_pair()].w == pair.w && format_pairs[kernel_pair()].x == pair.x;
-    }
+    constexpr bool fits() const { return allocated_columns() <= tensor_columns; }
+    constexpr bool exists() const { return fits() && format_pairs[kernel_pair()] == pair; }
 
     /// Pairs are for products with tiles to spare.
     TILEWRIGHT_CONSTEXPR bool can_split() const { return cluster_size == 1; }
 
 private:
-    TILEWRIGHT_CONSTEXPR SharedLayout codes(int count) const {
-        return shared_tile(swizzle, Major::k, pair.shared_bits(), {count, depth()});
+    TILEWRIGHT_CONSTEXPR SharedLayout codes(const Tuple& shape) const {
+        return shared_tile(swizzle, Major::k, pair.shared_bits(), shape);
     }
 };
 

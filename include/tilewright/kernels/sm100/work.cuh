@@ -4,21 +4,11 @@
 // over their tiles. That keeps the load even when other work holds some of the SMs.
 #pragma once
 
-#include "tilewright/atom/cluster.cuh"
-#include "tilewright/atom/control.cuh"
 #include "tilewright/atom/launch_control.cuh"
 #include "tilewright/kernels/scheduler/schedule.hpp"
-#include "tilewright/pipeline/ring.cuh"
+#include "tilewright/kernels/sm100/cluster.cuh"
 
 namespace tilewright::detail::sm100 {
-
-/// A whole warp arrives once, on the barrier of the cluster's first CTA.
-template <int cluster_size>
-TILEWRIGHT_DEVICE void arrive_at_leader(Mbarrier barrier) {
-    __syncwarp();
-    if (elect_one()) cluster_size > 1 ? arrive_at(barrier, 0) : barrier.arrive();
-    __syncwarp();
-}
 
 template <int cluster_size>
 class Work {

@@ -21,7 +21,8 @@ struct Kernel {
     static constexpr Tile tile = make_tile(pair, shape);
     static constexpr MmaAtom atom = tile.atom();
     static constexpr int depth = tile.depth(), row_bytes = tile.row_bytes();
-    static constexpr int stage_bytes = tile.stage_bytes(), delivered_bytes = tile.delivered_bytes();
+    static constexpr int stage_bytes = tile.stage_bytes(), x_terms = tile.pair.x_terms();
+    static constexpr int x_bytes = tile.tokens * row_bytes, scale_bytes = tile.scale_bytes();
     static constexpr int w_offset = tile.w_offset(), x_scale_offset = tile.x_scale_offset(),
                          w_scale_offset = tile.w_scale_offset();
     static constexpr int scale_blocks = tile.pair.scale_blocks(depth);
@@ -49,16 +50,20 @@ TILEWRIGHT_DEVICE void produce(const Params& p, const typename K::Places& places
         const int group = place.group * p.w.group_step;
 #pragma unroll 1
         for (int step = segment.begin; step < segment.end; ++step, ring.advance(cursor)) {
-            const Mbarrier full = ring.acquire(cursor, K::delivered_bytes);
+            const Mbarrier full = ring.acquire(cursor, p.delivered_bytes);
             const uint32_t stage = shared_address(shared) + cursor.stage * K::stage_bytes;
-            const int column = step * K::row_bytes;
+            const int column = step * K::row_bytes, unit = step * K::scale_units;
             tma_load(stage + K::w_offset, p.w.codes, group, place.row, column, full);
-            tma_load(stage, p.x.codes, 0, place.token, column, full);
             if constexpr (K::scale_blocks > 0) {
-                const int unit = step * K::scale_units;
                 tma_load(stage + K::w_scale_offset, p.w.scales, group, place.row / tile_rows, unit,
                          full);
-                tma_load(stage + K::x_scale_offset, p.x.scales, 0, place.token_tile, unit, full);
+            }
+#pragma unroll
+            for (int term = 0; term < K::x_terms; ++term) {
+                tma_load(stage + term * K::x_bytes, p.x.codes, term, place.token, column, full);
+                if (K::scale_blocks == 0 || p.has_unit_x_scales) continue;
+                tma_load(stage + K::x_scale_offset + term * K::scale_bytes, p.x.scales, term,
+                         place.token_tile, unit, full);
             }
         }
     });
@@ -102,7 +107,7 @@ private:
     static constexpr int slice_scales = K::atom.k / K::atom.scale_block();
     static_assert(Warp::slices % 2 == 0);
 
-    /// What one instruction's depth needs.
+    /// What one instruction's depth needs, for one term of x.
     struct Slice {
         typename Warp::Operands codes;
         XScales x_scales;
@@ -111,7 +116,7 @@ private:
 
     /// Each slice is loaded while the one before it is multiplied, also from stage to stage.
     TILEWRIGHT_DEVICE void multiply(int steps, Accumulator& acc) {
-        constexpr int last = Warp::slices - 1;
+        constexpr int last = Warp::slices * K::x_terms - 1;
         Slice slices[2];
         ring_.wait(cursor_);
         load<0>(slices[0], slices[1]);
@@ -135,9 +140,10 @@ private:
     template <int index>
     TILEWRIGHT_DEVICE void load(Slice& to, const Slice& before) const {
         const uint8_t* stage = shared + cursor_.stage * K::stage_bytes;
-        Warp::load(to.codes, shared_address(stage) + corner_.row * K::row_bytes,
-                   shared_address(stage) + K::w_offset + corner_.column * K::row_bytes, index);
-        constexpr int scale = index * slice_scales;
+        constexpr int along = index / K::x_terms, term = index % K::x_terms;
+        Warp::load(to.codes, shared_address(stage) + term * K::x_bytes + corner_.row * K::row_bytes,
+                   shared_address(stage) + K::w_offset + corner_.column * K::row_bytes, along);
+        constexpr int scale = along * slice_scales;
         if constexpr (K::scale_blocks == 0) {
             return;
         } else if constexpr (scale % scale_block_cols != 0) {
@@ -145,8 +151,8 @@ private:
             to.w_scales = before.w_scales;
         } else {
             const uint8_t* block = stage + scale / scale_block_cols * scale_block_bytes;
-            to.x_scales = *reinterpret_cast<const XScales*>(block + K::x_scale_offset +
-                                                            XScales::offset(corner_.row));
+            to.x_scales = *reinterpret_cast<const XScales*>(
+                block + K::x_scale_offset + term * K::scale_bytes + XScales::offset(corner_.row));
             to.w_scales = *reinterpret_cast<const WScales*>(block + K::w_scale_offset +
                                                             WScales::offset(corner_.column));
         }
@@ -157,10 +163,9 @@ private:
         Warp::for_each_atom(
             acc, slice.codes, [&]<int m, int n>(auto& d, const auto& x, const auto& w) {
                 if constexpr (K::scale_blocks == 0) {
-                    constexpr uint32_t one = info(DType::ue8m0).bias();
-                    mma<K::atom>(d, x, w, one, one);
+                    plain_mma<K::atom>(d, x, w);
                 } else {
-                    constexpr int byte = index * slice_scales % scale_block_cols;
+                    constexpr int byte = index / K::x_terms * slice_scales % scale_block_cols;
                     mma<K::atom, ScaleSelectors{byte, m % 2, byte, n % 4}>(
                         d, x, w, slice.x_scales.words[m / 2], slice.w_scales.words[n / 4]);
                 }
@@ -190,6 +195,7 @@ TILEWRIGHT_DEVICE void run_cta(K, const Params& p, StoreToY) {
         ring.init(K::consumer_warps);
         warm_up<K::row_bytes, K::scale_units>(p, places, blockIdx.x, 0);
     }
+    fill_unit_x_scales(p, shared + K::x_scale_offset, K::scale_blocks, K::stage_bytes);
     wait_for_prior_kernels();
     if (warp == 0 && p.experts.count > 0) places.fill();
     __syncthreads();

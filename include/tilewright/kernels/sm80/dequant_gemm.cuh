@@ -252,8 +252,9 @@ private:
 #pragma unroll
         for (int i = 0; i < slabs * load_tiles; ++i) {
             const int s = i / load_tiles, q = i % load_tiles;
-            mma<K::atom>(reinterpret_cast<CRegisters<K::atom>&>(acc[4 * (s * slab_tiles + q)]),
-                         a[s][k / 2][k % 2], b[q]);
+            plain_mma<K::atom>(
+                reinterpret_cast<CRegisters<K::atom>&>(acc[4 * (s * slab_tiles + q)]),
+                a[s][k / 2][k % 2], b[q]);
         }
     }
 
@@ -309,7 +310,7 @@ private:
             const Place place = own_place(work, s);
             if constexpr (!loads_early) scaling.load_scales(p_, place);
             scaling.load_rest(p_, place);
-            scaling.combine(p_, decoder_.unit());
+            scaling.combine(p_, passes_.unit());
             TileStore < held, false,
                 K::blocks_per_sm<4 ? 64 : 8>(p_, place)(
                     reinterpret_cast<Fragment<float, held>&>(acc), scaling, function);

@@ -105,7 +105,7 @@ private:
 
     static TILEWRIGHT_DEVICE void multiply(const typename Warp::Operands& from, Accumulator& acc) {
         Warp::for_each_atom(acc, from, [&]<int, int>(auto& d, const auto& x, const auto& w) {
-            mma<K::atom>(d, x, w);
+            plain_mma<K::atom>(d, x, w);
         });
     }
 

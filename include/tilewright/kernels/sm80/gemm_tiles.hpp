@@ -11,9 +11,8 @@ namespace tilewright::detail::sm80_gemm {
 /// Stages of rows this wide fit four times in the 99 KiB of the smallest GPUs.
 inline constexpr int row_bytes = 64, stages = 4;
 
-/// From sm_90 to sm_110, FP8 mma.sync is assembled into conversions and f16 instructions.
 TILEWRIGHT_CONSTEXPR bool multiplies_fp8(Target target) {
-    return target.has(Feature::mma_e4m3_m16n8k32) && (target.sm < 90 || target.sm >= 120);
+    return target.has(Feature::mma_e4m3_m16n8k32) && !emulates_fp8(target);
 }
 
 struct TileShape {

@@ -218,7 +218,7 @@ struct Tile : TileShape {
         if (is_crowded && types.spreads_by_blocks()) return false;
         // With wider weights this one gains little for its time to compile.
         if (tokens == 64 && slabs == 3 && code_bits(types.format) > 4) return false;
-        return is_served() &&
+        return is_served() && !types.converts &&
                (!moves_registers() || accumulators() + besides <= consumer_registers());
     }
 

@@ -33,7 +33,7 @@ public:
 
     /// The warpgroup's part of a tile.
     TILEWRIGHT_DEVICE Place own(const Place& tile) const { return tile.from(0, slab_ * slab_rows); }
-    TILEWRIGHT_DEVICE float unit() const { return decoder_.unit(); }
+    TILEWRIGHT_DEVICE float unit() const { return passes_.unit(); }
 
     /// `load_early` is called before the mainloop, or after one that has no registers for its
     /// loads.
