@@ -13,11 +13,6 @@ inline double power_of_two(int exponent) {
     return std::bit_cast<double>(uint64_t(exponent + 1023) << 52);
 }
 
-/// The magnitude with its fraction bits cleared.
-inline double leading_power(double value) {
-    return std::bit_cast<double>(std::bit_cast<uint64_t>(value) & 0x7FFULL << 52);
-}
-
 struct FloatFormat {
     enum Specials : uint8_t { none, nan_only, ieee };
 

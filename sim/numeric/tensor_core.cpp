@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
+#include <tuple>
 
 #if defined(__x86_64__) && !defined(__clang__)
 #define TILEWRIGHT_SIM_VECTORIZED [[gnu::target_clones("avx2", "default")]]
@@ -12,56 +14,93 @@
 namespace tilewright::sim {
 namespace {
 
-constexpr int max_columns = 256;
+/// This many columns are summed together, in the host's vector registers.
+constexpr int width = 8;
 
-double decode_accumulator(const Accumulation& how, uint32_t bits) {
-    if (how.type == Accumulation::s32) return int32_t(bits);
-    return how.type == Accumulation::f16 ? f16_format.decode(bits) : std::bit_cast<float>(bits);
+[[gnu::always_inline]] inline void decode_sums(const Accumulation& how, const uint32_t* d,
+                                               double* sums) {
+    if (how.type == Accumulation::f32) {
+        for (int n = 0; n < width; ++n) sums[n] = std::bit_cast<float>(d[n]);
+        return;
+    }
+    for (int n = 0; n < width; ++n)
+        sums[n] = how.type == Accumulation::s32 ? int32_t(d[n]) : f16_format.decode(d[n]);
 }
 
-uint32_t encode_accumulator(const Accumulation& how, double sum) {
-    if (how.type == Accumulation::s32) {
-        return int64_t(how.saturate ? std::clamp<double>(sum, INT32_MIN, INT32_MAX) : sum);
-    }
+uint32_t encode_other_sum(const Accumulation& how, double sum) {
     if (how.type == Accumulation::f16) return f16_format.encode(sum);
-    // Overflow gives infinity, although the rounding is toward zero.
-    if (!(std::abs(sum) < 0x1p128)) return f32_format.encode(sum);
-    const float nearest = float(sum);
-    const uint32_t cut = std::bit_cast<uint32_t>(nearest) - (std::abs(nearest) > std::abs(sum));
-    const uint32_t bits = cut & ~low_bits(23 - how.result_bits);
-    return bits << 1 == 0 ? 0 : bits;
+    return int64_t(how.saturate ? std::clamp<double>(sum, INT32_MIN, INT32_MAX) : sum);
 }
 
-/// One step, from `first` along K, for row `m` of the accumulators.
-TILEWRIGHT_SIM_VECTORIZED void add_step(const Accumulation& how, const Factor& a, const Factor& b,
-                                        int m, int first, double* __restrict sums) {
-    const int columns = b.rows(), last = std::min(first + how.products_per_step, a.depth());
-    const double min_unit = how.type == Accumulation::f16 ? 0x1p-14 : 0x1p-126;
-    double unit[max_columns], inverse[max_columns], steps[max_columns];
-    for (int n = 0; n < columns; ++n) {
-        const double own = leading_power(sums[n]);
-        unit[n] = sums[n] == 0 ? 0x1p-900 : own < min_unit ? min_unit : own;
+[[gnu::always_inline]] inline void encode_sums(const Accumulation& how, const double* sums,
+                                               uint32_t* d) {
+    if (how.type != Accumulation::f32) {
+        for (int n = 0; n < width; ++n) d[n] = encode_other_sum(how, sums[n]);
+        return;
     }
+    const uint32_t kept = ~low_bits(23 - how.result_bits);
+#pragma GCC unroll 1
+    for (int n = 0; n < width; ++n) {
+        const float nearest = float(sums[n]);
+        const double size = std::abs(sums[n]);
+        // Overflow gives infinity, although the rounding is toward zero.
+        const uint32_t rounded_up = (std::abs(nearest) > size) & (size < 0x1p128);
+        const uint32_t bits = (std::bit_cast<uint32_t>(nearest) - rounded_up) & kept;
+        d[n] = std::isnan(nearest) ? f32_format.nan() : bits << 1 == 0 ? 0 : bits;
+    }
+}
+
+/// One step, from `first` along K, for row `m` of the accumulators from `column` on. Loops over the
+/// columns are not unrolled, which lets the compiler vectorize them.
+[[gnu::always_inline]] inline void add_step(const Accumulation& how, const Factor& a,
+                                            const Factor& b, int m, int column, int first,
+                                            double* __restrict sums) {
+    const int last = std::min(first + how.products_per_step, a.depth());
+    int16_t largest[width];
+    std::fill_n(largest, width, -900);
     for (int k = first; k < last; ++k) {
-        const double a_unit = a.units(k)[m], *b_units = b.units(k);
-        for (int n = 0; n < columns; ++n) {
-            const double product = a_unit * b_units[n];
-            unit[n] = product > unit[n] ? product : unit[n];
-        }
+        const int16_t own = a.exponents(k)[m], *others = b.exponents(k) + column;
+#pragma GCC unroll 1
+        for (int n = 0; n < width; ++n) largest[n] = std::max(largest[n], int16_t(own + others[n]));
     }
-    // Infinities and NaNs pass through the sum as they are, so any finite unit serves them.
-    const double resolution = power_of_two(-how.aligned_bits);
-    for (int n = 0; n < columns; ++n) {
-        unit[n] = (unit[n] < 0x1p900 ? unit[n] : 0x1p900) * resolution;
-        inverse[n] = 1 / unit[n];
+    const int lowest = how.type == Accumulation::f16 ? -14 : -126;
+    double unit[width], inverse[width], steps[width];
+#pragma GCC unroll 1
+    for (int n = 0; n < width; ++n) {
+        // Infinities and NaNs pass through the sum as they are, so any finite unit serves them.
+        const int top = std::min(std::max<int>(largest[n], exponent_of(sums[n], lowest)), 900);
+        unit[n] = power_of_two(top - how.aligned_bits);
+        inverse[n] = power_of_two(how.aligned_bits - top);
         steps[n] = std::trunc(sums[n] * inverse[n]);
     }
     for (int k = first; k < last; ++k) {
-        const double a_value = a.values(k)[m], *b_values = b.values(k);
-        for (int n = 0; n < columns; ++n)
-            steps[n] += std::trunc(a_value * b_values[n] * inverse[n]);
+        const double own = a.values(k)[m], *others = b.values(k) + column;
+#pragma GCC unroll 1
+        for (int n = 0; n < width; ++n) steps[n] += std::trunc(own * others[n] * inverse[n]);
     }
-    for (int n = 0; n < columns; ++n) sums[n] = steps[n] * unit[n];
+    for (int n = 0; n < width; ++n) sums[n] = steps[n] * unit[n];
+}
+
+TILEWRIGHT_SIM_VECTORIZED void multiply_rows(const Accumulation& how, const Factor& a,
+                                             const Factor& b, uint32_t* d) {
+    for (int m = 0; m < a.rows(); ++m) {
+        for (int column = 0; column < b.rows(); column += width, d += width) {
+            for (int k = 0; k < a.depth(); k += how.products_per_step) {
+                double sums[width];
+                decode_sums(how, d, sums);
+                add_step(how, a, b, m, column, k, sums);
+                encode_sums(how, sums, d);
+            }
+        }
+    }
+}
+
+const float* table_of(const Element& element) {
+    if (element.bits > 16) return nullptr;
+    thread_local std::map<std::tuple<int, int, int>, std::vector<float>> tables;
+    std::vector<float>& table = tables[{element.kind, element.bits, element.format.exponent_bits}];
+    while (table.size() >> element.bits == 0) table.push_back(float(element.decode(table.size())));
+    return table.data();
 }
 
 }  // namespace
@@ -84,9 +123,11 @@ void Factor::reset(Element element, int rows, int depth) {
     element_ = element;
     rows_ = rows;
     depth_ = depth;
-    min_unit_ = power_of_two(element.format.min_exponent());
+    min_exponent_ = element.format.min_exponent();
+    table_ = table_of(element);
+    code_mask_ = low_bits(element.bits);
     values_.resize(rows * depth);
-    units_.resize(rows * depth);
+    exponents_.resize(rows * depth);
 }
 
 void Factor::scale_row(int row, uint32_t codes, int blocks, bool is_ue8m0) {
@@ -95,7 +136,7 @@ void Factor::scale_row(int row, uint32_t codes, int blocks, bool is_ue8m0) {
         const double scale = is_ue8m0 ? decode_ue8m0(codes) : e4m3_format.decode(codes & 0x7F);
         for (int k = first; k < first + length; ++k) {
             values_[k * rows_ + row] *= scale;
-            units_[k * rows_ + row] *= leading_power(scale);
+            exponents_[k * rows_ + row] += exponent_of(scale, -1022);
         }
     }
 }
@@ -116,15 +157,7 @@ Accumulation Accumulation::of(int capability, int width, Type type) {
 }
 
 void multiply_add(const Accumulation& how, const Factor& a, const Factor& b, uint32_t* d) {
-    const int columns = b.rows();
-    double sums[max_columns];
-    for (int m = 0; m < a.rows(); ++m, d += columns) {
-        for (int k = 0; k < a.depth(); k += how.products_per_step) {
-            for (int n = 0; n < columns; ++n) sums[n] = decode_accumulator(how, d[n]);
-            add_step(how, a, b, m, k, sums);
-            for (int n = 0; n < columns; ++n) d[n] = encode_accumulator(how, sums[n]);
-        }
-    }
+    multiply_rows(how, a, b, d);
 }
 
 }  // namespace tilewright::sim

@@ -1,6 +1,7 @@
 // The arithmetic of a matrix instruction, apart from where its operands live.
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <string_view>
 #include <vector>
@@ -26,16 +27,22 @@ struct Element {
     }
 };
 
+/// At least `lowest`, except for zero, whose exponent is below any product's. Four of these add up
+/// within 16 bits.
+inline int exponent_of(double value, int lowest) {
+    const int exponent = int(field(std::bit_cast<uint64_t>(value), 52, 11)) - 1023;
+    return exponent == -1023 ? -8000 : std::max(exponent, lowest);
+}
+
 /// A (M x K) or B (N x K), decoded. Rows are the fast index, for the host's vector unit.
 class Factor {
 public:
     void reset(Element element, int rows, int depth);
 
     void set(int row, int k, uint32_t code) {
-        const double value = element_.decode(code);
-        const double unit = leading_power(value);
+        const double value = table_ ? table_[code & code_mask_] : element_.decode(code);
         values_[k * rows_ + row] = value;
-        units_[k * rows_ + row] = value == 0 ? 0 : unit < min_unit_ ? min_unit_ : unit;
+        exponents_[k * rows_ + row] = exponent_of(value, min_exponent_);
     }
     /// Sets the elements packed in the `index`-th four bytes of a row, `width` bits apart.
     void set_word(int row, int index, uint32_t word, int width) {
@@ -50,14 +57,17 @@ public:
     int rows() const { return rows_; }
     int depth() const { return depth_; }
     const double* values(int k) const { return &values_[k * rows_]; }
-    /// Two to each element's exponent, which is what the hardware aligns products by.
-    const double* units(int k) const { return &units_[k * rows_]; }
+    /// What the hardware aligns products by.
+    const int16_t* exponents(int k) const { return &exponents_[k * rows_]; }
 
 private:
     Element element_;
     int rows_ = 0, depth_ = 0;
-    double min_unit_ = 0;
-    std::vector<double> values_, units_;
+    int min_exponent_ = 0;
+    const float* table_ = nullptr;  // the value of each code, for up to 16 bits
+    uint32_t code_mask_ = 0;
+    std::vector<double> values_;
+    std::vector<int16_t> exponents_;
 };
 
 /// How products are summed. Each step aligns some products and the accumulator to the largest of
