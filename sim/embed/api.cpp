@@ -98,7 +98,8 @@ void run(const TilewrightSimLaunch& request, Report& report) {
                               .dynamic_shared_bytes = request.shared_bytes,
                               .attributes = &cluster,
                               .attribute_count = size != Dim3{0, 0, 0}};
-    Launch launch = kernel.prepare(config, memory, report, arguments.data());
+    RegisterPool register_pool;
+    Launch launch = kernel.prepare(config, memory, register_pool, report, arguments.data());
     launch.seed = request.seed;
     launch.stop = request.stop;
     Grid(launch).run();

@@ -119,12 +119,13 @@ void Kernel::check_shape(const LaunchConfig& config, Dim3 cluster) const {
     }
 }
 
-Launch Kernel::prepare(const LaunchConfig& config, GlobalMemory& memory, Log& log,
-                       const void* const* arguments) {
+Launch Kernel::prepare(const LaunchConfig& config, GlobalMemory& memory,
+                       RegisterPool& register_pool, Log& log, const void* const* arguments) {
     const std::optional<Dim3> cluster = cluster_of(config);
     check_shape(config, cluster.value_or(Dim3{}));
     Launch launch{.gpu = gpu,
                   .memory = memory,
+                  .register_pool = register_pool,
                   .log = log,
                   .program = program,
                   .grid = config.grid,

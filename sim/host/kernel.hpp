@@ -20,8 +20,8 @@ public:
     uint64_t resident_clusters(const LaunchConfig& config) const;
 
     /// Copies the arguments. Refuses a launch that a GPU would refuse.
-    Launch prepare(const LaunchConfig& config, GlobalMemory& memory, Log& log,
-                   const void* const* arguments);
+    Launch prepare(const LaunchConfig& config, GlobalMemory& memory, RegisterPool& register_pool,
+                   Log& log, const void* const* arguments);
     [[noreturn]] void refuse(Status status, const std::string& reason) const;
 
     const LoadedModule& module;

@@ -14,6 +14,7 @@ namespace tilewright::sim {
 struct Launch {
     const Gpu& gpu;
     GlobalMemory& memory;
+    RegisterPool& register_pool;
     Log& log;
     Program& program;
     Dim3 grid, block, cluster;

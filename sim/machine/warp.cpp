@@ -34,7 +34,8 @@ Warp::Warp(Block& block, int index)
       register_limit(cluster.launch.registers),
       code_(cluster.launch.program.code.data()),
       constants_(cluster.launch.program.constants.data()),
-      registers_(size_t(cluster.launch.program.rows) * warp_size),
+      registers_(
+          cluster.launch.register_pool.take(size_t(cluster.launch.program.rows) * warp_size)),
       paths_{{.lanes = live}} {
     for (const Preset& preset : cluster.launch.program.presets) {
         for (int lane : Lanes{live}) out(preset.reg)[lane] = preset.value(*this, lane);

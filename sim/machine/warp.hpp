@@ -3,6 +3,7 @@
 
 #include "check/grid_order.hpp"
 #include "machine/program.hpp"
+#include "machine/register_pool.hpp"
 
 namespace tilewright::sim {
 
@@ -85,9 +86,10 @@ public:
     std::vector<Stuck> stuck_paths() const;
 
     const uint64_t* in(Reg reg) const {
-        return reg.row < 0 ? constants_ + ~reg.row * warp_size : &registers_[reg.row * warp_size];
+        return reg.row < 0 ? constants_ + ~reg.row * warp_size
+                           : registers_.get() + reg.row * warp_size;
     }
-    uint64_t* out(Reg reg) { return &registers_[reg.row * warp_size]; }
+    uint64_t* out(Reg reg) { return registers_.get() + reg.row * warp_size; }
     /// The low 32 bits in the first of `lanes`, for operands that must be the same in all.
     uint32_t uniform(Reg reg, Mask lanes) const;
     uint8_t* local_memory(int lane);
@@ -177,7 +179,7 @@ private:
 
     const Instruction* code_;
     const uint64_t* constants_;
-    std::vector<uint64_t> registers_;
+    RegisterPool::Lease registers_;
     std::vector<uint8_t> local_;
     std::vector<ThreadQueues> queues_;
     std::vector<Path> paths_;

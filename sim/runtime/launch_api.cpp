@@ -18,7 +18,8 @@ Status status_of(Fault fault) {
 
 void launch(Runtime& runtime, const void* function, const LaunchConfig& config, void** arguments) {
     Kernel& kernel = runtime.kernel(function);
-    Launch launch = kernel.prepare(config, runtime.memory, runtime.console(), arguments);
+    Launch launch =
+        kernel.prepare(config, runtime.memory, runtime.register_pool, runtime.console(), arguments);
     launch.seed = runtime.next_seed();
     if (config.has(LaunchAttribute::cooperative)) {
         if (launch.clusters().count() > launch.max_resident_clusters) {

@@ -46,6 +46,7 @@ public:
     GlobalMemory::Allocation variable(const void* host_symbol);
 
     GlobalMemory memory;
+    RegisterPool register_pool;
     std::list<Binary> binaries;
     std::map<const void*, KernelEntry*> kernels;
     std::map<const void*, std::pair<Binary*, std::string>> variables;

@@ -47,7 +47,8 @@ void run(const Gpu& gpu, GlobalMemory& memory, Program& program) {
         std::memcpy(parameters.data(), &address, sizeof address);
     memory.adopt(buffer.data(), buffer_bytes);
     Silence log;
-    Launch launch{gpu, memory, log, program, {}, {warp_size}, {}, true, 0, 32, 1, parameters};
+    RegisterPool pool;
+    Launch launch{gpu, memory, pool, log, program, {}, {warp_size}, {}, true, 0, 32, 1, parameters};
     Grid(launch).run();
 }
 
