@@ -37,7 +37,9 @@ def test_cutlass(gpu, defines, shortcuts):
     run = python("-m", "tilewright", "sim", "--gpu", gpu, source, *options)
     assert run.stdout == "256 x 256 x 512: 0 wrong\n600 x 904 x 1792: 0 wrong\n", run.stderr
     findings = re.findall(r"sim: (.*) in kernel .*\n.*\): (\w+\.\w+\.\w+(?:\.tensor)?)", run.stderr)
-    assert set(findings) == shortcuts
+    unfenced = {finding for finding in findings if finding[0] == "missing tcgen05.fence"}
+    assert set(findings) - unfenced == shortcuts
+    assert bool(unfenced) == (gpu == "sm_100a")  # CUTLASS has no tcgen05.fence at all
 
 
 @pytest.mark.parametrize(
@@ -60,7 +62,10 @@ def test_cutlass(gpu, defines, shortcuts):
 def test_triton(case, instruction, tmp_path):
     pytest.importorskip("triton")
     run = python("-m", "sim.peers.triton_gemm", LIBRARY, *case.split(), TRITON_CACHE_DIR=tmp_path)
-    assert run.returncode == 0, run.stderr
+    findings = set(re.findall(r"sim: (.*) in kernel", run.stderr))
+    # Triton emits no tcgen05.fence either.
+    assert findings == ({"missing tcgen05.fence"} if "tcgen05" in instruction else set())
+    assert run.returncode == len(findings), run.stderr
     used, verdict = run.stdout.splitlines()
     assert instruction in used
     assert verdict == "0 wrong"
