@@ -189,6 +189,7 @@ def test_it_shares_a_process_with_torch():
         x = torch.from_numpy(np.ones(32, np.uint32).view(np.float32))  # the smallest subnormal
         torch.set_flush_denormal(True)
         body = "ld.global.f32 r0, [own]; add.f32 r0, r0, r0; st.global.f32 [own], r0; trap;"
-        print(launch(kernel(body), x.numpy())[0], x.view(torch.int32)[0].item(), (x + x)[0].item())"""
+        status, _ = launch(kernel(body), x.numpy())
+        print(status, x.view(torch.int32)[0].item(), (x + x)[0].item())"""
     run = python("-c", code)
     assert (run.returncode, run.stdout) == (0, f"{FINDINGS} 2 0.0\n"), run.stderr

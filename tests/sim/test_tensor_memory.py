@@ -14,7 +14,8 @@ def run(body: str, *buffers: np.ndarray, blocks: int = 1):
     group = f"cta_group::{blocks}.sync.aligned"
     text = f""".shared .b32 slot; .reg .b32 base, lanes; setp.lt.u32 q, thread, 32; {HAND_OVER}
         @q tcgen05.alloc.{group}.shared::cta.b32 [slot], 32; {HAND_OVER}
-        ld.shared.b32 base, [slot]; shr.u32 lanes, thread, 5; mad.lo.u32 lanes, lanes, 1 << 21, base;
+        ld.shared.b32 base, [slot]; shr.u32 lanes, thread, 5;
+        mad.lo.u32 lanes, lanes, 1 << 21, base;
         {body} {HAND_OVER} @q tcgen05.dealloc.{group}.b32 base, 32;"""
     ptx = kernel(text, "sm_100a", len(buffers))
     status, report = launch(ptx, *buffers, blocks=blocks, threads=128, cluster=(blocks, 1, 1))
