@@ -55,6 +55,8 @@ def test_pip(source, compiler, has_toolkit, environment, tmp_path):
     else:
         run(sys.executable, "-m", "build", f"--{source}", "--outdir", tmp_path, ROOT, **user)
         (package,) = tmp_path.iterdir()
+    if source == "wheel":
+        assert ("-cp312-abi3-" if sys.version_info >= (3, 12) else "-cp311-cp311-") in package.name
     run(environment / "pip", "uninstall", "--yes", "tilewright", **user)
     run(environment / "pip", "install", "--no-compile", package, **user)
 
