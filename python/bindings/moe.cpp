@@ -1,4 +1,4 @@
-// `moe`.
+// `moe`, and `grouped_linear` in the masked layout.
 #include "packed.hpp"
 
 namespace nb = nanobind;
@@ -17,12 +17,23 @@ void bind_moe(nb::module_& gemm) {
         .def_rw("gate_up_bias", &MoeOptions::gate_up_bias)
         .def_rw("down_bias", &MoeOptions::down_bias)
         .def_rw("gate_up_input_scale", &MoeOptions::gate_up_input_scale)
-        .def_rw("down_input_scale", &MoeOptions::down_input_scale);
+        .def_rw("down_input_scale", &MoeOptions::down_input_scale)
+        .def_rw("weights_on_input", &MoeOptions::weights_on_input);
     gemm.def("moe_workspace_bytes", moe_workspace_bytes, Unlocked());
     gemm.def(
         "moe",
         [](const ConstMatrixView& x, const MoeWeights& w, const MoeRouting& routing,
            const RawMatrix& y, const MoeOptions& options,
            Address stream) { moe_into(x, w, routing, view(y), options, stream_of(stream)); },
+        Unlocked());
+    gemm.def(
+        "masked_linear",
+        [](const ConstMatrixView& counts, const ConstMatrixView& x, const PackedView& w,
+           const RawMatrix& y, const LinearOptions& options, Address stream) {
+            if (options.workspace.empty())
+                return masked_workspace_bytes(x, w, counts, view(y), options);
+            masked_linear_into(x, w, counts, view(y), options, stream_of(stream));
+            return std::size_t(0);
+        },
         Unlocked());
 }

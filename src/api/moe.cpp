@@ -1,4 +1,4 @@
-// A mixture-of-experts layer: gather, two grouped products, and a weighted sum.
+// Grouped products, between the jobs that bring their rows together and send the results back.
 #include "tilewright/gemm/moe.hpp"
 
 #include <algorithm>
@@ -79,9 +79,14 @@ void add_moe(const ConstMatrixView& x, const MoeWeights& w, const MoeRouting& ro
     const bool has_halves =
         is_gated(options.activation) && !options.gate.interleaved && hidden.cols > 0;
     const MatrixView sums = has_halves ? take(w.gate_up.rows) : hidden;
+    ConstMatrixView shares = routing.expert_weights;
     if (slots > 0) {
         steps.add_job(Gather{x, routing.expert_ids, w.down.experts,
                              static_cast<int32_t*>(offsets.data), rows, gathered});
+    }
+    if (options.weights_on_input) {
+        steps.add_job(WeighRows{gathered, rows, shares});
+        shares.data = nullptr;
     }
     multiply(gathered, w.gate_up, sums,
              {.bias = options.gate_up_bias,
@@ -95,7 +100,30 @@ void add_moe(const ConstMatrixView& x, const MoeWeights& w, const MoeRouting& ro
     }
     multiply(hidden, w.down, results,
              {.bias = options.down_bias, .input_scale = options.down_input_scale});
-    if (y.rows > 0 && y.cols > 0) steps.add_job(Combine{results, rows, routing.expert_weights, y});
+    if (y.rows > 0 && y.cols > 0) steps.add_job(Combine{results, rows, shares, y});
+}
+
+void add_masked(const ConstMatrixView& x, const PackedView& w, const ConstMatrixView& counts,
+                const MatrixView& y, LinearOptions options, Steps& steps) {
+    describe_linear(x, w, options);
+    check_matrix("x", x, float_types);
+    check_stack("w", w, x.device);
+    check_operand("counts", counts, {DType::s32}, 1, w.experts, x.device);
+    check_out(y, float_types, x.rows, output_cols(w, options), x.device);
+    if (is_given(options.offsets)) fail("offsets and counts are given, but only one may be");
+    if (x.rows % w.experts != 0)
+        fail("x has ", x.rows, " rows, but needs as many for each of ", w.experts, " experts");
+
+    const int capacity = int(x.rows / w.experts);
+    auto* const offsets = steps.take<int32_t>(w.experts + 1);
+    const MatrixView rows = steps.take(x.type, x.rows, x.cols, moe_piece),
+                     results = steps.take(y.type, y.rows, y.cols, moe_piece);
+    options.offsets = {offsets, DType::s32, 1, w.experts + 1, x.device};
+    if (!options.workspace.empty()) check_operands(rows, w, results, options);
+    steps.add_job(MaskedOffsets{counts, capacity, offsets});
+    steps.add_job(MaskedCopy{x, rows, offsets, capacity, true});
+    add_linear(tuned(describe_linear(rows, w, options)), results, options, steps);
+    steps.add_job(MaskedCopy{results, y, offsets, capacity, false});
 }
 
 }  // namespace
@@ -115,6 +143,25 @@ void moe_into(const ConstMatrixView& x, const MoeWeights& w, const MoeRouting& r
     check_out(y, float_types, x.rows, w.down.rows, x.device);
     check_disjoint("out", y, "expert_weights", routing.expert_weights);
     steps.run({x.device, stream, !w.gate_up.was_written && !w.down.was_written, options.threads});
+}
+
+std::size_t masked_workspace_bytes(const ConstMatrixView& x, const PackedView& w,
+                                   const ConstMatrixView& counts, const MatrixView& y,
+                                   const LinearOptions& options) {
+    Steps steps(x.device, {});
+    LinearOptions sizing = options;
+    sizing.workspace = {};
+    add_masked(x, w, counts, y, sizing, steps);
+    return steps.workspace_bytes();
+}
+
+void masked_linear_into(const ConstMatrixView& x, const PackedView& w,
+                        const ConstMatrixView& counts, const MatrixView& y,
+                        const LinearOptions& options, Stream stream) {
+    Steps steps(x.device, options.workspace);
+    add_masked(x, w, counts, y, options, steps);
+    check_bytes("workspace", options.workspace, steps.workspace_bytes());
+    steps.run({x.device, stream, !w.was_written, options.threads});
 }
 
 }  // namespace tilewright

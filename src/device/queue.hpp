@@ -6,6 +6,7 @@
 
 #include "tilewright/gemm/operations.hpp"
 #include "tilewright/kernels/moe/jobs.hpp"
+#include "tilewright/kernels/moe/masked.hpp"
 #include "tilewright/kernels/operands/activations.hpp"
 #include "tilewright/kernels/operands/packed_values.hpp"
 #include "tilewright/kernels/operands/widen.hpp"
@@ -20,7 +21,7 @@ using Job = std::variant<Convert, CopyCodes, Fill, FindAmax, ChooseFloatScales, 
                          UnpackPanels, dequant::Pack, dequant::Unpack, WidenOperand, WidenToTerms,
                          UntileScales, SplitActivations, SplitGate, DequantizeRows, DequantizeSlabs,
                          ExactGemm, NormalizeRows, QuantizeRows, QuantizeTiles, TileScales, Gather,
-                         GateHalves, Combine>;
+                         WeighRows, GateHalves, Combine, MaskedOffsets, MaskedCopy>;
 
 /// A device and a stream on it.
 struct Queue {

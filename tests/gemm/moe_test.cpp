@@ -1,6 +1,7 @@
 // The mixture-of-experts layer from C++, on small integers, whose results are exact.
 #include <gtest/gtest.h>
 
+#include <cmath>
 #include <vector>
 
 #include "tilewright/gemm.hpp"
@@ -43,7 +44,8 @@ protected:
         return pack(views);
     }
 
-    void expect_exact(int tokens, int top_k, int experts) const {
+    /// Without an activation, it makes no difference which side the weights are on.
+    void expect_exact(int tokens, int top_k, int experts, bool weights_on_input = false) const {
         const auto id_of = [&](int t, int j) { return (t * t + 5 * j) % (experts + 3) - 1; };
         const auto input = [](int t, int col) { return col < 30 ? small(t, col, 1) : 0; };
         std::vector<int32_t> choices;
@@ -62,7 +64,7 @@ protected:
         const Matrix x = matrix(tokens, width, DType::bf16, input), ids = words(choices);
         const Matrix weights = matrix(tokens, top_k, DType::f32, [](int, int j) { return j + 1; });
         const MoeRouting routing{{ids.view().data, DType::s32, tokens, top_k, device}, weights};
-        MoeOptions options{.activation = Activation::none};
+        MoeOptions options{.activation = Activation::none, .weights_on_input = weights_on_input};
         const Matrix rounded = moe(x, {up, down}, routing, options);
 
         const std::size_t bytes = moe_workspace_bytes(x, {up, down}, routing, options);
@@ -77,6 +79,35 @@ protected:
         EXPECT_EQ(values_of(rounded), values_of(convert(y, DType::bf16, device)));
     }
 
+    void expect_masked(std::vector<int32_t> counts, int capacity, int depth, DType type) const {
+        const int experts = int(counts.size()), rows = experts * capacity;
+        const auto is_used = [&](int row) { return row % capacity < counts[row / capacity]; };
+        std::vector<float> expected(std::size_t(rows) * outer);
+        for (int i = 0; i < rows * outer; ++i) {
+            for (int col = 0; is_used(i / outer) && col < depth; ++col)
+                expected[i] +=
+                    float(small(i / outer, col, 1) * small(i % outer, col, i / outer / capacity));
+        }
+
+        const Packed w = stack(experts, outer, depth);
+        const Matrix x = matrix(rows, depth, DType::bf16, [&](int row, int col) {
+            return is_used(row) ? float(small(row, col, 1)) : NAN;
+        });
+        const Matrix y = matrix(rows, outer, type, [](int, int) { return NAN; }),
+                     held = words(counts);
+        const ConstMatrixView given{held.view().data, DType::s32, 1, experts, device};
+        const std::size_t bytes = masked_workspace_bytes(x, w, given, y.view());
+        const Matrix junk = words(std::vector<int32_t>(bytes / 4, 0x7F7F7FFF));
+        const LinearOptions options{
+            .workspace = {static_cast<std::byte*>(junk.view().data), bytes}};
+        EXPECT_THROW(masked_linear_into(x, w, given, y.view()), Error);
+        MatrixView fewer_x = x.view(), fewer_y = y.view();
+        fewer_x.rows = fewer_y.rows = rows - 1;
+        EXPECT_THROW(masked_linear_into(fewer_x, w, given, fewer_y, options), Error);
+        masked_linear_into(x, w, given, y.view(), options);
+        EXPECT_EQ(values_of(y), expected);
+    }
+
     static std::vector<float> values_of(const ConstMatrixView& matrix) {
         const Matrix host = convert(matrix, DType::f32, Device::cpu());
         const auto* first = static_cast<const float*>(host.view().data);
@@ -89,6 +120,9 @@ protected:
 TEST_P(Moe, OneToken) { expect_exact(1, 5, 3); }
 TEST_P(Moe, MoreExpertsThanLanes) { expect_exact(7, 3, 34); }
 TEST_P(Moe, SeveralSlotsForEachBlock) { expect_exact(110, 6, 2); }
+TEST_P(Moe, WeightsOnTheInput) { expect_exact(9, 4, 3, true); }
+TEST_P(Moe, MaskedRowsInWholePieces) { expect_masked({3, 0, 9, -2, 1}, 5, 40, DType::f32); }
+TEST_P(Moe, MaskedRaggedRows) { expect_masked({0, 2}, 3, 131, DType::bf16); }
 
 INSTANTIATE_TEST_SUITE_P(On, Moe, testing::Bool(),
                          [](const auto& test) { return test.param ? "gpu" : "cpu"; });

@@ -151,12 +151,19 @@ void experts() {
                            .down_input_scale = {},
                            .fast_accumulation = false,
                            .batch_invariant = true,
-                           .threads = 1};
+                           .threads = 1,
+                           .weights_on_input = false};
     const tw::Matrix y = tw::moe(x, w, routing, options);
     const tw::Buffer scratch(tw::moe_workspace_bytes(x, w, routing, options), cpu);
     options.workspace = scratch.bytes();
     tw::moe_into(x, w, routing, y.view(), options, stream);
     expect(last(y) == 2 * k * k, "moe");
+
+    const int32_t filled[] = {0, 1};
+    const tw::ConstMatrixView counts{filled, DType::s32, 1, 2};
+    const tw::Buffer more(tw::masked_workspace_bytes(x, p, counts, y.view()), cpu);
+    tw::masked_linear_into(x, p, counts, y.view(), {.workspace = more.bytes()}, stream);
+    expect(last(y) == 2 * k, "masked");
 }
 
 void planning() {

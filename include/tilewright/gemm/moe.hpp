@@ -1,4 +1,4 @@
-// A whole mixture-of-experts layer as one call.
+// A whole mixture-of-experts layer as one call, and one product of experts in the masked layout.
 #pragma once
 
 #include "tilewright/gemm/owning.hpp"
@@ -30,6 +30,8 @@ struct MoeOptions {
     bool batch_invariant = false;
     std::span<std::byte> workspace = {};
     int threads = 0;
+    /// An expert's weight multiplies its input, which is rounded to x's type, and not its result.
+    bool weights_on_input = false;
 };
 
 /// The scratch memory that `moe_into` needs, whichever experts are chosen.
@@ -46,5 +48,18 @@ void moe_into(const ConstMatrixView& x, const MoeWeights& w, const MoeRouting& r
 /// Allocates y, of x's type, and the workspace unless `options` has one.
 Matrix moe(const ConstMatrixView& x, const MoeWeights& w, const MoeRouting& routing,
            const MoeOptions& options = {}, Stream stream = nullptr);
+
+/// The scratch memory that `masked_linear_into` needs, whatever the counts.
+std::size_t masked_workspace_bytes(const ConstMatrixView& x, const PackedView& w,
+                                   const ConstMatrixView& counts, const MatrixView& y,
+                                   const LinearOptions& options = {});
+
+/// `linear_into` for E experts that each own `capacity` rows of x and y, as all-to-all dispatch
+/// leaves them. counts is s32 [1, E] on the device, and takes the place of `offsets`: expert e
+/// multiplies its first counts[e] rows. Its other rows of x are not read, and those of y become
+/// zeros. y may overlap x.
+void masked_linear_into(const ConstMatrixView& x, const PackedView& w,
+                        const ConstMatrixView& counts, const MatrixView& y,
+                        const LinearOptions& options = {}, Stream stream = nullptr);
 
 }  // namespace tilewright

@@ -69,6 +69,27 @@ struct Gather {
     }
 };
 
+/// Multiplies each slot's row by its weight, in place.
+struct WeighRows {
+    MatrixView x;  ///< with rows of whole pieces
+    const int32_t* rows;
+    ConstMatrixView weights;
+
+    static constexpr bool uses_pdl = true;
+    Items items() const { return {x.rows, pieces_in(x)}; }
+    TILEWRIGHT_HOST_DEVICE void operator()(int slot, int index) const {
+        if (rows[slot] == no_row) return;
+        const float weight = load_float(weights, slot / weights.cols, slot % weights.cols);
+        void* const at = piece_at(x, rows[slot], index);
+        const auto piece = Gather::Piece::load(at);
+        float values[moe_piece];
+        for (int i = 0; i < moe_piece; ++i)
+            values[i] =
+                weight * (x.type == DType::bf16 ? piece[i] : half_of<DType::f16>(piece.code(i), 0));
+        store_rounded(x.type, at, values);
+    }
+};
+
 /// A gate on the two halves of a 16-bit product, which is half the traffic of `linear`'s way.
 struct GateHalves {
     ConstMatrixView gates, ups;
@@ -99,7 +120,7 @@ struct GateHalves {
 struct Combine {
     ConstMatrixView results;  ///< with rows of whole pieces
     const int32_t* rows;
-    ConstMatrixView weights;
+    ConstMatrixView weights;  ///< all 1 if it has no data
     MatrixView y;
     int whole = y.type == results.type ? whole_pieces(y) : 0;
 
@@ -127,7 +148,8 @@ struct Combine {
                 if (own[j] != no_row) values[j] = Piece::load(piece_at(results, own[j], index));
             }
             for (int j = 0; j < in_flight; ++j) {
-                if (own[j] != no_row) factors[j] = load_float(weights, token, first + j);
+                if (own[j] != no_row)
+                    factors[j] = weights.data ? load_float(weights, token, first + j) : 1;
             }
             for (int j = 0; j < in_flight; ++j) {
                 for (int i = 0; i < moe_piece; ++i)
