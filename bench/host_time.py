@@ -1,4 +1,4 @@
-"""The host's time for one eager call on a GPU, beside torch.nn.functional.linear's."""
+"""The host's time for one eager call on a GPU, beside that of torch's own."""
 
 import time
 from collections.abc import Callable
@@ -33,6 +33,19 @@ def main() -> None:
                 f"x {list(x.shape)}, {activations or '16-bit'} activations: "
                 f"{ours:.1f} us against {base:.1f}, {ours / base:.2f}x"
             )
+    x, layer = w.new_ones(1, 4096), tw.nn.Linear(q)
+    plain = torch.nn.Linear(4096, 4096, False, w.device, w.dtype).requires_grad_(False)
+    leaf = x.clone().requires_grad_()
+
+    def forward_and_back(module: torch.nn.Module) -> object:
+        return torch.autograd.grad(module(leaf), leaf, x)
+
+    for name, own, other in [
+        ("a module", partial(layer, x), partial(plain, x)),
+        ("matmul", partial(tw.matmul, x, w), partial(torch.matmul, x, w.T)),
+        ("forward and back", partial(forward_and_back, layer), partial(forward_and_back, plain)),
+    ]:
+        print(f"{name}: {microseconds(own):.1f} us against {microseconds(other):.1f}")
 
 
 if __name__ == "__main__":

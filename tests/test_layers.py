@@ -28,7 +28,7 @@ PYTHON_LAYERS = [
         "_column_order",
         "_recipes",
     ],
-    ["_linear", "_matmul", "_moe", "_explain"],
+    ["_linear", "_masked", "_matmul", "_moe", "_explain"],
     ["_ops"],
     ["_functional", "_module", "nn"],
 ]

@@ -49,8 +49,8 @@ nb::tuple as_tuple(const Explanation& explanation) {
 
 void bind_arguments(nb::module_& gemm) {
     nb::class_<PackedView>(gemm, "PackedView")
-        .def("__init__", make_packed_view, nb::kw_only(), "data"_a, "gpu"_a, "format"_a, "rows"_a,
-             "cols"_a, "activations"_a, "experts"_a, "was_written"_a)
+        .def("__init__", make_packed_view, "data"_a, "gpu"_a, "format"_a, "rows"_a, "cols"_a,
+             "activations"_a, "experts"_a, "was_written"_a)
         .def_ro("rows", &PackedView::rows)
         .def_ro("was_written", &PackedView::was_written)
         .def_rw("scale_per_row", &PackedView::scale_per_row)

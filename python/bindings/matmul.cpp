@@ -20,9 +20,9 @@ std::size_t check_matmul(const RawQuantized& a, const RawQuantized& b, const Raw
     return needed;
 }
 
-void run_matmul(const RawQuantized& a, const RawQuantized& b, const RawMatrix& out,
-                const MatmulOptions& options, Address stream) {
-    matmul_into(view(a), view(b), view(out), options, stream_of(stream));
+std::size_t run_matmul(const RawQuantized& a, const RawQuantized& b, const RawMatrix& out,
+                       const MatmulOptions& options, Address stream) {
+    return detail::matmul_if_ready(view(a), view(b), view(out), options, stream_of(stream));
 }
 
 }  // namespace

@@ -25,6 +25,7 @@ Op = Callable[..., Any]
 
 _LIBRARY = torch.library.Library("tilewright", "DEF")
 _PLAIN = (Tensor, torch.nn.Parameter)
+_PLAIN_OR_NONE = {*_PLAIN, type(None)}
 _SCHEMA_TYPES: dict[object, str] = {
     Tensor: "Tensor",
     Tensor | None: "Tensor?",
@@ -42,25 +43,32 @@ _SCHEMA_TYPES: dict[object, str] = {
 
 def needs_op(*arguments: Any) -> bool:
     """Whether torch must see a call with these arguments. An op takes longer than a small layer."""
-    if (
+    if _is_transformed():
+        return True
+    for value in arguments:
+        if value is None or (kind := type(value)) is float:
+            continue
+        if kind not in _PLAIN:
+            if isinstance(value, Tensor):
+                return True  # a subclass may have no memory of its own
+            value = getattr(value, "global_scale", None)  # which tracks a Quantized's gradient
+            if not isinstance(value, Tensor):
+                continue
+        if value.requires_grad and torch.is_grad_enabled():
+            return True
+    return False
+
+
+def _is_transformed() -> bool:
+    """Whether more than autograd's backward mode follows the calls."""
+    return bool(
         is_compiling()
         or _len_torch_dispatch_stack()
         or _python_dispatch._is_in_torch_dispatch_mode  # export's modes are not on that stack
         or _is_tracing()
         or _are_functorch_transforms_active()
         or forward_ad._current_level >= 0
-    ):
-        return True
-    for value in arguments:
-        if value is None:
-            continue
-        if type(value) not in _PLAIN:
-            if isinstance(value, Tensor):
-                return True  # a subclass may have no memory of its own
-            value = getattr(value, "global_scale", None)  # which tracks a Quantized's gradient
-        if isinstance(value, Tensor) and value.requires_grad and torch.is_grad_enabled():
-            return True
-    return False
+    )
 
 
 def check_untraced(name: str) -> None:
@@ -131,13 +139,15 @@ def define(
     `refusal` says why there is no other derivative. If `takes_batches`, vmap may make its axis the
     first of the first argument. An op that `waits` for the stream stays out of CUDA graphs.
     """
-    fields = (f"{_SCHEMA_TYPES[kind]} {field}" for field, kind in get_type_hints(arguments).items())
+    kinds = [_SCHEMA_TYPES[kind] for kind in get_type_hints(arguments).values()]
+    fields = map("{} {}".format, kinds, arguments._fields)
+    places = [index for index, kind in enumerate(kinds) if kind.startswith("Tensor")]
     tags = [torch.Tag.pt2_compliant_tag, *[torch.Tag.cudagraph_unsafe] * waits]
     _LIBRARY.define(
         f"{name}({', '.join(fields)}) -> ({', '.join(['Tensor'] * results)})", tags=tags
     )
     op: torch._ops.OpOverload = getattr(torch.ops.tilewright, name).default
-    node = _node(name, arguments, derivatives, f"{name} has no gradient here: {refusal}")
+    node = _node(name, arguments, places, derivatives, f"{name} has no gradient here: {refusal}")
 
     # torch.library's own autograd kernel drops tangents in silence, and torch.func rejects it.
     def differentiate(keys: Any, *values: Any) -> Any:
@@ -149,8 +159,30 @@ def define(
             torch.is_grad_enabled() and torch._C._any_requires_grad(*values)
         ):
             return compute()
+
+        def compute_for_outer_levels() -> Any:
+            # A Function turns both modes off, but outer levels of torch.func need them.
+            with torch.enable_grad(), forward_ad._set_fwd_grad_enabled(True):
+                return compute()
+
+        tensors = [values[index] for index in places]
         with enable_single_level_autograd_function():
-            return node.apply(compute, *(values if derivatives else tree_leaves(values)))
+            return node.apply(
+                compute_for_outer_levels,
+                values,
+                *(tensors if derivatives else tree_leaves(tensors)),
+            )
+
+    def call(*values: Any) -> Any:
+        """The op. If only a backward pass needs it, its node alone takes half the time."""
+        if derivatives is None or _is_transformed():
+            return op(*values)
+        tensors = [values[index] for index in places]
+        if not _PLAIN_OR_NONE.issuperset(map(type, tensors)):
+            return op(*values)
+        if not (torch.is_grad_enabled() and torch._C._any_requires_grad(*tensors)):
+            return run(arguments(*values))
+        return node.apply(lambda: run(arguments(*values)), values, *tensors)
 
     def over_batch(info: Any, axes: Sequence[Any], *values: Any) -> Any:
         others = tree_leaves(axes[1:])
@@ -168,7 +200,7 @@ def define(
     _LIBRARY.impl(name, differentiate, "Autograd", with_keyset=True)
     torch.library.register_fake(op, lambda *values: fake(arguments(*values)), lib=_LIBRARY)
     torch.library.register_vmap(op, over_batch, lib=_LIBRARY)
-    return op
+    return call
 
 
 def _select(value: Any, axis: Any, index: int) -> Any:
@@ -177,57 +209,60 @@ def _select(value: Any, axis: Any, index: int) -> Any:
     return value if axis is None else value.select(axis, index)
 
 
-def _node(name: str, arguments: Any, rules: Derivatives | None, refusal: str) -> Any:
-    """An op's node in autograd's graph. Like torch's own, it serves one level of torch.func."""
-    known = [arguments._fields.index(field) for field in rules.inputs] if rules else []
+def _node(
+    name: str, arguments: Any, places: list[int], rules: Derivatives | None, refusal: str
+) -> Any:
+    """An op's node in autograd's graph. Like torch's own, it serves one level of torch.func.
 
-    def tensors(values: Sequence[Any]) -> list[Any]:
-        return [value if isinstance(value, Tensor) else None for value in values]
+    Its inputs are the arguments at `places`, which are those that can be tensors.
+    """
+    names = [arguments._fields[index] for index in places]
+    known = [names.index(field) for field in rules.inputs] if rules else []
 
-    def restore(ctx: Any, saved: Sequence[Tensor | None]) -> Any:
-        pairs = zip(saved, ctx.others, strict=True)
-        return arguments(*(other if tensor is None else tensor for tensor, other in pairs))
+    def placed(others: Sequence[Any], inputs: Sequence[Any]) -> Any:
+        values = list(others)
+        for index, value in zip(places, inputs, strict=True):
+            values[index] = value
+        return arguments._make(values)
 
-    def forward(ctx: Any, compute: Callable[[], Any], *values: Any) -> Any:
-        # A Function turns both modes off, but outer levels of torch.func need them.
-        with torch.enable_grad(), forward_ad._set_fwd_grad_enabled(True):
-            result = compute()
+    def forward(ctx: Any, compute: Callable[[], Any], values: Sequence[Any], *given: Any) -> Any:
+        result = compute()
         ctx.set_materialize_grads(False)
-        given = tensors(values)
         ctx.shapes = [None if t is None else t.shape for t in given]
         if isinstance(result, tuple):
             ctx.mark_non_differentiable(*result[:-1])
         elif rules:
-            ctx.dtype = result.dtype
-            ctx.others = [v if t is None else None for v, t in zip(values, given, strict=True)]
+            ctx.dtype, ctx.others = result.dtype, placed(values, [None] * len(places))
             ctx.save_for_forward(*given)
-            ctx.save_for_backward(*tensors(rules.kept(arguments(*values))))
+            kept = rules.kept(arguments._make(values))
+            ctx.save_for_backward(*[kept[index] for index in places])
         return result
 
     def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
-        grad, wanted = grads[-1], ctx.needs_input_grad[1:]
+        grad, wanted = grads[-1], ctx.needs_input_grad[2:]
         found: list[Tensor | None] = [None] * len(wanted)
         if grad is None:
-            return None, *found
+            return None, None, *found
         if rules:
-            named = rules.backward(restore(ctx, ctx.saved_tensors), arguments(*wanted), grad)
-            found = [named.get(field) for field in arguments._fields]
+            call = placed(ctx.others, ctx.saved_tensors)
+            named = rules.backward(call, placed([False] * len(call), wanted), grad)
+            found = [named.get(field) for field in names]
         for index, is_wanted in enumerate(wanted):
             if is_wanted and index not in known:
                 found[index] = _no_gradient(grad, refusal).expand(ctx.shapes[index])
-        return None, *found
+        return None, None, *found
 
-    def jvp(ctx: Any, _: None, *tangents: Tensor | None) -> Tensor:
+    def jvp(ctx: Any, _: None, __: None, *tangents: Tensor | None) -> Tensor:
         if not rules or any(t is not None and i not in known for i, t in enumerate(tangents)):
             raise NotImplementedError(refusal)
         with forward_ad._set_fwd_grad_enabled(True):
-            saved = ctx.saved_tensors
-            call = restore(ctx, [t if t is None else torch._unpack_dual(t, 0)[0] for t in saved])
+            given = [t if t is None else torch._unpack_dual(t, 0)[0] for t in ctx.saved_tensors]
             filled = list(tangents)
             for index in known:
-                if filled[index] is None and call[index] is not None:
-                    filled[index] = torch.zeros_like(call[index])
-            return rules.tangent(call, arguments(*filled)).to(ctx.dtype)
+                if filled[index] is None and (t := given[index]) is not None:
+                    filled[index] = torch.zeros_like(t)
+            call = placed(ctx.others, given)
+            return rules.tangent(call, placed([None] * len(call), filled)).to(ctx.dtype)
 
     methods: list[Callable[..., Any]] = [forward, backward, jvp]
     members = {method.__name__: staticmethod(method) for method in methods}

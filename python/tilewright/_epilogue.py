@@ -75,11 +75,11 @@ def find_activation(activation: str | Gate | None) -> Activation:
             alpha, offset, limit = float(gate.alpha), float(gate.offset), float(gate.limit)
         except (TypeError, ValueError):
             raise TypeError(f"activation is {gate}, but its constants must be numbers") from None
-        constants = {"alpha": alpha, "offset": offset, "limit": limit}
-        flags = {"interleaved": bool(gate.interleaved), "limits_output": bool(gate.limits_output)}
-        return _gated("swiglu", **constants, **flags)
+        return _gated(
+            "swiglu", bool(gate.interleaved), alpha, offset, limit, bool(gate.limits_output)
+        )
     if isinstance(activation, GeGLU):
-        return _gated(activation._name, interleaved=bool(activation.interleaved))
+        return _gated(activation._name, bool(activation.interleaved))
     if not isinstance(activation, str):
         raise TypeError(f"activation is {activation!r}, but must be a name, a SwiGLU or a GeGLU")
     if found := _BY_SPELLING.get(activation) or _BY_SPELLING.get(spelling(activation)):
@@ -92,8 +92,9 @@ def find_activation(activation: str | Gate | None) -> Activation:
 
 
 @functools.lru_cache
-def _gated(name: str, **fields: float) -> Activation:
+def _gated(name: str, *values: float) -> Activation:
+    """Takes the first of SwiGLU's fields."""
     gate = gemm.Gate()
-    for field, value in fields.items():
+    for field, value in zip(SwiGLU.__annotations__, values, strict=False):
         setattr(gate, field, value)
     return Activation(gemm.Activation[name], gate, halves_columns=True)

@@ -1,16 +1,17 @@
 """The public calls. Each goes straight to the extension, or through its op if torch must see it."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
-from . import _column_order, _linear, _matmul, _moe, _quantized
+from . import _column_order, _linear, _masked, _matmul, _moe, _quantized
 from ._dispatch import needs_op
 from ._epilogue import Gate
 from ._formats import GroupSize
 from ._linear import Operand
 from ._norm import RMSNorm, norm_weight
-from ._ops import linear_op, matmul_op, moe_op, quantize_op
+from ._ops import linear_op, masked_op, matmul_op, moe_op, quantize_op
 from ._packed import Packed
 from ._quantized import Quantized
 from ._stored import Scale
@@ -58,9 +59,10 @@ def linear(
 def grouped_linear(
     x: Operand,
     w: Packed,
-    offsets: torch.Tensor,
+    offsets: torch.Tensor | None = None,
     bias: torch.Tensor | None = None,
     *,
+    counts: torch.Tensor | None = None,
     activation: str | Gate | None = None,
     out_dtype: torch.dtype | None = None,
     out_format: str | None = None,
@@ -74,14 +76,27 @@ def grouped_linear(
     offsets is int32 [E + 1] and stays on the device, so it may change between replays of a CUDA
     graph. Each is clamped to M and raised to those before it; rows of no expert become zeros.
     bias is [E, N] or [N].
+
+    With `counts`, int32 [E], in place of offsets, x is [E, capacity, K] and expert e multiplies
+    x[e, :counts[e]]. The other rows are not read, and become zeros.
     """
-    if not isinstance(offsets, torch.Tensor):
-        raise TypeError(f"offsets is a {type(offsets).__name__}, but must be a torch.Tensor")
-    run = linear_op.run if needs_op(x, offsets, bias, out) else _linear.run
+    is_seen = needs_op(x, offsets, counts, bias, out)
+    run: Callable[..., Any] = linear_op.run if is_seen else _linear.run
+    if counts is not None:
+        _masked.check(x, w, offsets, counts, out, out_format)
+        if is_seen or w._column_order is not None:
+            run = masked_op.run
+        layout = {"counts": counts}
+    elif isinstance(offsets, torch.Tensor):
+        layout = {"offsets": offsets}
+    else:
+        raise TypeError(
+            f"offsets is a {type(offsets).__name__}, but must be a torch.Tensor: pass it or counts"
+        )
     return run(
         _autocast_float32(x),
         w,
-        offsets=offsets,
+        **layout,
         bias=bias,
         activation=activation,
         out_dtype=out_dtype,
@@ -103,6 +118,7 @@ def moe(
     activation: str | Gate | None = "swiglu",
     gate_up_bias: torch.Tensor | None = None,
     down_bias: torch.Tensor | None = None,
+    weights_on_input: bool = False,
     out_dtype: torch.dtype | None = None,
     out: torch.Tensor | None = None,
     fast_accumulation: bool = False,
@@ -110,9 +126,10 @@ def moe(
 ) -> torch.Tensor:
     """The sum over a token's experts of weight * down(activation(gate_up(x))), in fp32.
 
-    x is [..., H] in bf16, fp16 or float32, and `expert_ids` (int32 or int64) and `expert_weights`
-    are [..., top_k]. They stay on the device, so they may change between replays of a CUDA graph.
-    An id outside 0 to E - 1, such as -1, is skipped. Biases are [E, N] or [N]; `out` may be x.
+    x is [..., H] in bf16, fp16 or float32, and `expert_ids` (int32, uint32 or int64) and
+    `expert_weights` are [..., top_k]. They stay on the device, so they may change between replays
+    of a CUDA graph. An id outside 0 to E - 1, such as -1, is skipped. Biases are [E, N] or [N];
+    `out` may be x. With `weights_on_input`, a weight multiplies x, and not the expert's result.
     """
     is_seen = needs_op(x, expert_ids, expert_weights, gate_up_bias, down_bias, out)
     return (moe_op.run if is_seen else _moe.run)(
@@ -124,6 +141,7 @@ def moe(
         activation=activation,
         gate_up_bias=gate_up_bias,
         down_bias=down_bias,
+        weights_on_input=bool(weights_on_input),
         out_dtype=out_dtype,
         out=out,
         fast_accumulation=fast_accumulation,
@@ -149,8 +167,10 @@ def matmul(
     read when beta is 0. The result is bf16, fp16 or float32: by default as `out`, else as the first
     operand that is a tensor, else bf16.
     """
-    a, b = _column_order.for_matmul("a", a, "b", b), _column_order.for_matmul("b", b, "a", a)
-    listed = [q for operand in (a, b) if isinstance(operand, (list, tuple)) for q in operand]
+    listed = []
+    if not (isinstance(a, torch.Tensor) and isinstance(b, torch.Tensor)):
+        a, b = _column_order.for_matmul("a", a, "b", b), _column_order.for_matmul("b", b, "a", a)
+        listed = [q for operand in (a, b) if isinstance(operand, (list, tuple)) for q in operand]
     run = matmul_op.run if needs_op(a, b, alpha, c, out, *listed) else _matmul.run
     return run(a, b, alpha=alpha, beta=beta, c=c, out=out, out_dtype=out_dtype)
 
@@ -183,7 +203,7 @@ def quantize(
 
 def autocast(x: Any) -> Any:
     """x in autocast's dtype, if that is on for its device."""
-    if not isinstance(x, torch.Tensor):
+    if not (torch._C._is_any_autocast_enabled() and isinstance(x, torch.Tensor)):
         return x
     device = "cuda" if x.is_cuda else "cpu"
     return x.to(torch.get_autocast_dtype(device)) if torch.is_autocast_enabled(device) else x

@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
+from typing import Any
 
 import torch
 
@@ -22,6 +24,7 @@ def run(
     w: Packed,
     *,
     offsets: torch.Tensor | None = None,
+    counts: torch.Tensor | None = None,
     bias: torch.Tensor | None = None,
     norm: RMSNorm | None = None,
     activation: str | Gate | None = None,
@@ -33,26 +36,27 @@ def run(
     batch_invariant: bool = False,
     config: str | None = None,
 ) -> Operand:
-    # The options borrow from tensors and strings, which names here keep alive.
-    x, options, n = _checked_x(x, w), gemm.LinearOptions(), w._facts.n
+    # The options borrow from tensors and strings, which names here keep alive. A small layer takes
+    # less time than this function, so it asks each thing of a tensor once.
+    check_packed("w", w)
+    options, n, is_plain = gemm.LinearOptions(), w._facts.n, not isinstance(x, Quantized)
+    given: Any = _checked_x(x, w) if is_plain else x
     if offsets is not None:
         _check_offsets(offsets, w._facts.experts)
         options.offsets = _views.vector(offsets)
     if w._column_order is not None:
-        x, norm = _column_order.for_linear(x, w, offsets, norm)
+        given, norm = _column_order.for_linear(given, w, offsets, norm)
     if activation is not None:
-        found = find_activation(activation)
-        options.activation, options.gate = found.function, found.gate
-        n = n // 2 if found.halves_columns else n
-    *shape, _ = x.shape
-    shape.append(n)
-    like, input_scale = (x.codes, None) if isinstance(x, Quantized) else (x, w._static_scale)
-    if out is None and out_format is None and out_dtype is None:
-        y: Operand = (
-            like.new_empty(*shape) if like is x else like.new_empty(shape, dtype=torch.bfloat16)
-        )
+        options.activation, options.gate, halves_columns = find_activation(activation)
+        n = n // 2 if halves_columns else n
+    *leading, k = given.shape
+    like: torch.Tensor = given if is_plain else given.codes
+    is_default = out is None and out_format is None and out_dtype is None
+    if is_like_x := is_plain and is_default:
+        y: Any = like.new_empty(*leading, n)
     else:
-        y = chosen_output(out, out_dtype, out_format, shape, like)
+        dtype = torch.bfloat16 if is_default else out_dtype
+        y = chosen_output(out, dtype, out_format, (*leading, n), like)
     if bias is not None:
         bias = checked_bias("bias", bias, w)
         options.bias = _views.row_or_matrix(bias)
@@ -60,34 +64,37 @@ def run(
         weight = checked_weight(norm, w._facts.k)
         options.norm = gemm.RmsNorm(_views.vector(weight), norm.eps)
 
-    if like is x and like.dtype is torch.float32:
-        if isinstance(y, Quantized):
-            raise TypeError(
-                "x has dtype torch.float32, but a quantized result needs bf16 or fp16: cast x"
-            )
-        x = _narrowed(like, w)
+    if is_plain:
+        if like.dtype is torch.float32:
+            if isinstance(y, Quantized):
+                raise TypeError(
+                    "x has dtype torch.float32, but a quantized result needs bf16 or fp16: cast x"
+                )
+            given, is_like_x = _narrowed(like, w), False
+        if given.is_contiguous():
+            raw_x = _views.dense_rows(given, math.prod(leading), k)
+        else:
+            raw_x = _views.matrix(given := flattened(given))
+        if w._static_scale is not None:
+            options.input_scale = _views.vector(w._static_scale)
+    else:
+        raw_x = given._raw()
+    raw_y = _views.dense_like(raw_x, y, n) if is_like_x else raw_rows("out", y)
 
     if residual is not None:
-        _check_like_y("residual", residual, shape)
+        _check_like_y("residual", residual, (*leading, n))
         options.residual = raw_rows("residual", residual)
-    if input_scale is not None:
-        options.input_scale = _views.vector(input_scale)
     if fast_accumulation:
         options.fast_accumulation = True
     if batch_invariant:
         options.batch_invariant = True
     if config is not None:
         options.config = config_name(config)
-    if not like.is_cuda:
-        options.threads = torch.get_num_threads()
 
-    weights, stream = w._view(multiplies=True), _views.stream(like)
-    call = (raw_rows("x", x), weights, raw_rows("out", y), options, stream)
-    if needed := gemm.linear(*call):
-        workspace = like.new_empty(needed, dtype=torch.uint8)
-        options.set_workspace(workspace.data_ptr(), needed)
-        gemm.linear(*call)
-    return y
+    launch = gemm.linear if counts is None else partial(gemm.masked_linear, _views.vector(counts))
+    _views.launch(launch, raw_x, w._view(multiplies=True), raw_y, options, like)
+    result: Operand = y
+    return result
 
 
 def _check_offsets(offsets: torch.Tensor, experts: int) -> None:
@@ -104,24 +111,17 @@ def _narrowed(x: torch.Tensor, w: Packed) -> torch.Tensor:
     return x.bfloat16() if x.dtype is torch.float32 and w.activations else x
 
 
-def _checked_x(x: Operand, w: Packed) -> Operand:
-    """x, or a copy whose rows are evenly spaced."""
-    check_packed("w", w)
-    if isinstance(x, Quantized):
-        return x
+def _checked_x(x: Any, w: Packed) -> torch.Tensor:
     _views.check_tensor("x", x, _views.RESULT_TYPES)
     if x.dim() == 0:
         raise ValueError(f"x has shape [], but must have [..., {w.shape[-1]}]")
-    x = _views.aligned(x)
-    return x if x.dim() == 2 or x.is_contiguous() else flattened(x).view(x.shape)
+    return _views.aligned(x)
 
 
 def as_rows(x: Operand, w: Packed) -> Operand:
     """x as the matrix that the kernel gets."""
-    x = _checked_x(x, w)
-    if isinstance(x, Quantized):
-        return x
-    return _narrowed(flattened(x), w)
+    check_packed("w", w)
+    return x if isinstance(x, Quantized) else _narrowed(flattened(_checked_x(x, w)), w)
 
 
 def checked_bias(name: str, bias: torch.Tensor, w: Packed) -> torch.Tensor:
@@ -157,7 +157,7 @@ def chosen_output(
         return empty_quantized(find_format(format, "out_format"), matrix, like.device)
     if out is None:
         _views.check_out_dtype(dtype)
-        return like.new_empty(shape, dtype=dtype)
+        return like.new_empty(*shape, dtype=dtype)
     if not isinstance(out, Quantized):
         _check_like_y("out", out, shape)
     mark_written(out)
@@ -176,10 +176,11 @@ def raw_rows(name: str, y: Operand) -> object:
         return y._raw()
     if y.dim() == 2:
         return _views.matrix(y)
+    *leading, cols = y.shape
     if y.is_contiguous():
-        return _views.dense_rows(y)
+        return _views.dense_rows(y, math.prod(leading), cols)
     try:
-        return _views.matrix(y.view(math.prod(y.shape[:-1]), y.shape[-1]))
+        return _views.matrix(y.view(math.prod(leading), cols))
     except RuntimeError:
         raise ValueError(
             f"{name} has strides {list(y.stride())}, but its rows must be evenly spaced: "

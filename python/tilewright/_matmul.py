@@ -11,6 +11,7 @@ from ._core import gemm
 from ._formats import find_format
 from ._linear import mark_written
 from ._quantized import Quantized, check_quantized
+from ._views import NO_MATRIX
 
 Operand = torch.Tensor | Quantized | Sequence[Quantized]
 _Checked = torch.Tensor | Quantized | list[Quantized]
@@ -29,7 +30,7 @@ def run(
     out: torch.Tensor | None,
     out_dtype: torch.dtype | None,
 ) -> torch.Tensor:
-    a, a_batch, m, device = _describe("a", a)
+    a, a_batch, m, like = _describe("a", a)
     b, b_batch, n, _ = _describe("b", b)
     if a_batch and b_batch and a_batch != b_batch:
         raise ValueError(
@@ -40,61 +41,55 @@ def run(
     dtype = result_type(a, b, out, out_dtype)
     if out is not None and out.shape != shape:
         raise ValueError(f"out has shape {list(out.shape)}, but must have {list(shape)}")
-    y = torch.empty(*shape, dtype=dtype, device=device) if out is None else out
+    y = like.new_empty(*shape, dtype=dtype) if out is None else out
     if out is not None:
         mark_written(out)
     addend = None if c is None else _broadcast_c(c, shape)
 
     options = gemm.MatmulOptions()
-    if isinstance(alpha, torch.Tensor):
+    if type(alpha) is not float and isinstance(alpha, torch.Tensor):
         options.device_alpha = _device_alpha(alpha)
     else:
         options.alpha = _number("alpha", alpha)
     options.beta = _number("beta", beta)
-    if not y.is_cuda:
-        options.threads = torch.get_num_threads()
-    if isinstance(a, list) or isinstance(b, list):
-        products = [
-            _product(
-                _member(a, i),
-                _member(b, i),
-                y[i],
-                None if addend is None else addend[i],
-                gemm.MatmulOptions(options),
-            )
-            for i in range(shape[0])
-        ]
-    else:
-        products = [_product(a, b, y, addend, options)]
+    if not (isinstance(a, list) or isinstance(b, list)):
+        _views.launch(gemm.matmul, *_product(a, b, y, addend, options), y)
+        return y
 
-    needed = 0
-    for product in products:  # every one is checked before any runs
-        needed = max(needed, gemm.check_matmul(*product))
-    if needed:
-        workspace = y.new_empty(needed, dtype=torch.uint8)
-        for *_, own_options in products:
-            own_options.set_workspace(workspace.data_ptr(), needed)
-    stream = _views.stream(y)
+    products = [
+        _product(
+            _member(a, i),
+            _member(b, i),
+            y[i],
+            None if addend is None else addend[i],
+            gemm.MatmulOptions(options),
+        )
+        for i in range(shape[0])
+    ]
+    # Every one is checked before any runs.
+    needed = max((gemm.check_matmul(*product) for product in products), default=0)
+    workspace = y.new_empty(needed, dtype=torch.uint8)
     for product in products:
-        gemm.matmul(*product, stream)
+        product[-1].set_workspace(workspace.data_ptr(), needed)
+        _views.launch(gemm.matmul, *product, y)
     return y
 
 
-def _describe(name: str, operand: Operand) -> tuple[_Checked, tuple[int, ...], int, torch.device]:
-    """The operand as `_product` reads it, its batch as a shape, its rows and its device."""
+def _describe(name: str, operand: Operand) -> tuple[_Checked, tuple[int, ...], int, torch.Tensor]:
+    """The operand as `_product` reads it, its batch as a shape, its rows and one of its tensors."""
+    if isinstance(operand, torch.Tensor):
+        _views.check_tensor(name, operand, _views.ACTIVATION_TYPES)
+        shape = (*operand.shape,)
+        if len(shape) not in (2, 3):
+            raise ValueError(
+                f"{name} has shape {list(shape)}, but must have 2 dimensions, or 3 for a "
+                "batch: reshape it"
+            )
+        return _views.aligned(operand), shape[:-2], shape[-2], operand
     if isinstance(operand, Quantized):
         if operand._is_stack:
             return _describe(name, [*operand._matrices()])
-        return operand, (), operand.codes.shape[0], operand.device
-    if isinstance(operand, torch.Tensor):
-        _views.check_tensor(name, operand, _views.ACTIVATION_TYPES)
-        if operand.dim() not in (2, 3):
-            raise ValueError(
-                f"{name} has shape {list(operand.shape)}, but must have 2 dimensions, or 3 for a "
-                "batch: reshape it"
-            )
-        *batch, rows, _ = operand.shape
-        return _views.aligned(operand), tuple(batch), rows, operand.device
+        return operand, (), operand.codes.shape[0], operand.codes
     if not isinstance(operand, list | tuple):
         raise TypeError(
             f"{name} is a {type(operand).__name__}, but must be a tensor, a Quantized or a list of "
@@ -109,7 +104,7 @@ def _describe(name: str, operand: Operand) -> tuple[_Checked, tuple[int, ...], i
                 f"{name}[{index}] has shape {list(q.shape)}, but {name}[0] has "
                 f"{list(operand[0].shape)}: a batch has one shape"
             )
-    return [*operand], (len(operand),), operand[0].codes.shape[0], operand[0].device
+    return [*operand], (len(operand),), operand[0].codes.shape[0], operand[0].codes
 
 
 def result_type(
@@ -139,7 +134,9 @@ def _broadcast_c(c: torch.Tensor, shape: tuple[int, ...]) -> torch.Tensor:
 
 
 def _number(name: str, value: object) -> float:
-    if not isinstance(value, (float, Real)):  # the abstract class alone is slow
+    if type(value) is float and abs(value) <= _FLOAT32_MAX:
+        return value
+    if not isinstance(value, Real):
         raise TypeError(f"{name} is a {type(value).__name__}, but must be a number")
     number = float(value)
     if math.isfinite(number) and abs(number) > _FLOAT32_MAX:
@@ -168,9 +165,9 @@ def _first(t: torch.Tensor) -> _views.RawMatrix:
 
 
 def _raw(operand: torch.Tensor | Quantized) -> object:
-    if isinstance(operand, Quantized):
-        return operand._raw()
-    return (_PLAIN_FORMATS[operand.dtype], _first(operand), *[_views.NO_MATRIX] * 3)
+    if isinstance(operand, torch.Tensor):
+        return (_PLAIN_FORMATS[operand.dtype], _first(operand), NO_MATRIX, NO_MATRIX, NO_MATRIX)
+    return operand._raw()
 
 
 def first_matrix(name: str, operand: Operand) -> object:

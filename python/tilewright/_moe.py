@@ -24,6 +24,7 @@ def run(
     activation: str | Gate | None,
     gate_up_bias: torch.Tensor | None,
     down_bias: torch.Tensor | None,
+    weights_on_input: bool,
     out_dtype: torch.dtype | None,
     out: torch.Tensor | None,
     fast_accumulation: bool,
@@ -33,7 +34,9 @@ def run(
     options, found = gemm.MoeOptions(), find_activation(activation)
     options.activation, options.gate = found.function, found.gate
     _views.check_tensor("x", x, _views.RESULT_TYPES)
-    _views.check_tensor("expert_ids", ids, (torch.int32, torch.int64))
+    _views.check_tensor("expert_ids", ids, (torch.int32, torch.uint32, torch.int64))
+    if ids.dtype is torch.uint32:  # those that turn negative were too large for an expert
+        ids = ids.view(torch.int32)
     _views.check_tensor("expert_weights", weights, _views.RESULT_TYPES)
     check_routing(x, ids, weights)
     check_packed("gate_up", gate_up)
@@ -48,6 +51,7 @@ def run(
         options.gate_up_input_scale = _views.vector(gate_up._static_scale)
     if down._static_scale is not None:
         options.down_input_scale = _views.vector(down._static_scale)
+    options.weights_on_input = weights_on_input
     options.fast_accumulation = bool(fast_accumulation)
     options.batch_invariant = bool(batch_invariant)
     if not x.is_cuda:
@@ -57,7 +61,7 @@ def run(
         _views.check_tensor("out", out, _views.RESULT_TYPES)
     dtype = x.dtype if out is None and out_dtype is None else out_dtype
     y = cast(torch.Tensor, chosen_output(out, dtype, None, (*x.shape[:-1], down._facts.n), x))
-    x, ids, weights = (flattened(_views.aligned(t)) for t in (x, ids, weights))
+    x, ids, weights = map(flattened, map(_views.aligned, (x, ids, weights)))
     narrow = x.bfloat16() if x.dtype is torch.float32 else x
     experts = gemm.MoeWeights(
         gate_up=gate_up._view(multiplies=True), down=down._view(multiplies=True)
@@ -82,6 +86,7 @@ def run(
         ids,
         weights,
         activation,
+        weights_on_input,
         fast_accumulation=fast_accumulation,
         batch_invariant=batch_invariant,
     )
@@ -100,22 +105,25 @@ def in_two_products(
     ids: torch.Tensor,
     weights: torch.Tensor,
     activation: str | Gate | None,
+    weights_on_input: bool,
     **options: Any,
 ) -> torch.Tensor:
     """The layer in float32, routed by torch's own ops."""
     routing = Routing.of(ids, experts[0].shape[0])
-    rows, options["offsets"] = flattened(x)[routing.tokens], routing.offsets
+    on_input, on_result = routing.factors(weights, weights_on_input)
+    rows, options["offsets"] = routing.inputs(x, on_input), routing.offsets
     rows = linear(rows, experts[0], bias=biases[0], activation=activation, **options)
     rows = linear(rows, experts[1], bias=biases[1], **options)
-    return routing.total(rows * routing.shares(weights)).view(*x.shape[:-1], rows.shape[1])
+    return routing.total(rows * on_result).view(*x.shape[:-1], rows.shape[1])
 
 
 def check_routing(x: torch.Tensor, ids: torch.Tensor, weights: torch.Tensor) -> None:
     if x.dim() == 0:
         raise ValueError("x has shape [], but must have [..., H]")
+    *tokens, _ = x.shape
     # Routers often flatten the tokens.
-    if ids.dim() == 0 or ids.shape[:-1] not in (x.shape[:-1], (math.prod(x.shape[:-1]),)):
-        wanted = ", ".join(map(str, (*x.shape[:-1], "top_k")))
+    if ids.dim() == 0 or [*ids.shape][:-1] not in (tokens, [math.prod(tokens)]):
+        wanted = ", ".join(map(str, (*tokens, "top_k")))
         raise ValueError(f"expert_ids has shape {list(ids.shape)}, but must have [{wanted}]")
     if weights.shape != ids.shape:
         raise ValueError(

@@ -169,17 +169,9 @@ class Packed:
         raise TypeError("packed weights change between releases and GPUs: store unpack()'s tensors")
 
     def _view(self, *, multiplies: bool = False) -> gemm.PackedView:
-        data, facts = self._data, self._facts
-        return gemm.PackedView(
-            data=data.data_ptr(),
-            gpu=data.get_device(),
-            format=facts.format,
-            rows=facts.n,
-            cols=facts.k,
-            activations=facts.activations,
-            experts=facts.experts,
-            was_written=multiplies and _writes.must_wait(data),
-        )
+        data = self._data
+        was_written = multiplies and _writes.must_wait(data)
+        return gemm.PackedView(data.data_ptr(), data.get_device(), *self._facts, was_written)
 
 
 def check_packed(name: str, value: object) -> None:

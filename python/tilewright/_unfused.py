@@ -103,7 +103,7 @@ class Routing(NamedTuple):
 
     @staticmethod
     def of(ids: Tensor, experts: int) -> "Routing":
-        ids = flattened(ids)
+        ids = flattened(ids.long())  # torch cannot compare uint32
         keys = torch.where((ids >= 0) & (ids < experts), ids, experts).flatten()
         keys, choices = keys.sort(stable=True)
         starts = torch.arange(experts + 1, device=ids.device)
@@ -114,6 +114,16 @@ class Routing(NamedTuple):
     def shares(self, weights: Tensor) -> Tensor:
         """The router's weight for each row, as a float32 column."""
         return torch.where(self.is_used, weights.flatten()[self.choices], 0).float()[:, None]
+
+    def factors(self, weights: Tensor, on_input: bool) -> tuple[Tensor | None, Tensor]:
+        """What multiplies each row's input, if anything does, and what multiplies its result."""
+        shares = self.shares(weights)
+        return (shares, self.is_used[:, None]) if on_input else (None, shares)
+
+    def inputs(self, x: Tensor, factors: Tensor | None = None) -> Tensor:
+        """Each row's token, in x's dtype."""
+        rows = flattened(x)[self.tokens]
+        return rows if factors is None else (rows * factors).to(x.dtype)
 
     def total(self, values: Tensor) -> Tensor:
         """The float32 sum of each token's rows, in the order of its choices."""

@@ -1,7 +1,7 @@
 """Describes torch tensors to the extension, which does not link to torch."""
 
-import math
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from typing import Any
 
 import torch
 
@@ -69,11 +69,14 @@ def matrix(t: torch.Tensor) -> RawMatrix:
     return (t.data_ptr(), _TYPES[t.dtype], rows, cols, t.get_device(), row_stride, col_stride)
 
 
-def dense_rows(t: torch.Tensor) -> RawMatrix:
+def dense_rows(t: torch.Tensor, rows: int, cols: int) -> RawMatrix:
     """A contiguous tensor as one matrix, without the time that `Tensor.view` takes."""
-    *leading, cols = t.shape
-    rows = math.prod(leading)
-    return (t.data_ptr(), _TYPES[t.dtype], rows, cols, t.get_device(), max(cols, 1), 1)
+    return (t.data_ptr(), _TYPES[t.dtype], rows, cols, t.get_device(), cols or 1, 1)
+
+
+def dense_like(other: RawMatrix, t: torch.Tensor, cols: int) -> RawMatrix:
+    """The same, for a tensor with another's dtype, rows and device."""
+    return (t.data_ptr(), other[1], other[2], cols, other[4], cols or 1, 1)
 
 
 def vector(t: torch.Tensor) -> RawMatrix:
@@ -107,3 +110,17 @@ def evenly_spaced(first: RawMatrix, last: RawMatrix, count: int) -> list[RawMatr
 def stream(t: torch.Tensor) -> int:
     # torch.cuda.current_stream builds an object, which costs more than a small layer takes.
     return torch._C._cuda_getCurrentRawStream(t.get_device()) if t.is_cuda else 0
+
+
+def launch(
+    product: Callable[..., int], x: object, w: object, y: object, options: Any, like: torch.Tensor
+) -> None:
+    """Runs a product of the extension, which first returns the bytes of any workspace it lacks."""
+    if like.is_cuda:
+        queue = stream(like)
+    else:
+        queue, options.threads = 0, torch.get_num_threads()
+    if needed := product(x, w, y, options, queue):
+        workspace = like.new_empty(needed, dtype=torch.uint8)
+        options.set_workspace(workspace.data_ptr(), needed)
+        product(x, w, y, options, queue)

@@ -42,6 +42,10 @@ Gemm describe_matmul(const Input& a, const Input& b, const MatmulOptions& option
 
 void check_product_out(const Gemm& gemm, const MatrixView& out, const MatmulOptions& options);
 
+/// What `linear_if_ready` is to `linear_into`.
+std::size_t matmul_if_ready(const Input& a, const Input& b, const MatrixView& out,
+                            const MatmulOptions& options, Stream stream);
+
 /// `matmul`'s product as the tensor cores take it: in terms, or as b a^T into the result's
 /// transpose.
 Gemm arranged(Gemm gemm, Steps& steps);

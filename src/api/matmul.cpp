@@ -137,6 +137,16 @@ Gemm arranged(Gemm gemm, Steps& steps) {
     return gemm;
 }
 
+std::size_t matmul_if_ready(const Input& a, const Input& b, const MatrixView& out,
+                            const MatmulOptions& options, Stream stream) {
+    Gemm gemm = describe_matmul(a, b, options);
+    check_product_out(gemm, out, options);
+    gemm.epilogue.y = out;
+    Steps steps(out.device, options.workspace);
+    add_steps(arranged(gemm, steps), steps);
+    return run_if_ready(steps, options.workspace, {out.device, stream, true, options.threads});
+}
+
 }  // namespace detail
 
 using namespace detail;
@@ -149,13 +159,7 @@ std::size_t matmul_workspace_bytes(const Input& a, const Input& b, const MatmulO
 
 void matmul_into(const Input& a, const Input& b, const MatrixView& out,
                  const MatmulOptions& options, Stream stream) {
-    Gemm gemm = describe_matmul(a, b, options);
-    check_product_out(gemm, out, options);
-    gemm.epilogue.y = out;
-    Steps steps(out.device, options.workspace);
-    add_steps(arranged(gemm, steps), steps);
-    check_bytes("workspace", options.workspace, steps.workspace_bytes());
-    steps.run({out.device, stream, true, options.threads});
+    check_bytes("workspace", options.workspace, matmul_if_ready(a, b, out, options, stream));
 }
 
 }  // namespace tilewright

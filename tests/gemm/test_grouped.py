@@ -70,6 +70,80 @@ def test_many_experts_with_a_gate(device):
     torch.testing.assert_close(y, torch.cat(alone))
 
 
+def masked(counts, capacity, k, device, dtype=torch.bfloat16):
+    """x with NaN in its gaps, the counts, and which rows they leave in use."""
+    counts = torch.tensor(counts, dtype=torch.int32, device=device)
+    is_used = torch.arange(capacity, device=device) < counts[:, None]
+    x = randn(len(counts), capacity, k, device=device, dtype=dtype)
+    return x.masked_fill(~is_used[..., None], torch.nan), counts, is_used
+
+
+@pytest.mark.parametrize(
+    ("format", "activations"),
+    [*((f, None) for f in ("mxfp4", "int4", "fp16")), ("nvfp4", "fp8"), ("nvfp4", "nvfp4")],
+)
+@pytest.mark.parametrize("counts", [[0, 19, 1, 7], [20, -1, 2**31 - 1, -(2**31)], [0] * 4])
+def test_masked_rows_hold_nan_and_become_zeros(device, format, activations, counts):
+    experts = [random_weights(format, 72, 128, device, seed=e) for e in range(4)]
+    p, bias = tw.pack(experts, activations=activations), randn(4, 72, device=device) / 64
+    x, counts, is_used = masked(counts, 19, 128, device)
+    y = x.new_full((4, 19, 72), torch.nan)
+    assert tw.grouped_linear(x, p, bias=bias, counts=counts, out=y) is y
+    assert not y[~is_used].any()
+    if is_used.any():
+        bounds = offsets_of(is_used.sum(1).tolist(), device).tolist()
+        assert_grouped(y[is_used], x[is_used], p, experts, bounds, bias)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32], ids=str)
+@pytest.mark.parametrize("width", [0, 5, 8, 1032])
+def test_masked_rows_of_any_width_and_strides(device, dtype, width):
+    """Expert e multiplies by e + 1, and x has small integers."""
+    eye = torch.eye(width, device=device)
+    p = tw.pack([tw.quantize(eye * (e + 1), "bf16") for e in range(3)])
+    x, counts, is_used = masked([2, 0, 4], 4, width, device, dtype)
+    x, scales = (8 * x).round(), torch.arange(1, 4, device=device)[:, None, None]
+    expected = torch.where(is_used[..., None], x * scales, 0)
+    spaced = torch.stack([counts, counts], 1)[:, 0]
+    for given in (
+        x,
+        x.mT.contiguous().mT,
+        torch.cat([x, x], 1)[:, :4],
+        x.repeat(1, 1, 2)[..., :width],
+    ):
+        assert torch.equal(tw.grouped_linear(given, p, counts=spaced), expected)
+    wide = tw.grouped_linear(x, p, counts=counts, out_dtype=torch.float32)
+    assert wide.dtype == torch.float32 and torch.equal(wide, expected.float())
+    assert tw.grouped_linear(x[:, :0], p, counts=counts).shape == (3, 0, width)
+    assert torch.equal(tw.grouped_linear(x, p, counts=counts, out=x), expected)
+
+
+@pytest.mark.parametrize("gate", ["swiglu", tw.SwiGLU.gpt_oss()], ids=["halves", "interleaved"])
+def test_masked_and_traced_calls_give_the_bits_of_offsets(device, gate):
+    p = tw.pack([random_weights("mxfp4", 64, 64, device, seed=e) for e in range(70)])
+    x, counts, is_used = masked([e * e % 5 for e in range(70)], 4, 64, device)
+    options = {"activation": gate, "batch_invariant": True}
+
+    def call(x, counts):
+        return tw.grouped_linear(x, p, counts=counts, **options)
+
+    y, offsets = call(x, counts), offsets_of(counts.tolist(), device)
+    assert torch.equal(y[is_used], tw.grouped_linear(x[is_used], p, offsets, **options))
+    assert torch.equal(torch.compile(call, fullgraph=True, backend="eager")(x, counts), y)
+
+
+@pytest.mark.gpu
+def test_counts_change_between_replays():
+    p = tw.pack([random_weights("nvfp4", 256, 512, "cuda", seed=e) for e in range(4)])
+    (x, counts, _), graph = masked([40] * 4, 40, 512, "cuda"), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        y = tw.grouped_linear(x, p, counts=counts)
+    for new in ([40, 0, 0, 1], [1, 2, 3, 39]):
+        counts.copy_(torch.tensor(new))
+        graph.replay()
+        assert torch.equal(y, tw.grouped_linear(x, p, counts=counts))
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("activations", [None, "fp8"])
 def test_routing_and_weights_change_between_replays(activations):
@@ -90,7 +164,19 @@ def test_arguments_that_are_refused():
     q, x, offsets = random_weights("nvfp4", 8, 32, "cpu"), randn(4, 32), offsets_of([2, 2], "cpu")
     p = tw.pack([q, q])
     assert p.shape == (2, 8, 32)
+    stack, counts = x.view(2, 2, 32), offsets[1:]
     for call, words in [
+        (lambda: tw.grouped_linear(x, p), "offsets is a NoneType.*counts"),
+        (lambda: tw.grouped_linear(stack, p, offsets, counts=counts), "only one"),
+        (lambda: tw.grouped_linear(x, p, counts=counts), r"\[4, 32\].*\[2, capacity, K\]"),
+        (lambda: tw.grouped_linear(q, p, counts=counts), "x is a Quantized"),
+        (lambda: tw.grouped_linear(stack[..., :16], p, counts=counts), "K = 16.*K = 32"),
+        (lambda: tw.grouped_linear(stack, tw.pack(q), counts=counts), "0 experts.*list"),
+        (lambda: tw.grouped_linear(stack, p, counts=[2, 2]), "counts is a list"),
+        (lambda: tw.grouped_linear(stack, p, counts=offsets), r"counts.*\[3\].*\[2\]"),
+        (lambda: tw.grouped_linear(stack, p, counts=counts.long()), "counts.*int64.*int32"),
+        (lambda: tw.grouped_linear(stack, p, counts=counts.to("meta")), "counts is on device meta"),
+        (lambda: tw.grouped_linear(stack, p, counts=counts, out_format="fp8"), "needs offsets"),
         (lambda: tw.linear(x, p), "2 experts.*grouped_linear"),
         (lambda: tw.grouped_linear(x, tw.pack(q), offsets), "0 experts.*list"),
         (lambda: tw.grouped_linear(x, p, offsets[1:]), r"offsets.*2\].*3\]"),

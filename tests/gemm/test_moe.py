@@ -127,6 +127,31 @@ def test_ids_out_of_range_are_skipped_whatever_their_weight(device):
     assert_near(y, layer.exact(x.nan_to_num(), ids, weights), 3 * 2**-8)
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32], ids=str)
+@pytest.mark.parametrize("is_traced", [False, True])
+def test_unsigned_ids(device, dtype, is_traced):
+    layer, x = Layer(device), randn(2, 96, device=device, dtype=dtype).requires_grad_(is_traced)
+    ids = torch.tensor([[4, 2**32 - 1, 0], [2**31, 5, 2**31 + 2]], device=device)
+    weights = torch.full(ids.shape, 0.5, device=device)
+    y = layer(x, ids.to(torch.uint32), weights)
+    assert y[0].any() and torch.equal(y, layer(x, ids, weights))
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32], ids=str)
+@pytest.mark.parametrize("width", [96, 77])
+def test_weights_on_the_input(device, dtype, width):
+    layer = Layer(device, "bf16", sizes=(5, width, 64, 70))
+    x, (ids, weights) = randn(37, width, device=device, dtype=dtype), routing(37, 3, 5, device)
+    weights = torch.where(ids < 0, torch.nan, 4 * weights - 2).T.contiguous().T
+    y = layer(x, ids, weights, weights_on_input=True, out_dtype=torch.float32)
+    ones, exact, by_steps = torch.ones(37, 1, device=device), 0, 0
+    for own, weight in zip(ids.split(1, 1), weights.nan_to_num().split(1, 1), strict=True):
+        exact += layer.exact(x.double() * weight, own, ones)
+        by_steps += layer((x * weight).to(dtype), own, ones, out_dtype=torch.float32)
+    assert_near(y, exact, 3 * max(torch.finfo(dtype).eps / 2, 2**-20))
+    torch.testing.assert_close(y, by_steps)
+
+
 @pytest.mark.parametrize("tokens", [(0,), (2, 0), (), (2, 3)])
 @pytest.mark.parametrize("top", [0, 2])
 def test_leading_dimensions_and_nothing_to_do(device, tokens, top):

@@ -76,6 +76,11 @@ def test_each_expert_has_its_own_order(device):
         for q, start, stop in zip(qs, offsets, offsets[1:], strict=False):
             oracle.assert_product(y[start:stop], x[start:stop], oracle.multiplied(q, x.dtype))
     assert torch.equal(stack(qs).dequantize(), all_values(qs).float())
+    x, counts = x.view(4, 3, 96), offsets.new_tensor([3, 1, 2, 1])
+    y = tw.grouped_linear(x, p, counts=counts)
+    for q, own, rows, count in zip(qs, y, x, counts, strict=True):
+        oracle.assert_product(own[:count], rows[:count], oracle.multiplied(q, x.dtype))
+        assert not own[count:].any()
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32], ids=str)

@@ -112,7 +112,8 @@ def test_a_plain_eager_call_is_no_op():
             getattr(layers, name)(x)
         layers.plain(x.requires_grad_())
     names = [event.name for event in profile.events() if event.cpu_parent is None]
-    assert [name for name in names if "tilewright" in name] == ["tilewright::linear"]
+    # With a gradient it is a node of autograd, whose name has no "::".
+    assert [name for name in names if "tilewright" in name] == ["tilewright_linear"]
 
 
 def test_opcheck(device):

@@ -131,6 +131,18 @@ def test_a_compiled_model(device):
             assert torch.equal(*(m(ids, use_cache=False).logits for m in (fast, model)))
 
 
+def test_generate_compiles_one_graph_for_the_static_cache():
+    model, graphs = tw.transformers.quantize(tiny("llama", num_hidden_layers=1), "nvfp4"), []
+    how = transformers.CompileConfig(True, backend=lambda g, _: graphs.append(g) or g, mode=None)
+    how._compile_all_devices = True
+    generate = functools.partial(
+        model.generate, IDS[:1], min_new_tokens=4, max_new_tokens=4, cache_implementation="static"
+    )
+    assert torch.equal(generate(compile_config=how), generate(disable_compile=True))
+    (graph,) = graphs
+    assert graph.code.count("torch.ops.tilewright.linear") == 4
+
+
 @pytest.mark.parametrize("kind", ["llama", "gpt_oss"])
 def test_gradients_reach_the_embeddings(device, kind):
     reference = dequantized(tiny(kind), "mxfp4")

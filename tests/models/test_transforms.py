@@ -15,7 +15,7 @@ import tilewright as tw
 from gemm.oracle import randn
 
 GATE = tw.SwiGLU(interleaved=True, alpha=1.702, offset=1.0, limit=1.0)
-NAMES = ["plain", "gelu", "halves", "interleaved", "normed", "grouped", "moe"]
+NAMES = ["plain", "gelu", "halves", "interleaved", "normed", "grouped", "masked", "moe", "weighed"]
 each_layer = pytest.mark.parametrize("name", NAMES)
 
 
@@ -34,6 +34,18 @@ def layer(name, device="cpu", dtype=torch.float32):
         def exact(x, bias):
             sums = torch.einsum("mk,mnk->mn", x, ws[owners]) + bias[owners]
             return activate(sums, "silu") * (owners >= 0)[:, None]
+    elif name == "masked":
+        counts = torch.tensor([0, 2, 1], dtype=torch.int32, device=device)
+        shapes = [(3, 2, 32), (3, 32)]
+
+        def ours(x, bias, **options):
+            return tw.grouped_linear(
+                x, experts, None, bias, counts=counts, activation="silu", **options
+            )
+
+        def exact(x, bias):
+            is_used = torch.arange(2, device=device) < counts[:, None]
+            return activate(x @ ws.mT + bias[:, None], "silu") * is_used[..., None]
     elif name == "normed":
         shapes = [(5, 32), (16,), (32,)]
 
@@ -44,17 +56,24 @@ def layer(name, device="cpu", dtype=torch.float32):
         def exact(x, bias, weight):
             unit = x / (x.square().mean(-1, keepdim=True) + 0.1).sqrt()
             return activate((unit * weight) @ w.T + bias, "gelu")
-    elif name == "moe":
+    elif name in ("moe", "weighed"):
         second = weights(3, 32, 16, device=device, seed=2)
         down, ws2 = tw.pack(second), values(second)
         ids = support.routing(5, experts=3, device=device)[0]
         shapes = [(5, 32), (5, 2), (3, 32), (32,)]
 
         def ours(x, shares, a, b, **options):
-            return tw.moe(x, experts, down, ids, shares, gate_up_bias=a, down_bias=b, **options)
+            options |= {"gate_up_bias": a, "down_bias": b, "weights_on_input": name == "weighed"}
+            return tw.moe(x, experts, down, ids, shares, **options)
 
         def exact(x, shares, a, b):
-            return support.moe(x, ws, ws2, ids, shares, "swiglu", a, b)
+            if name == "moe":
+                return support.moe(x, ws, ws2, ids, shares, "swiglu", a, b)
+            pairs = zip(ids.split(1, 1), shares.split(1, 1), strict=True)
+            return sum(
+                support.moe(x * s, ws, ws2, own, torch.ones_like(s), "swiglu", a, b)
+                for own, s in pairs
+            )
     else:
         kind = {"plain": None, "gelu": "gelu", "halves": "swiglu", "interleaved": GATE}[name]
         shapes = [(5, 32), (16,), (5, 16 if name in ("plain", "gelu") else 8)]

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 from importlib.metadata import version
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -148,6 +149,40 @@ def test_two_processes(folder, kind, producer, options):
     logits, log = apart(vllm_logits, folder, IDS, tensor_parallel_size=2, **options)
     assert_logits(logits, in_transformers(folder))
     assert all(line.startswith("tilewright runs") for line in log)
+
+
+def dispatched(folder, layout, ranks):
+    os.environ["STAND_IN_DISPATCHER"] = layout
+    return vllm_logits(folder, IDS, tensor_parallel_size=ranks, enable_expert_parallel=ranks > 1)
+
+
+@pytest.mark.parametrize("layout", ["ids", "masked"])
+@pytest.mark.parametrize(("kind", "ranks"), [("llama4_text", 1), ("gpt_oss", 1), ("gpt_oss", 2)])
+def test_experts_behind_a_dispatcher(folder, kind, ranks, layout):
+    logits, log = apart(dispatched, by_command(folder, kind, "nvfp4"), layout, ranks)
+    assert_logits(logits, in_transformers(folder))
+    assert log.count(f"tilewright is sent {layout}") == 2 * ranks
+
+
+@pytest.mark.parametrize(
+    ("back_end", "width", "message"),
+    [
+        ("moonep", 2880, "need one of: allgather_"),
+        ("deepep_low_latency", 4096, "2880 values to 4096"),
+    ],
+)
+def test_dispatchers_that_are_refused(back_end, width, message):
+    with pytest.raises(ValueError, match=message):
+        apart(check_back_end, back_end, width)
+
+
+def check_back_end(name, width):
+    from tilewright._vllm import dispatch
+
+    parallel = SimpleNamespace(all2all_backend=name)
+    dispatch.check_back_end(
+        SimpleNamespace(moe_parallel_config=parallel, hidden_dim=width, hidden_dim_unpadded=2880)
+    )
 
 
 def test_shards_that_part_a_tile_run_dequantized(folder):

@@ -33,6 +33,27 @@ def register():
     ops.cpu_attn_get_scheduler_metadata = lambda **_: None
     ops.cpu_attn_reshape_and_cache = store
     ops.cpu_attention_with_kv_cache = attend
+    if layout := os.environ.get("STAND_IN_DISPATCHER"):
+        dispatch_within_ranks(layout)
+
+
+def dispatch_within_ranks(layout):
+    """Data parallelism needs GPUs, so two of vLLM's dispatchers that send nothing stand in for its
+    own. A rank serves its own experts, and the layer adds up the ranks' results."""
+    from vllm.model_executor.layers.fused_moe import prepare_finalize as kinds
+    from vllm.v1.worker import workspace
+
+    from tilewright._vllm import dispatch
+
+    def dispatcher(moe, *_, **__):
+        os.write(1, f"] tilewright is sent {layout}\n".encode())
+        if not workspace.is_workspace_manager_initialized():  # vLLM 0.26 has one only on a GPU
+            workspace.init_workspace_manager(torch.device("cpu"))
+        if layout == "masked":
+            return kinds.BatchedPrepareAndFinalize(32, moe.num_local_experts, 1, moe.ep_rank)
+        return kinds.make_moe_prepare_and_finalize_no_dp_ep(False)
+
+    dispatch.is_dispatched, dispatch.maybe_make_prepare_finalize = lambda _: True, dispatcher
 
 
 def route(weights, ids, _, logits, renormalize=False, *__, **___):

@@ -10,7 +10,7 @@ from .. import _dispatch, _moe, _views
 from .._epilogue import Gate
 from .._linear import check_one_output
 from .._packed import Facts, Packed
-from .._unfused import Routing, flattened
+from .._unfused import Routing
 from . import arguments, linear_op
 
 
@@ -37,6 +37,7 @@ class Call(NamedTuple):
     gate_offset: float | None = None
     gate_limit: float | None = None
     gate_limits_output: bool = False
+    weights_on_input: bool = False
 
 
 def _run(call: Call) -> Tensor:
@@ -49,6 +50,7 @@ def _run(call: Call) -> Tensor:
         activation=arguments.join_activation(call),
         gate_up_bias=call.gate_up_bias,
         down_bias=call.down_bias,
+        weights_on_input=call.weights_on_input,
         out_dtype=call.out_dtype,
         out=None,
         fast_accumulation=call.fast_accumulation,
@@ -64,7 +66,7 @@ def _products(call: Call, computes: bool) -> tuple[Routing, linear_op.Call, line
     """The layer as two grouped products. The second has its x only if `computes`."""
     routing = Routing.of(call.ids, Facts(*call.gate_up_facts).experts)
     first = linear_op.Call(
-        x=flattened(call.x)[routing.tokens],
+        x=routing.inputs(call.x, routing.shares(call.weights) if call.weights_on_input else None),
         data=call.gate_up,
         facts=call.gate_up_facts,
         input_scale=call.gate_up_input_scale,
@@ -84,16 +86,21 @@ def _products(call: Call, computes: bool) -> tuple[Routing, linear_op.Call, line
 
 
 def _backward(call: Call, wanted: Any, grad: Tensor) -> dict[str, Tensor]:
-    routing, first, second = _products(call, wanted.weights)
-    grad, found = flattened(grad)[routing.tokens].float(), {}
+    routing, first, second = _products(call, wanted.weights and not call.weights_on_input)
+    on_input, on_result = routing.factors(call.weights, call.weights_on_input)
+    grad, found = routing.inputs(grad).float(), {}
+    wants_rows = wanted.x or (wanted.weights and call.weights_on_input)
+    by_second = linear_op.backward(second, True, wanted.down_bias, grad * on_result)
+    by_first = linear_op.backward(first, wants_rows, wanted.gate_up_bias, by_second["x"])
     if wanted.weights:
-        by_share = (grad * linear_op.plain_output(*second)).sum(-1)
-        found["weights"] = by_share[routing.rows].view(call.weights.shape)
-    grad = grad * routing.shares(call.weights)
-    by_second = linear_op.backward(second, True, wanted.down_bias, grad)
-    by_first = linear_op.backward(first, wanted.x, wanted.gate_up_bias, by_second["x"])
+        if on_input is None:
+            terms = grad * linear_op.plain_output(*second)
+        else:  # a token that no expert reads may hold NaN
+            terms = by_first["x"].float() * torch.where(on_result, routing.inputs(call.x), 0)
+        found["weights"] = terms.sum(-1)[routing.rows].view(call.weights.shape)
     if wanted.x:
-        found["x"] = routing.total(by_first["x"]).view(call.x.shape)
+        by_rows = by_first["x"] if on_input is None else by_first["x"] * on_input
+        found["x"] = routing.total(by_rows).view(call.x.shape)
     if wanted.gate_up_bias:
         found["gate_up_bias"] = by_first["bias"]
     if wanted.down_bias:
@@ -103,9 +110,14 @@ def _backward(call: Call, wanted: Any, grad: Tensor) -> dict[str, Tensor]:
 
 def _tangent(call: Call, tangents: Call) -> Tensor:
     routing, first, second = _products(call, True)
-    hidden = linear_op.tangent(first, flattened(tangents.x)[routing.tokens], tangents.gate_up_bias)
-    rows = linear_op.tangent(second, hidden, tangents.down_bias) * routing.shares(call.weights)
-    rows = rows + linear_op.plain_output(*second) * routing.shares(tangents.weights)
+    on_input, on_result = routing.factors(call.weights, call.weights_on_input)
+    rows, shares = routing.inputs(tangents.x), routing.shares(tangents.weights)
+    if on_input is not None:
+        rows = rows * on_input + routing.inputs(call.x) * shares
+    hidden = linear_op.tangent(first, rows, tangents.gate_up_bias)
+    rows = linear_op.tangent(second, hidden, tangents.down_bias) * on_result
+    if on_input is None:
+        rows = rows + linear_op.plain_output(*second) * shares
     return routing.total(rows).view(*call.x.shape[:-1], rows.shape[1])
 
 
@@ -130,6 +142,7 @@ def run(
     activation: str | Gate | None,
     gate_up_bias: Tensor | None,
     down_bias: Tensor | None,
+    weights_on_input: bool,
     out_dtype: torch.dtype | None,
     out: Tensor | None,
     fast_accumulation: bool,
@@ -155,6 +168,7 @@ def run(
             ids,
             weights,
             activation,
+            weights_on_input,
             fast_accumulation=fast_accumulation,
             batch_invariant=batch_invariant,
         )
@@ -175,6 +189,7 @@ def run(
         fast_accumulation=bool(fast_accumulation),
         batch_invariant=bool(batch_invariant),
         **arguments.split_activation(activation),
+        weights_on_input=weights_on_input,
     )
     y: Tensor = _layer(*call)
     return y if out is None else arguments.fill(out, y)

@@ -31,26 +31,28 @@ class Call(NamedTuple):
 
 def _slabs(
     x: Tensor, w: Packed, experts: range, transposed: bool
-) -> Iterator[tuple[slice, Tensor]]:
-    """Runs of the result's columns, and [expert, depth, column] of the weights for each. So each
-    element is still one sum with one rounding."""
-    depth, columns = x.shape[1], w.shape[-2 if transposed else -1]
+) -> Iterator[tuple[slice | None, Tensor]]:
+    """Runs of the result's columns, or None for all, and the experts' weights for each, one above
+    another. So each element is still one sum with one rounding."""
+    depth, columns = x.shape[1], w._facts.n if transposed else w._facts.k
     slabs = max(math.ceil(len(experts) * depth * columns / SLAB_ELEMENTS), 1)
     width = _padded(max(math.ceil(columns / slabs), 1))
     view, stream = w._view(), _views.stream(x)
     for start in range(0, columns, width):
         own = min(width, columns - start)
         rows, cols = (own, depth) if transposed else (depth, own)
-        slab = x.new_empty(len(experts), rows, _padded(cols))[..., :cols]
+        slab = x.new_empty(len(experts) * rows, pitch := _padded(cols))
+        slab = slab if pitch == cols else slab[:, :cols]
         corner = (start, 0) if transposed else (0, start)
         for index, expert in enumerate(experts):
-            gemm.dequantize_packed(view, expert, *corner, _views.matrix(slab[index]), stream)
-        yield slice(start, start + own), slab.mT if transposed else slab
+            part = slab.narrow(0, index * rows, rows) if len(experts) > 1 else slab
+            gemm.dequantize_packed(view, expert, *corner, _views.matrix(part), stream)
+        yield None if own == columns else slice(start, start + own), slab
 
 
 def _multiply(x: Tensor, w: Packed, expert: int, transposed: bool, out: Tensor) -> None:
     for columns, slab in _slabs(x, w, range(expert, expert + 1), transposed):
-        torch.mm(x, slab[0], out=out[:, columns])
+        torch.mm(x, slab.T if transposed else slab, out=out[:, columns] if columns else out)
 
 
 def _multiply_all(x: Tensor, w: Packed, offsets: Tensor, transposed: bool, out: Tensor) -> None:
@@ -63,7 +65,9 @@ def _multiply_all(x: Tensor, w: Packed, offsets: Tensor, transposed: bool, out: 
         )
     bounds, x = settled(offsets, len(x)).int(), x.contiguous()
     for columns, slab in _slabs(x, w, range(w.shape[0]), transposed):
-        out[:, columns] = torch._grouped_mm(x, slab, bounds[1:])
+        stack = torch.unflatten(slab, 0, (w.shape[0], -1))
+        part = torch._grouped_mm(x, stack.mT if transposed else stack, bounds[1:])
+        out[:, columns or slice(None)] = part
     rows = torch.arange(len(x), device=x.device)[:, None]
     out.masked_fill_((rows < bounds[0]) | (rows >= bounds[-1]), 0)
 
@@ -75,7 +79,7 @@ def _padded(count: int) -> int:
 
 def _empty(call: Call) -> Tensor:
     facts = Facts(*call.facts)
-    return call.x.new_empty((*call.x.shape[:-1], facts.n if call.transposed else facts.k))
+    return call.x.new_empty(*call.x.shape[:-1], facts.n if call.transposed else facts.k)
 
 
 def _run(call: Call) -> Tensor:
@@ -122,7 +126,5 @@ _grouped = _dispatch.define(
 def product(
     x: Tensor, data: Tensor, facts: Sequence[int], offsets: Tensor | None, transposed: bool
 ) -> Tensor:
-    if not _dispatch.needs_op(x, offsets):
-        return _run(Call(x, data, facts, offsets, transposed))
     result: Tensor = (_dense if offsets is None else _grouped)(x, data, facts, offsets, transposed)
     return result

@@ -1,13 +1,16 @@
 """The forward passes of an engine's layers."""
 
 from dataclasses import replace
+from functools import partial
 
 import torch
 
-from .. import linear, moe
+from .. import grouped_linear, linear, moe
 from .._epilogue import Gate
 from .loading import Loading
 from .slot import Slot
+
+Biases = tuple[torch.Tensor | None, torch.Tensor | None]
 
 
 def dense(
@@ -56,13 +59,11 @@ class Experts:
         x: torch.Tensor,
         ids: torch.Tensor,
         weights: torch.Tensor,
-        biases: tuple[torch.Tensor | None, torch.Tensor | None] = (None, None),
+        biases: Biases = (None, None),
         *,
-        weighs_input: bool = False,
+        weights_on_input: bool = False,
+        out: torch.Tensor | None = None,
     ) -> torch.Tensor:
-        """With `weighs_input`, each token has one expert, and its weight multiplies x instead."""
-        if weighs_input:
-            x, weights = x * weights.to(x.dtype), torch.ones_like(weights)
         y: torch.Tensor = moe(
             x,
             self.gate_up.packed[0],
@@ -72,6 +73,16 @@ class Experts:
             activation=self._activation,
             gate_up_bias=biases[0],
             down_bias=biases[1],
+            weights_on_input=weights_on_input,
+            out=out,
             batch_invariant=self._batch_invariant,
         )
         return y
+
+    def masked(
+        self, x: torch.Tensor, counts: torch.Tensor, biases: Biases, out: torch.Tensor
+    ) -> None:
+        """Each expert's results for its own rows of x, which the engine then weighs and adds."""
+        product = partial(grouped_linear, counts=counts, batch_invariant=self._batch_invariant)
+        hidden = product(x, self.gate_up.packed[0], bias=biases[0], activation=self._activation)
+        product(hidden, self.down.packed[0], bias=biases[1], out=out)

@@ -1,12 +1,15 @@
 """vLLM's routed experts."""
 
+import weakref
+from functools import partial
 from typing import Any
 
 import torch
 from vllm.model_executor.layers.fused_moe import FusedMoEMethodBase
 
 from .._serving.loading import Loading
-from .._serving.products import Experts
+from .._serving.products import Biases, Experts
+from . import dispatch
 from .activations import activation_of
 from .method import Method
 
@@ -19,21 +22,11 @@ class TilewrightExperts(Method, FusedMoEMethodBase):
     def __init__(self, loading: Loading, prefix: str, moe: Any) -> None:
         Method.__init__(self, loading, prefix)
         FusedMoEMethodBase.__init__(self, moe)
-        if moe.dp_size > 1 or moe.moe_parallel_config.use_all2all_kernels:
-            raise ValueError(
-                "tilewright's experts take no part in all-to-all dispatch: use "
-                "--tensor-parallel-size, with or without --enable-expert-parallel, in place of "
-                "data or context parallelism"
-            )
         if moe.is_lora_enabled:
             raise ValueError(
                 "tilewright's experts take no LoRA adapters: name the other layers in "
                 f"--lora-target-modules (from vLLM 0.36), or {_WAY_OUT}"
             )
-
-    @property
-    def topk_indices_dtype(self) -> torch.dtype:
-        return torch.int32
 
     def get_fused_moe_quant_config(self, layer: Any) -> None:
         return None
@@ -49,6 +42,8 @@ class TilewrightExperts(Method, FusedMoEMethodBase):
     ) -> None:
         if fault := _fault(layer):
             raise ValueError(f"tilewright cannot run {self.prefix}, which {fault}: {_WAY_OUT}")
+        if dispatch.is_dispatched(self.moe):
+            dispatch.check_back_end(self.moe)
         sizes = num_experts, hidden_size, intermediate_size_per_partition
         activation, has_bias = activation_of(layer), self.moe.has_bias
         assert activation is not None
@@ -65,6 +60,9 @@ class TilewrightExperts(Method, FusedMoEMethodBase):
             self.settle(layer, name, slot)
         self._experts.finish()
         self.key_graphs()
+        if dispatch.is_dispatched(self.moe) and not self.supports_internal_mk:
+            biases = partial(_biases, weakref.proxy(layer))
+            self.moe_kernel = dispatch.kernel_for(layer, self._experts, biases)
 
     def apply(
         self,
@@ -75,17 +73,29 @@ class TilewrightExperts(Method, FusedMoEMethodBase):
         shared_experts: Any = None,
         shared_experts_input: torch.Tensor | None = None,
     ) -> torch.Tensor:
-        """vLLM runs the shared experts itself."""
-        if layer.expert_map is not None:
-            # Padding has the id -1, as have the experts of other ranks once they are mapped.
-            topk_ids = torch.where(topk_ids < 0, -1, layer.expert_map[topk_ids])
-        return self._experts(
+        """vLLM runs the shared experts itself, and with a dispatcher, while tokens travel."""
+        on_input = layer.apply_router_weight_on_input
+        if not self.supports_internal_mk:
+            ids = dispatch.local_ids(topk_ids, layer.expert_map)
+            return self._experts(x, ids, topk_weights, _biases(layer), weights_on_input=on_input)
+        y: torch.Tensor = self.moe_kernel.apply(
             x,
-            topk_ids,
+            layer.w13_weight,  # only the shapes of these two are read
+            layer.w2_weight,
             topk_weights,
-            (layer.w13_bias, layer.w2_bias) if self.moe.has_bias else (None, None),
-            weighs_input=layer.apply_router_weight_on_input,
+            topk_ids,
+            layer.activation,
+            layer.global_num_experts,
+            layer.expert_map,
+            on_input,
+            shared_experts,
+            shared_experts_input,
         )
+        return y
+
+
+def _biases(layer: Any) -> Biases:
+    return (layer.w13_bias, layer.w2_bias) if layer.moe_config.has_bias else (None, None)
 
 
 def _fault(layer: Any) -> str | None:
@@ -94,6 +104,4 @@ def _fault(layer: Any) -> str | None:
     if activation_of(layer) is None:
         constants = layer.swiglu_limit, layer.swiglu_alpha, layer.swiglu_beta
         return f"has the activation {layer.activation.value} (limit, alpha and beta {constants})"
-    if layer.apply_router_weight_on_input and layer.top_k != 1:
-        return "weighs the input of several experts"
     return None

@@ -38,21 +38,28 @@ def is_patched(module: torch.nn.Module) -> bool:
 
 def is_watched(module: torch.nn.Module) -> bool:
     """Whether calling it runs code that is not its class's, or its children's classes'."""
-    return bool(
+    return bool(_has_any_global_hook()) or _has_hooks(module)
+
+
+def _has_hooks(module: torch.nn.Module) -> bool:
+    if (
         module._forward_hooks
         or module._forward_pre_hooks
         or module._backward_hooks
         or module._backward_pre_hooks
         or is_patched(module)
-        or _has_any_global_hook()
-        or any(is_watched(child) for child in module._modules.values() if child is not None)
-    )
+    ):
+        return True
+    for child in module._modules.values():  # noqa: SIM110 (a generator takes twice as long)
+        if child is not None and _has_hooks(child):
+            return True
+    return False
 
 
 def same_code(a: Callable[..., object], b: Callable[..., object]) -> bool:
     """Whether two functions are the same word for word."""
     own, other = a.__code__, b.__code__
-    return all(getattr(own, part) == getattr(other, part) for part in _CODE_PARTS)
+    return own is other or all(getattr(own, part) == getattr(other, part) for part in _CODE_PARTS)
 
 
 def probes(*shapes: tuple[int, ...]) -> list[torch.Tensor]:

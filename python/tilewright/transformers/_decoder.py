@@ -99,9 +99,10 @@ class Output(Linear):
 
 def _as_option(norm: Any, x: torch.Tensor) -> RMSNorm | None:
     """None unless `linear` gives what calling the module would, and nothing sees the difference."""
-    if not _is_rms_norm(type(norm).forward) or is_watched(norm) or not _are_alike(norm.weight, x):
+    if not _is_rms_norm(type(norm).forward) or is_watched(norm):
         return None
-    return RMSNorm(norm.weight, eps=norm.variance_epsilon)
+    weight = norm.weight
+    return RMSNorm(weight, eps=norm.variance_epsilon) if _are_alike(weight, x) else None
 
 
 def _attend(layer: Any, x: torch.Tensor, arguments: dict[str, Any]) -> Any:
