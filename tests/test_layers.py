@@ -13,7 +13,7 @@ SOURCE_LAYERS = ["base", "cpu", "device", "gemm", "families", "plan", "api", "in
 PACKAGE = ROOT / "python" / "tilewright"
 # Each module or subpackage may import those in its own row and in the rows before it.
 PYTHON_LAYERS = [
-    ["_core", "_words", "_formats", "_epilogue", "_tile", "_tuning", "layout"],
+    ["_core", "_words", "_formats", "_epilogue", "_tile", "_tuning", "_cute", "layout"],
     [
         "_views",
         "_writes",

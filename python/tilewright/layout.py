@@ -7,6 +7,7 @@ import operator
 import re
 from typing import Any, TypeAlias
 
+from tilewright import _cute
 from tilewright._core import tile as _native
 from tilewright._tile import Target, _checked_text, _spelled
 
@@ -29,7 +30,7 @@ _DEEPEST = 8
 def _notation(value: object, depth: int = 0) -> str:
     """A Python value as the expression language writes it, with None for `_`."""
     if isinstance(value, str | Layout) and depth == 0:
-        return _checked_text(str(value), "an expression")
+        return _cute.notation(_checked_text(str(value), "an expression"))
     if value is None:
         return "_"
     if not isinstance(value, tuple | list):
@@ -108,7 +109,7 @@ class Layout:
 
 def evaluate(expression: str) -> Layout | int:
     """Evaluates `"coalesce((2,4):(1,2))"` and the like. An f-string passes a Layout in."""
-    result = _native.evaluate(_checked_text(expression, "an expression"))["result"]
+    result = _native.evaluate(_notation(_checked_text(expression, "an expression")))["result"]
     return result if isinstance(result, int) else Layout(result)
 
 
@@ -158,8 +159,9 @@ def explain(
 
 
 def _tile_extents(tile: str | tuple[int, int, int]) -> list[int]:
+    extent = r"_?(\d{1,9})"
     found = re.fullmatch(
-        r"\W*(\d{1,9})[xX\u00d7*, ]+(\d{1,9})[xX\u00d7*, ]+(\d{1,9})\W*", _notation(tile)
+        rf"\W*{extent}[xX\u00d7*, ]+{extent}[xX\u00d7*, ]+{extent}\W*", _notation(tile)
     )
     if not found or "-" in found.string:
         raise ValueError(f"write the tile as MxNxK, such as 128x128x64, not {tile!r:.80}")
@@ -175,12 +177,16 @@ def explain_mma(
     thread: int = 0,
     target: Target | str | None = None,
 ) -> Explanation:
-    """An atom, or a tiled MMA of it over a block's tile, and what one thread holds."""
+    """An atom, or a tiled MMA of it over a block's tile, and what one thread holds.
+
+    `atom` may be CuTe's name for one, or a `cute::TiledMMA<...>`, whose parts the options replace.
+    """
+    mma = _cute.tiled_mma(_checked_text(atom, "an atom's id"))
     return Explanation(
         *_native.explain_mma(
-            _checked_text(atom, "an atom's id"),
-            None if atoms is None else _notation(atoms),
-            None if permutation is None else _notation(permutation),
+            mma.atom,
+            mma.atoms if atoms is None else _notation(atoms),
+            mma.permutation if permutation is None else _notation(permutation),
             None if tile is None else _tile_extents(tile),
             _count(thread, "the thread"),
             None if target is None else _spelled(target),
@@ -189,9 +195,10 @@ def explain_mma(
 
 
 def explain_atoms(name: str = "", *, target: Target | str | None = None) -> Explanation:
-    """The atom with this id, or the list of those whose ids contain it."""
+    """The atom with this id or CuTe name, or the list of those whose ids contain it."""
     spelled = None if target is None else _spelled(target)
-    return Explanation(*_native.explain_atoms(_checked_text(name, "an atom's id"), spelled))
+    name = _cute.atom_id(_checked_text(name, "an atom's id"))
+    return Explanation(*_native.explain_atoms(name, spelled))
 
 
 def explain_targets(targets: Target | str | None = None) -> Explanation:

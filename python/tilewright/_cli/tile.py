@@ -47,7 +47,9 @@ def _show(explanation: Explanation, as_json: bool, svg: Path | None) -> None:
 
 
 def layout(
-    expression: Annotated[str, Argument(help='Such as "composition(20:2, (5,4):(4,1))".')],
+    expression: Annotated[
+        str, Argument(help='Such as "composition(20:2, (5,4):(4,1))", or what CuTe prints.')
+    ],
     rows: Annotated[
         int | None,
         Option(help="Draw a (thread, value) layout over a matrix with this many rows."),
@@ -67,7 +69,9 @@ def layout(
 
 
 def atoms(
-    name: Annotated[str, Argument(help="An atom's id, or a part of the ids to list.")] = "",
+    name: Annotated[
+        str, Argument(help="An atom's id or CuTe name, or a part of the ids to list.")
+    ] = "",
     target: OnTarget = None,
     as_json: AsJson = False,
     svg: SvgFile = None,
@@ -79,7 +83,10 @@ def atoms(
 def mma(
     atom: Annotated[
         str,
-        Argument(help="An id. Add _amn, _bmn, _nega or _negb for MN-major or negated operands."),
+        Argument(
+            help="An id, CuTe's name or a cute::TiledMMA<...>. Add _amn, _bmn, _nega or _negb to "
+            "an id for MN-major or negated operands."
+        ),
     ],
     atoms: Annotated[
         str | None, Option(metavar="LAYOUT", help='The atoms over M, N and K, such as "(2,2,1)".')
