@@ -3,7 +3,7 @@ include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
 
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/tilewright)
-install(TARGETS tilewright_tile tilewright_gemm tilewright_gemm_core EXPORT tilewright)
+install(TARGETS tilewright_tile tilewright_gemm tilewright_gemm_core tilewright_c EXPORT tilewright)
 install(DIRECTORY include/ DESTINATION include)
 install(EXPORT tilewright NAMESPACE tilewright:: FILE exported.cmake DESTINATION ${package_dir})
 

@@ -1,6 +1,7 @@
 if(TILEWRIGHT_PYTHON OR TILEWRIGHT_TESTS OR TILEWRIGHT_EXAMPLES)
     add_subdirectory(inspect)
 endif()
+add_subdirectory(c)
 find_package(Threads REQUIRED)
 
 # The core names no CUDA runtime, so that tests can link the same kernels to the simulator.

@@ -23,3 +23,4 @@ add_test(NAME package.consume COMMAND ${CMAKE_CTEST_COMMAND}
     --test-command linear)
 set_tests_properties(package.install PROPERTIES FIXTURES_SETUP installed)
 set_tests_properties(package.consume PROPERTIES FIXTURES_REQUIRED installed)
+add_subdirectory(c)

@@ -9,7 +9,7 @@ ROOT = Path(__file__).parents[1]
 HEADERS = ROOT / "include" / "tilewright"
 LAYERS = ["target", "layout", "format", "atom", "pipeline", "kernels", "gemm"]
 SOURCES = ROOT / "src"
-SOURCE_LAYERS = ["base", "cpu", "device", "gemm", "families", "plan", "api", "inspect"]
+SOURCE_LAYERS = ["base", "cpu", "device", "gemm", "families", "plan", "api", "c", "inspect"]
 PACKAGE = ROOT / "python" / "tilewright"
 # Each module or subpackage may import those in its own row and in the rows before it.
 PYTHON_LAYERS = [

@@ -185,18 +185,6 @@ nb::tuple explain_targets(OptionalText text) {
     return nb::make_tuple(data, text ? describe_targets(targets) : describe_all_targets());
 }
 
-bool target_has(std::string_view target, std::string_view feature) {
-    std::vector<std::string> all;
-    for (int i = 0; i < feature_count; ++i) {
-        if (detail::Span(detail::normalized_id(detail::span(feature)).chars)
-                .is(info(Feature(i)).name)) {
-            return known(parse_target(target)).has(Feature(i));
-        }
-        all.emplace_back(info(Feature(i)).name);
-    }
-    fail("unknown feature ", detail::quoted(feature), "; there are ", listed(all, ", "));
-}
-
 }  // namespace
 
 void bind_tile(nb::module_& module) {

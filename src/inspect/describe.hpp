@@ -4,6 +4,7 @@
 #include <optional>
 #include <variant>
 
+#include "base/features.hpp"
 #include "inspect/grid.hpp"
 #include "tilewright/atom/copy.hpp"
 #include "tilewright/atom/tiled_mma.hpp"
@@ -33,9 +34,6 @@ Tiler evaluate_tiler(std::string_view expression);
 
 /// "12.9" for 1209.
 std::string toolkit_name(int toolkit);
-
-/// `target`, or an error that lists the known ones.
-Target known(Target target);
 
 std::vector<std::string> names(const std::vector<Target>& targets);
 std::vector<std::string> feature_names(Target target);

@@ -15,11 +15,6 @@ std::vector<Target> known_targets_where(Keep keep) {
     return targets;
 }
 
-std::string unknown(Target target) {
-    return join(target.name(), " is well formed, but unknown to tilewright, which knows ",
-                listed(names(known_targets()), " "));
-}
-
 /// Words on indented lines of at most 100 characters.
 std::string wrapped(const std::vector<std::string>& words) {
     std::string text, line = "   ";
@@ -40,7 +35,7 @@ std::string limits(const Chip& chip) {
 }
 
 std::string describe(Target target) {
-    if (!target.known()) return unknown(target) + '\n';
+    if (!target.known()) return unknown_target(target) + '\n';
     const Chip chip = target.chip();
     const Target device = Target::of_device(target.sm / 10, target.sm % 10);
     std::vector<std::string> lacking = feature_names(device);
@@ -66,11 +61,6 @@ Grid feature_grid(const std::vector<Target>& targets) {
 }  // namespace
 
 std::string toolkit_name(int toolkit) { return join(toolkit / 100, ".", toolkit % 100); }
-
-Target known(Target target) {
-    if (!target.known()) throw Error(unknown(target));
-    return target;
-}
 
 std::vector<std::string> names(const std::vector<Target>& targets) {
     std::vector<std::string> texts(targets.size());

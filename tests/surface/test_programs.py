@@ -15,6 +15,7 @@ def test_the_device_calls_compile(tmp_path):
 
 def test_they_use_nothing_private():
     paths = [*HERE.glob("*.c*"), *(ROOT / "examples").rglob("*.[cp]*")]
+    paths = [path for path in paths if not path.is_relative_to(ROOT / "examples/rust/target")]
     programs = {path.name: path.read_text() for path in paths if path.suffix != ".pyc"}
     assert {"gemm.cpp", "kernel.cu", "9_attention.cu"} <= programs.keys()
     private = ("detail", "tilewright/kernels/")
