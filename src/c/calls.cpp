@@ -60,18 +60,9 @@ struct Owned : tw_tensor {
     tw_tensor parts[2] = {};
 
     tw_tensor& describe(tw_tensor& t, const MatrixView& m) {
-        if (place.empty()) place = device_name(m.device);
-        return t = {m.data,
-                    info(m.type).name,
-                    m.rows,
-                    m.cols,
-                    place.c_str(),
-                    m.row_stride,
-                    1,
-                    {},
-                    {},
-                    {},
-                    {}};
+        const auto& [data, type, rows, cols, device, pitch, step] = m;
+        if (place.empty()) place = device_name(device);
+        return t = {data, info(type).name, rows, cols, place.c_str(), pitch, step, {}, {}, {}, {}};
     }
     explicit Owned(Matrix m) : owner(std::move(m)) { describe(*this, std::get<0>(owner).view()); }
     explicit Owned(Quantized result) : owner(std::move(result)) {
@@ -82,7 +73,7 @@ struct Owned : tw_tensor {
     }
 };
 
-/// Gives the options the launch's workspace and threads, and the launch or its defaults back.
+/// Copies the launch's workspace and threads into the options. Returns it, or the defaults.
 tw_launch applied(const tw_launch* given, auto& options) {
     const tw_launch launch = given ? *given : tw_launch{};
     options.threads = launch.threads;

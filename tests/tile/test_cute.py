@@ -43,6 +43,7 @@ LAYOUTS = [
     ("ptr[32b](0x10) o (_1,_2):(_0,_1):\n  0.00e+00 -1.50e+00\n", "(1,2):(0,1)"),
     ("(_1,_2):(_1,_2)\n      0   1 \n    +---+---+\n 0  | 0 | 2 |\n    +---+---+", "(1,2):(1,2)"),
     ("composition((8,8):(8,1), (_4,_2:_3))", "(4,2):(8,3)"),
+    (f"coalesce{' ' * 20}((2,4):(1,2))", "8:1"),
     # The Python DSL. With an offset in the middle, a swizzle acts on elements.
     ("S<2,3,3> o 0 o (8,32):(32,1)", "Sw<2,3,3> o (8,32):(32,1)"),
     ("tensor<ptr<bf16, smem, align<1024>, S<3,4,3>> o (8,64):(64,1)>", SW128),
@@ -216,7 +217,8 @@ def test_the_dsls_permutation():
         (evaluate, "Sw<3,4,3> o smem_ptr[6b](unset) o _8:_1", "split elements of 6 bits"),
         (evaluate, "Sw<3,0,3> o smem_ptr[16b](unset) o _8:_1", "split elements of 16 bits"),
         (evaluate, "Sw<3,4,3> o smem_sparse<2>_ptr[16b](unset) o _8:_1", "sparse"),
-        (evaluate, "GMMA::Layout_K_SW128_Atom<Element>", "size of Element"),
+        (evaluate, "GMMA::Layout_K_SW128_Atom<Element>", "Element is not a known"),
+        (evaluate, f"Tensor<ViewEngine<Pointer>, {ROWS}>", "Pointer is not a known"),
         (evaluate, "M:1", "unknown operation"),
         (evaluate, SM120, "tilewright mma"),
         (evaluate, "Layout<" * 101, "100 deep"),

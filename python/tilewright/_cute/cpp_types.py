@@ -178,5 +178,6 @@ def element_bits(found: Type) -> int:
     if (words := set(name.split())) <= set(_ARITHMETIC):
         return 64 if "long" in words else 16 if "short" in words else 32
     raise ValueError(
-        f"the size of {found.name:.80} is unknown; write a type of that size, such as uint16_t"
+        f"{found.name:.80} is not a known element type; write what it stands for, or a type of "
+        "its size such as uint16_t"
     )

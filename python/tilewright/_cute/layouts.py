@@ -15,7 +15,7 @@ _DSL_POINTER = rf"(?P<type>\w+), ?\w+(?:, align<\d+>)?(?:, {_SWIZZLE})?"
 
 # What print() puts before the layout of a tensor, or of a swizzled tile with no pointer yet.
 _POINTER = re.compile(
-    rf"(?:{_SWIZZLE}(?:_|\so\s(?=smem_ptr\[\d+b\]\(unset)))?(?:[gsr]mem_|tmem_)?(?:ptr|subptr)?"
+    rf"(?:{_SWIZZLE}(?:_|\so\s))?(?:[gsr]mem_|tmem_)?(?:ptr|subptr)?"
     r"\[(?P<bits>\d{1,4})b\]\((?:0x(?P<address>[\da-f]{1,16})|unset|\(nil\))"
     r"(?:\.(?P<bit>[\da-f]{1,4}))?\)\s+o\s"
 )
@@ -87,9 +87,11 @@ def _swizzle_numbers(found: Type) -> tuple[int, int, int]:
 def _engine(found: Type) -> str:
     """What a tensor's engine adds to its layout: a swizzle or nothing."""
     while found.name != "swizzle_ptr":
-        if not found.arguments:
+        if found.name not in ("ViewEngine", "ConstViewEngine"):
+            if not found.arguments:
+                element_bits(found)  # refuses an alias, which could hide a swizzle
             return ""
-        found = found.arguments[0]
+        (found,) = found.given(1, 1)
     swizzle, pointer = found.given(2, 2)
     while pointer.name in ("smem_ptr", "subbyte_iterator"):
         (pointer,) = pointer.given(1, 1)
@@ -185,6 +187,7 @@ def _without_surroundings(text: str) -> str:
 def _with_tilers(text: str) -> str:
     """CuTe prints a tiler as a tuple that holds layouts, and the DSL's types as [a;b]."""
     letters = list(text)
+    calls = {call.end() - 1 for call in re.finditer(r"\w\w\s*\(", text)}
     opened: list[int] = []
     has_layouts: set[int] = set()
     for i, letter in enumerate(text):
@@ -196,8 +199,7 @@ def _with_tilers(text: str) -> str:
             letters[i] = ","
         elif letter in ")]" and opened:
             start = opened.pop()
-            is_call = re.search(r"\w\w\s*$", text[max(start - 10, 0) : start])
-            if start in has_layouts and not is_call:
+            if start in has_layouts and start not in calls:
                 letters[start], letters[i] = "<", ">"
                 has_layouts.update(opened[-1:])
     return "".join(letters)
