@@ -96,7 +96,7 @@ public:
         return empty;
     }
 
-private:
+protected:
     template <class...>
     friend class SharedPlan;
 

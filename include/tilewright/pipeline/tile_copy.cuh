@@ -22,10 +22,10 @@ inline constexpr Feature on_use = feature;
 
 template <BoxCopy copy, class Tile, class Mapped, int rank, bool written>
 TILEWRIGHT_DEVICE void copy_boxes(Tile tile, const TilePlace<Mapped, rank, written>& place,
-                                  Mbarrier full = {}) {
+                                  Mbarrier full = {}, uint16_t ranks = 0) {
     static_assert(same_type<Tile, Mapped>,
                   "make the map for the type of SharedTile that it copies");
-    static_assert(written == (copy != BoxCopy::load),
+    static_assert(written == BoxOpcode<copy, rank>::stores,
                   "load from a TileSource, and store to a TileTarget");
     constexpr int bits = Element<typename Tile::Value>::bits;
     TILEWRIGHT_LOOP_CHECK(place.corner[rank - 1] % (128 / bits) == 0,
@@ -41,7 +41,7 @@ TILEWRIGHT_DEVICE void copy_boxes(Tile tile, const TilePlace<Mapped, rank, writt
             at[1] = place.corner[rank - 2] + down;
             const uint32_t offset = Tile::major == Major::k ? byte_at<Tile::layout>(down, across)
                                                             : byte_at<Tile::layout>(across, down);
-            copy_box<copy>(tile.address + offset, *place.map, at, full);
+            copy_box<copy>(tile.address + offset, *place.map, at, full, ranks);
         }
     }
 }

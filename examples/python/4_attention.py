@@ -1,0 +1,77 @@
+"""Step 4: causal FlashAttention for Hopper, on bf16 tensors of (head, token, 128).
+
+A block takes 128 queries. Two warpgroups take turns: one multiplies while the other is in softmax.
+"""
+
+import math
+
+import torch
+from harness import launch
+
+import tilewright.dsl as td
+
+QK = td.Mma("sm90_wgmma_ss_m64n128k16_bf16", (128, 128, 128), atoms=(2, 1, 1))
+PV = td.Mma("sm90_wgmma_rs_m64n128k16_bf16_bmn", (128, 128, 128), atoms=(2, 1, 1))
+SCALE = math.log2(math.e) / math.sqrt(128)
+
+
+@td.kernel(warps=12)
+def attention(q, k, v, o):
+    queries = td.Ring(1, QK.tiles[0], consumers=256)
+    keys = td.Ring(2, QK.tiles[1], consumers=256)
+    values = td.Ring(2, PV.tiles[1], consumers=256)
+    head, last = td.block(1), td.blocks() - 1 - td.block()  # the longest rows start first
+    with td.warps(8, 12, registers=24, one_thread=True):
+        queries.fill(q.tile(head, last, 0))
+        for j in range(last, -1, -1):
+            keys.fill(k.tile(head, j, 0))
+            values.fill(v.tile(head, j, 0))
+    with td.warps(0, 8, registers=240):
+        group = td.warp() // 4
+        if group == 1:
+            td.arrive(1, 256)  # group 0 has the first turn
+        own, s, out = queries.wait(), td.full(QK.c, 0), td.full(PV.c, 0)
+        td.mma(QK, s, own, keys.wait(), add=False)
+        td.wait_mma(0, s)
+        keys.release()
+        s = td.where(s, lambda query, key: key <= query, -math.inf)  # only on the diagonal
+        top = s.max(axis=1) * SCALE
+        s = td.exp2(s * SCALE - top)
+        total, p = s.sum(axis=1, across_threads=False), s.to(torch.bfloat16, PV.a)
+        for _ in range(last):  # the scores of the next keys, and the product of the last weights
+            td.sync(1 + group, 256)
+            td.mma(QK, s, own, keys.wait(), add=False)
+            td.mma(PV, out, p, values.wait())
+            td.arrive(2 - group, 256)
+            td.wait_mma(1, s)
+            keys.release()
+            new_top = td.maximum(top, s.max(axis=1) * SCALE)
+            shrink, top = td.exp2(top - new_top), new_top
+            s = td.exp2(s * SCALE - top)
+            total = total * shrink + s.sum(axis=1, across_threads=False)
+            td.wait_mma(0, out)
+            values.release()
+            out, p = out * shrink, s.to(torch.bfloat16, PV.a)
+        td.mma(PV, out, p, values.wait())
+        td.wait_mma(0, out)
+        if group == 0:
+            td.sync(1, 256)  # takes the turn that group 1 has offered
+        td.store(o.tile(head, last, 0), out * (1 / total.sum(axis=1)), via=own)
+
+
+def main():
+    heads, tokens = 2, 300
+    q, k, v = torch.randn(
+        3, heads, tokens, 128, generator=torch.Generator().manual_seed(0)
+    ).bfloat16()
+    q[1] *= 16  # peaked weights
+    o = launch(attention, (td.cdiv(tokens, 128), heads), q, k, v, torch.empty_like(q))
+    scores = q.double() @ k.double().mT / math.sqrt(128)
+    weights = scores.masked_fill(torch.ones(tokens, tokens).triu(1).bool(), -math.inf).softmax(-1)
+    # The weights and the result are each rounded to bf16.
+    assert ((o - weights @ v.double()).abs() <= weights @ v.double().abs() / 128).all()
+    print(f"{heads} heads of {tokens} tokens: right")
+
+
+if __name__ == "__main__":
+    main()
