@@ -70,23 +70,25 @@ private:
         std::vector<Branch> branches;
     };
     struct Frame {
-        const Function* function;
-        std::string call_place;
+        const Body* body;
+        std::vector<Site::Line> call_lines;
         std::deque<Scope> scopes;
         std::vector<int> returns;
         std::map<std::pair<int, std::string>, int> sites;
         std::unordered_map<std::string_view, const std::vector<Operand>*> branch_targets = {};
     };
 
+    const Body& body_of(const Function& function);
     void lay_out_parameters(const Function& kernel);
     void translate_body();
     void close_scope();
     void declare(const Variable& variable);
     Symbol make_register(const Variable& variable);
     Symbol shared_variable(const Variable& variable);
-    std::string place_of(const Statement& statement) const;
+    std::vector<Site::Line> lines_of(const Statement& statement) const;
     void watch_wgmma_rows();
 
+    std::unordered_map<const Function*, Body> bodies_;
     std::deque<Frame> frames_;
     size_t statements_ = 0;
     std::unordered_map<std::string_view, Symbol> module_symbols_;
