@@ -7,7 +7,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 HEADERS = ROOT / "include" / "tilewright"
-LAYERS = ["target", "layout", "format", "atom", "pipeline", "kernels", "gemm"]
+LAYERS = ["target", "layout", "format", "atom", "pipeline", "dsl", "kernels", "gemm"]
 SOURCES = ROOT / "src"
 SOURCE_LAYERS = ["base", "cpu", "device", "gemm", "families", "plan", "api", "inspect"]
 PACKAGE = ROOT / "python" / "tilewright"
@@ -30,7 +30,7 @@ PYTHON_LAYERS = [
     ],
     ["_linear", "_matmul", "_moe", "_explain"],
     ["_ops"],
-    ["_functional", "_module", "nn"],
+    ["_functional", "_module", "nn", "dsl"],
 ]
 
 

@@ -1,4 +1,4 @@
-"""Step 3: a persistent GEMM for Hopper. One thread feeds a ring by TMA, and two warpgroups multiply."""
+"""Step 3: a persistent Hopper GEMM. One thread fills a ring by TMA, and two warpgroups multiply."""
 
 import torch
 from harness import check_product, integers, launch
@@ -41,9 +41,7 @@ def gemm(a, b, c):
 
 def main():
     a, b = integers(150, 328), integers(264, 328)
-    c = launch(
-        gemm, 3, a, b, torch.empty(150, 264, dtype=torch.bfloat16)
-    )  # or one block for each SM
+    c = launch(gemm, 3, a, b, torch.empty(150, 264, dtype=torch.bfloat16))
     check_product(c, a, b)
 
 

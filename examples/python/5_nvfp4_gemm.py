@@ -1,4 +1,4 @@
-"""Step 5: NVFP4 on the block-scaled mma.sync of sm_120 and sm_121. A tw.Quantized is one argument."""
+"""Step 5: NVFP4 on the block-scaled mma.sync of sm_120 and sm_121, from two tw.Quantized."""
 
 import torch
 from harness import check_product, launch

@@ -27,7 +27,7 @@ _HOMES = {
 }
 __all__ = [*_HOMES, "layout"]
 # A star import must not hide the packages that these are named after.
-_MODULES = ("layout", "nn", "distributed", "transformers")
+_MODULES = ("layout", "nn", "distributed", "transformers", "dsl")
 
 
 def __getattr__(name: str) -> Any:

@@ -1,5 +1,6 @@
 """A call's arguments: what the compiled code depends on, and the bytes that a launch passes."""
 
+import ctypes
 import numbers
 import struct
 from collections.abc import Callable, Sequence
@@ -99,7 +100,7 @@ def flatten(arguments: dict[str, Any]) -> tuple[tuple[Kind, ...], list[Leaf]]:
             leaves.append(int(value))
         elif isinstance(value, numbers.Real):
             kinds.append("float")
-            leaves.append(torch.tensor(float(value), dtype=torch.float32, device="cpu").item())
+            leaves.append(ctypes.c_float(float(value)).value)
         elif value is None:
             kinds.append(None)
         else:
@@ -117,9 +118,10 @@ def _check_aligned(label: str, tensor: torch.Tensor) -> list[int]:
     strides = [16 if extent == 1 else stride * tensor.itemsize for extent, stride in outer]
     if (step != 1 and last > 1) or any(x % 16 for x in (tensor.data_ptr(), *strides)):
         raise ValueError(
-            f"`{label}` is copied 16 bytes at a time, so its last stride must be 1, and its address "
-            f"and other strides multiples of 16 bytes; but its strides are {tensor.stride()} "
-            f"elements of {tensor.itemsize} bytes, from {tensor.data_ptr():#x}: pad its rows"
+            f"`{label}` is copied 16 bytes at a time, so its last stride must be 1, and its "
+            "address and other strides multiples of 16 bytes; but its strides are "
+            f"{tensor.stride()} elements of {tensor.itemsize} bytes, from {tensor.data_ptr():#x}: "
+            "pad its rows"
         )
     return strides
 

@@ -38,7 +38,7 @@ def _scratch(value: object) -> object:
     return value.new_empty(0).set_(storage, value.storage_offset(), value.shape, value.stride())
 
 
-def _facts(value: Any) -> Hashable:
+def _facts(value: Any) -> Any:
     if isinstance(value, torch.Tensor):
         return value.device, value.dtype, value.shape, value.stride()
     return repr(value) if isinstance(value, Quantized) else type(value)

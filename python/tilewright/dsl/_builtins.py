@@ -37,9 +37,14 @@ OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
 }
 
 
-def operate(sign: str, left: object, right: object) -> object:
+def operate(sign: str, left: Any, right: Any) -> object:
     if isinstance(left, Value) or isinstance(right, Value):
         return binary(sign, left, right)
+    are_tuples = isinstance(left, tuple) and isinstance(right, tuple)
+    if sign in ("==", "!=") and are_tuples and is_dynamic((left, right)):  # such as shapes
+        if len(left) != len(right):
+            return sign == "!="
+        return _count("&" if sign == "==" else "|", map(partial(operate, sign), left, right))
     return OPERATORS[sign](left, right)
 
 
@@ -87,6 +92,7 @@ def _reversed(value: Any) -> object:
 
 
 def _divmod(a: object, b: object) -> tuple[object, object]:
+    a, b = (x.named("x") if isinstance(x, Value) else x for x in (a, b))
     return operate("//", a, b), operate("%", a, b)
 
 

@@ -69,6 +69,10 @@ def call(function: str, *arguments: object) -> str:
     return f"{function}({', '.join(bare(str(argument)) for argument in arguments)})"
 
 
+def clause(keyword: str, condition: object) -> str:
+    return f"{keyword} ({bare(str(condition))})"
+
+
 def string(text: str) -> str:
     """A C++ literal, in which no character of the text has a meaning."""
     escaped = re.sub(rb'[^ -~]|["\\?]', lambda byte: b"\\%03o" % ord(byte[0]), text.encode())

@@ -17,7 +17,7 @@ class Line(NamedTuple):
 
 
 class CompileError(Exception):
-    """A kernel was refused. `lines` has the statement at fault, and then the calls that led there."""
+    """A kernel was refused. `lines` has the statement at fault, and then its callers."""
 
     lines: tuple[Line, ...]
 

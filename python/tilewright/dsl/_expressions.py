@@ -7,7 +7,7 @@ from typing import Any
 
 from . import _numbers
 from ._builtins import contains, operate, unrolled
-from ._code import call
+from ._code import clause
 from ._escapes import Text
 from ._fragments import Fragment, elementwise
 from ._functions import assigned_names, nested
@@ -55,7 +55,7 @@ def either(test: Condition, first: Callable[[], object], second: Callable[[], ob
     if not isinstance(test, Scalar):
         return first() if test else second()
     program, sources = current(), []
-    home, arms = program.slot(), [program.slot(call("if", test)), program.slot("")]
+    home, arms = program.slot(), [program.slot(clause("if", test)), program.slot("")]
     arms[1].after = arms[0]
     for arm, evaluate in zip(arms, (first, second), strict=True):
         with program.inside(arm):
@@ -216,8 +216,10 @@ class Scope:
             kept: object = is_or
         else:
             kept = first = evaluated(first, "t")
-        arms = [partial(self._short_circuit, op, nodes[1:], evaluate), lambda: kept]
-        return either(condition(first), *(arms[::-1] if is_or else arms))
+        rest = partial(self._short_circuit, op, nodes[1:], evaluate)
+        if is_or:
+            return either(condition(first), lambda: kept, rest)
+        return either(condition(first), rest, lambda: kept)
 
     def _compare(self, left: object, ops: list[ast.cmpop], nodes: list[ast.expr]) -> object:
         op, right = ops[0], self.evaluate(nodes[0])

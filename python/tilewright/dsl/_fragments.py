@@ -177,7 +177,7 @@ def _as_floats(operands: Sequence[object]) -> list[str] | None:
         return None
     if not all(is_number(x) and scalar(x).type != "double" for x in others):
         return None
-    return [x.code if isinstance(x, Fragment) else scalar(x).cast("float") for x in operands]
+    return [x.code if isinstance(x, Fragment) else stored(x, BY_CPP["float"]) for x in operands]
 
 
 def binary(sign: str, left: object, right: object) -> object:
@@ -190,6 +190,8 @@ def binary(sign: str, left: object, right: object) -> object:
 
 def maximum(a: object, b: object) -> object:
     """The larger of two numbers or fragments, or NaN if either is NaN."""
+    if floats := _as_floats([a, b]):
+        return Fragment(call("elementwise", "Maximum{}", *floats), BY_CPP["float"], _widest([a, b]))
     return elementwise(_numbers.maximum, a, b)
 
 

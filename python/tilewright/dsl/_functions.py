@@ -81,7 +81,7 @@ def nested(
 ) -> Function:
     """A function that kernel code defines."""
     kind, given = inspect.Parameter, node.args
-    positional = [(x, kind.POSITIONAL_ONLY) for x in given.posonlyargs]
+    positional: list[Any] = [(x, kind.POSITIONAL_ONLY) for x in given.posonlyargs]
     positional += [(x, kind.POSITIONAL_OR_KEYWORD) for x in given.args]
     defaults = [None] * (len(positional) - len(given.defaults)) + given.defaults
     rows: list[Any] = [(*each, x) for each, x in zip(positional, defaults, strict=True)]
@@ -104,14 +104,13 @@ def _definitions(text: str) -> list[Definition]:
 
 def _is_source_of(node: Definition, code: CodeType) -> bool:
     if isinstance(node, ast.FunctionDef):
-        first = min(each.lineno for each in (node, *node.decorator_list))
+        first = min([node.lineno, *(each.lineno for each in node.decorator_list)])
         return (node.name, first) == (code.co_name, code.co_firstlineno)
     body = node.body  # a line may have several lambdas
-    place = body.lineno, body.end_lineno, body.col_offset, body.end_col_offset
-    spans = [p for p in code.co_positions() if p[2] is not None and p[3]]
+    start, end = (body.lineno, body.col_offset), (body.end_lineno, body.end_col_offset)
+    spans: list[Any] = [((a, c), (b, d)) for a, b, c, d in code.co_positions() if d]
     return (code.co_name, code.co_firstlineno) == ("<lambda>", node.lineno) and all(
-        (place[0], place[2]) <= (p[0], p[2]) and (p[1], p[3]) <= (place[1], place[3])  # type: ignore[operator]
-        for p in spans
+        first >= start and last <= end for first, last in spans
     )
 
 

@@ -3,7 +3,7 @@
 import ctypes
 from collections.abc import Callable, Sequence
 from ctypes import byref, c_size_t, c_uint32, c_uint64, c_void_p
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -53,14 +53,17 @@ class Gpu:
             self._kernels[variant] = kernel
         return self._kernels[variant]
 
-    def _encode(self, fields: MapFields) -> bytes:
+    @cached_property
+    def _encoder(self) -> Any:
         entry, find = c_void_p(), self._runtime.cudaGetDriverEntryPointByVersion
         self._check(find(b"cuTensorMapEncodeTiled", byref(entry), 12000, c_uint64(0), None))
-        encode: Any = ctypes.CFUNCTYPE(ctypes.c_int)(entry.value or 0)
-        encode.argtypes = [c_void_p, c_uint32, c_uint32, *[c_void_p] * 5, *[c_uint32] * 4]
+        types = c_void_p, c_uint32, c_uint32, *[c_void_p] * 5, *[c_uint32] * 4
+        return ctypes.CFUNCTYPE(ctypes.c_int, *types)(entry.value or 0)
+
+    def _encode(self, fields: MapFields) -> bytes:
         space, rank = ctypes.create_string_buffer(128 + 64), len(fields.extents)
         result = ctypes.addressof(space) + -ctypes.addressof(space) % 64
-        if status := encode(
+        if status := self._encoder(
             *(result, fields.type, rank, fields.address),
             *((c_uint64 * rank)(*x) for x in (fields.extents, fields.strides)),
             *((c_uint32 * rank)(*x) for x in (fields.box, [1] * rank)),

@@ -21,7 +21,7 @@ _MOST_REMEMBERED = 1024  # launches of one kernel
 _OP_TYPES = {"int": "SymInt", "float": "float", "bool": "bool"}
 
 
-def _key(value: Any) -> Hashable:
+def _key(value: Any) -> Any:
     """Tells apart what is equal in Python but not in a kernel: 1, 1.0 and True, or 0.0 and -0.0."""
     kind = type(value)
     if isinstance(value, torch.Tensor):
@@ -90,7 +90,7 @@ class Kernel:
         raise TypeError(f"a launch needs a grid: {self._function.code}[blocks](...)")
 
     def specialize(self, /, *arguments: Any, **keywords: Any) -> Variant:
-        """The kernel for arguments like these. Tensors count by dtype and rank, and may be "meta"."""
+        """The kernel for arguments like these. Of a tensor, only dtype and rank count."""
         return self._specialize(arguments, keywords)[0]
 
     def source(self, /, *arguments: Any, **keywords: Any) -> str:

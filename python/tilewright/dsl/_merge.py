@@ -109,12 +109,14 @@ def _pairs(name: str, variable: object, value: object) -> list[tuple[Value, str]
     if isinstance(variable, Scalar) and is_number(value) and _holds(variable, value):
         return [(variable, scalar(value, variable.type if variable.is_real else "float").code)]
     if isinstance(variable, Fragment) and isinstance(value, Fragment):
-        if (variable.dtype, variable.shape) == (value.dtype, value.shape):
-            check_broadcast(value, variable.partition)
-            return [(variable, value._reordered(variable._element, variable.partition).code)]
-    elif isinstance(variable, SharedTile) and isinstance(value, SharedTile):
-        if variable._type == value._type:
-            return [(variable, value.code)]
+        if (variable.dtype, variable.shape) != (value.dtype, value.shape):
+            raise _mismatch(name, variable, value)
+        check_broadcast(value, variable.partition)
+        return [(variable, value._reordered(variable._element, variable.partition).code)]
+    if isinstance(variable, SharedTile) and isinstance(value, SharedTile):
+        if variable._type != value._type:
+            raise _mismatch(name, variable, value)
+        return [(variable, value.code)]
     raise _mismatch(name, variable, value)
 
 

@@ -4,7 +4,7 @@ from ..layout import Layout
 from . import _numbers
 from ._code import call
 from ._fragments import Fragment, checked_fragment, thread_of
-from ._partition import Partition, broadcasts
+from ._partition import Partition
 from ._program import current
 from ._shared import Barrier, Ring, SharedTile
 from ._tiles import Mma, Tile, round_up
@@ -65,7 +65,7 @@ class TensorAccumulator(Value):
 
 
 def tensor_memory(mma: Mma) -> TensorAccumulator:
-    """An accumulator for a tcgen05 MMA. The kernel allocates it at its start and frees it at its end."""
+    """An accumulator for a tcgen05 MMA. It is allocated for as long as the kernel runs."""
     if _checked_mma(mma)._instruction != "tcgen05":
         raise TypeError(f"{mma} accumulates in registers: use td.full(mma.c, 0)")
     return TensorAccumulator(mma)
@@ -91,17 +91,14 @@ def _operand(mma: Mma, index: int, given: object) -> Value:
 
 def _check_accumulator(mma: Mma, accumulator: object) -> None:
     if mma._instruction == "tcgen05":
-        if not isinstance(accumulator, TensorAccumulator) or repr(accumulator._mma) != repr(mma):
+        if not isinstance(accumulator, TensorAccumulator) or accumulator._mma != mma:
             raise TypeError(
                 f"the accumulator must be tensor memory for {mma}, but is {describe(accumulator)}"
             )
         return
     sums = checked_fragment(accumulator)
-    is_alike = sums.shape == mma.c.shape and broadcasts(sums.partition, mma.c)
-    if sums._element != mma._sums or not is_alike:
+    if sums._element != mma._sums or sums.partition != mma.c:
         raise TypeError(f"the accumulator must be {mma._sums}, {mma.c}, but is {describe(sums)}")
-    if sums.partition._spell() != mma.c._spell() and sums.partition._text != mma.c._text:
-        raise TypeError("the accumulator's values are in another order: use `.to(dtype, mma.c)`")
     if not sums.is_named:
         raise TypeError("td.mma changes its accumulator: assign the fragment to a name first")
     if sums.twin:
@@ -146,7 +143,7 @@ def wait_mma(pending: int, *accumulators: Fragment) -> None:
 
 
 def commit(target: Ring | Barrier) -> None:
-    """When this thread's tcgen05 MMAs have finished, releases a ring's stage or arrives at a barrier.
+    """Once this thread's tcgen05 MMAs finish, releases a ring's stage or arrives at a barrier.
 
     For a pair, it does so in both blocks.
     """

@@ -1,6 +1,7 @@
 """Which thread holds which element of a tile."""
 
 import math
+import re
 from collections.abc import Callable
 from functools import cached_property, reduce
 from operator import or_
@@ -50,8 +51,10 @@ class Partition:
         self.shape = pair(shape, "the shape")
         if not isinstance(threads, Layout):
             threads = _grid_layout(self.shape, pair(threads, "threads"), pair(block, "the block"))
-        elif threads.rank != 2 or not all(map(str.isdigit, map(str, _leaves(threads.stride)))):
-            raise ValueError(f"the layout {threads} must map (thread, value) by strides from 0")
+        elif threads.rank != 2 or not re.fullmatch(r"[\d(),:]+", str(threads)):
+            raise ValueError(
+                f"the layout {threads} must map (thread, value) with no swizzle or negative stride"
+            )
         elif block != (1, 1):
             raise ValueError("a layout says all that a thread holds: leave `block` out")
         self._layout, self._text = threads, str(threads)
@@ -63,6 +66,12 @@ class Partition:
 
     def __repr__(self) -> str:
         return f"{self.shape[0]} x {self.shape[1]} as {self._text}"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Partition) and repr(self) == repr(other)
+
+    def __hash__(self) -> int:
+        return hash(repr(self))
 
     @property
     def threads(self) -> int:
@@ -80,7 +89,9 @@ class Partition:
         per = f"Per::{'row' if axis else 'column'}, {str(bool(across_threads)).lower()}"
         other = object.__new__(Partition)
         other.shape = moved(self.shape, 1 if across_threads else len(sharers))
-        other._text = f"{self._text} reduced along axis {axis}"
+        other._text = (
+            f"{self._text} reduced along axis {axis}{' in each thread' * (not across_threads)}"
+        )
         other._places = (
             [moved(place, 0 if across_threads else sharers[place[axis]]) for place in threads],
             list(dict.fromkeys(moved(place, 0) for place in values)),
@@ -110,7 +121,7 @@ class Partition:
 
 
 def broadcasts(source: Partition, target: Partition) -> bool:
-    """Whether each thread has, in `source`, the element or its row or column for all of `target`."""
+    """Whether a thread has in `source` each of its elements of `target`, or its row or column."""
     if any(own not in (1, other) for own, other in zip(source.shape, target.shape, strict=True)):
         return False
     rows, columns = source.shape

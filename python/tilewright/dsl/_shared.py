@@ -157,7 +157,7 @@ class Ring(Value):
         return "a ring"
 
     def fill(self, *sources: object) -> None:
-        """One thread waits for a free stage, and starts to load a `tensor.tile(...)` into each tile."""
+        """One thread waits for a free stage, and starts to load a source into each tile."""
         current().check_one_thread("fill")
         if len(sources) != len(self._tiles):
             raise TypeError(

@@ -125,7 +125,7 @@ def run(variant: Variant, grid: tuple[int, int, int], leaves: Sequence[Leaf]) ->
     lowered, target = variant._lowered, chosen or variant._first_target()
     ptx, gpu = variant._binary(target, "compute").image, str(target).encode()
     packed, made = pack(lowered.parameters, leaves, partial(_encode, gpu))
-    arguments = [_Bytes(ctypes.cast(x, c_void_p), len(x)) for x in packed]
+    arguments = [_Bytes(ctypes.cast(c_char_p(x), c_void_p), len(x)) for x in packed]
     buffers = [_memory(x) for x in (*leaves, *made) if isinstance(x, torch.Tensor)]
     stop = c_int()
     launch = _Launch(

@@ -9,7 +9,7 @@ from typing import Any
 
 from . import _numbers
 from ._builtins import RUN_TIME, Range, unrolled
-from ._code import Block, bare, call
+from ._code import Block, bare, call, clause
 from ._errors import CompileError, Line
 from ._escapes import print_
 from ._expressions import Scope, evaluated, negated
@@ -21,7 +21,7 @@ from ._values import INT64, Scalar, Value, describe, fits, integer_type, is_dyna
 
 _DEEPEST_CALLS = 32
 _RESULT = "the result"  # among a call's names, where no Python name can be
-_MUTABLE = list | dict | set | bytearray
+_MUTABLE = (list, dict, set, bytearray)
 _READERS = ("copy", "count", "get", "index", "items", "keys", "values")
 
 
@@ -107,12 +107,19 @@ class Frame(Scope):
                 raise SyntaxError(f"a kernel cannot contain `{ast.unparse(node).split()[0]}`")
 
     def _assign(self, targets: list[ast.expr], node: ast.expr) -> None:
-        hint = targets[0].id if isinstance(targets[0], ast.Name) else "t"
-        current().hint = hint
-        value = self.evaluate(node)
-        value = evaluated(value, hint) if targets[1:] else value
+        value = self._evaluate_for(targets[0], node)
+        value = evaluated(value, "t") if targets[1:] else value
         for target in targets:
             self.assign(target, value)
+
+    def _evaluate_for(self, target: ast.expr, node: ast.expr) -> object:
+        """Evaluates the node, and calls what it declares after the names that will hold it."""
+        if isinstance(target, ast.Tuple) and isinstance(node, ast.Tuple):
+            is_spread = any(isinstance(x, ast.Starred) for x in node.elts)
+            if len(target.elts) == len(node.elts) and not is_spread:
+                return tuple(map(self._evaluate_for, target.elts, node.elts))
+        current().hint = getattr(target, "id", "t")
+        return self.evaluate(node)
 
     def _update(self, node: ast.AugAssign) -> None:
         target = node.target
@@ -145,7 +152,7 @@ class Frame(Scope):
         if not isinstance(test, Scalar):
             return self._run(node.body if test else node.orelse)
         program, before, paths = current(), self.names, []
-        home, arms = program.slot(), [program.slot(call("if", test)), program.slot("")]
+        home, arms = program.slot(), [program.slot(clause("if", test)), program.slot("")]
         arms[1].after = arms[0]
         for arm, body in zip(arms, (node.body, node.orelse), strict=True):
             self.names, self.is_live = dict(before), True
@@ -196,10 +203,10 @@ class Frame(Scope):
             raise SyntaxError("one thread cannot jump out of its td.warps, where its warp waits")
 
     def _leave_round(self, is_break: bool) -> None:
-        target, role = self._loops[-1][not is_break], self._loops[-1][2]
+        broken, continued, role = self._loops[-1]
+        target = broken if is_break else continued
         if isinstance(target, Exit):
             return self._jump(target)
-        assert isinstance(target, Loop) and isinstance(role, Role)
         self._check_leaving(role)
         target.arrive(self.names)
         target.has_break |= is_break
@@ -261,9 +268,9 @@ class Frame(Scope):
         with self._loop(node.body, "while (true)") as (loop, block):
             test = self.test(node.test)
             if block.is_empty():
-                block.head = call("while", _numbers.truth(test))
+                block.head = clause("while", _numbers.truth(test))
             else:
-                current().emit(f"{call('if', _numbers.truth(negated(test)))} break;")
+                current().emit(f"{clause('if', _numbers.truth(negated(test)))} break;")
             if test is not False:
                 self._round(node.body, loop, loop)
         self.is_live = test is not True or loop.has_break
@@ -295,10 +302,9 @@ def call_function(function: Any, arguments: list[Any], keywords: dict[str, Any])
     if isinstance(function, partial):
         joined = [*function.args, *arguments]
         return call_function(function.func, joined, function.keywords | keywords)
+    function = print_ if function is print else function
     if is_primitive(function):
         return function(*arguments, **keywords)
-    if function is print:
-        return print_(*arguments, **keywords)
     if isinstance(function, MethodType):
         return call_function(function.__func__, [function.__self__, *arguments], keywords)
     dynamic = is_dynamic([arguments, keywords])

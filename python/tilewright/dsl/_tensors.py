@@ -153,10 +153,14 @@ class Place(Value):
         index = self._tensor._indices(self._index)
         steps = [1] * (len(index) - len(shape)) + list(shape)
         corner = [
-            _numbers.binary("*", x, step) if self._counts_tiles and step > 1 else x
+            _numbers.binary("*", x, step)
+            if self._counts_tiles and step > 1 and x.bounds != (0, 0)
+            else x
             for x, step in zip(index, steps, strict=True)
         ]
         if codes_per_byte > 1:
+            if not self._counts_tiles:
+                raise TypeError("cp.async copies 4-bit elements from `tensor.tile(...)`, not `at`")
             corner[-1] = _numbers.binary("//", corner[-1], codes_per_byte)
         return [
             x.cast("int") if fits(x.bounds, INT32) else call("dsl::coordinate", x) for x in corner

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from . import _numbers
-from ._code import Block, call
+from ._code import Block, call, clause
 from ._program import FIRST_OWN_BARRIER, WARP, WARPGROUP, Role, current
 from ._values import Scalar, constant, describe, fits, integer, is_dynamic, scalar
 
@@ -16,13 +16,13 @@ _REGISTERS = 65536  # of an SM
 def block(axis: int = 0) -> Scalar:
     """This block's index along an axis of the grid."""
     axis = constant(axis, "the axis", 0, 2)
-    return Scalar(f"int(blockIdx.{'xyz'[axis]})", "int", (0, LARGEST_GRID[axis] - 1))
+    return Scalar(f"int(blockIdx.{'xyz'[axis]})", "int", (0, LARGEST_GRID[axis] - 1), is_named=True)
 
 
 def blocks(axis: int = 0) -> Scalar:
     """The grid's extent along an axis."""
     axis = constant(axis, "the axis", 0, 2)
-    return Scalar(f"int(gridDim.{'xyz'[axis]})", "int", (1, LARGEST_GRID[axis]))
+    return Scalar(f"int(gridDim.{'xyz'[axis]})", "int", (1, LARGEST_GRID[axis]), is_named=True)
 
 
 def thread() -> Scalar:
@@ -68,7 +68,7 @@ class Warps(NamedTuple):
         tests = [f"{warp()} >= {role.first}"] * (role.first > outer.first)
         tests += [f"{warp()} < {role.stop}"] * (role.stop < outer.stop)
         change = self._change_registers() if self.registers else None
-        body = program.slot(call("if", " && ".join(tests) or "true"))
+        body = program.slot(clause("if", " && ".join(tests) or "true"))
         before = program.siblings
         if any(other.first < role.stop and role.first < other.stop for other, _ in before):
             before = []
@@ -110,8 +110,8 @@ def check_registers() -> None:
     wanted = sum(program.registers.get(index, start) for index in range(program.warps))
     if wanted > start * program.warps:
         raise ValueError(
-            f"the warps ask for {WARP * wanted} registers, but have {WARP * start * program.warps}: "
-            f"each thread starts with {start}, so some must take fewer for others to take more"
+            f"the warps ask for {WARP * wanted} registers of {WARP * start * program.warps}: each "
+            f"thread starts with {start}, so some must take fewer for others to take more"
         )
 
 

@@ -83,7 +83,7 @@ class Scales:
         return f"{self.shape[0]} x {self.shape[1]} {self._type} scales for blocks of {self._block}"
 
     def arrange(self, scales: torch.Tensor) -> torch.Tensor:
-        """Row-major scales in 128x4 order, padded to whole tiles: [row block, column block, 512]."""
+        """Row-major scales in 128x4 order, padded to whole tiles: [rows, columns, 512]."""
         if not isinstance(scales, torch.Tensor) or scales.dim() != 2 or scales.itemsize != 1:
             raise TypeError("the scales must be a matrix of one-byte elements")
         rows, columns = map(round_up, scales.shape, self.shape)
@@ -164,6 +164,12 @@ class Mma:
 
     def __repr__(self) -> str:
         return f"{self._atom['id']} over {' x '.join(map(str, self.shape))}"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Mma) and (repr(self), self._atoms) == (repr(other), other._atoms)
+
+    def __hash__(self) -> int:
+        return hash(repr(self))
 
     def _repr_svg_(self) -> str:
         return self._explanation.svg()

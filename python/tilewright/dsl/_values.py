@@ -171,6 +171,8 @@ def loaded(code: str, element: Element) -> Scalar:
 
 def stored(value: object, element: Element) -> str:
     """A number as an element. Floats round and integers wrap, as in torch's `to`."""
+    if element.is_real and isinstance(value, numbers.Real):
+        value = float(value)
     number = scalar(value, "double" if element.number == "double" else "float")
     if element.is_real:
         wide = number.cast(element.number)

@@ -1,4 +1,4 @@
-"""A kernel for certain kinds of arguments: its source, the targets that it fits, and its binaries."""
+"""A kernel for certain kinds of arguments: its source, its targets and its binaries."""
 
 from functools import cache
 
@@ -83,7 +83,7 @@ class Variant:
 
     def _is_current(self) -> bool:
         """False once a global that the kernel read has been assigned another object."""
-        for scope, name, value in self._lowered.captured:  # noqa: SIM110, as all() is slower
+        for scope, name, value in self._lowered.captured:
             if scope.get(name, MISSING) is not value:
                 return False
         return True
