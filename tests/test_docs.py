@@ -1,5 +1,6 @@
 """Runs the manual's Python blocks and `tilewright` commands."""
 
+import linecache
 import re
 import shlex
 import subprocess
@@ -39,6 +40,7 @@ def scratch(tmp_path, monkeypatch):
     for name in ("examples", "tests"):
         (tmp_path / name).symlink_to(ROOT / name)
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("TILEWRIGHT_CACHE_DIR", str(tmp_path / "kernels"))
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
@@ -46,9 +48,12 @@ def test_python_blocks(page, scratch, monkeypatch):
     for name, value in ONE_RANK.items():
         monkeypatch.setenv(name, value)
     names = {}
-    for block in blocks(page, "python"):
+    for number, block in enumerate(blocks(page, "python")):
+        # As a notebook does, so that a kernel's source can be read.
+        file = f"<{page.name}, block {number}>"
+        monkeypatch.setitem(linecache.cache, file, (len(block), None, block.splitlines(True), file))
         try:
-            exec(compile(block, page.name, "exec"), names)
+            exec(compile(block, file, "exec"), names)
         except OSError as error:
             if "huggingface.co" not in str(error):
                 raise

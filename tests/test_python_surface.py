@@ -13,10 +13,16 @@ import tilewright as tw
 from tilewright._checkpoint import Checkpoint
 from tilewright._cli import app
 from tilewright._explain import Candidate, Explanation
+from tilewright.dsl._variant import Variant
 
 LISTED = Path(__file__).with_name("python_surface.txt")
 # Users meet these as results.
-RETURNED = {"load()": Checkpoint, "explain()": Explanation, "explain().candidates[]": Candidate}
+RETURNED = {
+    "load()": Checkpoint,
+    "explain()": Explanation,
+    "explain().candidates[]": Candidate,
+    "dsl.Kernel.specialize()": Variant,
+}
 OPERATORS = ("__call__", "__contains__", "__getitem__", "__iter__", "__len__")
 
 

@@ -17,7 +17,7 @@ def place(t, down, across):  # bands of 16 rows of tiles, for L2
 
 @td.kernel(warps=12)
 def gemm(a, b, c):
-    ring, out = td.Ring(4, *MMA.tiles, consumers=MMA.threads), td.shared(OUT)
+    ring, out = td.ring(4, *MMA.tiles, consumers=MMA.threads), td.shared(OUT)
     down, across = td.cdiv(c.shape[0], 128), td.cdiv(c.shape[1], 256)
     steps = td.cdiv(a.shape[1], 64)
     with td.warps(8, 12, registers=40, one_thread=True):

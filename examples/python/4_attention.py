@@ -17,9 +17,9 @@ SCALE = math.log2(math.e) / math.sqrt(128)
 
 @td.kernel(warps=12)
 def attention(q, k, v, o):
-    queries = td.Ring(1, QK.tiles[0], consumers=256)
-    keys = td.Ring(2, QK.tiles[1], consumers=256)
-    values = td.Ring(2, PV.tiles[1], consumers=256)
+    queries = td.ring(1, QK.tiles[0], consumers=256)
+    keys = td.ring(2, QK.tiles[1], consumers=256)
+    values = td.ring(2, PV.tiles[1], consumers=256)
     head, last = td.block(1), td.blocks() - 1 - td.block()  # the longest rows start first
     with td.warps(8, 12, registers=24, one_thread=True):
         queries.fill(q.tile(head, last, 0))

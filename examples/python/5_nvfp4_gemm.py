@@ -11,7 +11,7 @@ MMA = td.Mma("sm120_mxf4nvf4_m16n8k64_ue4m3_vs16", (128, 128, 128), atoms=(4, 2,
 
 @td.kernel(warps=9)
 def gemm(a, b, c):
-    ring = td.Ring(3, *MMA.tiles, consumers=MMA.threads)
+    ring = td.ring(3, *MMA.tiles, consumers=MMA.threads)
     i, j, steps = td.block(0), td.block(1), td.cdiv(a.shape[1], 128)
     with td.warps(8, 9, one_thread=True):
         for k in range(steps):

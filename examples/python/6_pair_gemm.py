@@ -14,8 +14,8 @@ OUT = td.Tile(torch.bfloat16, (128, 128))
 
 @td.kernel(warps=6, cluster=2)
 def gemm(a, b, c):
-    ring, out = td.Ring(4, *MMA.tiles, consumers=1, pair=True), td.shared(OUT)
-    acc, done = td.tensor_memory(MMA), td.Barrier()
+    ring, out = td.ring(4, *MMA.tiles, consumers=1, pair=True), td.shared(OUT)
+    acc, done = td.tensor_memory(MMA), td.barrier()
     i, j, half = td.block(0), td.block(1), td.cluster_rank()
     steps = td.cdiv(a.shape[1], 64)
     with td.warps(4, 5, one_thread=True):

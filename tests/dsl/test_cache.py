@@ -52,6 +52,14 @@ def test_a_global_that_changes_is_seen(monkeypatch):
     assert "+ 5" in kernel.source(x)
 
 
+def test_a_kernel_is_the_text_that_was_imported(module_of):
+    text = "def value(x):\n    return x + {}\n@td.kernel(warps=1)\ndef kernel(x):\n    x[0] = value(x[0])"
+    first = module_of(text.format(11), "edited.py")
+    Path(first.__file__).write_text("# edited after the import")
+    assert "+ 11" in first.kernel.source(torch.zeros(1))
+    assert "+ 222" in module_of(text.format(222), "edited.py").kernel.source(torch.zeros(1))
+
+
 def test_the_disk_serves_only_the_same_code_target_and_headers(compiles, tmp_path, monkeypatch):
     assert compile_anew() == compile_anew() and len(compiles) == 1
     compile_anew("sm_90"), compile_anew(warps=2)

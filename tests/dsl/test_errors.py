@@ -30,7 +30,10 @@ def kernel(x, q, n, real):
 """
 # The body of a kernel, and what the error says. It is about the line marked #, or else the last.
 CASES = [
-    ("total = 0\nfor i in range(n):  #\n    total += real", r"`total` is a run-time int on one path and a run-time float.*0\.0"),
+    (
+        "total = 0\nfor i in range(n):  #\n    total += real",
+        r"`total` is a run-time int on one path and a run-time float.*0\.0",
+    ),
     ("if n:\n    y = 1\nx[0, 0] = y", "`y` is not assigned on every path"),
     ("for i in range(n):\n    pass\nx[0, 0] = i", "`i` is first assigned in a run-time loop"),
     ("y = TILE if n else WARP", "would be chosen at run time"),
@@ -52,7 +55,10 @@ CASES = [
     ("y = x[real, 0]", "an index must be an integer, but is a run-time float"),
     ("y = x.sum()", "has no attribute `sum`"),
     ("y = q.codes[0, 0]", "4-bit elements have no address"),
-    ("td.shared_array(torch.int32, 4)[0] = real", r"cannot be stored as int32: convert it with int\(\)"),
+    (
+        "td.shared_array(torch.int32, 4)[0] = real",
+        r"cannot be stored as int32: convert it with int\(\)",
+    ),
     ("y = round(real)", "`round` is not available"),
     ("y = list(range(n))", "only a `for` statement takes"),
     ("y = [i for i in (1, 2) if n]", "known when compiling, but got a run-time int"),
@@ -67,38 +73,74 @@ CASES = [
     ("td.shared_array(torch.float32, n)", "known when compiling, but is a run-time int"),
     ("if n:\n    td.shared(TILE)", "move it out of every run-time loop"),
     ("with td.warps(2, 5):  #\n    pass", "`stop` is 5, but must be from 3 to 4"),
-    ("with td.warps(0, 2):\n    with td.warps(1, 3):  #\n        pass", "must be among those that run this line: warps 0 to 1"),
+    (
+        "with td.warps(0, 2):\n    with td.warps(1, 3):  #\n        pass",
+        "must be among those that run this line: warps 0 to 1",
+    ),
     ("with td.warps(0, 2, registers=40):  #\n    pass", "whole groups of 4 warps"),
     ("with td.warps(0, 1, one_thread=True):\n    return", "cannot jump out"),
     ("td.sync(n, 64)", "must be from 1 to 7"),
     ("with td.warps(0, 2):\n    td.sync_cluster()", "all warps must reach"),
     ("with td.warps(0, 2):\n    td.full(WARP.c, 0)", "for 128 threads, but 64 run this line"),
-    ("td.full(WARP.c, 0) + td.full(ROWS, 0)", r"one is +64 x 64 as \(\(2,64\).*\n.*other is 64 x 64 as \(\(4,8"),
+    (
+        "td.full(WARP.c, 0) + td.full(ROWS, 0)",
+        r"one is +64 x 64 as \(\(2,64\).*\n.*other is 64 x 64 as \(\(4,8",
+    ),
     ("td.full(WARP.c, 0).sum(axis=1)", "must be lanes of one warp"),
     ("td.full(GROUP.b, 0)", "4096 values in each thread"),
-    ("if td.full(ROWS, 0) > 0:  #\n    pass", "a condition must be a number, but is a fragment of bool"),
+    (
+        "if td.full(ROWS, 0) > 0:  #\n    pass",
+        "a condition must be a number, but is a fragment of bool",
+    ),
     ("f = td.full(ROWS, 0)\nwhile n:  #\n    f = f.to(torch.float16)", "a variable keeps its type"),
     ("td.load(WARP.a, td.shared(TILE))", "the shapes differ"),
     ("td.copy_async(td.shared(TILE), x.tile(0, 0))", "needs a tensor of bfloat16.*`x`.*float32"),
     ("td.store(x, td.full(ROWS, 0))", r"expected `tensor\.tile"),
     ("td.store(x.tile(0, 0), td.full(ROWS, 0), add=True)", "only TMA adds"),
-    ("td.store(x.tile(0, 0), td.full(ROWS, 0), via=td.shared(td.Tile(x.dtype, (32, 64))))", "with 64 rows"),
-    ("td.Ring(2, TILE, consumers=128).fill(x.tile(0, 0))", "fill is for one thread"),
-    ("r = td.Ring(2, MXFP4.tiles[2], consumers=1)\nwith td.warps(0, 1, one_thread=True):\n    r.fill(q.scales.tile(0, 0))", "ue8m0 scales for blocks of 32.*the scales of nvfp4"),
-    ("td.Ring(2, TILE, consumers=1, pair=True)", r"needs td\.kernel\(cluster=2\)"),
-    ("s = td.shared(TILE)\ntd.mma(GROUP, td.full(GROUP.c, 0), s, s)", "assign the fragment to a name"),
-    ("s, c = td.shared(TILE), td.full(ROWS, 0)\ntd.mma(GROUP, c, s, s)", "the accumulator must be float32, 64 x 64"),
-    ("s, c = td.shared(TILE), td.full(GROUP.c, 0)\ntd.mma(GROUP, c, s)", "takes 2 operands, but got 1"),
-    ("s, c = td.shared(td.Tile(torch.bfloat16, (64, 64), 'mn')), td.full(GROUP.c, 0)\ntd.mma(GROUP, c, s, s)", "A of .* must be a 64 x 64 K-major tile of bfloat16, but is a 64 x 64 MN-major"),
-    ("a, c = td.full(WARP.a, 0), td.full(WARP.c, 0)\ntd.mma(WARP, c, a, a)", "A must be bfloat16.*but is a fragment of float32"),
-    ("s = td.shared(TILE)\nc = d = td.full(GROUP.c, 0)\nwhile n:\n    td.mma(GROUP, c, s, s)  #\n    c = c * 2", "also called `d`"),
+    (
+        "td.store(x.tile(0, 0), td.full(ROWS, 0), via=td.shared(td.Tile(x.dtype, (32, 64))))",
+        "with 64 rows",
+    ),
+    ("td.ring(2, TILE, consumers=128).fill(x.tile(0, 0))", "fill is for one thread"),
+    (
+        "r = td.ring(2, MXFP4.tiles[2], consumers=1)\nwith td.warps(0, 1, one_thread=True):\n"
+        "    r.fill(q.scales.tile(0, 0))",
+        "ue8m0 scales for blocks of 32.*the scales of nvfp4",
+    ),
+    ("td.ring(2, TILE, consumers=1, pair=True)", r"needs td\.kernel\(cluster=2\)"),
+    (
+        "s = td.shared(TILE)\ntd.mma(GROUP, td.full(GROUP.c, 0), s, s)",
+        "assign the fragment to a name",
+    ),
+    (
+        "s, c = td.shared(TILE), td.full(ROWS, 0)\ntd.mma(GROUP, c, s, s)",
+        "the accumulator must be float32, 64 x 64",
+    ),
+    (
+        "s, c = td.shared(TILE), td.full(GROUP.c, 0)\ntd.mma(GROUP, c, s)",
+        "takes 2 operands, but got 1",
+    ),
+    (
+        "s, c = td.shared(td.Tile(torch.bfloat16, (64, 64), 'mn')), td.full(GROUP.c, 0)\n"
+        "td.mma(GROUP, c, s, s)",
+        "A of .* must be a 64 x 64 K-major tile of bfloat16, but is a 64 x 64 MN-major",
+    ),
+    (
+        "a, c = td.full(WARP.a, 0), td.full(WARP.c, 0)\ntd.mma(WARP, c, a, a)",
+        "A must be bfloat16.*but is a fragment of float32",
+    ),
+    (
+        "s = td.shared(TILE)\nc = d = td.full(GROUP.c, 0)\nwhile n:\n"
+        "    td.mma(GROUP, c, s, s)  #\n    c = c * 2",
+        "also called `d`",
+    ),
     ("[td.tensor_memory(BLOCK) for _ in range(3)]", "768 columns of tensor memory"),
     ("td.tensor_memory(BLOCK)\ntd.tensor_memory(PAIR)", "not both"),
     ("td.tensor_memory(GROUP)", "accumulates in registers"),
     ("td.asm('mov.b32 %0, %1;', 'r,=r', n)", "the outputs and then the inputs"),
     ("td.extern('f(); g')", "the name of a C\\+\\+ function"),
     ("td.extern('f', source='#include \"own.h\"')", "only tilewright's headers"),
-]  # fmt: skip
+]
 
 
 @pytest.fixture
@@ -146,11 +188,13 @@ def test_registers_that_nobody_gives_up():
 
 def test_a_wrong_target_lists_the_right_ones():
     q, c = tw.quantize(torch.ones(4, 32), "nvfp4"), torch.zeros(4, 4)
-    message = r"not available on sm_90a; the kernel needs one of sm_120a, sm_120f, sm_121a, sm_121f\n    td\.mma"
+    message = r"on sm_90a; the kernel needs one of sm_120a, sm_120f, sm_121a, sm_121f\n    td\.mma"
     with td.simulate("9.0a"), pytest.raises(td.CompileError, match=message):
         example(5).gemm[1](q, q, c)
     x = torch.zeros(8, 8, dtype=torch.bfloat16)
-    with pytest.raises(td.CompileError, match="132096 bytes .* sm_89 allows 101376.* sm_80, sm_87"):
+    with pytest.raises(
+        td.CompileError, match=r"132096 bytes .* sm_89 allows 101376.* sm_80, sm_87"
+    ):
         example(2).gemm.specialize(x, x, x, stages=8).compile("sm_89")
     with pytest.raises(td.CompileError, match="no target can run the kernel"):
         example(2).gemm[1](x, x, x, stages=20)

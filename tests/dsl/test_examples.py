@@ -5,7 +5,7 @@ import re
 
 import pytest
 import torch
-from dsl.support import example
+from dsl.support import EXAMPLES, example
 from tile.support import needs_nvcc, nvcc
 
 import tilewright as tw
@@ -64,6 +64,13 @@ def test_ptxas_neither_spills_nor_serializes(number, target):
 )
 def test_the_kernels_are_short(number, names, most):
     assert sum(len(inspect.getsourcelines(getattr(example(number), x))[0]) for x in names) <= most
+
+
+def test_the_manual_quotes_the_examples():
+    page = (EXAMPLES.parents[1] / "docs/python-kernels.md").read_text()
+    sources = "".join(path.read_text() for path in EXAMPLES.glob("*.py"))
+    quotes = re.findall(r"^```py\n(.*?)^```", page, re.MULTILINE | re.DOTALL)
+    assert quotes and [quote for quote in quotes if quote not in sources] == []
 
 
 @needs_nvcc

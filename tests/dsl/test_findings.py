@@ -36,6 +36,8 @@ def test_a_race_names_both_lines_and_leaves_the_process_usable(seed):
     both = {"cells[td.thread()] = value", "x[td.thread()] = cells[63 - td.thread()]"}
     assert finding.kind == "shared-memory race" and texts(finding) == both
     assert all(text in str(caught.value) for text in (*both, f"sm_80, with seed {seed}", __file__))
+    with td.simulate(mute=[finding.kind]):
+        reverse[1](torch.arange(64.0), False)
     reverse[1](x := torch.arange(64.0), True)
     assert x.tolist() == list(range(63, -1, -1))
 

@@ -68,7 +68,18 @@ def at_the_limits(a, b):
     steps = last = 0
     for i in range(a, b, 2**62 + 1):
         steps, last = steps + 1, i
-    return a // 3, a % -3, b % a, a >> 70, a & b, ~a, (a >> 2) * 4, (a >> 63) << 63, steps, last
+    return (
+        a // 3,
+        a % -3,
+        b % a,
+        a >> 70,
+        a & b,
+        ~a,
+        (a >> 2) * 4,
+        (a >> 63) << 63,
+        steps,
+        math.floor(last),
+    )
 
 
 def test_integers_at_the_limits_of_64_bits(device):

@@ -113,13 +113,21 @@ def one_tile(a, b, c, *, mma, a_in_registers=False):
     [
         ("sm80_m16n8k32_s32_s8_s8", (2, 2, 1), torch.int8, torch.int32),
         ("sm90_wgmma_ss_m64n64k16_f32_f16_f16_amn_bmn", 1, torch.float16, torch.float32),
-        pytest.param("sm80_m16n8k8_f32_tf32_tf32", (4, 1, 1), torch.float32, torch.float32, marks=SLOW),
-        pytest.param("sm80_m16n8k16_f16_f16_f16", (1, 4, 1), torch.float16, torch.float16, marks=SLOW),
-        pytest.param("sm80_m8n8k4_f64_f64_f64", (2, 2, 1), torch.float64, torch.float64, marks=SLOW),
-        pytest.param("sm89_m16n8k32_f32_e4m3_e4m3", (2, 2, 1), torch.float8_e4m3fn, torch.float32, marks=SLOW),
+        pytest.param(
+            "sm80_m16n8k8_f32_tf32_tf32", (4, 1, 1), torch.float32, torch.float32, marks=SLOW
+        ),
+        pytest.param(
+            "sm80_m16n8k16_f16_f16_f16", (1, 4, 1), torch.float16, torch.float16, marks=SLOW
+        ),
+        pytest.param(
+            "sm80_m8n8k4_f64_f64_f64", (2, 2, 1), torch.float64, torch.float64, marks=SLOW
+        ),
+        pytest.param(
+            "sm89_m16n8k32_f32_e4m3_e4m3", (2, 2, 1), torch.float8_e4m3fn, torch.float32, marks=SLOW
+        ),
         pytest.param("sm90_wgmma_rs_m64n32k32_s32_s8_s8", 1, torch.int8, torch.int32, marks=SLOW),
     ],
-)  # fmt: skip
+)
 def test_atoms_of_other_types_and_majors(atom, atoms, dtype, sums, device):
     mma = td.Mma(atom, (64, 64, 64), atoms)
     a, b = integers(56, 48, dtype=dtype), integers(40, 48, dtype=dtype)
@@ -127,6 +135,20 @@ def test_atoms_of_other_types_and_majors(atom, atoms, dtype, sums, device):
     static = {"mma": mma, "a_in_registers": "_ss_" not in atom}
     c = run(one_tile, 1, *given, torch.zeros(56, 40, dtype=sums), device=device, **static)
     assert torch.equal(c, product(a, b, sums) + 1)
+
+
+def test_a_fragment_passes_between_roles_and_tiles_may_lie_far_outside(device):
+    @td.kernel(warps=4)
+    def kernel(x, far, out):
+        f = td.load(ROWS, x.tile(0, 0, 0))
+        for place in (x.tile(0, far, 0), x.at(0, 0, -far), x.tile(far, 0, 0), x.tile(1, 0, 0)):
+            f += td.load(ROWS, place, other=1)
+        with td.warps(1, 3):
+            td.store(out.tile(0, 0), f)
+            td.store(out.tile(far, 0), f * 2)
+
+    x = integers(1, 8, 64, dtype=torch.float32)
+    assert torch.equal(run(kernel, 1, x, 2**32, torch.zeros(8, 64), device=device), x[0] + 4)
 
 
 def test_cp_async_reads_only_the_columns_of_a_view():
@@ -141,7 +163,7 @@ HOPPER = td.Mma("sm90_wgmma_ss_m64n64k16_bf16", (64, 64, 64))
 @td.kernel(warps=5, cluster=2)
 def split_k(a, b, c):
     """The cluster's blocks share B. Each cluster adds its half of K to C."""
-    ring = td.Ring(2, HOPPER.tiles[0], td.multicast(HOPPER.tiles[1]), consumers=128)
+    ring = td.ring(2, HOPPER.tiles[0], td.multicast(HOPPER.tiles[1]), consumers=128)
     via = td.shared(td.Tile(torch.float32, (64, 32)))
     i, batch, steps = td.block(0), td.block(2), range(td.block(1), td.cdiv(a.shape[-1], 64), 2)
     with td.warps(4, 5, one_thread=True):
@@ -171,8 +193,8 @@ PAIR = td.Mma("sm100_f16_2cta_m256n32k16_bf16", (256, 32, 64))
 
 @td.kernel(warps=8, cluster=2)
 def persistent_pair(a, b, c):
-    ring, acc = td.Ring(2, *PAIR.tiles, consumers=1, pair=True), td.tensor_memory(PAIR)
-    full, free, half = td.Barrier(), td.Barrier(256), td.cluster_rank()
+    ring, acc = td.ring(2, *PAIR.tiles, consumers=1, pair=True), td.tensor_memory(PAIR)
+    full, free, half = td.barrier(), td.barrier(256), td.cluster_rank()
     tiles, steps = range(td.cdiv(b.shape[0], 32)), range(td.cdiv(a.shape[1], 64))
     with td.warps(0, 1, one_thread=True):
         for j in tiles:
@@ -205,7 +227,7 @@ def test_a_pair_reuses_its_accumulator(seed, device):
 @td.kernel(warps=4)
 def scaled(a, b, b_scales, c, *, mma):
     """B's scales come arranged, and A's are arranged by the launch."""
-    ring, done = td.Ring(1, *mma.tiles, consumers=1), td.Barrier()
+    ring, done = td.ring(1, *mma.tiles, consumers=1), td.barrier()
     td.tensor_memory(mma)  # so that the accumulator does not start at column 0
     acc = td.tensor_memory(mma)
     with td.warps(0, 1, one_thread=True):

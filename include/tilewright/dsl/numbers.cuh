@@ -69,10 +69,8 @@ TILEWRIGHT_DEVICE int64_t next(int64_t value, int64_t step, int64_t stop) {
     return left > (step > 0 ? uint64_t(step) : -uint64_t(step)) ? value + step : stop;
 }
 
-TILEWRIGHT_DEVICE int coordinate(int64_t index) {
-    TILEWRIGHT_LOOP_CHECK(index == int(index), "a tile's coordinate does not fit in 32 bits");
-    return int(index);
-}
+/// A tile's corner. One that needs more than 32 bits lies outside every tensor, and still does.
+TILEWRIGHT_DEVICE int coordinate(int64_t index) { return index == int(index) ? index : 1 << 31; }
 
 /// A negative index counts from the end.
 TILEWRIGHT_DEVICE int position(int64_t index, int extent) {

@@ -46,8 +46,9 @@ struct Tensor {
                          {corner[row], corner[column]}};
 #pragma unroll
         for (int mode = 0; mode < row; ++mode) {
-            window.data += corner[mode] * strides[mode];
-            if (uint32_t(corner[mode]) >= uint32_t(shape[mode])) window.extents[0] = 0;
+            const bool inside = uint32_t(corner[mode]) < uint32_t(shape[mode]);
+            window.data += inside ? corner[mode] * strides[mode] : 0;
+            if (!inside) window.extents[0] = 0;
         }
         return window;
     }

@@ -13,7 +13,7 @@ from ._fragments import elementwise, exp2, full, maximum, where
 from ._kernel import Kernel, kernel
 from ._mma import commit, mma, tensor_memory, wait_mma
 from ._partition import Partition
-from ._shared import Barrier, Ring, multicast, shared, shared_array
+from ._shared import barrier, multicast, ring, shared, shared_array
 from ._simulator import simulate
 from ._tensors import atomic_add
 from ._threads import (
@@ -32,18 +32,17 @@ from ._threads import (
 from ._tiles import Mma, Tile
 
 __all__ = [
-    "Barrier",
     "CompileError",
     "Kernel",
     "Mma",
     "Partition",
-    "Ring",
     "SimulationError",
     "Tile",
     "arrive",
     "asm",
     "atomic_add",
     "autotune",
+    "barrier",
     "block",
     "blocks",
     "cdiv",
@@ -61,6 +60,7 @@ __all__ = [
     "maximum",
     "mma",
     "multicast",
+    "ring",
     "shared",
     "shared_array",
     "shuffle",

@@ -178,7 +178,8 @@ class Scope:
         return container[index]
 
     def _attribute(self, owner: object, name: str) -> object:
-        if isinstance(owner, Value) and not hasattr(owner, name):
+        is_ours = isinstance(owner, Scalar) or name in ("code", *dir(Value)) or name.startswith("_")
+        if isinstance(owner, Value) and (is_ours or not hasattr(owner, name)):
             raise AttributeError(f"{describe(owner)} has no attribute `{name}`")
         return getattr(owner, name)
 

@@ -16,6 +16,8 @@ from ._values import Value
 Definition = ast.FunctionDef | ast.Lambda
 MISSING = object()
 _COMPREHENSIONS = ast.ListComp | ast.GeneratorExp
+# The files that define kernels, whose helpers are read later, when the file may have been edited.
+_TEXTS: dict[str, str] = {}
 
 
 def is_primitive(value: object) -> bool:
@@ -106,17 +108,27 @@ def _is_source_of(node: Definition, code: CodeType) -> bool:
     if isinstance(node, ast.FunctionDef):
         first = min([node.lineno, *(each.lineno for each in node.decorator_list)])
         return (node.name, first) == (code.co_name, code.co_firstlineno)
-    body = node.body  # a line may have several lambdas
-    start, end = (body.lineno, body.col_offset), (body.end_lineno, body.end_col_offset)
+    # A line may have several lambdas.
+    if (
+        tuple(x.arg for x in (*node.args.posonlyargs, *node.args.args))
+        != code.co_varnames[: code.co_argcount]
+    ):
+        return False
+    start, end = (node.lineno, node.col_offset), (node.end_lineno, node.end_col_offset)
     spans: list[Any] = [((a, c), (b, d)) for a, b, c, d in code.co_positions() if d]
     return (code.co_name, code.co_firstlineno) == ("<lambda>", node.lineno) and all(
         first >= start and last <= end for first, last in spans
     )
 
 
-def parse(function: FunctionType) -> Function:
+def parse(function: FunctionType, *, is_new: bool = False) -> Function:
+    """`is_new` says that the function has just been defined, so its file holds what was run."""
     code = function.__code__
-    text = "".join(linecache.getlines(code.co_filename, function.__globals__))
+    if (text := None if is_new else _TEXTS.get(code.co_filename)) is None:
+        linecache.checkcache(code.co_filename)
+        text = "".join(linecache.getlines(code.co_filename, function.__globals__))
+    if is_new:
+        _TEXTS[code.co_filename] = text
     found = [node for node in _definitions(text) if _is_source_of(node, code)]
     if not found or code.co_flags & inspect.CO_GENERATOR:
         raise TypeError(

@@ -67,12 +67,14 @@ class Kernel:
     are static, so the kernel is compiled for each of their values.
     """
 
+    __iter__ = None  # or indexing would make it an endless sequence
+
     def __init__(self, function: Callable[..., None], *, warps: int, cluster: int = 1) -> None:
         if not isinstance(function, FunctionType):
             raise TypeError(f"td.kernel decorates a plain function, but got {function!r:.80}")
         self._warps = constant(warps, "`warps`", 1, 32)
         self._cluster = constant(cluster, "`cluster`", 1, 8)
-        self._function = parse(function)
+        self._function = parse(function, is_new=True)
         self._parameters = self._function.signature.parameters
         if any(p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in self._parameters.values()):
             raise TypeError("a kernel names each of its parameters: it has no *args or **kwargs")

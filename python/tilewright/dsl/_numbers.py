@@ -197,4 +197,6 @@ def real_function(name: str, value: object) -> Scalar:
     """One of C's functions that has the same name in Python's `math`."""
     a = to_real(value)
     result = Scalar(call(name, a), "bool" if name.startswith("is") else a.type)
-    return to_integer(result) if name in ("floor", "ceil") else result
+    if name in ("floor", "ceil"):
+        return to_integer(result if scalar(value).is_real else value)
+    return result

@@ -144,10 +144,8 @@ class Program:
             raise ValueError(
                 f"{what} is for {threads} threads, but {role.threads} run this line ({role})"
             )
-        if threads == 1:
-            return "0"
-        own = f"(threadIdx.x - {WARP * role.first})" if role.first else "threadIdx.x"
-        return own if role.threads == threads else f"({own} % {threads})"
+        # The same in every role, so that a fragment can pass from one to another.
+        return "threadIdx.x" if WARP * role.stop == threads else f"threadIdx.x % {threads}"
 
     def barrier(self) -> int:
         """The id of the named barrier that belongs to the current role."""

@@ -1,6 +1,7 @@
 """Shared memory: tiles, arrays, rings and barriers."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -115,19 +116,13 @@ def multicast(tile: Tile) -> Multicast:
 
 
 class Ring(Value):
-    """Stages of up to four tiles. One thread fills them in order by TMA, and `consumers` threads
-    each wait for them and release them in that order.
-
-    With `pair`, it feeds a tcgen05 MMA by two blocks. Both fill it, and the even one consumes.
-    """
-
     is_everywhere = True
 
     def __init__(
-        self, stages: int, *tiles: Tile | Scales | Multicast, consumers: int, pair: bool = False
+        self, stages: int, tiles: Sequence[Tile | Scales | Multicast], consumers: int, pair: bool
     ) -> None:
         program = current()
-        program.require("tma", "td.Ring")
+        program.require("tma", "td.ring")
         stages = constant(stages, "`stages`", 1, _MOST_STAGES)
         consumers = constant(consumers, "`consumers`", 1, 1 if pair else WARP * program.warps)
         self._tiles = [x.tile if isinstance(x, Multicast) else x for x in tiles]
@@ -149,7 +144,7 @@ class Ring(Value):
             kind = f"TileRing<{stages}, {consumers}"
         type = f"{kind}, {', '.join(tile._spell() for tile in self._tiles)}>"
         size = stages * sum(round_up(tile._bytes, ALIGNMENT) for tile in self._tiles)
-        self.code = program.place("td.Ring", type, size, stages)
+        self.code = program.place("td.ring", type, size, stages)
         if pair:
             program.epilogue.append(f"{self}.drain();")
 
@@ -187,15 +182,25 @@ class Ring(Value):
         current().emit(f"{self}.release();")
 
 
-class Barrier(Value):
-    """An mbarrier, each of whose phases ends after so many `arrivals`."""
+def ring(
+    stages: int, *tiles: Tile | Scales | Multicast, consumers: int, pair: bool = False
+) -> Ring:
+    """Stages of up to four tiles, which one thread fills in order by TMA.
 
+    `consumers` threads each wait for them and release them in that order.
+
+    With `pair`, it feeds a tcgen05 MMA by two blocks. Both fill it, and the even one consumes.
+    """
+    return Ring(stages, tiles, consumers, pair)
+
+
+class Barrier(Value):
     is_everywhere = True
 
-    def __init__(self, arrivals: int = 1) -> None:
-        current().require("clusters", "td.Barrier")
+    def __init__(self, arrivals: int) -> None:
+        current().require("clusters", "td.barrier")
         type = f"dsl::PhaseBarrier<{constant(arrivals, '`arrivals`', 1, _MOST_ARRIVALS)}>"
-        self.code = current().place("td.Barrier", type, 0, 1)
+        self.code = current().place("td.barrier", type, 0, 1)
 
     def description(self) -> str:
         return "a barrier"
@@ -211,3 +216,8 @@ class Barrier(Value):
     def wait(self) -> None:
         """Waits for the end of the first phase that this thread has not waited for."""
         current().emit(f"{self}.wait();")
+
+
+def barrier(arrivals: int = 1) -> Barrier:
+    """An mbarrier, each of whose phases ends after so many `arrivals`."""
+    return Barrier(arrivals)

@@ -5,7 +5,7 @@ import json
 import linecache
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -23,7 +23,7 @@ from ._lowering import Lowered
 from ._values import constant
 from ._variant import Variant
 
-_SETTINGS = ContextVar[tuple[Target | None, int]]("simulation", default=(None, 0))
+_SETTINGS = ContextVar[tuple[Target | None, int, str]]("simulation", default=(None, 0, ""))
 _FINDINGS = 1  # a status
 
 
@@ -58,13 +58,17 @@ class _TensorMap(ctypes.Structure):
 
 
 @contextmanager
-def simulate(target: Target | str | None = None, *, seed: int = 0) -> Iterator[None]:
+def simulate(
+    target: Target | str | None = None, *, seed: int = 0, mute: Collection[str] = ()
+) -> Iterator[None]:
     """Chooses the GPU that launches on CPU tensors simulate, and the order of its warps.
 
-    By default it is the oldest GPU from Ampere on that can run the kernel.
+    By default it is the oldest GPU from Ampere on that can run the kernel. `mute` lists
+    kinds of finding to pass over.
     """
     chosen = None if target is None else Target(target)
-    token = _SETTINGS.set((chosen, constant(seed, "the seed", 0, 2**64 - 1)))
+    kinds = mute if isinstance(mute, str) else ",".join(mute)
+    token = _SETTINGS.set((chosen, constant(seed, "the seed", 0, 2**64 - 1), kinds))
     try:
         yield
     finally:
@@ -121,7 +125,7 @@ def _finding(lowered: Lowered, found: dict[str, Any]) -> Finding:
 
 
 def run(variant: Variant, grid: tuple[int, int, int], leaves: Sequence[Leaf]) -> None:
-    chosen, seed = _SETTINGS.get()
+    chosen, seed, mute = _SETTINGS.get()
     lowered, target = variant._lowered, chosen or variant._first_target()
     ptx, gpu = variant._binary(target, "compute").image, str(target).encode()
     packed, made = pack(lowered.parameters, leaves, partial(_encode, gpu))
@@ -129,7 +133,7 @@ def run(variant: Variant, grid: tuple[int, int, int], leaves: Sequence[Leaf]) ->
     buffers = [_memory(x) for x in (*leaves, *made) if isinstance(x, torch.Tensor)]
     stop = c_int()
     launch = _Launch(
-        *(ptx, lowered.name.encode(), gpu, None, seed),
+        *(ptx, lowered.name.encode(), gpu, mute.encode() or None, seed),
         *(grid, (lowered.threads, 1, 1), (0, 0, 0), lowered.shared_bytes),
         *((_Bytes * len(arguments))(*arguments), len(arguments)),
         *((_Bytes * len(buffers))(*buffers), len(buffers)),
