@@ -9,6 +9,7 @@ import sys
 from contextlib import nullcontext
 from pathlib import Path
 
+import pytest
 import torch
 from dsl.support import example, integers, product
 
@@ -50,17 +51,27 @@ def record(x, wide, real, flag, out):
 
 a, b, c = (registered(integers(rows, 72)) for rows in (40, 24, 40))
 gemm, grid = example(number).gemm, (2, 1)
-# The second launch is like the first, and the others differ in an address, a stride or a shape.
-for x, rows in [(a, 40), (a, 40), (a[8:], 32), (a[::2], 20), (a[:20], 20)]:
+# Launches that repeat, or differ in a shape, only an address, or only a stride.
+for x in (a, a, a, a[:20], a[20:], a[8:28], a[20:], a[::2]):
+    rows = len(x)
     c.fill_(-1)
     gemm[grid](x, b, c[:rows, :24])
     assert runtime.cudaStreamSynchronize(stream) == 0
     assert torch.equal(c[:rows, :24], product(x, b, c.dtype)) and c[rows:].eq(-1).all()
-assert len(prepared) == 4
+assert len(prepared) == 3
 
 out = registered(torch.zeros(4, dtype=torch.float64))
-for values in [(2**40, 0.0, True), (2**40, -0.0, True), (-3, 0.25, False)]:
+for values in [
+    (-(2**31), 1.0, True),
+    (2**31, 0.5, True),
+    (2**40, 0.0, True),
+    (2**40, -0.0, True),
+    (-3, 0.25, False),
+]:
     record[1](a[0], *values, out)
     assert runtime.cudaStreamSynchronize(stream) == 0
     assert repr(out.tolist()) == repr([a[0, -1].item(), *map(float, values)])
+assert len(prepared) == 5
+with pytest.raises(ValueError, match="starts 2 bytes after"):
+    gemm[grid](a.flatten()[1 : 1 + 20 * 72].view(20, 72), b, c[:20, :24])
 print("right")

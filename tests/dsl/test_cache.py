@@ -53,7 +53,8 @@ def test_a_global_that_changes_is_seen(monkeypatch):
 
 
 def test_a_kernel_is_the_text_that_was_imported(module_of):
-    text = "def value(x):\n    return x + {}\n@td.kernel(warps=1)\ndef kernel(x):\n    x[0] = value(x[0])"
+    text = "def value(x):\n    return x + {}\n@td.kernel(warps=1)\n"
+    text += "def kernel(x):\n    x[0] = value(x[0])"
     first = module_of(text.format(11), "edited.py")
     Path(first.__file__).write_text("# edited after the import")
     assert "+ 11" in first.kernel.source(torch.zeros(1))

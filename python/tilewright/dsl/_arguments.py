@@ -1,9 +1,10 @@
 """A call's arguments: what the compiled code depends on, and the bytes that a launch passes."""
 
-import ctypes
 import numbers
 import struct
 from collections.abc import Callable, Sequence
+from ctypes import c_bool, c_float, c_int32, c_int64
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import torch
@@ -12,11 +13,16 @@ from .._formats import Format
 from .._quantized import Quantized
 from ._elements import BY_PTX, BYTE, element_of
 from ._tensors import Use
-from ._tiles import Scales, Tile
+from ._tiles import Tile
 from ._values import INT32, INT64, fits
 
 Leaf = torch.Tensor | bool | int | float
-_NUMBER_FORMATS = {"bool": "?", "int": "i", "int64_t": "q", "float": "f"}
+_NUMBER_TYPES: dict[str, Any] = {
+    "bool": c_bool,
+    "int": c_int32,
+    "int64_t": c_int64,
+    "float": c_float,
+}
 # CUtensorMapDataType. Only a store that adds reads more of it than its width.
 _MAP_TYPES = {torch.float32: 7, torch.bfloat16: 9, torch.float16: 6, torch.int32: 3}
 _UNSIGNED_MAP_TYPES = {1: 0, 2: 1, 4: 2, 8: 4}
@@ -42,18 +48,21 @@ class Parameter(NamedTuple):
     label: str
     use: Use | str
     is_copied_async: bool = False
-    is_row_major_scales: bool = False
+    arrange: Callable[[torch.Tensor], torch.Tensor] | None = None  # for row-major scales
 
 
 class MapFields(NamedTuple):
-    """The arguments of cuTensorMapEncodeTiled. The contiguous dimension comes first."""
+    """What cuTensorMapEncodeTiled takes beside an address. The contiguous dimension comes first."""
 
-    address: int
     type: int
     extents: list[int]
     strides: list[int]  # in bytes, of all but the first
     box: list[int]
     swizzle: int
+
+
+Packer = Callable[[Any], bytes]
+Encoder = Callable[[MapFields], Callable[[int], bytes]]
 
 
 def _tensor_kind(name: str, tensor: torch.Tensor) -> TensorKind:
@@ -100,7 +109,7 @@ def flatten(arguments: dict[str, Any]) -> tuple[tuple[Kind, ...], list[Leaf]]:
             leaves.append(int(value))
         elif isinstance(value, numbers.Real):
             kinds.append("float")
-            leaves.append(ctypes.c_float(float(value)).value)
+            leaves.append(float(value))
         elif value is None:
             kinds.append(None)
         else:
@@ -111,77 +120,77 @@ def flatten(arguments: dict[str, Any]) -> tuple[tuple[Kind, ...], list[Leaf]]:
     return tuple(kinds), leaves
 
 
-def _check_aligned(label: str, tensor: torch.Tensor) -> list[int]:
-    """The strides in bytes of a tensor that is copied 16 bytes at a time."""
+def _aligned_address(label: str, tensor: torch.Tensor) -> int:
+    if (address := tensor.data_ptr()) % 16:
+        raise ValueError(
+            f"`{label}` is copied 16 bytes at a time, but starts {address % 16} bytes after a "
+            "multiple of 16: clone it"
+        )
+    return address
+
+
+def _aligned_strides(label: str, tensor: torch.Tensor) -> list[int]:
+    """In bytes, of all dimensions but the last."""
     *outer, (last, step) = zip(tensor.shape, tensor.stride(), strict=True)
     # The stride of an extent of 1 means nothing.
     strides = [16 if extent == 1 else stride * tensor.itemsize for extent, stride in outer]
-    if (step != 1 and last > 1) or any(x % 16 for x in (tensor.data_ptr(), *strides)):
+    if (step != 1 and last > 1) or any(stride % 16 for stride in strides):
         raise ValueError(
-            f"`{label}` is copied 16 bytes at a time, so its last stride must be 1, and its "
-            "address and other strides multiples of 16 bytes; but its strides are "
-            f"{tensor.stride()} elements of {tensor.itemsize} bytes, from {tensor.data_ptr():#x}: "
-            "pad its rows"
+            f"`{label}` is copied 16 bytes at a time, so its last stride must be 1 and the others "
+            f"multiples of 16 bytes, but they are {tensor.stride()} elements of {tensor.itemsize} "
+            "bytes: make its rows contiguous, and pad them"
         )
     return strides
 
 
-def _map_fields(label: str, tensor: torch.Tensor, tile: Tile, is_target: bool) -> MapFields:
+def _map_packer(
+    label: str, tensor: torch.Tensor, tile: Tile, is_target: bool, encoder: Encoder
+) -> Packer:
     if tensor.numel() == 0:
         raise ValueError(f"`{label}` is empty, and TMA cannot describe an empty tensor")
-    strides, size = _check_aligned(label, tensor), tensor.itemsize
-    if is_target and tensor.shape[-1] * size % 16:
+    extents, size = [*reversed(tensor.shape)], tensor.itemsize
+    strides, (lines, width) = _aligned_strides(label, tensor)[::-1], tile._box
+    if is_target and extents[0] * size % 16:
         raise ValueError(
-            f"TMA stores 16 bytes at a time, but the rows of `{label}` have "
-            f"{tensor.shape[-1] * size}: pad them, or store without `via`"
+            f"TMA stores 16 bytes at a time, but the rows of `{label}` have {extents[0] * size}: "
+            "pad them, or store without `via`"
         )
-    lines, width = tile._box
-    return MapFields(
-        tensor.data_ptr(),
-        _MAP_TYPES.get(tensor.dtype, _UNSIGNED_MAP_TYPES[size]),
-        [*reversed(tensor.shape)],
-        strides[::-1],
-        [width // size, lines] + [1] * (tensor.dim() - 2),
-        width.bit_length() - 5,
-    )
+    type = _MAP_TYPES.get(tensor.dtype, _UNSIGNED_MAP_TYPES[size])
+    box = [width // size, lines] + [1] * (tensor.dim() - 2)
+    encode = encoder(MapFields(type, extents, strides, box, width.bit_length() - 5))
+    # Some drivers set bit 85 wrongly, as mend_small_map in tensor_map.hpp explains.
+    span = 1 + sum((n - 1) * step for n, step in zip(extents, (size, *strides), strict=True))
+    mask = 0xFF if span >= 128 * 1024 else ~(1 << 85 % 8)
+
+    @lru_cache(maxsize=16)
+    def at(address: int) -> bytes:
+        encoded = bytearray(encode(address))
+        encoded[85 // 8] &= mask
+        return bytes(encoded)
+
+    return lambda tensor: at(_aligned_address(label, tensor))
 
 
-def _mended(encoded: bytes, fields: MapFields, tensor: torch.Tensor) -> bytes:
-    """Clears a bit that some drivers set wrongly, as mend_small_map in tensor_map.hpp explains."""
-    steps = zip(fields.extents, (tensor.itemsize, *fields.strides), strict=True)
-    if 1 + sum((extent - 1) * stride for extent, stride in steps) >= 128 * 1024:
-        return encoded
-    return (int.from_bytes(encoded, "little") & ~(1 << 85)).to_bytes(len(encoded), "little")
+def packer(parameter: Parameter, value: Any, encoder: Encoder) -> Packer:
+    """A function from the value, or any other of its shape and strides, to bytes."""
+    label, use = parameter.label, parameter.use
+    if isinstance(use, str):
+        number = _NUMBER_TYPES[use]
+        return lambda value: bytes(number(value))
+    if max(value.shape, default=0) > INT32[1]:
+        raise ValueError(f"`{label}` has shape {list(value.shape)}: extents must be below 2^31")
+    if isinstance(use.tile, Tile):
+        return _map_packer(label, value, use.tile, use.is_target, encoder)
+    if use.tile and (value.shape[-1] != 512 or not value.is_contiguous()):
+        raise ValueError(f"`{label}` must be scales as `arrange` gives them")
+    rank = max(value.dim(), 1)
+    view = struct.Struct(f"P{rank}q{rank}i0q").pack  # a dsl::Tensor
+    numbers = (*(value.stride() or [0]), *(value.shape or [1]))
+    if use.tile or parameter.is_copied_async:
+        _aligned_strides(label, value)
+        return lambda tensor: view(_aligned_address(label, tensor), *numbers)
+    return lambda tensor: view(tensor.data_ptr(), *numbers)
 
 
-def _view(tensor: torch.Tensor) -> bytes:
-    """A dsl::Tensor."""
-    rank = max(tensor.dim(), 1)
-    numbers = (*(tensor.stride() or [0]), *(tensor.shape or [1]))
-    return struct.pack(f"P{rank}q{rank}i0q", tensor.data_ptr(), *numbers)
-
-
-def pack(
-    parameters: Sequence[Parameter], leaves: Sequence[Any], encode: Callable[[MapFields], bytes]
-) -> tuple[list[bytes], list[torch.Tensor]]:
-    """Each parameter's bytes, and the tensors that were made for them."""
-    packed, made = [], []
-    for leaf, label, use, is_copied_async, is_row_major_scales in parameters:
-        value = leaves[leaf]
-        if isinstance(use, str):
-            packed.append(struct.pack(_NUMBER_FORMATS[use], value))
-            continue
-        if max(value.shape, default=0) > INT32[1]:
-            raise ValueError(f"`{label}` has shape {list(value.shape)}: extents must be below 2^31")
-        if isinstance(use.tile, Tile):
-            fields = _map_fields(label, value, use.tile, use.is_target)
-            packed.append(_mended(encode(fields), fields, value))
-            continue
-        if isinstance(use.tile, Scales) and is_row_major_scales:
-            made.append(value := use.tile.arrange(value))
-        if use.tile and (value.shape[-1] != 512 or not value.is_contiguous()):
-            raise ValueError(f"`{label}` must be scales as `arrange` gives them")
-        if use.tile or is_copied_async:
-            _check_aligned(label, value)
-        packed.append(_view(value))
-    return packed, made
+def values_of(parameters: Sequence[Parameter], leaves: Sequence[Any]) -> list[Any]:
+    return [p.arrange(leaves[p.leaf]) if p.arrange else leaves[p.leaf] for p in parameters]

@@ -1,6 +1,7 @@
 """Loads and launches kernels through the CUDA runtime."""
 
 import ctypes
+import operator
 from collections.abc import Callable, Sequence
 from ctypes import byref, c_size_t, c_uint32, c_uint64, c_void_p
 from functools import cache, cached_property
@@ -11,10 +12,12 @@ import torch
 
 from .._core import tile as _native
 from .._tile import Target
-from ._arguments import Leaf, MapFields, pack
+from ._arguments import MapFields, packer
 from ._nvrtc import find_library
 from ._variant import Variant
 
+Launch = Callable[[int], None]  # takes a stream
+Binder = Callable[[Sequence[Any]], Launch]
 _MAX_DYNAMIC_SHARED_MEMORY = 8  # a cudaFuncAttribute
 _L2_PROMOTION_128B = 2
 
@@ -54,41 +57,49 @@ class Gpu:
         return self._kernels[variant]
 
     @cached_property
-    def _encoder(self) -> Any:
+    def _encode_tiled(self) -> Any:
         entry, find = c_void_p(), self._runtime.cudaGetDriverEntryPointByVersion
         self._check(find(b"cuTensorMapEncodeTiled", byref(entry), 12000, c_uint64(0), None))
         types = c_void_p, c_uint32, c_uint32, *[c_void_p] * 5, *[c_uint32] * 4
         return ctypes.CFUNCTYPE(ctypes.c_int, *types)(entry.value or 0)
 
-    def _encode(self, fields: MapFields) -> bytes:
-        space, rank = ctypes.create_string_buffer(128 + 64), len(fields.extents)
-        result = ctypes.addressof(space) + -ctypes.addressof(space) % 64
-        if status := self._encoder(
-            *(result, fields.type, rank, fields.address),
+    def _encoder(self, fields: MapFields) -> Callable[[int], bytes]:
+        rank = len(fields.extents)
+        rest = (
             *((c_uint64 * rank)(*x) for x in (fields.extents, fields.strides)),
             *((c_uint32 * rank)(*x) for x in (fields.box, [1] * rank)),
             *(0, fields.swizzle, _L2_PROMOTION_128B, 0),
-        ):
-            raise RuntimeError(f"the driver refused a tensor map with error {status}: {fields}")
-        return ctypes.string_at(result, 128)
+        )
+
+        def encode(address: int) -> bytes:
+            self._check(self._runtime.cudaSetDevice(self._index))  # a new thread has no context
+            space = ctypes.create_string_buffer(128 + 64)
+            result = ctypes.addressof(space) + -ctypes.addressof(space) % 64
+            if status := self._encode_tiled(result, fields.type, rank, address, *rest):
+                raise RuntimeError(f"the driver refused a tensor map with error {status}: {fields}")
+            return ctypes.string_at(result, 128)
+
+        return encode
 
     def prepare(
-        self, variant: Variant, grid: tuple[int, int, int], leaves: Sequence[Leaf]
-    ) -> tuple[Callable[[int], None], bool]:
-        """A function that launches on a stream, and whether it reads only the leaves' memory."""
-        self._check(self._runtime.cudaSetDevice(self._index))  # a new thread has no context
-        lowered, kernel = variant._lowered, self._load(variant)
-        packed, made = pack(lowered.parameters, leaves, self._encode)
-        pointers = (ctypes.c_char_p * len(packed))(*packed)
+        self, variant: Variant, grid: tuple[int, int, int], values: Sequence[Any]
+    ) -> Binder:
+        """Takes each parameter's value. The result takes any of their shapes and strides."""
+        lowered, kernel, start = (
+            variant._lowered,
+            self._load(variant),
+            self._runtime.cudaLaunchKernel,
+        )
+        pairs = zip(lowered.parameters, values, strict=True)
+        packers = [packer(parameter, value, self._encoder) for parameter, value in pairs]
         shape = _Dim3(*grid), _Dim3(lowered.threads, 1, 1)
-        fixed = kernel, *shape, pointers, c_size_t(lowered.shared_bytes)
-        start = self._runtime.cudaLaunchKernel
+        array, shared_bytes = ctypes.c_char_p * len(packers), c_size_t(lowered.shared_bytes)
 
-        def launch(stream: int, _alive: object = made) -> None:
-            if status := start(*fixed, c_void_p(stream)):
-                self._check(status)
+        def bind(values: Sequence[Any]) -> Launch:
+            fixed = kernel, *shape, array(*map(operator.call, packers, values)), shared_bytes
+            return lambda stream: self._check(start(*fixed, c_void_p(stream)))
 
-        return launch, not made
+        return bind
 
 
 @cache

@@ -4,12 +4,12 @@ import operator
 from collections.abc import Callable, Collection, Hashable
 from functools import partial, update_wrapper
 from types import FunctionType
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from . import _gpu, _simulator
-from ._arguments import Leaf, flatten
+from ._arguments import Leaf, flatten, values_of
 from ._functions import parse
 from ._lowering import lower
 from ._threads import LARGEST_GRID
@@ -17,19 +17,39 @@ from ._values import constant
 from ._variant import Variant
 
 Grid = int | tuple[int, ...]
-_MOST_REMEMBERED = 1024  # launches of one kernel
+_MOST_REMEMBERED = 256
 _OP_TYPES = {"int": "SymInt", "float": "float", "bool": "bool"}
+
+
+class _Ready(NamedTuple):
+    variant: Variant
+    gpu: int
+    bind: _gpu.Binder
+    launches: dict[Hashable, _gpu.Launch]
+
+
+def _remember(table: dict[Hashable, Any], key: Hashable, value: object) -> None:
+    if len(table) >= _MOST_REMEMBERED:
+        table.clear()
+    table[key] = value
 
 
 def _key(value: Any) -> Any:
     """Tells apart what is equal in Python but not in a kernel: 1, 1.0 and True, or 0.0 and -0.0."""
-    kind = type(value)
-    if isinstance(value, torch.Tensor):
-        facts = value.data_ptr(), value.shape, value.stride(), value.dtype, value.is_neg()
-        return facts, value.get_device()
     if isinstance(value, tuple):
-        return kind, *map(_key, value)
-    return kind, value.hex() if kind is float else value
+        return type(value), *map(_key, value)
+    return type(value), value.hex() if isinstance(value, float) else value
+
+
+def _form(value: Any) -> Any:
+    """All that the checks of an argument depend on, but for its address."""
+    if isinstance(value, torch.Tensor):
+        return value.shape, value.stride(), value.dtype, value.get_device(), value.is_neg()
+    return type(value), isinstance(value, int) and max(value, ~value).bit_length() // 32
+
+
+def _content(value: Any) -> Any:
+    return value.data_ptr() if isinstance(value, torch.Tensor) else _key(value)
 
 
 def _extents(grid: Any, cluster: int) -> tuple[int, int, int]:
@@ -80,7 +100,7 @@ class Kernel:
             raise TypeError("a kernel names each of its parameters: it has no *args or **kwargs")
         self._static = {x for x, p in self._parameters.items() if p.kind == p.KEYWORD_ONLY}
         self._variants: dict[Hashable, Variant] = {}
-        self._launches: dict[Hashable, tuple[Variant, int, Callable[[int], None]]] = {}
+        self._ready: dict[Hashable, _Ready] = {}
         update_wrapper(self, function)
 
     def __getitem__(self, grid: Grid) -> Callable[..., None]:
@@ -125,15 +145,27 @@ class Kernel:
         return variant, leaves
 
     def _launch(self, grid: Grid, /, *arguments: Any, **keywords: Any) -> None:
-        # A model repeats its launches with the same addresses, so the packed arguments are kept.
+        # Checking and packing take far longer than a launch, so both are remembered: the checks by
+        # shapes and strides, and the packed arguments by addresses and numbers.
+        key: Hashable
         try:
-            key: Hashable = (grid, *map(_key, arguments), *keywords, *map(_key, keywords.values()))
-            known = self._launches.get(key)
-        except (TypeError, RuntimeError):  # the checks below say what is wrong
-            key = known = None
-        if known and known[1] == _gpu.current_device() and known[0]._is_current():
-            return known[2](_gpu.current_stream(known[1]))
+            key = (grid, *map(_form, arguments), *keywords, *map(_key, keywords.values()))
+            ready = self._ready.get(key)
+        except (TypeError, RuntimeError):  # `_launch_anew` says what is wrong
+            key = ready = None
+        if ready is None or ready.gpu != _gpu.current_device() or not ready.variant._is_current():
+            return self._launch_anew(key, grid, arguments, keywords)
+        contents = tuple(map(_content, arguments))
+        launch = ready.launches.get(contents)
+        if launch is None:
+            leaves = [x for x in arguments if x is not None]
+            launch = ready.bind(values_of(ready.variant._lowered.parameters, leaves))
+            _remember(ready.launches, contents, launch)
+        launch(_gpu.current_stream(ready.gpu))
 
+    def _launch_anew(
+        self, key: Hashable, grid: Grid, arguments: tuple[Any, ...], keywords: dict[str, Any]
+    ) -> None:
         extents = _extents(grid, self._cluster)
         variant, leaves = self._specialize(arguments, keywords)
         device = _device(leaves)
@@ -141,25 +173,13 @@ class Kernel:
             return
         if device.type == "cpu":
             return _simulator.run(variant, extents, leaves)
-        is_plain = all(isinstance(x, torch.Tensor | int | float | None) for x in arguments)
-        is_plain &= self._static.issuperset(keywords)
         with torch.cuda.device(device):
-            self._start(variant, extents, leaves, device.index, key if is_plain else None)
-
-    def _start(
-        self,
-        variant: Variant,
-        extents: tuple[int, int, int],
-        leaves: list[Leaf],
-        index: int,
-        key: Hashable,
-    ) -> None:
-        launch, is_reusable = _gpu.gpu(index).prepare(variant, extents, leaves)
-        launch(_gpu.current_stream(index))
-        if is_reusable and key is not None:
-            if len(self._launches) >= _MOST_REMEMBERED:
-                self._launches.clear()
-            self._launches[key] = variant, index, launch
+            values = values_of(variant._lowered.parameters, leaves)
+            bind = _gpu.gpu(device.index).prepare(variant, extents, values)
+            bind(values)(_gpu.current_stream(device.index))
+        plain = [x for x in arguments if isinstance(x, torch.Tensor | int | float)]
+        if key is not None and len(plain) == len(leaves):
+            _remember(self._ready, key, _Ready(variant, device.index, bind, {}))
 
     def custom_op(
         self,

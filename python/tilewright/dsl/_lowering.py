@@ -75,8 +75,8 @@ def _parameters(leaves: list[tuple[str, Any]]) -> dict[str, Parameter]:
             found[f"const {value.type} {value}"] = Parameter(index, label, value.type)
             continue
         for use, name in value._uses.items():
-            is_row_major = isinstance(use.tile, Scales) and value._format is not None
-            parameter = Parameter(index, label, use, value._is_copied_async, is_row_major)
+            arrange = use.tile.arrange if isinstance(use.tile, Scales) and value._format else None
+            parameter = Parameter(index, label, use, value._is_copied_async, arrange)
             found[f"{value._parameter_type(use)} {name}"] = parameter
     return found
 

@@ -7,7 +7,8 @@ corrections of sign that cannot matter.
 from collections.abc import Callable
 
 from ._code import call
-from ._values import INT64, Bounds, Scalar, describe, fits, integer_type, is_number, scalar
+from ._elements import BY_CPP
+from ._values import INT64, Bounds, Scalar, describe, fits, integer_type, is_number, scalar, stored
 
 _CHECKED = {"+": "dsl::add", "-": "dsl::subtract", "*": "dsl::multiply"}
 _MOST_FACTORS = 16
@@ -124,8 +125,8 @@ def binary(sign: str, left: object, right: object) -> Scalar:
     if sign in ("<", "<=", ">", ">=", "==", "!="):
         return Scalar(f"({a} {sign} {b})", "bool")
     if sign == "/" or (is_real and sign in _CHECKED):
-        type = type if is_real else "float"
-        return Scalar(f"({a.cast(type)} {sign} {b.cast(type)})", type)
+        real = BY_CPP[type if is_real else "float"]
+        return Scalar(f"({stored(left, real)} {sign} {stored(right, real)})", real.cpp)
     if is_real or sign == "@":
         raise TypeError(f"{sign} is not defined for {describe(left)} and {describe(right)} here")
     operations = {"//": _divide, "%": _divide, "<<": _shift, ">>": _shift}

@@ -17,7 +17,7 @@ from typing import Any
 import torch
 
 from .._tile import Target, include_dir
-from ._arguments import Leaf, MapFields, pack
+from ._arguments import Leaf, MapFields, packer, values_of
 from ._errors import Finding, SimulationError
 from ._lowering import Lowered
 from ._values import constant
@@ -86,8 +86,8 @@ def _call(function: str, *arguments: object) -> tuple[int, Any]:
     return status, json.loads((report.value or b"").decode(errors="replace"))
 
 
-def _encode(gpu: bytes, fields: MapFields) -> bytes:
-    address, type, extents, strides, box, swizzle = fields
+def _encode(gpu: bytes, fields: MapFields, address: int) -> bytes:
+    type, extents, strides, box, swizzle = fields
     arrays = tuple(extents), tuple(strides), tuple(box), (1,) * 5
     given = _TensorMap(address, type, len(extents), swizzle, 0, *arrays)
     result = ctypes.create_string_buffer(128)
@@ -128,9 +128,13 @@ def run(variant: Variant, grid: tuple[int, int, int], leaves: Sequence[Leaf]) ->
     chosen, seed, mute = _SETTINGS.get()
     lowered, target = variant._lowered, chosen or variant._first_target()
     ptx, gpu = variant._binary(target, "compute").image, str(target).encode()
-    packed, made = pack(lowered.parameters, leaves, partial(_encode, gpu))
+    values = values_of(lowered.parameters, leaves)
+    packed = [
+        packer(parameter, value, lambda fields: partial(_encode, gpu, fields))(value)
+        for parameter, value in zip(lowered.parameters, values, strict=True)
+    ]
     arguments = [_Bytes(ctypes.cast(c_char_p(x), c_void_p), len(x)) for x in packed]
-    buffers = [_memory(x) for x in (*leaves, *made) if isinstance(x, torch.Tensor)]
+    buffers = [_memory(x) for x in values if isinstance(x, torch.Tensor)]
     stop = c_int()
     launch = _Launch(
         *(ptx, lowered.name.encode(), gpu, mute.encode() or None, seed),
