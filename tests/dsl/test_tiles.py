@@ -151,6 +151,33 @@ def test_a_fragment_passes_between_roles_and_tiles_may_lie_far_outside(device):
     assert torch.equal(run(kernel, 1, x, 2**32, torch.zeros(8, 64), device=device), x[0] + 4)
 
 
+def test_tiles_and_fragments_can_be_chosen_at_run_time(device):
+    mma = td.Mma("sm80_m16n8k16_f32_bf16_bf16", (16, 16, 16))
+
+    def start(n):
+        acc = td.full(mma.c, 1)
+        if n > 2:
+            return acc
+        return acc * 0
+
+    @td.kernel(warps=1)
+    def kernel(x, n, out):
+        tile, other, acc = td.shared(mma.tiles[0]), td.shared(mma.tiles[0]), start(n)
+        td.store(tile, td.load(mma.a, x.tile(0, 0)))
+        for _ in range(n):
+            td.sync()
+            td.store(other, td.load(mma.a, tile) + 1)
+            tile, other = other, tile
+        td.sync()
+        td.mma(mma, acc, tile, other)
+        td.store(out.tile(0, 0), acc)
+
+    x = integers(16, 16)
+    for n in (2, 3):
+        out = run(kernel, 1, x, n, torch.zeros(16, 16), device=device)
+        assert torch.equal(out, product(x + n, x + n - 1) + (n > 2))
+
+
 def test_cp_async_reads_only_the_columns_of_a_view():
     a, b = integers(20, 64)[:, :37], integers(9, 48)[:, :37]
     c = run(example(2).gemm, (1, 1), a, b, torch.zeros(9, 20).T)

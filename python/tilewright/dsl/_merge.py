@@ -121,7 +121,7 @@ def _pairs(name: str, variable: object, value: object) -> list[tuple[Value, str]
 
 
 def _note_twin(name: str, variable: object, names: Names) -> None:
-    if isinstance(variable, Fragment):
+    if isinstance(variable, Fragment) and name.isidentifier():  # a result outlives the names
         twins = (other for other, value in names.items() if value is names[name] and other != name)
         variable.twin = variable.twin or next(twins, None)
 
