@@ -44,7 +44,7 @@ def compare_with_cpython(module_of, seed, dtype, device):
 
 
 @pytest.mark.parametrize(
-    "seed", [0, 1, 2, 3, *(pytest.param(x, marks=pytest.mark.slow) for x in range(4, 60))]
+    "seed", [0, 1, 2, 3, 4, *(pytest.param(x, marks=pytest.mark.slow) for x in range(5, 60))]
 )
 def test_random_programs_agree_with_cpython(module_of, seed, device):
     compare_with_cpython(module_of, seed, (torch.int32, torch.int64)[seed % 2], device)

@@ -87,8 +87,6 @@ class Kernel:
     are static, so the kernel is compiled for each of their values.
     """
 
-    __iter__ = None  # or indexing would make it an endless sequence
-
     def __init__(self, function: Callable[..., None], *, warps: int, cluster: int = 1) -> None:
         if not isinstance(function, FunctionType):
             raise TypeError(f"td.kernel decorates a plain function, but got {function!r:.80}")

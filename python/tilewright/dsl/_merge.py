@@ -147,8 +147,10 @@ class Merged:
         self._value: list[object] = []
 
     def value(self) -> object:
-        if not self._value:
-            sources = [(resolve(self._name, path.names), path.end) for path in self._paths]
+        if self._value:
+            return self._value[0]
+        sources = [(resolve(self._name, path.names), path.end) for path in self._paths]
+        if not self._value:  # reading a loop's variable reads its paths, which may lead here
             self._value.append(choose(self._name, self._home, sources))
             for path in self._paths:
                 _note_twin(self._name, self._value[0], path.names)
@@ -196,8 +198,8 @@ class Carried:
 
     def value(self) -> object:
         name, loop = self._name, self._loop
-        if not self._value:
-            first = resolve(name, loop.before)
+        first = None if self._value else resolve(name, loop.before)
+        if not self._value:  # as for Merged, that may have led here
             self._value.append(_variable(name, [first], bounded=False))
             _note_twin(name, self._value[0], loop.before)
             for target, code in _pairs(name, self._value[0], first):
