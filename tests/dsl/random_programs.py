@@ -21,7 +21,9 @@ class Writer:
         own, test = pick(names), self.test(depth - 1, names)
         forms = [
             *(f"({x} {sign} {y})" for sign in "++--&|^"),
-            *(f"({own} {sign} {y})" for sign in ("*", "*", "and", "or")),
+            f"(({own} % 100 - 50) * {y})",
+            f"(({own} | td.block()) * {y})",  # a product of constants could be refused as too wide
+            *(f"({own} {sign} {y})" for sign in ("and", "or")),
             *(f"({x} {sign} ({own} or 3))" for sign in ("//", "%")),
             *(f"({own} {sign} {pick([3, 8, -5, -1, 2**33])})" for sign in ("//", "%")),
             f"(({own} % 1000) << ({y} & 31))",
@@ -131,6 +133,7 @@ class Checked(ast.NodeTransformer):
 
 def in_cpython(text):
     class Stand:
+        block = staticmethod(lambda: 0)
         cdiv = staticmethod(lambda a, b: a // b + (a % b != 0))
 
     names = {"fit": fit, "td": Stand}

@@ -157,8 +157,12 @@ def structured(a, b):
     pair = (0, 1)
     for _ in reversed(range(a)):
         pair = pair[1], pair[0] + pair[1]
+    last = 0
+    for _ in range(b):
+        for last in range(a):  # noqa: B007, as it is first read after both loops
+            pass
     if a > 4:
-        chosen = 1
+        chosen = last
     elif b > 4:
         chosen = b
     else:
