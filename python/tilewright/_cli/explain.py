@@ -23,7 +23,7 @@ def explain(
     target: Annotated[
         str, typer.Option(help="Such as sm_90a, or cpu. Default: the GPU here, else sm_90a.")
     ] = "",
-    sms: Annotated[int, typer.Option(help="SMs. Default: the GPU's here, else 132.")] = 0,
+    sms: Annotated[int, typer.Option(help="SMs. Default: the target's card's.")] = 0,
     config: Annotated[str, typer.Option(help="Force this candidate.")] = "",
     matmul: Annotated[
         bool, typer.Option("--matmul", help="For matmul, whose a has the activations' format.")
