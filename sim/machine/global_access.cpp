@@ -27,7 +27,13 @@ void Cluster::check_race(const Accessor& who, const GlobalShadow::Record& earlie
                          uint16_t parts) {
     const Access& access = earlier.access;
     if ((access.atomic && who.access.atomic) || (who.same_value && access.writes)) return;
-    if (earlier.cluster == index && who.follows_some(access)) return;
+    if (earlier.cluster == index) {
+        // Every lane may issue one bulk store, whose first copy has not yet written the same value.
+        const int issuers = access.issuer ^ who.access.issuer;
+        const bool is_twin =
+            access.instruction == who.access.instruction && issuers > 0 && issuers < warp_size;
+        if (is_twin || who.follows_some(access)) return;
+    }
     if (has_reported(Fault::global_race, origin_of(who.access), origin_of(access))) return;
     if (grid.order.orders(access, earlier.cluster, who, index)) return;
     report_global(Fault::global_race, who, granule, parts, earlier, launch);

@@ -81,6 +81,16 @@ def test_a_fault_is_returned(body, kind):
     assert room[64] == 0
 
 
+def test_the_lanes_of_a_warp_may_repeat_a_bulk_store():
+    body = """.shared .align 16 .b32 tile[4];
+        st.shared.v4.b32 [tile], {1, 2, 3, 4}; fence.proxy.async; bar.sync 0;
+        cp.async.bulk.global.shared::cta.bulk_group [x0], [tile], 16;
+        cp.async.bulk.commit_group; cp.async.bulk.wait_group 0;"""
+    out = words(4)
+    assert launch(kernel(body), out)[0] == DONE
+    assert out.tolist() == [1, 2, 3, 4]
+
+
 def test_what_is_not_modelled_is_returned():
     status, report = launch(kernel("vadd4.u32.u32.u32 r0, r1, r2, r3;"), words())
     assert status == UNSUPPORTED
