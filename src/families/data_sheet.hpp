@@ -20,10 +20,10 @@ struct Card {
     double memory_bytes_per_us(int sms) const { return 1e3 * memory_gb_per_s * sms / sm_count; }
     double l2_bytes_per_us(int sms) const { return 1e3 * l2_gb_per_s * sms / sm_count; }
 
-    /// An FP8 mma.sync has twice the K. It takes half the time where it is block-scaled, and twice
-    /// the time where ptxas makes it out of two 16-bit ones.
+    /// An FP8 mma.sync has twice the K. It takes twice the time where ptxas makes it out of two
+    /// 16-bit ones. Block-scaled ones have the full rate on every card.
     double cycles_of(const MmaAtom& atom, Target target) const {
-        if (atom.scale_block() > 0) return mma_cycles / 2;
+        if (atom.scale_block() > 0) return 16;
         return atom.operand_bits() == 8 && emulates_fp8(target) ? 2 * mma_cycles : mma_cycles;
     }
 };

@@ -7,8 +7,8 @@
 namespace tilewright::detail::sm100_dequant {
 namespace {
 
-/// Up to so many 16-bit tokens, mma.sync keeps up with memory. Its CTAs are smaller, and so start
-/// sooner beside those of the call before.
+/// Up to so many 16-bit tokens, decoding bounds either instruction. The CTAs of mma.sync are
+/// smaller, and so start beside those of the call before.
 constexpr int mma_sync_tokens = 16;
 
 int types_of(const Gemm& gemm) {
@@ -47,7 +47,7 @@ double estimate(const Plan& plan) {
     const double decoding =
         (tile.types.decodes() ? 330 : 60) * (tile.decoder_groups() > 1 ? 1.1 : 1.5);
     const double step =
-        std::max(tcgen05_cycles(*plan.tiling, tile.chunks() * chunk_steps), decoding);
+        soft_max(tcgen05_cycles(*plan.tiling, tile.chunks() * chunk_steps), decoding);
     return estimate_us(plan, {step, tile.accumulators() > 1 ? 100.0 : 1000.0, tile.x_bytes(),
                               tile.weight_bytes()});
 }

@@ -21,7 +21,7 @@ def test_many_tokens_never_take_mma_sync(target):
 
 
 def test_either_family_can_be_asked_for():
-    def instruction(m, config=None):
+    def instruction(m, config=""):
         return explain_shape(m, 4096, 4096, "nvfp4", target="100f", config=config).instruction
 
     assert instruction(16).startswith("mma.sync")
@@ -87,7 +87,7 @@ def test_one_token_takes_about_as_long_as_reading_the_weights(target, gb_per_s):
 
 
 def test_a_long_prompt_on_a_b200_is_ranked_by_its_instructions():
-    def time(format, x, config=None):
+    def time(format, x, config=""):
         return explain_shape(
             4096, 14336, 4096, format, activations=x, target="100f", config=config
         ).estimated_us
