@@ -42,10 +42,10 @@ struct BlackwellParams : GemmParams {
 
 #if defined(__CUDACC__)
 /// The whole CTA calls it before a barrier. `first` is the first of a stage's blocks of x's scales.
-TILEWRIGHT_DEVICE void fill_unit_x_scales(const BlackwellParams& p, uint8_t* first, int blocks,
-                                          int stage_bytes) {
+template <int blocks, int stage_bytes>
+TILEWRIGHT_DEVICE void fill_unit_x_scales(const BlackwellParams& p, uint8_t* first) {
     if (blocks == 0 || !p.has_unit_x_scales) return;
-    const int words = blocks * scale_block_bytes / 4;
+    constexpr int words = greater(blocks, 1) * scale_block_bytes / 4;
 #pragma unroll 1
     for (int i = threadIdx.x; i < p.stages * words; i += blockDim.x)
         reinterpret_cast<uint32_t*>(first + i / words * stage_bytes)[i % words] = 0x7F7F7F7F;

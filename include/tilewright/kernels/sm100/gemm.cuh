@@ -312,8 +312,8 @@ template <class K, class Function>
 TILEWRIGHT_DEVICE void run_cta(K, const Params& p, const Function& function) {
     const Cta<K> cta(p);
     const int warp = warp_index();
-    fill_unit_x_scales(p, shared + control_bytes + K::scales_at(1, 0),
-                       K::x_scale_rows * K::scale_depth, K::stage_bytes);
+    fill_unit_x_scales<K::x_scale_rows * K::scale_depth, K::stage_bytes>(
+        p, shared + control_bytes + K::scales_at(1, 0));
     run_roles<K>(cta, warp, mma_warp, [&] {
         if (warp == load_warp) {
             Loader<K>(cta).run();

@@ -195,7 +195,7 @@ TILEWRIGHT_DEVICE void run_cta(K, const Params& p, StoreToY) {
         ring.init(K::consumer_warps);
         warm_up<K::row_bytes, K::scale_units>(p, places, blockIdx.x, 0);
     }
-    fill_unit_x_scales(p, shared + K::x_scale_offset, K::scale_blocks, K::stage_bytes);
+    fill_unit_x_scales<K::scale_blocks, K::stage_bytes>(p, shared + K::x_scale_offset);
     wait_for_prior_kernels();
     if (warp == 0 && p.experts.count > 0) places.fill();
     __syncthreads();
