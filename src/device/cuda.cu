@@ -17,7 +17,7 @@ Target best_code(Target device) {
             continue;
         if (std::pair(built.suffix, built.sm) > std::pair(best.suffix, best.sm)) best = built;
     }
-    return best;
+    return known_kin(best) == Target{} ? best : known_kin(best);
 }
 
 struct Machine {

@@ -9,12 +9,12 @@ namespace tilewright::detail::gpu {
 
 inline constexpr int max_devices = 64;
 
-/// A GPU that is newer than this release counts as the latest known one of its family, with only
-/// the family's instructions. Empty if there is none.
+/// A target that is newer than this release counts as the latest known one of its family, with no
+/// more than the family's instructions, as in `compiled_target`. Empty if there is none.
 constexpr Target known_kin(Target target) {
+    if (target.known()) return target;
     for (int sm = target.sm; sm > 0 && sm / 10 == target.sm / 10; --sm) {
-        if (sm == target.sm && target.known()) return target;
-        if (const Target kin{sm, Suffix::f}; kin.known()) return kin;
+        if (const Target kin{sm, lesser(target.suffix, Suffix::f)}; kin.known()) return kin;
     }
     return {};
 }

@@ -51,18 +51,15 @@ struct DataSheet {
 };
 
 inline double estimate_us(const Plan& plan, DataSheet sheet) {
-    constexpr double launch_us = 3, meeting_cycles = 2000, port_bytes_per_cycle = 64;
+    constexpr double launch_us = 3, meeting_cycles = 2000;
+    constexpr double port_bytes_per_cycle = 64;  // from L2 to one SM
     const Problem& p = plan.problem;
     const Tiling& t = *plan.tiling;
     const Schedule& s = plan.schedule;
     const Card card = card_of(p.sm);
 
-    // The CTAs share what L2 gives, and none gets more than its SM's port carries.
-    const double l2_bytes_per_cycle =
-        std::min(port_bytes_per_cycle,
-                 card.l2_bytes_per_us(p.sm_count) / card.clock_mhz / (s.blocks * t.cluster_size));
-    const double step =
-        std::max(sheet.step_cycles, (sheet.x_bytes + sheet.w_bytes) / l2_bytes_per_cycle);
+    const double step_bytes = sheet.x_bytes + sheet.w_bytes;
+    const double step = std::max(sheet.step_cycles, step_bytes / port_bytes_per_cycle);
     // Each expert that has tokens is taken to leave half a tile empty.
     const double active = double(std::min<int64_t>(p.experts, p.m));
     const double tiles = p.experts > 0
@@ -73,11 +70,15 @@ inline double estimate_us(const Plan& plan, DataSheet sheet) {
         const int parts =
             ceil_div(s.split_k_blocks, s.shared_tiles) + (plan.split == Split::stream);
         busy += ceil_div(s.shared_steps(), s.split_k_blocks) * step + sheet.tile_cycles +
-                meeting_cycles + (parts + 1) * t.partial_bytes() / l2_bytes_per_cycle;
+                meeting_cycles + (parts + 1) * t.partial_bytes() / port_bytes_per_cycle;
     }
     const double busy_us = busy / card.clock_mhz;
-    const double reading_us = std::max(active, 1.0) * s.row_tiles * s.steps * t.cluster_size *
-                              sheet.w_bytes / card.memory_bytes_per_us(p.sm_count);
+    // The weights come from memory once, and everything that any CTA loads goes through L2.
+    const double from_memory = std::max(active, 1.0) * s.row_tiles * sheet.w_bytes;
+    const double from_l2 = (tiles + s.shared_tiles) * step_bytes;
+    const double reading_us = double(s.steps) * t.cluster_size *
+                              std::max(from_memory / card.memory_bytes_per_us(p.sm_count),
+                                       from_l2 / card.l2_bytes_per_us(p.sm_count));
     return launch_us + std::max(busy_us, reading_us) + 0.25 * std::min(busy_us, reading_us);
 }
 

@@ -125,6 +125,13 @@ TEST(Planner, ManyTokensGetWideTilesOnBlackwell) {
     }
 }
 
+TEST(Planner, LaterGpusCountAsTheirFamily) {
+    EXPECT_EQ(gpu::known_kin({107, Suffix::a}), (Target{103, Suffix::f}));
+    EXPECT_EQ(gpu::known_kin({125}), Target{121});
+    EXPECT_EQ(gpu::known_kin({100, Suffix::a}), (Target{100, Suffix::a}));
+    EXPECT_EQ(gpu::known_kin({130, Suffix::a}), Target{});
+}
+
 TEST(Planner, TimeHasNoCliffAsMGrows) {
     for (const int64_t n : {576, 4096, 50257}) {
         double before = 1e9;

@@ -61,7 +61,8 @@ def test_humming_is_timed_beside_us(cli, activations, format):
 
 
 @pytest.mark.parametrize("script", sorted(SCRIPTS.glob("*.py")), ids=lambda path: path.name)
-def test_the_scripts_find_what_they_import(script):
+def test_the_scripts_find_what_they_import(script, monkeypatch):
+    monkeypatch.syspath_prepend(SCRIPTS)  # as Python does for a script that it runs
     if "scipy" in script.read_text():
         pytest.importorskip("scipy")
     assert callable(runpy.run_path(str(script))["main"])

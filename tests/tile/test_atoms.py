@@ -132,7 +132,7 @@ def test_a_pair_splits_the_tile():
         ("sm90_wgmma_rs_m64n8k16_f32_bf16_bf16_amn", "K-major"),
         ("sm90_wgmma_ss_m64n8k32_s32_s8_s8_nega", "negate"),
         ("sm80_m16n8k16_f32_bf16_f16", "A,B=bf16"),
-        ("sm80_m16n8k16_f32_bf16_bf16_ss", "only wgmma"),
+        ("sm80_m16n8k16_f32_bf16_bf16_ss", "leave a_storage alone"),
         ("sm80_m99999999999n8k16_f32_bf16_bf16", "M=16"),
         ("sm120_mxf4nvf4_m16n8k64_ue4m3_vs32", "scale=ue4m3"),
         ("ldmatrix_x4", "copy atom"),
