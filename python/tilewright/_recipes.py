@@ -36,4 +36,4 @@ def in_two_terms(x: torch.Tensor) -> torch.Tensor:
         codes = (rest * block.reciprocal()).clamp(-6, 6)
         step = 2 ** (codes.abs().clamp(1, 4).frexp().exponent - 2.0)
         rest = rest - (codes / step).round() * step * block
-    return (given - rest).flatten(1) * scale
+    return torch.flatten((given - rest) * scale[:, None], 1)
