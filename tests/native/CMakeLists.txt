@@ -33,6 +33,7 @@ foreach(gpu IN LISTS blackwells)
     tilewright_native_test(${gpu} native sim_native)
     if(gpu MATCHES "^sm_1[01]")
         tilewright_native_test(${gpu} tcgen05 sim_shipped_kernels --tcgen05)
+        tilewright_native_test(${gpu} decoded sim_native --decoded)
     endif()
 endforeach()
 

@@ -1,6 +1,7 @@
 // Runs every sm_120 or sm_100 kernel through `linear`, on whichever of the two the runtime offers,
 // and compares with the CPU back end. The device shows three SMs.
 //
+//   --decoded          runs sm_100's other kernels on six SMs, where pairs of blocks can split K
 //   --without PTX      runs one kernel without the instructions that start so
 #include <cuda_runtime_api.h>
 
@@ -30,14 +31,14 @@ struct Tiling {
     int tokens = 0, rows = 0, depth = 0, stages = 0;
 };
 
-/// The kernels of that pair, if it has native ones here.
-std::vector<Tiling> tilings(Pair pair) {
+/// The kernels of that pair, if it has native ones here, or else if it has `decoded` ones.
+std::vector<Tiling> tilings(Pair pair, bool decoded = false) {
     std::vector<Tiling> all;
     for (const Candidate& c : explain(64, 512, 1024, pair.w, {.activations = pair.x}).candidates) {
         Tiling t{c.config.substr(0, c.config.find('-'))};
         const bool decodes =
             c.config.starts_with("mma-") || c.summary.find("decoded") != std::string::npos;
-        if (decodes || !c.config.ends_with("-whole")) continue;
+        if (decodes != decoded || !c.config.ends_with("-whole")) continue;
         std::sscanf(t.name.c_str(), "%dx%dx%d", &t.tokens, &t.rows, &t.depth);
         t.stages = std::stoi(c.summary.substr(c.summary.rfind(' ', c.summary.find(" stages") - 1)));
         all.push_back(t);
@@ -237,6 +238,21 @@ void run_tile_scales() {
     run_dense({mxfp8, fp8_block}, "32x128x128-stream", 20, 600, k, DType::f32);
 }
 
+/// What tests/sim/shipped leaves out: experts on every tile, and every tile's ways to split K.
+void run_decoded() {
+    for (const Pair pair : {Pair{mxfp8, nvfp4}, {fp8, fp8_block}}) {
+        expect(tilings(pair, true).size() == 5, "tiles are missing");
+        for (const Tiling& t : tilings(pair, true)) {
+            run_experts(pair, t, true);
+            if (t.tokens > 128 || pair.w != nvfp4) continue;
+            const int workers = shown_sms * 128 / t.rows;
+            run_dense(pair, t.name + "-even", t.tokens - 5, t.rows - 40, 416, DType::f32);
+            run_dense(pair, t.name + "-stream", 20, (workers - 1) * t.rows - 40, 416, DType::f32);
+        }
+    }
+    run_batch_invariant({mxfp8, nvfp4});
+}
+
 /// Weights that TMA cannot reach, and on sm_100 a quantized x beside 16-bit weights.
 void run_misfits() {
     constexpr int m = 3, n = 9, k = 64;
@@ -266,6 +282,11 @@ int main(int argc, char** argv) {
     if (capability() < 100) {
         std::puts("skipped: no Blackwell GPU");
         return 77;
+    }
+    if (argc == 2 && std::string_view(argv[1]) == "--decoded") {
+        shown_sms = 6;
+        run_decoded();
+        return failures != 0;
     }
     if (argc == 3 && std::string_view(argv[1]) == "--without") {
         remove_instructions(argv[2]);

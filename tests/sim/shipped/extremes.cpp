@@ -221,7 +221,7 @@ void run_plain_jobs() {
 
 void run_extreme_values() {
     if (prints_digests) return;
-    for (const Format format : {mxfp4, mxfp6_e2m3, mxfp6_e3m2, mxfp8}) {
+    for (const Format format : {nvfp4, mxfp4, mxfp6_e2m3, mxfp6_e3m2, mxfp8}) {
         for (const Format activations : {bf16, fp16}) run_spread_scales(format, activations);
     }
     for (const Format format : {nvfp4, mxfp4}) {

@@ -56,7 +56,7 @@ WRAP(cudaError_t, cudaLaunchKernelExC, const cudaLaunchConfig_t* config, const v
 
 WRAP(cudaError_t, cudaDeviceGetAttribute, int* value, cudaDeviceAttr attribute, int device) {
     const cudaError_t status = __real_cudaDeviceGetAttribute(value, attribute, device);
-    if (attribute == cudaDevAttrMultiProcessorCount) *value = 3;
+    if (attribute == cudaDevAttrMultiProcessorCount) *value = shown_sms;
     return status;
 }
 // NOLINTEND(bugprone-reserved-identifier)

@@ -7,6 +7,9 @@
 #include <string>
 
 /// 10 x major + minor, or 0 without a GPU.
+/// The SMs that the device reports. Set it before the first call of the library.
+inline int shown_sms = 3;
+
 int capability();
 bool has_hopper();
 size_t kernel_count();
