@@ -91,6 +91,7 @@ endfunction()
 # The instances of a family's kernel WHERE a condition on `tile` holds, if a target matches the
 # pattern. They lie in several FILES, to compile side by side, but in few, as each parses the headers.
 # With PORTABLE_FROM they are built for every chip from that one on, EXCEPT for some targets.
+set(TILEWRIGHT_KERNELS . CACHE STRING "For work on one family: a pattern for the parts to compile")
 set(next_part 0)
 function(tilewright_add_family name family pattern)
     cmake_parse_arguments(PARSE_ARGV 3 arg "" "HEADER;FILES;WHERE;PORTABLE_FROM;EXCEPT" "")
@@ -107,7 +108,7 @@ function(tilewright_add_family name family pattern)
         tilewright_portable_flags(flags ${arg_PORTABLE_FROM} ${portable})
         set(architectures OFF)
     endif()
-    if(NOT TILEWRIGHT_CUDA OR NOT (architectures OR flags))
+    if(NOT TILEWRIGHT_CUDA OR NOT (architectures OR flags) OR NOT name MATCHES "${TILEWRIGHT_KERNELS}")
         return()
     endif()
     math(EXPR last "${after} - 1")
