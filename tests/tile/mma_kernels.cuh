@@ -18,11 +18,12 @@ struct Packed {
     PackedOperand a, b;
     const uint32_t* a_scales;  ///< one word for each thread, or 128x4 blocks
     const uint32_t* b_scales;
+    const uint32_t* metadata;  ///< as (step, thread), or as (block, lane, column)
     uint32_t* c;  ///< registers as (thread, register), or all of each block's tensor memory
 };
 
 constexpr int tensor_columns = 256;
-constexpr int shared_bytes = 1024 + 3 * 16384 + 2048;
+constexpr int shared_bytes = 1024 + 5 * 16384 + 2048;
 
 template <class Registers>
 __device__ void load_registers(Registers& to, const uint32_t* words, int step) {
@@ -55,6 +56,19 @@ private:
     uint32_t used_ = 0;
 };
 
+/// Calls `issue` with the step's metadata if the atom is sparse. Odd steps use selector 1 if the
+/// atom has it.
+template <MmaAtom atom, class Issue>
+__device__ void with_metadata(const Packed& in, int step, Issue issue) {
+    if constexpr (!atom.sparse()) {
+        issue();
+    } else if (const uint32_t word = in.metadata[step * blockDim.x + threadIdx.x]; step % 2) {
+        issue(SparseMetadata<(atom.operand_bits() >= 16)>{word});
+    } else {
+        issue(SparseMetadata<0>{word});
+    }
+}
+
 template <MmaAtom atom>
 __device__ void run_mma_sync(const Packed& in) {
     CRegisters<atom> c = {};
@@ -64,11 +78,13 @@ __device__ void run_mma_sync(const Packed& in) {
         BRegisters<atom> b;
         load_registers(a, in.a.words, step);
         load_registers(b, in.b.words, step);
-        if constexpr (atom.scale_block() > 0) {
-            mma<atom>(c, a, b, in.a_scales[threadIdx.x], in.b_scales[threadIdx.x]);
-        } else {
-            mma<atom>(c, a, b);
-        }
+        with_metadata<atom>(in, step, [&](auto... metadata) {
+            if constexpr (atom.scale_block() > 0) {
+                mma<atom>(c, a, b, metadata..., in.a_scales[threadIdx.x], in.b_scales[threadIdx.x]);
+            } else {
+                mma<atom>(c, a, b, metadata...);
+            }
+        });
     }
     store_registers(in.c, c);
 }
@@ -82,19 +98,21 @@ __device__ void run_wgmma(const Packed& in) {
     CRegisters<atom> c = {7};  // the first step must overwrite it
 #pragma unroll 1
     for (int step = 0; step < steps; ++step) {
-        if constexpr (atom.a_storage == Storage::registers) {
-            ARegisters<atom> a;
-            load_registers(a, in.a.words, step);
-            wgmma_fence();
-            wgmma<atom>(c, a, in.b.descriptors[step] + b_base, step > 0);
-        } else {
-            wgmma_fence();
-            wgmma<atom>(c, in.a.descriptors[step] + a_base, in.b.descriptors[step] + b_base,
-                        step > 0);
-        }
-        wgmma_commit();
-        wgmma_wait<0>();
-        pin_registers(c);
+        with_metadata<atom>(in, step, [&](auto... metadata) {
+            const uint64_t b = in.b.descriptors[step] + b_base;
+            if constexpr (atom.a_storage == Storage::registers) {
+                ARegisters<atom> a;
+                load_registers(a, in.a.words, step);
+                wgmma_fence();
+                wgmma<atom>(c, a, b, metadata..., step > 0);
+            } else {
+                wgmma_fence();
+                wgmma<atom>(c, in.a.descriptors[step] + a_base, b, metadata..., step > 0);
+            }
+            wgmma_commit();
+            wgmma_wait<0>();
+            pin_registers(c);
+        });
     }
     store_registers(in.c, c);
 }
@@ -132,6 +150,14 @@ __device__ void run_tcgen05(const Packed& in) {
         memcpy(row, in.a.words + ((128 * blockIdx.x + threadIdx.x) * steps + step) * 8, sizeof row);
         copy<"tcgen05_st_32x32b_x8"_copy>(c + lanes + tensor_columns + 8 * step, row);
     }
+    const uint32_t metadata = c + tensor_columns + 8 * steps;
+    constexpr int words = atom.operand_bits() < 16 ? 2 : 1;
+    if constexpr (atom.sparse()) {
+        uint32_t row[8] = {};
+        memcpy(row, in.metadata + (128 * blockIdx.x + threadIdx.x) * steps * words,
+               4 * steps * words);
+        copy<"tcgen05_st_32x32b_x8"_copy>(metadata + lanes, row);
+    }
     Memory::wait_stores();
     sync();
 
@@ -145,12 +171,19 @@ __device__ void run_tcgen05(const Packed& in) {
         }
         for (int step = 0; step < steps; ++step) {
             const uint64_t a = in.a.descriptors[step] + a_base, b = in.b.descriptors[step] + b_base;
-            if constexpr (scaled) {
-                tcgen05_mma<atom>(c, a, b, scales, step > 0);
-            } else if constexpr (atom.a_storage == Storage::tensor) {
-                tcgen05_mma<atom>(c, c + tensor_columns + 8 * step, b, step > 0);
+            const auto issue = [&](auto... sparse) {
+                if constexpr (scaled) {
+                    tcgen05_mma<atom>(c, a, b, sparse..., scales, step > 0);
+                } else if constexpr (atom.a_storage == Storage::tensor) {
+                    tcgen05_mma<atom>(c, c + tensor_columns + 8 * step, b, sparse..., step > 0);
+                } else {
+                    tcgen05_mma<atom>(c, a, b, sparse..., step > 0);
+                }
+            };
+            if constexpr (atom.sparse()) {
+                issue(TensorMetadata{metadata + words * step});
             } else {
-                tcgen05_mma<atom>(c, a, b, step > 0);
+                issue();
             }
         }
         atom.cta_group == 2 ? Memory::commit(done, 0b11) : Memory::commit(done);

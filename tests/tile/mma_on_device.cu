@@ -10,15 +10,17 @@
 namespace {
 
 struct AtomList {
-    MmaAtom atoms[1100];
+    MmaAtom atoms[2200];
     int count = 0;
 };
 
-/// Every type at N = 8, and every N for one type of each accumulator. -DEVERY_WGMMA takes minutes.
+/// Every type at N = 8, and every dense N for one type of each accumulator. -DEVERY_WGMMA takes
+/// minutes.
 constexpr bool is_chosen(const MmaAtom& atom) {
 #if defined(EVERY_WGMMA)
     return atom.n > 0;
 #else
+    if (atom.sparse()) return atom.n == 8 && (atom.a == atom.b || atom.b == DType::e4m3);
     return atom.n == 8 || atom.a == DType::bf16 || (atom.a == DType::s8 && atom.b == DType::s8) ||
            (atom.a == DType::f16 && atom.c == DType::f16);
 #endif
@@ -33,19 +35,37 @@ constexpr AtomList chosen = [] {
             if (is_chosen(atom)) add(atom);
         });
     }
-    for (const MmaAtom& atom :
-         {"sm90_wgmma_ss_m64n128k16_bf16_amn_negb"_mma, "sm90_wgmma_ss_m64n24k16_f16_amn_bmn"_mma,
-          "sm90_wgmma_rs_m64n256k16_bf16_bmn_nega"_mma,
-          "sm90_wgmma_rs_m64n16k32_e4m3_e5m2_negb"_mma, "sm90_wgmma_ss_m64n16k8_tf32_nega"_mma,
-          "sm100_f16_1cta_m64n24k16_f16"_mma, "sm100_f16_1cta_m128n32k16_f16_f16_f16"_mma,
-          "sm100_f16_1cta_m128n256k16_bf16_amn_bmn"_mma, "sm100_f16_2cta_m128n64k16_bf16"_mma,
-          "sm100_tf32_1cta_m128n16k8_tf32"_mma, "sm100_i8_1cta_m128n48k32_u8_s8"_mma,
-          "sm100_f8f6f4_1cta_m128n32k32_e2m3_e3m2"_mma,
-          "sm100_f8f6f4_2cta_m256n256k32_e4m3_e5m2_amn_negb"_mma,
-          "sm100_mxf8f6f4_1cta_m128n128k32_e4m3_e2m1"_mma, "sm100_mxf4_1cta_m128n256k64_e2m1"_mma,
-          "sm100_mxf4nvf4_1cta_m128n128k64_e2m1_ue8m0"_mma,
-          "sm100_mxf4nvf4_2cta_m256n256k64_e2m1"_mma, "sm100_f16_ts_1cta_m128n24k16_bf16"_mma,
-          "sm100_f8f6f4_ts_2cta_m256n32k32_e4m3"_mma}) {
+    for (const MmaAtom& atom : {"sm90_wgmma_ss_m64n128k16_bf16_amn_negb"_mma,
+                                "sm90_wgmma_ss_m64n24k16_f16_amn_bmn"_mma,
+                                "sm90_wgmma_rs_m64n256k16_bf16_bmn_nega"_mma,
+                                "sm90_wgmma_rs_m64n16k32_e4m3_e5m2_negb"_mma,
+                                "sm90_wgmma_ss_m64n16k8_tf32_nega"_mma,
+                                "sm100_f16_1cta_m64n24k16_f16"_mma,
+                                "sm100_f16_1cta_m128n32k16_f16_f16_f16"_mma,
+                                "sm100_f16_1cta_m128n256k16_bf16_amn_bmn"_mma,
+                                "sm100_f16_2cta_m128n64k16_bf16"_mma,
+                                "sm100_tf32_1cta_m128n16k8_tf32"_mma,
+                                "sm100_i8_1cta_m128n48k32_u8_s8"_mma,
+                                "sm100_f8f6f4_1cta_m128n32k32_e2m3_e3m2"_mma,
+                                "sm100_f8f6f4_2cta_m256n256k32_e4m3_e5m2_amn_negb"_mma,
+                                "sm100_mxf8f6f4_1cta_m128n128k32_e4m3_e2m1"_mma,
+                                "sm100_mxf4_1cta_m128n256k64_e2m1"_mma,
+                                "sm100_mxf4nvf4_1cta_m128n128k64_e2m1_ue8m0"_mma,
+                                "sm100_mxf4nvf4_2cta_m256n256k64_e2m1"_mma,
+                                "sm100_f16_ts_1cta_m128n24k16_bf16"_mma,
+                                "sm100_f8f6f4_ts_2cta_m256n32k32_e4m3"_mma,
+                                "sm90_wgmma_sp_ss_m64n256k32_bf16_negb"_mma,
+                                "sm90_wgmma_sp_ss_m64n24k32_f16_amn_bmn"_mma,
+                                "sm90_wgmma_sp_rs_m64n136k64_e4m3"_mma,
+                                "sm90_wgmma_sp_rs_m64n48k64_u8_s8"_mma,
+                                "sm100_f16_sp_1cta_m128n32k32_bf16"_mma,
+                                "sm100_f16_sp_2cta_m256n64k32_f16_amn_bmn"_mma,
+                                "sm100_f16_sp_ts_1cta_m128n16k32_bf16"_mma,
+                                "sm100_tf32_sp_1cta_m128n16k16_tf32"_mma,
+                                "sm100_i8_sp_1cta_m128n16k64_s8_u8"_mma,
+                                "sm100_f8f6f4_sp_1cta_m128n16k64_e2m3_e4m3"_mma,
+                                "sm100_mxf8f6f4_sp_1cta_m128n128k64_e4m3"_mma,
+                                "sm100_mxf4nvf4_sp_2cta_m256n128k128_e2m1"_mma}) {
         add(atom);
     }
     return list;
@@ -95,7 +115,32 @@ struct Matrix {
     }
 
     int operator()(int row, int column) const { return values[row + rows * column]; }
+    int columns() const { return int(values.size()) / rows; }
 };
+
+/// For each chunk of a sparse atom's A, a nibble that the instruction defines.
+Matrix random_metadata(const MmaAtom& atom) {
+    constexpr int defined[] = {0x4, 0xE, 0x8, 0x9, 0xC, 0xD};
+    Matrix nibbles(atom.m, atom.sparse() ? steps * atom.k / atom.chunk() : 0, 0,
+                   atom.a == DType::tf32 ? 1 : 5);
+    for (int& nibble : nibbles.values) nibble = defined[nibble];
+    return nibbles;
+}
+
+/// The whole of A, with zeros in the quarters of each chunk that its nibble does not name.
+Matrix expand(const Matrix& kept, const Matrix& nibbles) {
+    if (nibbles.values.empty()) return kept;
+    Matrix whole(kept.rows, 2 * kept.columns(), 0, 0);
+    const int chunk = whole.columns() / nibbles.columns();
+    for (int row = 0; row < kept.rows; ++row) {
+        for (int k = 0, next = 0; k < whole.columns(); ++k) {
+            const int nibble = nibbles(row, k / chunk), quarter = k % chunk * 4 / chunk;
+            if (quarter == nibble % 4 || quarter == nibble / 4)
+                whole.values[row + kept.rows * k] = kept(row, next++);
+        }
+    }
+    return whole;
+}
 
 Matrix random_input(DType type, int rows, int columns) {
     if (type == DType::u8) return {rows, columns, 0, 255};
@@ -121,17 +166,17 @@ Bytes pack_shared(const MmaAtom& atom, const Matrix& matrix, DType type, Major m
                   SwizzleMode mode, PackedOperand& operand) {
     const int bits = atom.operand_bits(), own = matrix.rows / atom.cta_group;
     const int rows = major == Major::k ? own : round_up(own, 1024 / bits);
-    const SharedLayout tile = shared_tile(mode, major, bits, {rows, steps * atom.k});
+    const SharedLayout tile = shared_tile(mode, major, bits, {rows, matrix.columns()});
     const Swizzle swizzle = byte_swizzle(mode);
     operand.shared_bytes = tile.bytes();
     for (int step = 0; step < steps; ++step) {
         operand.descriptors[step] =
             detail::descriptor_fields(tile, atom.instruction() == MmaInstruction::tcgen05) +
-            tile.layout(0, step * atom.k) * bits / 8 / 16;
+            tile.layout(0, step * matrix.columns() / steps) * bits / 8 / 16;
     }
     Bytes bytes(atom.cta_group * tile.bytes());
     for (int row = 0; row < matrix.rows; ++row) {
-        for (int k = 0; k < steps * atom.k; ++k) {
+        for (int k = 0; k < matrix.columns(); ++k) {
             // Padded types are packed at the start of each 16 bytes.
             const int64_t element = detail::value_at(tile.layout.tree, row % own + rows * k);
             const int64_t chunk = element * bits / 128, width = info(type).bits;
@@ -145,7 +190,7 @@ Bytes pack_shared(const MmaAtom& atom, const Matrix& matrix, DType type, Major m
 
 /// For tensor memory, whose lanes each hold a row.
 Bytes pack_rows(const Matrix& matrix, DType type) {
-    const int bits = info(type).bits, depth = int(matrix.values.size()) / matrix.rows;
+    const int bits = info(type).bits, depth = matrix.columns();
     Bytes bytes(matrix.values.size() * bits / 8);
     for (int i = 0; i < matrix.rows * depth; ++i)
         put_bits(bytes, int64_t(i) * bits, bits, code_of(type, matrix(i / depth, i % depth)));
@@ -162,6 +207,24 @@ Bytes pack_scales(const MmaAtom& atom, MmaOperand operand, const Matrix& scales)
     to_128x4({codes.data(), {scales.rows, atom.k / atom.scale_block()}, {1, scales.rows}},
              blocked.data());
     return blocked;
+}
+
+/// Words that the step's selector passes over are 0, which is undefined.
+Bytes pack_metadata(const MmaAtom& atom, const Matrix& nibbles) {
+    if (!atom.sparse()) return {};
+    const bool in_lanes = atom.instruction() == MmaInstruction::tcgen05;
+    const Layout layout = in_lanes ? atom.metadata_order() : atom.metadata_layout();
+    const int words = size(layout.mode(0)), each = nibbles.values.size() / steps;
+    Bytes bytes(4 * steps * words);
+    for (int i = 0; i < 8 * steps * words; ++i) {
+        const int step = i / 8 / words, word = i / 8 % words;
+        if (!in_lanes && atom.operand_bits() >= 16 && word / 2 % 2 != step % 2) continue;
+        const int place =
+            in_lanes ? (word % atom.m * steps + step) * (words / atom.m) + word / atom.m : i / 8;
+        put_bits(bytes, 32 * place + 4 * (i % 8), 4,
+                 nibbles.values[layout(word, i % 8) + step * each]);
+    }
+    return bytes;
 }
 
 using Kernel = void (*)(Packed);
@@ -191,7 +254,9 @@ int64_t result_position(const MmaAtom& atom, int index, int row, int column) {
 bool gives_the_product(Kernel kernel, const MmaAtom& atom, SwizzleMode mode) {
     const int depth = steps * atom.k, block = atom.scale_block() ? atom.scale_block() : atom.k;
     const int largest_scale = atom.scale_block() ? 2 : 1;
-    const Matrix a = random_input(atom.a, atom.m, depth), b = random_input(atom.b, atom.n, depth);
+    const Matrix a = random_input(atom.a, atom.m, steps * atom.a_columns());
+    const Matrix nibbles = random_metadata(atom), whole_a = expand(a, nibbles);
+    const Matrix b = random_input(atom.b, atom.n, depth);
     const Matrix a_scales(atom.m, atom.k / block, 1, largest_scale);
     const Matrix b_scales(atom.n, atom.k / block, 1, largest_scale);
 
@@ -209,11 +274,13 @@ bool gives_the_product(Kernel kernel, const MmaAtom& atom, SwizzleMode mode) {
             : pack_registers(atom.b_layout(), b, atom.b, atom.operand_bits(), steps));
     const Buffer a_scale_buffer(pack_scales(atom, MmaOperand::a_scales, a_scales));
     const Buffer b_scale_buffer(pack_scales(atom, MmaOperand::b_scales, b_scales));
+    const Buffer metadata_buffer(pack_metadata(atom, nibbles));
     const Buffer c_buffer(Bytes(atom.cta_group * 128 * tensor_columns * 4, 0xFF));
     packed.a.words = a_buffer.words();
     packed.b.words = b_buffer.words();
     packed.a_scales = a_scale_buffer.words();
     packed.b_scales = b_scale_buffer.words();
+    packed.metadata = metadata_buffer.words();
     packed.c = c_buffer.words();
     launch(kernel, atom, packed);
 
@@ -225,7 +292,7 @@ bool gives_the_product(Kernel kernel, const MmaAtom& atom, SwizzleMode mode) {
                   n = place / atom.m;
         int sum = 0;
         for (int k = 0; k < depth; ++k) {
-            sum += a(m, k) * b(n, k) * a_scales(m, k % atom.k / block) *
+            sum += whole_a(m, k) * b(n, k) * a_scales(m, k % atom.k / block) *
                    b_scales(n, k % atom.k / block);
         }
         if (options.negate_a != options.negate_b) sum = -sum;
@@ -255,6 +322,7 @@ int main(int argc, char** argv) {
         bool right = true;
         const int widest = atom.b_storage() == Storage::shared ? 128 : 16;
         for (int width = 16; width <= widest; width *= 2) {
+            if (width == 32 && atom.sparse() && atom.options.b_major == Major::k) continue;
             right = right && gives_the_product(all[i], atom, SwizzleMode(width));
         }
         tally.add(id(atom), right);

@@ -110,6 +110,11 @@ TILEWRIGHT_FOLDED uint64_t a_descriptor(Descriptor a) {
 
 template <MmaAtom atom, class Descriptor>
 TILEWRIGHT_FOLDED uint64_t b_descriptor(Descriptor b) {
+    if constexpr (atom.sparse() && atom.options.b_major == Major::k) {
+        TILEWRIGHT_LOOP_CHECK(uint64_t(b) >> 62 != 3,
+                              "a sparse atom reads 64 bytes of each row of B: give B a swizzle of "
+                              "64 or 128 bytes, or none");
+    }
     return operand_descriptor<atom.options.b_major, atom.n / atom.cta_group, atom.operand_bits()>(
         b);
 }
@@ -159,7 +164,7 @@ TILEWRIGHT_FOLDED MatrixDescriptor<tile.major> advance_descriptor(Descriptor fir
     return {((descriptor >> 32 << 32) + (into_row << detail::mn_offset_bit)) | low};
 }
 
-/// tcgen05's 32-bit description of an atom, with both scale ids 0.
+/// tcgen05's 32-bit description of an atom, with both scale ids and the sparsity selector 0.
 TILEWRIGHT_CONSTEXPR uint32_t instruction_descriptor(const MmaAtom& atom) {
     TILEWRIGHT_CHECK(atom.instruction() == MmaInstruction::tcgen05,
                      "only a tcgen05 atom has an instruction descriptor");
@@ -170,7 +175,7 @@ TILEWRIGHT_CONSTEXPR uint32_t instruction_descriptor(const MmaAtom& atom) {
            detail::tcgen05_type_code(atom, atom.b) << 10 | uint32_t(options.negate_a) << 13 |
            uint32_t(options.negate_b) << 14 | uint32_t(options.a_major) << 15 |
            uint32_t(options.b_major) << 16 | uint32_t(atom.n / 8) << 17 |
-           uint32_t(atom.m / 16) << 24;
+           uint32_t(atom.m / 16) << 24 | uint32_t(atom.sparse()) << 2;
 }
 
 /// Where tcgen05 puts D: (row within this block's rows, column) to `lane << 16 | column`.

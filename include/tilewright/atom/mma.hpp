@@ -59,6 +59,9 @@ struct MmaOptions {
 ///
 /// Its layouts map (thread, value) to `row + rows * column`, values in register order. For tcgen05
 /// a thread is a block. Every thread sees the whole of a wgmma operand in shared memory.
+///
+/// A sparse atom's A is the kept half of an M x K matrix, M x K/2. Each chunk of a row has a nibble
+/// of metadata, with the first kept place in bits 0-1 and the second, a later one, in bits 2-3.
 struct MmaAtom {
     detail::MmaFamily family = detail::MmaFamily::sm80;
     int m = 0, n = 0, k = 0;
@@ -85,6 +88,8 @@ struct MmaAtom {
     TILEWRIGHT_CONSTEXPR MmaInstruction instruction() const { return info(family).instruction; }
     TILEWRIGHT_CONSTEXPR Feature feature() const { return info(family).feature; }
     TILEWRIGHT_CONSTEXPR int scale_block() const { return info(family).scale_block; }
+    TILEWRIGHT_CONSTEXPR bool sparse() const { return family >= detail::MmaFamily::sm80_sp; }
+    TILEWRIGHT_CONSTEXPR int a_columns() const { return sparse() ? k / 2 : k; }
 
     TILEWRIGHT_CONSTEXPR int threads() const {
         return is_tcgen05() ? cta_group : is_mma_sync() ? 32 : 128;
@@ -96,14 +101,15 @@ struct MmaAtom {
         return is_tcgen05() ? detail::Storage::tensor : detail::Storage::registers;
     }
 
-    /// The bits that an element of A or B takes up. FP6, and FP4 at K = 32, are padded to a byte.
+    /// The bits that an element of A or B takes up. Only FP4 with 64 columns of A is not padded
+    /// to a byte.
     TILEWRIGHT_CONSTEXPR int operand_bits() const {
-        return k == 64 ? 4 : detail::greater(info(a).bits, 8);
+        return a_columns() == 64 ? 4 : detail::greater(info(a).bits, 8);
     }
 
     TILEWRIGHT_CONSTEXPR Layout a_layout() const {
-        return a_storage == detail::Storage::registers ? fragment(m, k, per_register())
-                                                       : split_rows(m, k);
+        return a_storage == detail::Storage::registers ? fragment(m, a_columns(), per_register())
+                                                       : split_rows(m, a_columns());
     }
     TILEWRIGHT_CONSTEXPR Layout b_layout() const {
         return is_mma_sync() ? fragment(n, k, per_register()) : split_rows(n, k);
@@ -123,20 +129,47 @@ struct MmaAtom {
         return Layout({{4, 8}, scales_per_row()}, {{0, 1}, n});
     }
 
+    /// The elements in a chunk, which has four places: 4, but 2 of tf32 and 8 of unpadded FP4.
+    TILEWRIGHT_CONSTEXPR int chunk() const { return k / (8 * metadata_columns()); }
+
+    /// Every instruction takes the metadata as a matrix of 32-bit words, with M rows and a column
+    /// for each 8 chunks. This maps (word, nibble) to the chunk. For elements of 16 bits or more, a
+    /// word has 4 chunks of each of two rows.
+    TILEWRIGHT_CONSTEXPR Layout metadata_order() const {
+        if (metadata_columns() == 2) return Layout({{m, 2}, 8}, {{1, 8 * m}, m});
+        return Layout({{8, 2, m / 16}, {4, 2}}, {{1, 4 * m, 16}, {m, 8}});
+    }
+
+    /// (thread, value) to the word. Of the threads that a stride of 0 joins, the instruction reads
+    /// the one that its selector names.
+    TILEWRIGHT_CONSTEXPR Layout metadata_word_layout() const {
+        if (is_tcgen05()) return split_rows(m, metadata_columns());
+        return Layout({{2, 2, 8, m / 16}, 1}, {{8, metadata_columns() == 2 ? m : 0, 1, 16}, 0});
+    }
+
+    /// (thread, nibble) to the chunk.
+    TILEWRIGHT_CONSTEXPR Layout metadata_layout() const {
+        const Layout order = metadata_order();
+        const Layout first = detail::compose(order.mode(0), metadata_word_layout());
+        return make_layout(coalesce(first.mode(0)),
+                           coalesce(make_layout(order.mode(1), first.mode(1))));
+    }
+
     /// The opcode without operands. CUDA 12.8 knows tcgen05's block sizes only as `.scale_vec`.
     TILEWRIGHT_CONSTEXPR detail::Text ptx(int toolkit = 1209) const {
         const char* kind = info(family).kind;
+        const char* sp = !sparse() ? "" : is_mma_sync() ? ".sp::ordered_metadata" : ".sp";
         const bool scaled = scale_block() > 0;
         detail::Text text;
         if (is_tcgen05()) {
-            text.append("tcgen05.mma.cta_group::", cta_group, ".kind::", kind);
+            text.append("tcgen05.mma", sp, ".cta_group::", cta_group, ".kind::", kind);
             if (scaled) text.append(".block_scale");
-            if (k != 64 || !scaled) return text;
-            return toolkit_supports(feature(), toolkit)
-                       ? text.append(".block", scale_block())
+            if (operand_bits() != 4) return text;
+            return toolkit_supports(Feature::tcgen05_mma_mxf4nvf4_block16, toolkit)
+                       ? text.append(".block", a_columns() / scales_per_row())
                        : text.append(".scale_vec::", scales_per_row(), 'X');
         }
-        text.append(is_mma_sync() ? "mma" : "wgmma.mma_async", ".sync.aligned");
+        text.append(is_mma_sync() ? "mma" : "wgmma.mma_async", sp, ".sync.aligned");
         if (*kind) text.append(".kind::", kind);
         if (scaled) text.append(".block_scale.scale_vec::", scales_per_row(), 'X');
         text.append(".m", m, 'n', n, 'k', k, is_mma_sync() ? ".row.col." : ".", info(c).name);
@@ -156,6 +189,10 @@ private:
     TILEWRIGHT_CONSTEXPR int scales_per_row() const {
         TILEWRIGHT_CHECK(scale_block() > 0, "this atom has no block scales");
         return ceil_div(k, scale_block());
+    }
+    TILEWRIGHT_CONSTEXPR int metadata_columns() const {
+        TILEWRIGHT_CHECK(sparse(), "this atom is dense, and has no metadata");
+        return operand_bits() < 16 ? 2 : 1;
     }
 
     /// The one pattern of every operand in registers: a warp covers 8 rows by 4 runs of `run`
@@ -186,16 +223,18 @@ TILEWRIGHT_CONSTEXPR bool emulates_fp8(Target target) { return target.sm >= 90 &
 
 /// On GeForce cards, FP8 mma.sync has twice the rate with block scales, even if they are 1.
 TILEWRIGHT_CONSTEXPR MmaAtom at_full_rate(MmaAtom atom, Target target) {
-    if (atom.family == MmaFamily::sm89 && target.has(Feature::mma_mxf8f6f4))
-        atom.family = MmaFamily::sm120_mxf8f6f4, atom.scale = DType::ue8m0;
+    const bool fp8 = atom.family == MmaFamily::sm89 || atom.family == MmaFamily::sm89_sp;
+    if (!fp8 || !target.has(Feature::mma_mxf8f6f4)) return atom;
+    atom.family = atom.sparse() ? MmaFamily::sm120_mxf8f6f4_sp : MmaFamily::sm120_mxf8f6f4;
+    atom.scale = DType::ue8m0;
     return atom;
 }
 
 /// The wgmma with `n` columns whose A and B are both `type`, accumulating in 32 bits.
-TILEWRIGHT_CONSTEXPR MmaAtom wgmma_atom(int n, DType type, Storage a_storage) {
-    const DType c = usual_accumulator(type);
-    return {
-        MmaFamily::sm90_wgmma, 64, n, 256 / info(type).bits, type, type, c, DType::f32, a_storage};
+TILEWRIGHT_CONSTEXPR MmaAtom wgmma_atom(int n, DType type, Storage a_storage, bool sparse = false) {
+    const MmaFamily family = sparse ? MmaFamily::sm90_wgmma_sp : MmaFamily::sm90_wgmma;
+    const int k = (sparse ? 512 : 256) / info(type).bits;
+    return {family, 64, n, k, type, type, usual_accumulator(type), DType::f32, a_storage};
 }
 
 }  // namespace detail

@@ -58,7 +58,7 @@ public:
         atom.a_storage = atom.b_storage();
         atom.scale = usual_type(atom.family, "scale=");
         while (understood && !words.empty()) understood = read(words.take_until('_'));
-        understood = understood && (seen_ & 1) && (count_ > 0 || atom.k == 64);
+        understood = understood && (seen_ & 1) && (count_ > 0 || atom.a_columns() == 64);
         atom.a = count_ ? types_[count_ == 3] : DType::e2m1;
         atom.b = count_ ? types_[count_ - 1] : DType::e2m1;
         atom.c = count_ == 3 ? types_[0] : usual_accumulator(atom.a);

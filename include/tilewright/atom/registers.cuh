@@ -18,7 +18,8 @@ TILEWRIGHT_CONSTEXPR int register_count(int elements, int bits, int threads) {
 
 template <MmaAtom atom>
 struct Registers {
-    static constexpr int a = register_count(atom.m * atom.k, atom.operand_bits(), atom.threads());
+    static constexpr int a =
+        register_count(atom.m * atom.a_columns(), atom.operand_bits(), atom.threads());
     static constexpr int b = register_count(atom.n * atom.k, atom.operand_bits(), atom.threads());
     static constexpr int c = register_count(atom.m * atom.n, info(atom.c).bits, atom.threads());
     using A = Register<atom.a>[a];
@@ -35,6 +36,32 @@ template <MmaAtom atom>
 using BRegisters = typename detail::Registers<atom>::B;
 template <MmaAtom atom>
 using CRegisters = typename detail::Registers<atom>::C;
+
+/// A thread's word of a sparse atom's metadata. With elements of 16 bits or more, selector 0 reads
+/// the first two of each four lanes and selector 1 the others, so a word can serve two MMAs.
+template <int selector = 0>
+struct SparseMetadata {
+    uint32_t word;
+};
+
+namespace detail {
+
+/// Stands for a dense atom's metadata.
+inline constexpr int no_selector = -1;
+
+/// Silent unless the rest of the call is right, so that a call has one error.
+template <MmaAtom atom, int selector, bool rest = true>
+struct MetadataCheck {
+    static constexpr bool given = atom.sparse() == (selector != no_selector);
+    static constexpr bool exists = selector >= no_selector && selector <= (info(atom.a).bits >= 16);
+    static constexpr bool ok = rest && given && exists;
+
+    static_assert(!rest || given, TILEWRIGHT_MMA_BAD_METADATA);
+    static_assert(!rest || !given || exists,
+                  "make the selector 0, or with elements of 16 bits or more 0 or 1");
+};
+
+}  // namespace detail
 
 /// Keeps the compiler from moving accesses to these registers across this point. It does not know
 /// that an asynchronous instruction goes on using them.

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "tilewright/atom/descriptor.hpp"
-#include "tilewright/atom/mma_rules.hpp"
+#include "tilewright/atom/registers.cuh"
 
 namespace tilewright {
 
@@ -16,30 +16,69 @@ struct TensorScales {
     uint32_t b_id = 0;
 };
 
+/// Where a sparse MMA's metadata starts in tensor memory, with a row of its words in each lane. An
+/// MMA reads one column, or with elements of under 16 bits two, of which the first must be even.
+struct TensorMetadata {
+    uint32_t address;
+};
+
 namespace detail {
 
-template <MmaAtom atom, bool scaled>
+template <MmaAtom atom, bool scaled, bool sparse = false>
 struct Tcgen05Call {
     static constexpr bool legal = LegalMma<atom>::value;
     static constexpr bool tcgen05 = atom.instruction() == MmaInstruction::tcgen05;
-    static constexpr bool ok = legal && tcgen05 && scaled == (atom.scale_block() > 0);
+    static constexpr bool dense_ok = legal && tcgen05 && scaled == (atom.scale_block() > 0);
+    static constexpr bool ok = MetadataCheck < atom, sparse ? 0 : no_selector, dense_ok > ::ok;
     static constexpr Text text = atom.ptx(TILEWRIGHT_TOOLKIT);
     static constexpr uint32_t description = ok ? instruction_descriptor(atom) : 0;
 
     static_assert(!legal || tcgen05, "this is not a tcgen05 atom: call mma or wgmma");
-    static_assert(ok || !legal || !tcgen05,
+    static_assert(dense_ok || !legal || !tcgen05,
                   "pass TensorScales to a block-scaled atom, and to no other");
-
-    // With the version bit, a descriptor that was made for wgmma is right here too.
-    template <class Descriptor>
-    static TILEWRIGHT_DEVICE uint64_t a_bits(Descriptor a) {
-        return a_descriptor<atom>(a) | tcgen05_version;
-    }
-    template <class Descriptor>
-    static TILEWRIGHT_DEVICE uint64_t b_bits(Descriptor b) {
-        return b_descriptor<atom>(b) | tcgen05_version;
-    }
 };
+
+// clang-format off
+#define TILEWRIGHT_TCGEN05_MMA(operands)                                                           \
+    asm volatile("{\n.reg .pred p;\nsetp.ne.b32 p, %0, 0;\n%1 [%2], " operands ", p;\n}"           \
+                 :                                                                                 \
+                 : "r"(int(accumulate)), "C"(Spelled<Call>::chars), "r"(d), "l"(a_bits),           \
+                   "r"(uint32_t(a_bits)), "l"(b_bits), "r"(metadata.address & ~1u),                \
+                   "r"(description), "r"(scales.a), "r"(scales.b)                                  \
+                 : "memory")
+// clang-format on
+
+template <MmaAtom atom, bool scaled, bool sparse, class A, class B>
+TILEWRIGHT_DEVICE void issue_tcgen05(uint32_t d, A a, B b, TensorMetadata metadata,
+                                     TensorScales scales, bool accumulate, uint32_t description) {
+    using Call = Tcgen05Call<atom, scaled, sparse>;
+    if constexpr (Call::ok) {
+        require_family<atom.family>();
+        constexpr bool ts = atom.a_storage == Storage::tensor;
+        static_assert(!ts || sizeof a == 4,
+                      "give a ts atom A's address in tensor memory, not a descriptor");
+        // With the version bit, a descriptor that was made for wgmma is right here too.
+        const uint64_t a_bits = ts ? uint64_t(a) : a_descriptor<atom>(a) | tcgen05_version;
+        const uint64_t b_bits = b_descriptor<atom>(b) | tcgen05_version;
+        // The instruction takes an even column of metadata, and a selector for the odd one.
+        description = description | scales.a_id << 29 | scales.b_id << 4 | (metadata.address & 1);
+        if constexpr (scaled && sparse) {
+            TILEWRIGHT_TCGEN05_MMA("%3, %5, [%6], %7, [%8], [%9]");
+        } else if constexpr (scaled) {
+            TILEWRIGHT_TCGEN05_MMA("%3, %5, %7, [%8], [%9]");
+        } else if constexpr (ts && sparse) {
+            TILEWRIGHT_TCGEN05_MMA("[%4], %5, [%6], %7");
+        } else if constexpr (ts) {
+            TILEWRIGHT_TCGEN05_MMA("[%4], %5, %7");
+        } else if constexpr (sparse) {
+            TILEWRIGHT_TCGEN05_MMA("%3, %5, [%6], %7");
+        } else {
+            TILEWRIGHT_TCGEN05_MMA("%3, %5, %7");
+        }
+    }
+}
+
+#undef TILEWRIGHT_TCGEN05_MMA
 
 }  // namespace detail
 
@@ -51,24 +90,7 @@ template <MmaAtom atom, class A, class B>
 TILEWRIGHT_DEVICE void tcgen05_mma(
     uint32_t d, A a, B b, bool accumulate = true,
     uint32_t description = detail::Tcgen05Call<atom, false>::description) {
-    using Call = detail::Tcgen05Call<atom, false>;
-    if constexpr (Call::ok && atom.a_storage == detail::Storage::tensor) {
-        static_assert(sizeof a == 4,
-                      "give a ts atom A's address in tensor memory, not a descriptor");
-        detail::require_family<atom.family>();
-        asm volatile("{\n.reg .pred p;\nsetp.ne.b32 p, %0, 0;\n%1 [%2], [%3], %4, %5, p;\n}"
-                     :
-                     : "r"(int(accumulate)), "C"(detail::Spelled<Call>::chars), "r"(d),
-                       "r"(uint32_t(a)), "l"(Call::b_bits(b)), "r"(description)
-                     : "memory");
-    } else if constexpr (Call::ok) {
-        detail::require_family<atom.family>();
-        asm volatile("{\n.reg .pred p;\nsetp.ne.b32 p, %0, 0;\n%1 [%2], %3, %4, %5, p;\n}"
-                     :
-                     : "r"(int(accumulate)), "C"(detail::Spelled<Call>::chars), "r"(d),
-                       "l"(Call::a_bits(a)), "l"(Call::b_bits(b)), "r"(description)
-                     : "memory");
-    }
+    detail::issue_tcgen05<atom, false, false>(d, a, b, {}, {}, accumulate, description);
 }
 
 /// `tcgen05_mma` with block scales.
@@ -76,17 +98,23 @@ template <MmaAtom atom, class A, class B>
 TILEWRIGHT_DEVICE void tcgen05_mma(
     uint32_t d, A a, B b, TensorScales scales, bool accumulate = true,
     uint32_t description = detail::Tcgen05Call<atom, true>::description) {
-    using Call = detail::Tcgen05Call<atom, true>;
-    if constexpr (Call::ok) {
-        detail::require_family<atom.family>();
-        asm volatile(
-            "{\n.reg .pred p;\nsetp.ne.b32 p, %0, 0;\n%1 [%2], %3, %4, %5, [%6], [%7], p;\n}"
-            :
-            : "r"(int(accumulate)), "C"(detail::Spelled<Call>::chars), "r"(d), "l"(Call::a_bits(a)),
-              "l"(Call::b_bits(b)), "r"(description | scales.a_id << 29 | scales.b_id << 4),
-              "r"(scales.a), "r"(scales.b)
-            : "memory");
-    }
+    detail::issue_tcgen05<atom, true, false>(d, a, b, {}, scales, accumulate, description);
+}
+
+/// `tcgen05_mma` for a sparse atom, with the kept half of A in `a`.
+template <MmaAtom atom, class A, class B>
+TILEWRIGHT_DEVICE void tcgen05_mma(
+    uint32_t d, A a, B b, TensorMetadata metadata, bool accumulate = true,
+    uint32_t description = detail::Tcgen05Call<atom, false, true>::description) {
+    detail::issue_tcgen05<atom, false, true>(d, a, b, metadata, {}, accumulate, description);
+}
+
+/// The sparse `tcgen05_mma` with block scales.
+template <MmaAtom atom, class A, class B>
+TILEWRIGHT_DEVICE void tcgen05_mma(
+    uint32_t d, A a, B b, TensorMetadata metadata, TensorScales scales, bool accumulate = true,
+    uint32_t description = detail::Tcgen05Call<atom, true, true>::description) {
+    detail::issue_tcgen05<atom, true, true>(d, a, b, metadata, scales, accumulate, description);
 }
 
 }  // namespace tilewright

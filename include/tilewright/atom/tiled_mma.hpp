@@ -13,6 +13,7 @@
     "below its size once, with a size that is a multiple of what the atoms cover, up to 32768"
 #define TILEWRIGHT_TILED_BAD_SCALES \
     "permute K only in whole runs of the elements that share a scale"
+#define TILEWRIGHT_TILED_BAD_SPARSE "permute only N, since the metadata fixes the order of M and K"
 #define TILEWRIGHT_TILED_BAD_TILE \
     "make the block's tile a multiple of the tiled MMA's M, N and K, up to 32768"
 
@@ -75,10 +76,11 @@ private:
 
 namespace detail {
 
-/// A is M x K, B is N x K and C is M x N. The scales have K / scale_block columns.
-enum class MmaOperand { a, b, c, a_scales, b_scales };
+/// A is M x K, B is N x K and C is M x N. The scales have K / scale_block columns. A sparse atom's
+/// A has K / 2, and its metadata has a column of words for each 8 chunks.
+enum class MmaOperand { a, b, c, a_scales, b_scales, metadata };
 
-enum class TiledFault { none, atoms, permutation, scales, tile };
+enum class TiledFault { none, atoms, permutation, scales, sparse, tile };
 
 TILEWRIGHT_CONSTEXPR TiledFault fault(const TiledMma& mma) {
     const bool blocks = mma.atom.instruction() == MmaInstruction::tcgen05;
@@ -96,6 +98,8 @@ TILEWRIGHT_CONSTEXPR TiledFault fault(const TiledMma& mma) {
             size(order) > largest_tile_extent) {
             return TiledFault::permutation;
         }
+        if (mma.atom.sparse() && axis != 1 && coalesce(order) != Layout(size(order), 1))
+            return TiledFault::sparse;
     }
     const Leaf first = coalesce(mma.order(2)).tree.leaves[0];
     const int block = mma.atom.scale_block();
@@ -120,7 +124,8 @@ TILEWRIGHT_CONSTEXPR Layout operand_layout(const MmaAtom& atom, MmaOperand opera
         case MmaOperand::b: return atom.b_layout();
         case MmaOperand::c: return atom.c_layout();
         case MmaOperand::a_scales: return atom.a_scale_layout();
-        default: return atom.b_scale_layout();
+        case MmaOperand::b_scales: return atom.b_scale_layout();
+        default: return atom.metadata_word_layout();
     }  // clang-format on
 }
 
@@ -129,7 +134,10 @@ TILEWRIGHT_CONSTEXPR Partition partition(const TiledMma& mma, MmaOperand operand
     const Layout of_atom = operand_layout(mma.atom, operand);
     const int down = operand == MmaOperand::b || operand == MmaOperand::b_scales ? 1 : 0;
     const int across = operand == MmaOperand::c ? 1 : 2;
-    const int unit = operand >= MmaOperand::a_scales ? mma.atom.scale_block() : 1;
+    const int unit = operand == MmaOperand::metadata   ? 8 * mma.atom.chunk()
+                     : operand >= MmaOperand::a_scales ? mma.atom.scale_block()
+                     : operand == MmaOperand::a        ? mma.atom.k / mma.atom.a_columns()
+                                                       : 1;
     const Mnk extent{mma.atom.m, mma.atom.n, mma.atom.k}, counts = mma.atom_counts();
     const int64_t rows = tile[down], columns = tile[across] / unit;
     const int64_t row_step = mma.step()[down], column_step = mma.step()[across] / unit;
@@ -158,6 +166,7 @@ TILEWRIGHT_CONSTEXPR TiledMma checked(const TiledMma& mma) {
     TILEWRIGHT_CHECK(found != TiledFault::atoms, TILEWRIGHT_TILED_BAD_ATOMS);
     TILEWRIGHT_CHECK(found != TiledFault::permutation, TILEWRIGHT_TILED_BAD_PERMUTATION);
     TILEWRIGHT_CHECK(found != TiledFault::scales, TILEWRIGHT_TILED_BAD_SCALES);
+    TILEWRIGHT_CHECK(found != TiledFault::sparse, TILEWRIGHT_TILED_BAD_SPARSE);
     return mma;
 }
 
@@ -173,6 +182,7 @@ class BlockMma {
     static_assert(found != detail::TiledFault::atoms, TILEWRIGHT_TILED_BAD_ATOMS);
     static_assert(found != detail::TiledFault::permutation, TILEWRIGHT_TILED_BAD_PERMUTATION);
     static_assert(found != detail::TiledFault::scales, TILEWRIGHT_TILED_BAD_SCALES);
+    static_assert(found != detail::TiledFault::sparse, TILEWRIGHT_TILED_BAD_SPARSE);
     static_assert(found != detail::TiledFault::tile, TILEWRIGHT_TILED_BAD_TILE);
 
     static TILEWRIGHT_CONSTEXPR Partition part(detail::MmaOperand operand) {
@@ -197,6 +207,8 @@ public:
         atom.scale_block() ? part(detail::MmaOperand::a_scales) : Partition{};
     static constexpr Partition b_scales =
         atom.scale_block() ? part(detail::MmaOperand::b_scales) : Partition{};
+    static constexpr Partition metadata =
+        atom.sparse() ? part(detail::MmaOperand::metadata) : Partition{};
 };
 
 }  // namespace tilewright

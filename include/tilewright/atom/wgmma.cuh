@@ -11,9 +11,12 @@
 namespace tilewright {
 namespace detail {
 
-/// The immediates at the end: the signs of A and B, then which operands are MN-major.
-TILEWRIGHT_CONSTEXPR Text wgmma_immediates(const MmaAtom& atom) {
+/// What follows the metadata: its selector, the predicate, the signs of A and B, and which operands
+/// are MN-major.
+TILEWRIGHT_CONSTEXPR Text wgmma_tail(const MmaAtom& atom, int selector) {
     Text text;
+    if (atom.sparse()) text.append(", ", selector);
+    text.append(", p");
     if (atom.c == DType::s32) return text.append(';');
     text.append(atom.options.negate_a ? ", -1" : ", 1", atom.options.negate_b ? ", -1" : ", 1");
     if (info(atom.a).bits != 16) return text.append(';');
@@ -21,39 +24,49 @@ TILEWRIGHT_CONSTEXPR Text wgmma_immediates(const MmaAtom& atom) {
     return text.append(", ", int(atom.options.b_major), ';');
 }
 
-template <MmaAtom atom>
-struct WgmmaImmediates {
-    static constexpr Text text = wgmma_immediates(atom);
+template <MmaAtom atom, int selector>
+struct WgmmaTail {
+    static constexpr Text text = wgmma_tail(atom, selector);
+};
+
+/// What comes before the metadata. A dense atom makes a comment of it, so that one statement serves
+/// both sorts: a second would double the time to parse this file.
+template <bool sparse>
+struct BeforeMetadata {
+    static constexpr Text text = Text().append(sparse ? ", " : " // ");
 };
 
 /// One specialization for each number of accumulator registers serves every type.
 template <int count, bool is_float>
 struct WgmmaIssue {
-    template <class Head, class Tail, class... Operands>
+    template <class Head, class Before, class Tail, class... Operands>
     static TILEWRIGHT_DEVICE void issue(Operands&...) {}
 };
 
 // Other passes are spared the parsing.
 #if TILEWRIGHT_ENABLED(wgmma)
 // clang-format off
-#define TILEWRIGHT_WGMMA(is_float, USE, n, n1, n2, n3, n4, n5, n6, n7)                             \
+#define TILEWRIGHT_WGMMA(is_float, USE, n, n1, n2, n3, n4, n5, n6, n7, n8, n9)                     \
     template <>                                                                                    \
     struct WgmmaIssue<n, is_float> {                                                               \
-        template <class Head, class Tail, class D>                                                 \
-        static TILEWRIGHT_DEVICE void issue(D& d, const uint32_t (&a)[4], uint64_t b, int add) {   \
+        template <class Head, class Before, class Tail, class D>                                   \
+        static TILEWRIGHT_DEVICE void issue(D& d, const uint32_t (&a)[4], uint64_t b,              \
+                                            uint32_t metadata, int add) {                          \
             asm volatile("{\n.reg .pred p;\nsetp.ne.b32 p, %" #n ", 0;\n%" #n1 " "                 \
-                         TILEWRIGHT_VECTOR(n) ", {%" #n4 ",%" #n5 ",%" #n6 ",%" #n7 "}, %" #n3     \
-                         ", p%" #n2 "\n}"                                                          \
+                         TILEWRIGHT_VECTOR(n) ", {%" #n6 ",%" #n7 ",%" #n8 ",%" #n9 "}, %" #n4     \
+                         "%" #n2 "%" #n5 "\n%" #n3 "\n}"                                           \
                          : TILEWRIGHT_OPERANDS(USE, n)                                             \
-                         : "r"(add), "C"(Head::chars), "C"(Tail::chars), "l"(b),                   \
-                           "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]));                            \
+                         : "r"(add), "C"(Head::chars), "C"(Before::chars), "C"(Tail::chars),       \
+                           "l"(b), "r"(metadata), "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]));     \
         }                                                                                          \
-        template <class Head, class Tail, class D>                                                 \
-        static TILEWRIGHT_DEVICE void issue(D& d, uint64_t a, uint64_t b, int add) {               \
+        template <class Head, class Before, class Tail, class D>                                   \
+        static TILEWRIGHT_DEVICE void issue(D& d, uint64_t a, uint64_t b, uint32_t metadata,       \
+                                            int add) {                                             \
             asm volatile("{\n.reg .pred p;\nsetp.ne.b32 p, %" #n ", 0;\n%" #n1 " "                 \
-                         TILEWRIGHT_VECTOR(n) ", %" #n4 ", %" #n3 ", p%" #n2 "\n}"                 \
+                         TILEWRIGHT_VECTOR(n) ", %" #n6 ", %" #n4 "%" #n2 "%" #n5 "\n%" #n3 "\n}"  \
                          : TILEWRIGHT_OPERANDS(USE, n)                                             \
-                         : "r"(add), "C"(Head::chars), "C"(Tail::chars), "l"(b), "l"(a));          \
+                         : "r"(add), "C"(Head::chars), "C"(Before::chars), "C"(Tail::chars),       \
+                           "l"(b), "r"(metadata), "l"(a));                                         \
         }                                                                                          \
     };
 // clang-format on
@@ -68,11 +81,12 @@ TILEWRIGHT_COUNTS_WORDS_ONLY(TILEWRIGHT_WGMMA_WORDS)
 #undef TILEWRIGHT_WGMMA
 #endif
 
-template <MmaAtom atom, Storage a_storage, class D, class A, class B>
-TILEWRIGHT_DEVICE void issue_wgmma(D& d, const A& a, B b, int accumulate) {
+/// A dense atom's `metadata` is unused, and so may be any register.
+template <MmaAtom atom, Storage a_storage, int selector = no_selector, class D, class A, class B>
+TILEWRIGHT_DEVICE void issue_wgmma(D& d, const A& a, B b, uint32_t metadata, int accumulate) {
     if constexpr (atom.instruction() != MmaInstruction::wgmma) {
         static_assert(sizeof(D) == 0, "this is not a wgmma atom: call mma or tcgen05_mma");
-    } else if constexpr (LegalMma<atom>::value) {
+    } else if constexpr (MetadataCheck<atom, selector, LegalMma<atom>::value>::ok) {
         require_family<atom.family>();
         static_assert(atom.a_storage == a_storage,
                       "pass A as ARegisters<atom> to an rs atom, and as a descriptor to an ss one");
@@ -81,17 +95,23 @@ TILEWRIGHT_DEVICE void issue_wgmma(D& d, const A& a, B b, int accumulate) {
         if constexpr (same_type<D, CRegisters<atom>>) {
             using Issue = WgmmaIssue<Registers<atom>::c, atom.c == DType::f32>;
             using Head = Spelled<Opcode<atom>>;
-            using Tail = Spelled<WgmmaImmediates<atom>>;
+            using Before = Spelled<BeforeMetadata<atom.sparse()>>;
+            using Tail = Spelled<WgmmaTail<atom, selector>>;
             const uint64_t b_bits = b_descriptor<atom>(b);
             if constexpr (a_storage == Storage::shared) {
                 const uint64_t a_bits = a_descriptor<atom>(a);
-                Issue::template issue<Head, Tail>(d, a_bits, b_bits, accumulate);
+                Issue::template issue<Head, Before, Tail>(d, a_bits, b_bits, metadata, accumulate);
             } else {
-                Issue::template issue<Head, Tail>(d, a, b_bits, accumulate);
+                Issue::template issue<Head, Before, Tail>(d, a, b_bits, metadata, accumulate);
             }
         }
     }
 }
+
+template <class A>
+concept IsDescriptor = requires(A a, uint64_t bits) {
+    bits = a;
+};
 
 }  // namespace detail
 
@@ -99,17 +119,26 @@ TILEWRIGHT_DEVICE void issue_wgmma(D& d, const A& a, B b, int accumulate) {
 /// Leave d, a and B's memory alone until wgmma_wait.
 template <MmaAtom atom, class D, class B>
 TILEWRIGHT_DEVICE void wgmma(D& d, const uint32_t (&a)[4], B b, bool accumulate = true) {
-    detail::issue_wgmma<atom, detail::Storage::registers>(d, a, b, accumulate);
+    detail::issue_wgmma<atom, detail::Storage::registers>(d, a, b, accumulate, accumulate);
 }
 
 /// `wgmma` with A in shared memory.
-template <MmaAtom atom, class D, class A, class B>
-requires requires(A a, uint64_t bits) { bits = a; }
+template <MmaAtom atom, class D, detail::IsDescriptor A, class B>
 TILEWRIGHT_DEVICE void wgmma(D& d, A a, B b, bool accumulate = true) {
-    detail::issue_wgmma<atom, detail::Storage::shared>(d, a, b, accumulate);
+    detail::issue_wgmma<atom, detail::Storage::shared>(d, a, b, accumulate, accumulate);
 }
 
-/// Needed before the first wgmma, and after any ordinary access to its accumulator or A registers.
+/// `wgmma` for a sparse atom, with the kept half of A in either place. The metadata's register is
+/// in use for as long as A's would be.
+template <MmaAtom atom, class D, class A, class B, int selector>
+TILEWRIGHT_DEVICE void wgmma(D& d, const A& a, B b, SparseMetadata<selector> metadata,
+                             bool accumulate = true) {
+    constexpr auto storage =
+        detail::IsDescriptor<A> ? detail::Storage::shared : detail::Storage::registers;
+    detail::issue_wgmma<atom, storage, selector>(d, a, b, metadata.word, accumulate);
+}
+
+/// Needed before the first wgmma, and after any ordinary access to a register that it uses.
 template <detail::MmaFamily family = detail::MmaFamily::sm90_wgmma>
 TILEWRIGHT_DEVICE void wgmma_fence() {
     detail::require_family<family>();
