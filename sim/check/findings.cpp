@@ -18,7 +18,8 @@ constexpr const char* fault_names[] = {"out of bounds",
                                        "global-memory race",
                                        "missing griddepcontrol.wait",
                                        "missing wgmma.fence",
-                                       "missing tcgen05.fence"};
+                                       "missing tcgen05.fence",
+                                       "undefined metadata"};
 
 /// Leaves out case, spaces and punctuation, so that a name needs no quotes in a shell.
 std::string letters_of(std::string_view name) {

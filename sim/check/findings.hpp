@@ -23,6 +23,7 @@ enum class Fault {
     early_access,
     wgmma_fence,
     tcgen05_fence,
+    metadata,
 };
 
 const char* name_of(Fault fault);

@@ -48,14 +48,48 @@ Workspace& workspace() {
     return buffers;
 }
 
-void read_fragment(const Warp& warp, const std::vector<Reg>& rows, int width, Factor& factor) {
+void read_fragment(const Warp& warp, const std::vector<Reg>& rows, Factor& factor) {
     const int halves = factor.rows() / 8;
     // A 4-bit element with a byte to itself sits in bits 5 to 2.
-    const int shift = factor.element().bits == 4 && width == 8 ? 2 : 0;
+    const int shift = factor.element().bits == 4 && factor.width() == 8 ? 2 : 0;
     for (int j = 0; j < int(rows.size()); ++j) {
         for (int lane = 0; lane < warp_size; ++lane) {
             factor.set_word(lane / 4 + 8 * (j % halves), 4 * (j / halves) + lane % 4,
-                            warp.in(rows[j])[lane] >> shift, width);
+                            warp.in(rows[j])[lane] >> shift);
+        }
+    }
+}
+
+void apply_nibble(Warp& warp, int lane, int row, int chunk, int nibble, bool ordered, Factor& a) {
+    a.place_chunk(row, chunk, nibble);
+    const int first = nibble % 4, second = nibble / 4;
+    const bool whole = a.width() == 32;
+    if (whole ? nibble == 0x4 || nibble == 0xE : ordered ? first < second : first != second) return;
+    warp.report(Fault::metadata, lane,
+                format("the nibble for row %d, chunk %d is 0x%X, but must be %s; give a chunk of "
+                       "zeros 0x4",
+                       row, chunk, nibble,
+                       whole     ? "0x4 or 0xE"
+                       : ordered ? "0x4, 0x8, 0x9, 0xC, 0xD or 0xE"
+                                 : "two different places"));
+}
+
+MetadataFragment::MetadataFragment(Decoder& decoder, int kept_bytes, int width, bool is_ordered)
+    : word(decoder.source()), selector(int(decoder.immediate())), ordered(is_ordered) {
+    if (selector < 0 || selector >= (width < 16 ? 32 : 64) / kept_bytes)
+        decoder.malformed("this shape has no such sparsity selector");
+}
+
+void MetadataFragment::apply(Warp& warp, Factor& a) const {
+    // Rows r and r + 8 share four lanes, of which the selector names as many as they fill.
+    for (int row = 0; row < 16; ++row) {
+        const int first = 4 * (row % 8) + selector * a.chunks() / 4;
+        for (int chunk = 0; chunk < a.chunks(); ++chunk) {
+            const bool wide = a.width() >= 16;
+            const int lane = first + (wide ? chunk / 4 : 2 * (chunk / 8) + row / 8);
+            const int nibble = wide ? 4 * (row / 8) + chunk % 4 : chunk % 8;
+            apply_nibble(warp, lane, row, chunk, field(warp.in(word)[lane], 4 * nibble, 4), ordered,
+                         a);
         }
     }
 }
@@ -94,14 +128,14 @@ __uint128_t TileReader::chunk(uint32_t offset, int size) const {
 void TileReader::read(const SharedTile& tile, int first, int count, Factor& factor, int to) const {
     const int bits = factor.element().bits;
     if (!tile.mn_major) {
-        // K always spans 32 bytes, so narrow elements that do not fill them are padded.
-        const int per_chunk = factor.depth() / 2;
+        // Elements that are narrower than their distance are packed at the start of each 16 bytes.
+        const int per_chunk = 128 / factor.width();
         for (int row = 0; row < count; ++row) {
-            for (int half = 0; half < 2; ++half) {
+            for (int part = 0; part < factor.depth() / per_chunk; ++part) {
                 __uint128_t codes =
-                    chunk(tile.chunk_offset(first + row, half), per_chunk * bits / 8);
+                    chunk(tile.chunk_offset(first + row, part), per_chunk * bits / 8);
                 for (int i = 0; i < per_chunk; ++i, codes >>= bits) {
-                    factor.set(to + row, half * per_chunk + i, codes);
+                    factor.set(to + row, part * per_chunk + i, codes);
                 }
             }
         }

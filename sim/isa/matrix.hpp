@@ -21,8 +21,23 @@ struct Workspace {
 };
 Workspace& workspace();
 
-/// Reads a warp's fragment of all the factor's rows, 8 or 16. Elements are `width` bits apart.
-void read_fragment(const Warp& warp, const std::vector<Reg>& rows, int width, Factor& factor);
+/// Reads a warp's fragment of all the factor's rows, 8 or 16.
+void read_fragment(const Warp& warp, const std::vector<Reg>& rows, Factor& factor);
+
+/// Gives a chunk of a sparse A the nibble that `lane` supplies, and reports one that is undefined.
+/// Only mma.sp without .ordered_metadata lets the second place come before the first.
+void apply_nibble(Warp& warp, int lane, int row, int chunk, int nibble, bool ordered, Factor& a);
+
+/// The metadata and selector operands of mma.sp and wgmma.sp.
+struct MetadataFragment {
+    Reg word;
+    int selector;
+    bool ordered;
+
+    /// `kept_bytes` are those of a row of A, whose elements are `width` bits apart.
+    MetadataFragment(Decoder& decoder, int kept_bytes, int width, bool is_ordered);
+    void apply(Warp& warp, Factor& a) const;
+};
 
 /// A warp's accumulators: two neighbouring columns a lane, in tiles of `rows` by 8.
 struct AccumulatorFragment {

@@ -1,4 +1,4 @@
-// mma.sync, with and without block scales.
+// mma.sync and mma.sp, with and without block scales.
 #include <cmath>
 
 #include "isa/matrix.hpp"
@@ -76,7 +76,9 @@ void decode_narrow(Decoder& decoder, MatrixShape shape) {
     const Element a_element = take_element(decoder), b_element = take_element(decoder);
     if (take_accumulator_type(decoder) != type) decoder.refuse();
     const int width = kind == f8f6f4 || kind == mxf8f6f4 ? 8 : a_element.bits;
-    const int row_bits = shape.k * width;
+    const int sparsity = decoder.take_any({"sp", "sp::ordered_metadata"});
+    const int kept = sparsity < 0 ? shape.k : shape.k / 2, row_bits = kept * width;
+    if (sparsity >= 0 && shape.m != 16) decoder.refuse();
     if ((row_bits != 128 && row_bits != 256) || b_element.bits > width) decoder.refuse();
 
     BlockScales scales;
@@ -100,18 +102,21 @@ void decode_narrow(Decoder& decoder, MatrixShape shape) {
     AccumulatorFragment d{{}, shape.m, 8, type == Accumulation::f16}, c = d;
     d.registers = decoder.destinations(d.register_count());
     const std::vector<Reg> a = decoder.sources(shape.m / 8 * row_bits / 128);
-    const std::vector<Reg> b = decoder.sources(row_bits / 128);
+    const std::vector<Reg> b = decoder.sources(shape.k * width / 128);
     c.registers = decoder.sources(c.register_count());
+    std::optional<MetadataFragment> metadata;
+    if (sparsity >= 0) metadata.emplace(decoder, row_bits / 8, width, sparsity == 1);
     if (scales.per_row) {
         scales.a = decode_scale_operand(decoder);
         scales.b = decode_scale_operand(decoder);
     }
     decoder.emit_for_full_warp([=](Warp& warp, Mask) {
         Workspace& work = workspace();
-        work.a.reset(a_element, shape.m, shape.k);
-        work.b.reset(b_element, 8, shape.k);
-        read_fragment(warp, a, width, work.a);
-        read_fragment(warp, b, width, work.b);
+        work.a.reset(a_element, width, shape.m, kept);
+        work.b.reset(b_element, width, 8, shape.k);
+        read_fragment(warp, a, work.a);
+        read_fragment(warp, b, work.b);
+        if (metadata) metadata->apply(warp, work.a);
         if (scales.per_row) {
             scales.apply(warp, scales.a, work.a);
             scales.apply(warp, scales.b, work.b);

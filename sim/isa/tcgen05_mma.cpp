@@ -1,4 +1,4 @@
-// tcgen05.mma. It computes at once, and owns its operands until a commit's arrival is seen.
+// tcgen05.mma and its .sp. It computes at once, and owns its operands until a commit is seen.
 #include "isa/tcgen05.hpp"
 
 namespace tilewright::sim {
@@ -12,7 +12,7 @@ struct Form {
     int cta_group = 1;
     int scales_per_row = 0;
     Address d, a_scales, b_scales;
-    std::optional<Address> a_in_tensor_memory;
+    std::optional<Address> a_in_tensor_memory, metadata;
     Reg a_descriptor, b_descriptor, instruction_descriptor, accumulates;
     std::vector<Reg> disabled_lanes;
 
@@ -51,6 +51,7 @@ private:
     void read_shared(Block& block, Reg descriptor, bool mn_major, int count, Factor& factor,
                      int to);
     void read_tensor_a(Block& block, Factor& factor);
+    void apply_metadata(Block& block, Factor& a);
     void apply_scales(Block& block, const Address& address, int id, int step, Factor& factor);
     void accumulate(Block& block, const Factor& b);
 
@@ -73,6 +74,10 @@ const char* Multiplication::broken_rule() const {
     if (columns_ == 0 || columns_ > 256 || columns_ % (8 * form_.cta_group) != 0) {
         return "its N must be at most 256 and a multiple of 8 (16 for a pair)";
     }
+    if (bits(2) != form_.metadata.has_value())
+        return "its bit 2 must be set for .sp, and only then";
+    if (form_.metadata && form_.width() < 16 && bits(0, 2))
+        return "its sparsity selector must be 0 for this kind";
     if (form_.a_in_tensor_memory && bits(15)) return "A in tensor memory must be K-major";
     if (form_.scales_per_row == 0) {
         const bool may_be_f16 = form_.kind == f16 || form_.kind == f8f6f4;
@@ -108,7 +113,29 @@ void Multiplication::read_tensor_a(Block& block, Factor& factor) {
     for (int word = 0; word < 8; ++word) {
         block.touch_tensor(reader_, 0, rows_, first + word);
         for (int row = 0; row < rows_; ++row) {
-            factor.set_word(row, word, block.tensor.cell(row, first + word), form_.width());
+            factor.set_word(row, word, block.tensor.cell(row, first + word));
+        }
+    }
+}
+
+void Multiplication::apply_metadata(Block& block, Factor& a) {
+    if (rows_ != 128 || bits(1)) warp_.refuse("a sparse A of 64 rows, or a selector above 1");
+    const auto [start, even] = TensorAddress(form_.metadata->value(warp_, lane_));
+    if (start != 0) {
+        warp_.report(Fault::tensor_memory, lane_,
+                     format("metadata cannot start at lane %d", start));
+    }
+    const int first = even + bits(0), columns = a.chunks() / 8;
+    if (!check_columns(warp_, lane_, block, even, bits(0) + columns, 2)) return;
+    for (int i = 0; i < columns; ++i) block.touch_tensor(reader_, 0, rows_, first + i);
+    for (int row = 0; row < rows_; ++row) {
+        for (int chunk = 0; chunk < a.chunks(); ++chunk) {
+            // Of wide elements, a cell has four chunks of row r and then the same of row r + 8.
+            const bool wide = a.width() >= 16;
+            const int lane = wide ? row / 16 * 16 + 8 * (chunk / 4) + row % 8 : row;
+            const int nibble = wide ? 4 * (row / 8 % 2) + chunk % 4 : chunk % 8;
+            const uint32_t cell = block.tensor.cell(lane, first + chunk / 8);
+            apply_nibble(warp_, lane_, row, chunk, field(cell, 4 * nibble, 4), true, a);
         }
     }
 }
@@ -176,7 +203,6 @@ void Multiplication::run() {
         return warp_.report(Fault::invalid_operation, lane_,
                             format("instruction descriptor 0x%08x: %s", descriptor_, rule));
     }
-    if (bits(2)) warp_.refuse("a sparse descriptor");
     if (form_.scales_per_row && (bits(31) || rows_ == 64))
         warp_.refuse("K = 96, or a pair with M = 128");
     for (const Reg mask : form_.disabled_lanes) {
@@ -185,17 +211,19 @@ void Multiplication::run() {
     const std::vector<Block*> blocks = blocks_of_group(warp_, lane_, form_.cta_group);
     const int depth = 256 / form_.width(), share = columns_ / form_.cta_group;
     Workspace& work = workspace();
-    work.b.reset(*element_of(form_.kind, bits(10, 3)), columns_, depth);
+    work.b.reset(*element_of(form_.kind, bits(10, 3)), form_.width(), columns_,
+                 form_.metadata ? 2 * depth : depth);
     for (size_t half = 0; half < blocks.size(); ++half) {
         read_shared(*blocks[half], form_.b_descriptor, bits(16), share, work.b, half * share);
     }
     for (Block* block : blocks) {
-        work.a.reset(*element_of(form_.kind, bits(7, 3)), rows_, depth);
+        work.a.reset(*element_of(form_.kind, bits(7, 3)), form_.width(), rows_, depth);
         if (form_.a_in_tensor_memory) {
             read_tensor_a(*block, work.a);
         } else {
             read_shared(*block, form_.a_descriptor, bits(15), rows_, work.a, 0);
         }
+        if (form_.metadata) apply_metadata(*block, work.a);
         if (bits(13) != bits(14)) work.a.negate();
         Factor b = work.b;  // each block has its own copy of B's scales
         if (form_.scales_per_row) {
@@ -218,6 +246,7 @@ int take_scales_per_row(Decoder& decoder, Kind kind) {
 
 void decode_tensor_mma(Decoder& decoder) {
     Form form;
+    const bool sparse = decoder.take("sp");
     form.cta_group = take_cta_group(decoder);
     form.kind = Kind(decoder.require({"kind::tf32", "kind::f16", "kind::i8", "kind::f8f6f4",
                                       "kind::mxf8f6f4", "kind::mxf4", "kind::mxf4nvf4"}));
@@ -230,6 +259,7 @@ void decode_tensor_mma(Decoder& decoder) {
         form.a_descriptor = decoder.source();
     }
     form.b_descriptor = decoder.source();
+    if (sparse) form.metadata = decoder.address(Space::generic);
     form.instruction_descriptor = decoder.source();
     if (form.scales_per_row) {
         form.a_scales = decoder.address(Space::generic);

@@ -11,6 +11,7 @@ struct Wgmma {
     AccumulatorFragment d;
     std::vector<Reg> a_fragment;  // empty if A is in shared memory
     Reg a_descriptor, b_descriptor, accumulates;
+    std::optional<MetadataFragment> metadata;
     bool negates = false, a_mn_major = false, b_mn_major = false;
 
     void run(Warp& warp) const;
@@ -52,6 +53,7 @@ void Wgmma::take_registers(Warp& warp) const {
         owner.written = written;
     };
     for (const Reg reg : a_fragment) take(reg, false);
+    if (metadata) take(metadata->word, false);
     for (const Reg reg : d.registers) take(reg, true);
 }
 
@@ -66,15 +68,16 @@ void Wgmma::run(Warp& warp) const {
     const TileReader reader{warp, 0, warp.block,
                             warp.accessor(all_lanes, false, Agent::async_proxy, warp.wgmmas)};
     Workspace& work = workspace();
-    work.a.reset(a_element, 16, shape.k);
-    work.b.reset(b_element, shape.n, shape.k);
+    work.a.reset(a_element, a_element.bits, 16, metadata ? shape.k / 2 : shape.k);
+    work.b.reset(b_element, b_element.bits, shape.n, shape.k);
     if (a_fragment.empty()) {
         reader.read(read_descriptor(warp, a_descriptor, a_mn_major), 16 * (warp.index % 4), 16,
                     work.a);
     } else {
-        read_fragment(warp, a_fragment, a_element.bits, work.a);
+        read_fragment(warp, a_fragment, work.a);
     }
     reader.read(read_descriptor(warp, b_descriptor, b_mn_major), 0, shape.n, work.b);
+    if (metadata) metadata->apply(warp, work.a);
     if (negates) work.a.negate();
     if (warp.in(accumulates)[0] & 1) {
         d.read(warp, work.d);
@@ -87,6 +90,7 @@ void Wgmma::run(Warp& warp) const {
 
 void decode_multiply(Decoder& decoder) {
     Wgmma op;
+    const bool sparse = decoder.take("sp");
     op.shape = take_shape(decoder);
     const Accumulation::Type type = take_accumulator_type(decoder);
     op.a_element = take_element(decoder);
@@ -96,7 +100,7 @@ void decode_multiply(Decoder& decoder) {
     op.how.saturate = decoder.take("satfinite");
     if (decoder.has_modifiers_left() || bits < 8) decoder.refuse();
     if (op.shape.m != 64 || op.shape.n < 8 || op.shape.n > 256 || op.shape.n % 8 != 0 ||
-        op.shape.k * bits != 256 || op.b_element.bits != bits) {
+        op.shape.k * bits != (sparse ? 512 : 256) || op.b_element.bits != bits) {
         decoder.malformed("this shape does not exist for these types");
     }
     op.d = {{}, 16, op.shape.n, type == Accumulation::f16};
@@ -107,6 +111,10 @@ void decode_multiply(Decoder& decoder) {
         op.a_descriptor = decoder.source();
     }
     op.b_descriptor = decoder.source();
+    if (sparse) {
+        op.metadata.emplace(decoder, 32, bits, true);
+        decoder.linker.wgmma_rows.insert(op.metadata->word.row);
+    }
     op.accumulates = decoder.source(pred);
     if (type != Accumulation::s32) {
         const bool negates_a = decoder.immediate() < 0;

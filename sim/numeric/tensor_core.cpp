@@ -59,7 +59,7 @@ uint32_t encode_other_sum(const Accumulation& how, double sum) {
     int16_t largest[width];
     std::fill_n(largest, width, -900);
     for (int k = first; k < last; ++k) {
-        const int16_t own = a.exponents(k)[m], *others = b.exponents(k) + column;
+        const int16_t own = a.exponents(k)[m], *others = b.exponents(a.place(m, k)) + column;
 #pragma GCC unroll 1
         for (int n = 0; n < width; ++n) largest[n] = std::max(largest[n], int16_t(own + others[n]));
     }
@@ -74,7 +74,7 @@ uint32_t encode_other_sum(const Accumulation& how, double sum) {
         steps[n] = std::trunc(sums[n] * inverse[n]);
     }
     for (int k = first; k < last; ++k) {
-        const double own = a.values(k)[m], *others = b.values(k) + column;
+        const double own = a.values(k)[m], *others = b.values(a.place(m, k)) + column;
 #pragma GCC unroll 1
         for (int n = 0; n < width; ++n) steps[n] += std::trunc(own * others[n] * inverse[n]);
     }
@@ -119,8 +119,9 @@ std::optional<Element> Element::named(std::string_view name) {
     return {};
 }
 
-void Factor::reset(Element element, int rows, int depth) {
+void Factor::reset(Element element, int width, int rows, int depth) {
     element_ = element;
+    width_ = width;
     rows_ = rows;
     depth_ = depth;
     min_exponent_ = element.format.min_exponent();
@@ -128,6 +129,17 @@ void Factor::reset(Element element, int rows, int depth) {
     code_mask_ = low_bits(element.bits);
     values_.resize(rows * depth);
     exponents_.resize(rows * depth);
+    places_.clear();
+}
+
+void Factor::place_chunk(int row, int chunk, int nibble) {
+    places_.resize(rows_ * depth_);
+    const int kept = depth_ / chunks();
+    for (int i = 0; i < kept; ++i) {
+        const int quarter = nibble >> 2 * (2 * i / kept) & 3;
+        places_[(chunk * kept + i) * rows_ + row] =
+            2 * kept * chunk + quarter * kept / 2 + (kept == 4 ? i % 2 : 0);
+    }
 }
 
 void Factor::scale_row(int row, uint32_t codes, int blocks, bool is_ue8m0) {
