@@ -109,7 +109,8 @@ void AccumulatorFragment::write(Warp& warp, const std::vector<uint32_t>& d) cons
 }
 
 uint32_t SharedTile::chunk_offset(int row, int chunk) const {
-    const uint32_t along_k = chunk * (width == 16 ? leading : 16);
+    // Rows that are narrower than the operand go on at the leading offset.
+    const uint32_t along_k = 16 * chunk / width * leading + 16 * chunk % width;
     return swizzle(start + row / 8 * stride + row % 8 * width + along_k, width);
 }
 
