@@ -95,6 +95,11 @@ nb::dict facts(const MmaAtom& atom) {
                            "a_scale_layout"_a = to_string(atom.a_scale_layout()),
                            "b_scale_layout"_a = to_string(atom.b_scale_layout())));
     }
+    if (atom.sparse()) {
+        data.update(record("chunk"_a = atom.chunk(),
+                           "metadata_layout"_a = to_string(atom.metadata_layout()),
+                           "metadata_order"_a = to_string(atom.metadata_order())));
+    }
     if (atom.instruction() == MmaInstruction::tcgen05) {
         data["instruction_descriptor"] = instruction_descriptor(atom);
     }
@@ -131,7 +136,8 @@ nb::tuple explain_tiled(const TiledMma& mma, Mnk tile, int64_t thread) {
         "thread"_a = thread);
     nb::dict partitions;
     for (const MmaOperand operand : story.operands()) {
-        const char* key = std::array{"a", "b", "c", "a_scales", "b_scales"}[int(operand)];
+        const char* key =
+            std::array{"a", "b", "c", "a_scales", "b_scales", "metadata"}[int(operand)];
         std::vector<std::array<int, 2>> places;
         for (const auto [row, column] : story.held(operand)) places.push_back({row, column});
         data[key] = places;

@@ -22,7 +22,8 @@ std::optional<MmaAtom> substitute(const MmaAtom& atom, Target target) {
         if (!target.has(info(MmaFamily(i)).feature)) continue;
         for_each_atom(MmaFamily(i), [&](const MmaAtom& other) {
             const bool same = other.a == atom.a && other.b == atom.b && other.scale == atom.scale &&
-                              other.scale_block() == atom.scale_block() && other.cta_group == 1;
+                              other.scale_block() == atom.scale_block() &&
+                              other.sparse() == atom.sparse() && other.cta_group == 1;
             if (same && (!best || distance(other) < distance(*best))) best = other;
         });
     }

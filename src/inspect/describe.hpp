@@ -122,7 +122,7 @@ public:
     /// Throws, with the numbers, unless the tile and the thread fit the tiled MMA.
     MmaStory(const TiledMma& mma, Mnk tile, int64_t thread);
 
-    /// A, B and C, and the scales if the atom has them.
+    /// A, B and C, and the scales and the metadata if the atom has them.
     std::vector<detail::MmaOperand> operands() const;
 
     /// The thread's elements in value order.
@@ -137,6 +137,7 @@ private:
     std::string holdings(int thread) const;
     std::string tensor_memory_lines() const;
     Grid picture(detail::MmaOperand operand) const;
+    Grid metadata_picture() const;
     bool runs_on_blocks() const;
 
     TiledMma mma_;

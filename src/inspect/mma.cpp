@@ -21,12 +21,14 @@ struct OperandNames {
     const char* across;
 };
 
-OperandNames names_of(MmaOperand operand) {
+OperandNames names_of(const MmaAtom& atom, MmaOperand operand) {
+    if (operand == MmaOperand::a && atom.sparse()) return {"A", "m", "kept column"};
     constexpr OperandNames table[] = {{"A", "m", "k"},
                                       {"B", "n", "k"},
                                       {"C", "m", "n"},
                                       {"A scales", "m", "scale column"},
-                                      {"B scales", "n", "scale column"}};
+                                      {"B scales", "n", "scale column"},
+                                      {"Metadata words", "row", "column"}};
     return table[int(operand)];
 }
 
@@ -89,9 +91,11 @@ MmaStory::MmaStory(const TiledMma& mma, Mnk tile, int64_t thread)
 bool MmaStory::runs_on_blocks() const { return mma_.atom.instruction() == MmaInstruction::tcgen05; }
 
 std::vector<MmaOperand> MmaStory::operands() const {
-    if (!mma_.atom.scale_block()) return {MmaOperand::a, MmaOperand::b, MmaOperand::c};
-    return {MmaOperand::a, MmaOperand::b, MmaOperand::c, MmaOperand::a_scales,
-            MmaOperand::b_scales};
+    std::vector all{MmaOperand::a, MmaOperand::b, MmaOperand::c};
+    if (mma_.atom.scale_block())
+        all.insert(all.end(), {MmaOperand::a_scales, MmaOperand::b_scales});
+    if (mma_.atom.sparse()) all.push_back(MmaOperand::metadata);
+    return all;
 }
 
 std::vector<RowColumn> MmaStory::held(MmaOperand operand) const {
@@ -113,6 +117,11 @@ std::string MmaStory::atom_lines() const {
     if (atom.scale_block()) {
         text += join("  scales: ", info(atom.scale).name, " in ", storage_name(atom.c_storage()),
                      ", one for each ", atom.scale_block(), " elements along K\n");
+    }
+    if (atom.sparse()) {
+        text +=
+            join("  metadata: in ", storage_name(atom.c_storage()), ", a nibble for each chunk of ",
+                 atom.chunk(), " elements along K, of which A keeps ", atom.chunk() / 2, "\n");
     }
     return text;
 }
@@ -169,7 +178,7 @@ std::string MmaStory::holdings(int thread) const {
                                                thread % 32, ") holds:\n");
     for (const MmaOperand operand : operands()) {
         const auto places = elements(partition(mma_, operand, tile_), thread);
-        const auto [name, down, across] = names_of(operand);
+        const auto [name, down, across] = names_of(mma_.atom, operand);
         text += join("  ", name, ": ", counted(int64_t(places.size()), "value"), " in ",
                      storage_name(storage_of(mma_.atom, operand)), ", at ", down, " = ",
                      distinct(places, &RowColumn::row), " and ", across, " = ",
@@ -187,10 +196,26 @@ std::string MmaStory::tensor_memory_lines() const {
                 to_string(accumulator_addresses(atom)), ", read as lane << 16 | column.\n");
 }
 
+/// Where one atom's nibbles are. In tensor memory, a row of words lies along a lane.
+Grid MmaStory::metadata_picture() const {
+    const MmaAtom& atom = mma_.atom;
+    Layout nibbles = atom.metadata_layout();
+    if (runs_on_blocks()) {
+        const Layout order = atom.metadata_order();
+        const Layout words = logical_divide(order.mode(0), Layout(atom.m, 1));
+        nibbles = make_layout(words.mode(0), make_layout(order.mode(1), words.mode(1)));
+    }
+    return owner_grid(join("An atom's metadata (m down, chunk across) as ",
+                           runs_on_blocks() ? "lane" : "thread", ":nibble"),
+                      {nibbles, atom.m, atom.k / atom.chunk()},
+                      {runs_on_blocks() ? -1 : thread_ % atom.threads(), 1});
+}
+
 /// One tiled MMA's worth of an operand.
 Grid MmaStory::picture(MmaOperand operand) const {
+    if (operand == MmaOperand::metadata) return metadata_picture();
     const Partition dealt = partition(mma_, operand, mma_.shape());
-    const auto [name, down, across] = names_of(operand);
+    const auto [name, down, across] = names_of(mma_.atom, operand);
     const std::string title = join(name, " (", down, " down, ", across, " across)");
     if (storage_of(mma_.atom, operand) == Storage::registers) {
         const bool by_warp = mma_.threads() > 32;

@@ -33,6 +33,79 @@ def test_recorded_mma_atoms():
                 assert index // rows // case["sf_vec"] == scale
 
 
+def in_units(layout, rows, unit):
+    """CuTe's thread-value layout of single columns, with `unit` of them counted as one."""
+    table = Table(layout)
+    threads, values = table.mode_sizes
+    places = (table(t + threads * v) for v in range(0, values, unit) for t in range(threads))
+    return [place % rows + rows * (place // rows // unit) for place in places]
+
+
+@pytest.mark.parametrize(
+    ("atom", "cute_a", "cute_metadata"),
+    [
+        (
+            "sm90_wgmma_sp_rs_m64n8k16_tf32",
+            "((4,8,4),(2,2,2)):((128,1,16),(64,8,512))",
+            "((2,2,8,4),(8,2)):((512,0,1,16),(64,8))",
+        ),
+        (
+            "sm90_wgmma_sp_rs_m64n8k32_bf16",
+            "((4,8,4),(4,2,2)):((256,1,16),(64,8,1024))",
+            "((2,2,8,4),(16,2)):((1024,0,1,16),(64,8))",
+        ),
+        (
+            "sm90_wgmma_sp_rs_m64n8k64_e4m3",
+            "((4,8,4),(8,2,2)):((512,1,16),(64,8,2048))",
+            "((2,2,8,4),32):((8,2048,1,16),64)",
+        ),
+        (
+            "sm120_f8f6f4_sp_m16n8k64_e2m1",
+            "((4,8),(8,2,2)):((128,1),(16,8,512))",
+            "((2,2,8),32):((8,512,1),16)",
+        ),
+        (
+            "sm120_mxf4nvf4_sp_m16n8k128",
+            "((4,8),(16,2,2)):((256,1),(16,8,1024))",
+            "((2,2,8),64):((8,1024,1),16)",
+        ),
+    ],
+)
+def test_sparse_atoms_have_the_layouts_of_cute(atom, cute_a, cute_metadata):
+    facts = explain_mma(atom).data["atom"]
+    rows = facts["shape_mnk"][0]
+    assert Table(facts["a_layout"]).values() == in_units(cute_a, rows, 2)
+    assert Table(facts["metadata_layout"]).values() == in_units(cute_metadata, rows, facts["chunk"])
+
+
+@pytest.mark.parametrize(
+    ("atom", "cute_cells"),
+    [
+        ("sm100_tf32_sp_1cta_m128n16k16_tf32", "((8,2,8),(8,2)):((1,1024,16),(128,8))"),
+        ("sm100_f16_sp_1cta_m128n16k32_bf16", "((8,2,8),(16,2)):((1,2048,16),(128,8))"),
+        ("sm100_i8_sp_1cta_m128n16k64_s8", "(128,64):(1,128)"),
+        ("sm100_mxf4nvf4_sp_1cta_m128n16k128", "(128,128):(1,128)"),
+    ],
+)
+def test_metadata_lies_in_tensor_memory_as_in_cute(atom, cute_cells):
+    """CuTe maps (row, k) to a lane, and a place along it that counts columns of K."""
+    facts = explain_mma(atom).data["atom"]
+    order, cells, chunk = Table(facts["metadata_order"]), Table(cute_cells), facts["chunk"]
+    for i, place in enumerate(order.values()):
+        nibble, word = divmod(i, order.mode_sizes[0])
+        along = chunk * (8 * (word // 128) + nibble)
+        assert cells(place % 128 + place // 128 * 128 * chunk) == word % 128 + 128 * along
+
+
+def test_a_sparse_mma_permutes_only_n():
+    atom = "sm80_sp_m16n8k32_bf16"
+    data = explain_mma(atom, permutation="<32,(8,2):(2,1),64>", thread=5).data
+    assert data["metadata"] == [[9, 0], [25, 0], [9, 1], [25, 1]]
+    for permutation in ("<(8,2):(2,1),_,_>", "<_,_,(16,2):(2,1)>"):
+        with pytest.raises(ValueError, match="permute only N"):
+            explain_mma(atom, permutation=permutation)
+
+
 def test_recorded_copy_atoms():
     for case in conformance("copy_atoms.jsonl"):
         (atom,) = explain_atoms(case["id"], target=case["arch"]).data["copy"]
@@ -97,6 +170,7 @@ def test_targets_of_block_scaled_atoms(atom):
         ("sm100_mxf4nvf4_1cta_m128n128k64_e2m1", "sm_120", NVFP4),
         ("sm100_mxf4nvf4_1cta_m128n128k64_e2m1", "sm_120a", NVFP4),
         ("sm100_mxf4_2cta_m256n128k64_e2m1", "sm_121f", "sm120_mxf4_m16n8k64_ue8m0_vs32"),
+        ("sm90_wgmma_sp_ss_m64n64k32_bf16", "sm_86", "sm80_sp_m16n8k32_f32_bf16_bf16"),
         (PAIR, "sm_120", "sm120_f8f6f4_m16n8k32_f32_e4m3_e4m3"),
         ("sm100_f16_1cta_m128n256k16_bf16", "sm_120", "sm80_m16n8k16_f32_bf16_bf16"),
         ("sm100_f16_1cta_m128n256k16_f16", "sm_90a", "sm90_wgmma_ss_m64n256k16_f32_f16_f16"),

@@ -57,6 +57,8 @@ def test_a_pair_of_blocks_is_explained():
         (["layout", "cosize(4:3)"], "result", 10, "10"),
         (["layout", "(2,2):(1,2)", "--rows", 2], "result", "(2,2):(1,2)", "T1:0-1"),
         (SM120, "tile_mnk", [128, 32, 64], "T37:0-7"),
+        (["mma", "sm89_sp_m16n8k64_e4m3", "--thread", 3], "metadata", [[8, 1]], "T3:0-7"),
+        (["mma", "sm100_i8_sp_1cta_m128n16k64_s8"], "threads", 1, "T127:0-15"),
         (["atoms", "LDMATRIX_X4"], "mma", [], "T31:6-7"),
         (["atoms", "--target", "7.5"], "mma", [], "ldmatrix"),
         (["targets", "7.5", "9.0a"], "features", ["ldmatrix"], "90a"),

@@ -15,15 +15,15 @@ HEAD = "#include <tilewright/tile.cuh>\nusing namespace tilewright;\n"
 ISSUERS = """
 template <class T> __device__ T& as(char* p, int place) { return *(T*)(p + 1024 * place); }
 
-template <MmaAtom atom> __device__ void issue(char* p) {
+template <MmaAtom atom, class... E> __device__ void issue_with(char* p, E... e) {
     const uint64_t descriptor = as<uint64_t>(p, 0);
     const uint32_t word = as<uint32_t>(p, 0);
     if constexpr (atom.instruction() == MmaInstruction::tcgen05) {
         if constexpr (atom.scale_block() > 0)
-            tcgen05_mma<atom>(word, descriptor, descriptor, {word, word});
+            tcgen05_mma<atom>(word, descriptor, descriptor, e..., TensorScales{word, word});
         else if constexpr (atom.a_storage == detail::Storage::tensor)
-            tcgen05_mma<atom>(word, word, descriptor);
-        else tcgen05_mma<atom>(word, descriptor, descriptor);
+            tcgen05_mma<atom>(word, word, descriptor, e...);
+        else tcgen05_mma<atom>(word, descriptor, descriptor, e...);
     } else {
         auto& d = as<CRegisters<atom>>(p, 1);
         auto& a = as<ARegisters<atom>>(p, 2);
@@ -31,12 +31,19 @@ template <MmaAtom atom> __device__ void issue(char* p) {
         if constexpr (atom.instruction() == MmaInstruction::wgmma) {
             wgmma_fence<atom.family>();
             constexpr bool a_is_shared = atom.a_storage == detail::Storage::shared;
-            if constexpr (a_is_shared) wgmma<atom>(d, descriptor, descriptor);
-            else wgmma<atom>(d, a, descriptor);
+            if constexpr (a_is_shared) wgmma<atom>(d, descriptor, descriptor, e...);
+            else wgmma<atom>(d, a, descriptor, e...);
         } else if constexpr (atom.scale_block() > 0)
-            mma<atom, detail::ScaleSelectors{0, 1, 0, 3}>(d, a, b, word, word);
-        else mma<atom>(d, a, b);
+            mma<atom, detail::ScaleSelectors{0, 1, 0, 3}>(d, a, b, e..., word, word);
+        else mma<atom>(d, a, b, e...);
     }
+}
+
+template <MmaAtom atom> __device__ void issue(char* p) {
+    if constexpr (!atom.sparse()) issue_with<atom>(p);
+    else if constexpr (atom.instruction() == MmaInstruction::tcgen05)
+        issue_with<atom>(p, as<TensorMetadata>(p, 4));
+    else issue_with<atom>(p, as<SparseMetadata<(atom.operand_bits() >= 16)>>(p, 4));
 }
 
 template <CopyAtom atom> __device__ void issue(char* p) {
@@ -85,6 +92,8 @@ def test_atoms_assemble_for_each_of_their_targets(tmp_path):
     """Of wgmma, a few widths. mma_on_device.cu has every width, and the slow test everything."""
 
     def keep(name):
+        if "_sp_" in name:  # of mixed types, only the slow test has any
+            return re.search(r"(n8|m128n16|m256n32)k\d+(_.*_(\w+)_\3|_[^_]+|.*vs32)$", name)
         return "wgmma" not in name or re.search(
             r"n8k|n(16|64|128|256)k\d+_.32_([a-z0-9]+)_\2", name
         )
@@ -95,8 +104,9 @@ def test_atoms_assemble_for_each_of_their_targets(tmp_path):
 
 @needs_nvcc
 @pytest.mark.slow
-def test_every_wgmma_assembles(tmp_path):
-    assemble("sm_90a", tmp_path / "all", lambda name: "wgmma" in name)
+@pytest.mark.parametrize(("target", "word"), [("sm_90a", "wgmma"), ("sm_120a", "_sp_")])
+def test_every_wgmma_and_mma_sp_assembles(target, word, tmp_path):
+    assemble(target, tmp_path / "all", lambda name: word in name)
 
 
 def issuing(atom):
@@ -171,6 +181,21 @@ MISTAKES = {
         "80",
         F16 + "mma<atom>(d, a, b, 0, 0);",
         "to a block-scaled atom, and to no other",
+    ),
+    "needless metadata": (
+        "80",
+        F16 + "mma<atom>(d, a, b, SparseMetadata<>{4});",
+        "to a sparse atom",
+    ),
+    "a plain word as metadata": (
+        "90a",
+        'float d[4] = {}; wgmma<"sm90_wgmma_sp_ss_m64n8k32_bf16"_mma>(d, 0, 0, uint32_t(*p));',
+        "pass metadata after B to a sparse atom",
+    ),
+    "selector": (
+        "89",
+        'issue_with<"sm89_sp_m16n8k64_e4m3"_mma>(p, SparseMetadata<1>{4});',
+        "make the selector 0",
     ),
     "accumulator size": (
         "90a",
@@ -293,7 +318,7 @@ def test_an_impossible_composition_is_one_error_that_quotes_the_fix(tmp_path):
 def test_the_compiler_and_the_command_suggest_the_same_atoms():
     table = (ROOT / "include/tilewright/atom/mma_table.hpp").read_text()
     rows = re.findall(r'X\((sm\w+), (?:wgmma|tcgen05),[^)]*?"(sm\w+)"', table)
-    assert len(rows) == 8
+    assert len(rows) == 15
     for family, instead in rows:
         types = explain_mma(instead, target="sm_120a").data["atom"]["types"]
         members = (

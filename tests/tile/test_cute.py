@@ -143,6 +143,25 @@ ATOMS = [
         ),
         NVFP4,
     ),
+    (
+        "SM90::GMMA::SPARSE::GMMA_64x8x32_F32F16F16_SS<GMMA::Major::K, GMMA::Major::MN>",
+        "sm90_wgmma_sp_ss_m64n8k32_f32_f16_f16_bmn",
+    ),
+    (
+        "SM100_MMA_F16BF16_2x1SM_SS_SPARSE<half_t, half_t, float, 256, 128, UMMA::Major::K, "
+        "UMMA::Major::K>",
+        "sm100_f16_sp_2cta_m256n128k32_f16",
+    ),
+    (
+        "SM100_MMA_MXF4NVF4_SS_SPARSE<float_e2m1_t, float_e2m1_t, float, float_ue4m3_t, 128, 128, "
+        "32, UMMA::Major::K, UMMA::Major::K>",
+        "sm100_mxf4nvf4_sp_1cta_m128n128k128_e2m1",
+    ),
+    (
+        "SM120::BLOCKSCALED::SPARSE::SM120_SPARSE_16x8x64_TN_VS<float_e4m3_t, float_e2m1_t, float, "
+        "float_ue8m0_t, 64>",
+        "sm120_mxf8f6f4_sp_m16n8k64_f32_e4m3_e2m1",
+    ),
 ]
 
 
@@ -235,7 +254,6 @@ def test_the_dsls_permutation():
                 "SM70_8x8x4_F32F16F16F32_TN",
                 "SM80_16x8x16_S32S8S8S32_TN_SATURATE",
                 "SM80_16x8x64_S32S4S4S32_TN",
-                "SM90::GMMA::SPARSE::GMMA_64x8x32_F32F16F16_SS<GMMA::Major::K, GMMA::Major::K>",
                 "SM100_MMA_F16BF16_TS<half_t, half_t, float, 128, 128>",
                 "SM100_MMA_S8_SS<int8_t, int8_t, int, 128, 16, UMMA::Saturate::True>",
                 "SM100_TMEM_LOAD_32dp32b2x_16b",

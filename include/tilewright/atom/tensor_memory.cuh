@@ -56,6 +56,22 @@ struct TensorMemory {
                      : "memory");
     }
 
+    /// One thread starts to copy a K-major tile of 128 rows by `words` words, a row to each lane.
+    template <SharedLayout tile, int words>
+    static TILEWRIGHT_DEVICE void copy_rows(uint32_t to, uint32_t from) {
+        check();
+        constexpr int step = tile.mode == SwizzleMode::none ? 4 : 8;
+        const uint64_t first = matrix_descriptor<tile, MmaInstruction::tcgen05>(from);
+#pragma unroll
+        for (int word = 0; word < words; word += step) {
+            asm volatile("tcgen05.cp.cta_group::%0.128x%1b [%2], %3;"
+                         :
+                         : "n"(cta_group), "n"(32 * step), "r"(to + word),
+                           "l"(first + detail::unswizzled_byte_at<tile>(0, word) / 16)
+                         : "memory");
+        }
+    }
+
     /// Arrives once on `done` when this thread's earlier MMAs and copies have finished.
     static TILEWRIGHT_DEVICE void commit(Mbarrier done) {
         check();

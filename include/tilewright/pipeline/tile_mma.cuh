@@ -21,6 +21,18 @@ concept IsBlockMma = requires {
     Mma::k_repeats;
 };
 
+template <class Given>
+concept IsOperand = IsFragment<Given> || IsSharedTile<Given>;
+
+template <class Given>
+TILEWRIGHT_CONSTEXPR bool has_shape(const Partition& wanted) {
+    if constexpr (IsFragment<Given>) {
+        return Given::partition == wanted;
+    } else {
+        return Given::rows == wanted.rows && Given::columns == wanted.columns;
+    }
+}
+
 /// Reports the first thing that is wrong with A or B, and only that.
 template <class Mma, MmaOperand operand, class Given>
 struct MmaInput {
@@ -28,22 +40,15 @@ struct MmaInput {
     static constexpr MmaAtom atom = Mma::atom;
     static constexpr Partition wanted = is_a ? Mma::a : Mma::b;
     static constexpr Storage storage = is_a ? atom.a_storage : atom.b_storage();
+    static constexpr int rows = is_a ? atom.m : atom.n, depth = is_a ? atom.a_columns() : atom.k;
     using Type = Element<typename Given::Value>;
-
-    static TILEWRIGHT_CONSTEXPR bool has_shape() {
-        if constexpr (IsFragment<Given>) {
-            return Given::partition == wanted;
-        } else {
-            return Given::rows == wanted.rows && Given::columns == wanted.columns;
-        }
-    }
 
     /// Whether a descriptor can describe each instruction's operand: a plain rectangle, which wraps
     /// around in no swizzled row.
     static TILEWRIGHT_CONSTEXPR bool is_describable() {
         if constexpr (IsSharedTile<Given>) {
-            const int rows = is_a ? atom.m : atom.n, width = Given::box_line;
-            const Layout block({rows, atom.k}, {1, wanted.rows});
+            const int width = Given::box_line;
+            const Layout block({rows, depth}, {1, wanted.rows});
             return coalesce(wanted.layout.mode(1).mode(0)) == coalesce(block) &&
                    (Given::major == Major::k || rows % width == 0 ||
                     (width % rows == 0 && rows * Type::bits % 128 == 0));
@@ -57,22 +62,22 @@ struct MmaInput {
         !refused && (IsSharedTile<Given> || storage == Storage::registers);
     static constexpr bool typed =
         placed && Type::holds(is_a ? atom.a : atom.b) && Type::bits == atom.operand_bits();
-    static constexpr bool shaped = typed && has_shape();
+    static constexpr bool shaped = typed && has_shape<Given>(wanted);
     static constexpr bool ok = shaped && (storage == Storage::registers || is_describable());
 
     static_assert(refused || placed,
                   "this atom reads the operand from shared memory: pass a SharedTile");
     static_assert(!placed || typed, "give A and B the element types of the atom");
     static_assert(!typed || shaped,
-                  "give A the partition Mma::a or the shape M x K, and B the partition Mma::b or "
-                  "the shape N x K; convert<T, Mma::a> reorders a fragment");
+                  "give A the partition Mma::a or the shape M x K (M x K/2 if sparse), and B the "
+                  "partition Mma::b or the shape N x K; convert<T, Mma::a> reorders a fragment");
     static_assert(
         !shaped || ok,
         "an operand in shared memory cannot be permuted within an atom, and if it is MN-major the "
         "atom's M or N must divide the tile's box_line or be a multiple of it");
 };
 
-template <class Mma, class D, class A, class B>
+template <class Mma, class D, class A, class B, class... Metadata>
 struct TileMmaCall {
     static constexpr bool a_ok = MmaInput<Mma, MmaOperand::a, A>::ok;
     static TILEWRIGHT_CONSTEXPR bool inputs_ok() {
@@ -92,7 +97,10 @@ struct TileMmaCall {
     }
     static constexpr bool whole_sums =
         Mma::c.threads() * Mma::c.values() == Mma::c.rows * Mma::c.columns;
-    static constexpr bool ok = inputs_ok() && result_ok() && whole_sums;
+    static constexpr bool has_metadata =
+        sizeof...(Metadata) == Mma::atom.sparse() &&
+        ((sizeof(typename Metadata::Value) == 4 && has_shape<Metadata>(Mma::metadata)) && ...);
+    static constexpr bool ok = inputs_ok() && result_ok() && whole_sums && has_metadata;
 
     static_assert(
         !inputs_ok() || result_ok(),
@@ -100,6 +108,9 @@ struct TileMmaCall {
         "tcgen05 as TensorAccumulator<Mma>");
     static_assert(!inputs_ok() || whole_sums,
                   "lay the atoms out over M and N only: a fragment holds whole sums over K");
+    static_assert(!inputs_ok() || has_metadata,
+                  "pass metadata after B to a sparse MMA, and to no other: 32-bit words with the "
+                  "partition or the shape of Mma::metadata");
 };
 
 /// The registers of the fragment's atom number `index`.
@@ -122,7 +133,7 @@ TILEWRIGHT_DEVICE auto in_registers(const Operand& operand, int thread) {
 template <class Mma, MmaOperand operand, class Tile>
 TILEWRIGHT_DEVICE auto atom_descriptors(Tile tile, int thread) {
     using Input = MmaInput<Mma, operand, Tile>;
-    constexpr int values = (Input::is_a ? Mma::atom.m : Mma::atom.n) * Mma::atom.k;
+    constexpr int values = Input::rows * Input::depth;
     // Rows of a K-major tile are evenly spaced, so all atoms share the step to the group's first.
     constexpr bool even = Tile::major == Major::k;
     const auto first =
@@ -151,16 +162,20 @@ TILEWRIGHT_DEVICE void for_each_repeat(Issue issue) {
     }
 }
 
-template <class Mma, class D, class A, class B>
-TILEWRIGHT_DEVICE void wgmma_tile(D& d, const A& a, B b, int thread, bool accumulate) {
+/// `metadata` is none, or the fragment of it.
+template <class Mma, class D, class A, class B, class... Metadata>
+TILEWRIGHT_DEVICE void wgmma_tile(D& d, const A& a, B b, int thread, bool accumulate,
+                                  Metadata... metadata) {
     const int first_thread = warp_uniform(thread / 128) * 128;
     const auto issue = [&](auto a_of) {
         const auto b_of = atom_descriptors<Mma, MmaOperand::b>(b, first_thread);
         pin_registers(d.registers);
+        (pin_registers(metadata.registers), ...);
         wgmma_fence<Mma::atom.family>();
         for_each_repeat<Mma>([&](int d_index, int a_index, int b_index, bool first) {
             wgmma<Mma::atom>(atom_registers<CRegisters<Mma::atom>>(d, d_index), a_of(a_index),
-                             b_of(b_index), accumulate || !first);
+                             b_of(b_index), SparseMetadata<>{uint32_t(metadata[a_index])}...,
+                             accumulate || !first);
         });
         wgmma_commit<Mma::atom.family>();
     };
@@ -175,10 +190,10 @@ TILEWRIGHT_DEVICE void wgmma_tile(D& d, const A& a, B b, int thread, bool accumu
     }
 }
 
-/// `scales` are none, or the fragments of A's and of B's.
-template <class Mma, class D, class A, class B, class... Scales>
+/// `more` are none, the fragment of the metadata, or those of A's scales and of B's.
+template <class Mma, class D, class A, class B, class... More>
 TILEWRIGHT_DEVICE void mma_sync_tile(D& d, const A& a, const B& b, int thread, bool accumulate,
-                                     const Scales&... scales) {
+                                     const More&... more) {
     auto a_held = in_registers<Mma::a>(a, thread);
     auto b_held = in_registers<Mma::b>(b, thread);
     if (!accumulate) d = {};
@@ -186,10 +201,10 @@ TILEWRIGHT_DEVICE void mma_sync_tile(D& d, const A& a, const B& b, int thread, b
         auto& acc = atom_registers<CRegisters<Mma::atom>>(d, d_index);
         const auto& a_part = atom_registers<ARegisters<Mma::atom>>(a_held, a_index);
         const auto& b_part = atom_registers<BRegisters<Mma::atom>>(b_held, b_index);
-        if constexpr (sizeof...(Scales) == 0) {
-            mma<Mma::atom>(acc, a_part, b_part);
+        if constexpr (sizeof...(More) < 2) {
+            mma<Mma::atom>(acc, a_part, b_part, SparseMetadata<>{uint32_t(more[a_index])}...);
         } else {
-            const uint32_t* const words[] = {scales.registers...};
+            const uint32_t* const words[] = {more.registers...};
             constexpr int each =
                 Mma::atom.scale_block() ? Mma::atom.k / Mma::atom.scale_block() : 0;
             mma<Mma::atom>(acc, a_part, b_part,
@@ -199,21 +214,35 @@ TILEWRIGHT_DEVICE void mma_sync_tile(D& d, const A& a, const B& b, int thread, b
     });
 }
 
-/// `scales_of` gives the TensorScales of each step along K, if the atom takes them.
-template <class Mma, class A, class B, class... ScalesOf>
-TILEWRIGHT_DEVICE void tcgen05_tile(uint32_t d, A a, B b, bool accumulate, ScalesOf... scales_of) {
+template <class Mma, class D, class A, class B, class... Metadata>
+TILEWRIGHT_DEVICE void register_tile(D& d, const A& a, const B& b, int thread, bool accumulate,
+                                     const Metadata&... metadata) {
+    if constexpr (TileMmaCall<Mma, D, A, B, Metadata...>::ok) {
+        if constexpr (Mma::atom.instruction() == MmaInstruction::mma_sync) {
+            mma_sync_tile<Mma>(d, a, b, thread, accumulate,
+                               in_registers<Mma::metadata>(metadata, thread)...);
+        } else {
+            wgmma_tile<Mma>(d, a, b, thread, accumulate,
+                            in_registers<Mma::metadata>(metadata, thread)...);
+        }
+    }
+}
+
+/// `more_of` gives the TensorScales or TensorMetadata of each step along K, if the atom takes them.
+template <class Mma, class A, class B, class... MoreOf>
+TILEWRIGHT_DEVICE void tcgen05_tile(uint32_t d, A a, B b, bool accumulate, MoreOf... more_of) {
     const auto a_of = atom_descriptors<Mma, MmaOperand::a>(a, 0);
     const auto b_of = atom_descriptors<Mma, MmaOperand::b>(b, 0);
 #pragma unroll
     for (int k = 0; k < Mma::k_repeats; ++k) {
-        tcgen05_mma<Mma::atom>(d, a_of(k), b_of(k), scales_of(k)..., accumulate || k > 0);
+        tcgen05_mma<Mma::atom>(d, a_of(k), b_of(k), more_of(k)..., accumulate || k > 0);
     }
 }
 
 }  // namespace detail
 
 /// The fp32 or int32 accumulator of a tcgen05 MMA by one block: `columns` columns of tensor memory
-/// from `address`. Those of a block-scaled MMA include room for its scales.
+/// from `address`. They include room for its scales or its metadata.
 template <class Mma>
 struct TensorAccumulator {
     static_assert(Mma::atom.instruction() == MmaInstruction::tcgen05 && Mma::threads == 1 &&
@@ -226,7 +255,7 @@ struct TensorAccumulator {
     /// The partition in which load_fragment gives it to 128 threads: each has one row.
     static constexpr Partition by_rows{Layout({128, Mma::atom.n}, {1, 128}), 128, Mma::atom.n};
     static constexpr int columns =
-        round_up(Mma::atom.n, 16) +
+        round_up(Mma::atom.n, 16) + (Mma::atom.sparse() ? round_up(Mma::metadata.columns, 16) : 0) +
         (Mma::atom.scale_block() ? Mma::a_scales.columns * (1 + ceil_div(Mma::atom.n, 128)) : 0);
 
     uint32_t address;
@@ -236,13 +265,14 @@ struct TensorAccumulator {
 /// atom takes registers. mma.sync has finished on return, and wgmma after `mma_wait`.
 template <detail::IsBlockMma Mma, detail::IsFragment D, class A, class B>
 TILEWRIGHT_DEVICE void mma(D& d, const A& a, const B& b, int thread, bool accumulate = true) {
-    if constexpr (detail::TileMmaCall<Mma, D, A, B>::ok) {
-        if constexpr (Mma::atom.instruction() == MmaInstruction::mma_sync) {
-            detail::mma_sync_tile<Mma>(d, a, b, thread, accumulate);
-        } else {
-            detail::wgmma_tile<Mma>(d, a, b, thread, accumulate);
-        }
-    }
+    detail::register_tile<Mma>(d, a, b, thread, accumulate);
+}
+
+/// `mma` for a sparse atom. The words of metadata are a SharedTile or a fragment.
+template <detail::IsBlockMma Mma, detail::IsFragment D, class A, class B, detail::IsOperand E>
+TILEWRIGHT_DEVICE void mma(D& d, const A& a, const B& b, const E& metadata, int thread,
+                           bool accumulate = true) {
+    detail::register_tile<Mma>(d, a, b, thread, accumulate, metadata);
 }
 
 /// Waits until at most the newest `pending` wgmma tiles are unfinished. Pass the accumulators that
@@ -255,8 +285,9 @@ TILEWRIGHT_DEVICE void mma_wait(D&... d) {
 
 /// `mma` for block-scaled mma.sync. The scales are SharedScales, or fragments of them.
 template <detail::IsBlockMma Mma, detail::IsFragment D, class A, class B, class SA, class SB>
-TILEWRIGHT_DEVICE void mma(D& d, const A& a, const B& b, const SA& a_scales, const SB& b_scales,
-                           int thread, bool accumulate = true) {
+requires(__is_class(SB)) TILEWRIGHT_DEVICE
+    void mma(D& d, const A& a, const B& b, const SA& a_scales, const SB& b_scales, int thread,
+             bool accumulate = true) {
     if constexpr (detail::TileMmaCall<Mma, D, A, B>::ok) {
         const Fragment<uint8_t, Mma::a_scales> of_a =
             detail::in_registers<Mma::a_scales>(a_scales, thread);
@@ -272,6 +303,21 @@ TILEWRIGHT_DEVICE void mma(TensorAccumulator<Own> d, A a, B b, bool accumulate =
     if constexpr (detail::TileMmaCall<Mma, decltype(d), A, B>::ok) {
         TensorMemory<Mma::atom.cta_group>::fence_after_sync();
         detail::tcgen05_tile<Mma>(d.address, a, b, accumulate);
+    }
+}
+
+/// The tcgen05 `mma` for a sparse atom, which first copies the metadata behind the sums.
+template <detail::IsBlockMma Mma, class Own, class A, class B, class Word, int rows, int words>
+TILEWRIGHT_DEVICE void mma(TensorAccumulator<Own> d, A a, B b,
+                           SharedTile<Word, rows, words> metadata, bool accumulate = true) {
+    if constexpr (detail::TileMmaCall<Mma, decltype(d), A, B, decltype(metadata)>::ok) {
+        using Memory = TensorMemory<Mma::atom.cta_group>;
+        const uint32_t first = d.address + Mma::atom.n;
+        Memory::fence_after_sync();
+        Memory::template copy_rows<decltype(metadata)::layout, words>(first, metadata.address);
+        detail::tcgen05_tile<Mma>(d.address, a, b, accumulate, [&](int k) {
+            return TensorMetadata{first + k * words / Mma::k_repeats};
+        });
     }
 }
 

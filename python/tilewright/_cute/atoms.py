@@ -15,8 +15,16 @@ _NAMES = (
     r"|SM\d+_(?:\d+x\d|MMA_|SPARSE_|TMEM_|TMA_|CP_ASYNC_CACHE|\w+_(?:LD|ST)SM_)"
 )
 _TYPE_IN_NAME = r"[BT]?F\d\d|[SU]\d+|E\dM\d"
-# The K of tcgen05's kinds, which CuTe's names leave out.
-_DEPTHS = {"TF32": 8, "F16BF16": 16, "S8": 32, "F8F6F4": 32, "MXF8F6F4": 32, "MXF4": 64}
+# The K of tcgen05's dense kinds, which CuTe's names leave out.
+_DEPTHS = {
+    "TF32": 8,
+    "F16BF16": 16,
+    "S8": 32,
+    "F8F6F4": 32,
+    "MXF8F6F4": 32,
+    "MXF4": 64,
+    "MXF4NVF4": 64,
+}
 
 
 class TiledMma(NamedTuple):
@@ -32,7 +40,7 @@ def _lacking(name: str) -> ValueError:
 
 
 def _family(sm: int, k: int, a: str, block: int) -> str:
-    """Blackwell's families are PTX's kinds, which follow from A's type and the scales."""
+    """Blackwell's families are PTX's kinds, which follow from what A keeps and its scales."""
     if sm < 100:
         return f"sm{max(sm, 80)}"
     if block:
@@ -50,14 +58,16 @@ def _mma_id(
     block: int = 0,
     ctas: int = 1,
     storage: str = "",
+    sparse: bool = False,
     options: Sequence[str] = (),
 ) -> str:
     """`types` are those of A, B and C, and then of the scales if `block` elements share one."""
     (m, n, k), (a, b, c, *scale) = shape, types
     if sm not in (75, 80, 89, 90, 100, 120) or storage == "ts":
         raise _lacking(name)
-    words = [_family(sm, k, a, block)]
-    words += [f"{ctas}cta"] if sm == 100 else ["wgmma", storage] if storage else []
+    is_wgmma, kept = sm != 100 and bool(storage), 2 if sparse else 1
+    words = [_family(sm, k // kept, a, block // kept), *["wgmma"] * is_wgmma, *["sp"] * sparse]
+    words += [f"{ctas}cta"] if sm == 100 else [storage] * is_wgmma
     words += [f"m{m}n{n}k{k}", c, a, b, *scale, *([f"vs{block}"] if block else []), *options]
     return "_".join(words)
 
@@ -86,30 +96,36 @@ def _template_arguments(operation: Type, types: int, numbers: int) -> tuple[list
 
 def _mma(operation: Type) -> str:
     name = operation.name
+    sparse = name.startswith("GMMA") or "_SPARSE" in name
     shape = r"(\d{1,4})x(\d{1,4})x(\d{1,4})"
     named_types = f"({_TYPE_IN_NAME})" * 3 + f"(?:{_TYPE_IN_NAME})?"
     if found := re.fullmatch(
-        rf"(?:SM(\d\d)|MMA)_{shape}_{named_types}(?=_)_?(SS|RS)?(?:_?TN)?", name
+        rf"(?:SM(\d\d)|G?MMA)_{shape}_{named_types}(?=_)_?(SS|RS)?(?:_?TN)?", name
     ):
         c, a, b = (word.lower() for word in found.groups()[4:7])
         if a in ("s4", "u4", "u1"):
             raise _lacking(name)
         extents, storage = [int(n) for n in found.groups()[1:4]], (found[8] or "").lower()
-        sm = int(found[1] or 90)
-        return _mma_id(name, sm, extents, (a, b, c), storage=storage, options=_options(operation))
-    if found := re.fullmatch(rf"SM120_{shape}_TN(_VS)?", name):
+        sm, options = int(found[1] or 90), _options(operation)
+        return _mma_id(
+            name, sm, extents, (a, b, c), storage=storage, sparse=sparse, options=options
+        )
+    if found := re.fullmatch(rf"SM120_(?:SPARSE_)?{shape}_TN(_VS)?", name):
         scaled = bool(found[4])
         types, blocks = _template_arguments(operation, 3 + scaled, scaled)
-        return _mma_id(name, 120, [int(n) for n in found.groups()[:3]], types, block=sum(blocks))
-    if found := re.fullmatch(rf"SM100_MMA_({'|'.join(_DEPTHS)})(_2x1SM)?_SS", name):
+        extents = [int(n) for n in found.groups()[:3]]
+        return _mma_id(name, 120, extents, types, block=sum(blocks), sparse=sparse)
+    if found := re.fullmatch(rf"SM100_MMA_({'|'.join(_DEPTHS)})(_2x1SM)?_SS(?:_SPARSE)?", name):
         kind, scaled = found[1], found[1].startswith("MX")
-        types, (m, n, *blocks) = _template_arguments(operation, 3 + scaled, 2 + (kind == "MXF4"))
+        types, (m, n, *blocks) = _template_arguments(
+            operation, 3 + scaled, 2 + kind.startswith("MXF4")
+        )
         if kind == "TF32":  # which also takes float
             types[:2] = "tf32", "tf32"
-        block = blocks[0] if blocks else 32 * scaled
+        block, k = blocks[0] if blocks else 32 * scaled << sparse, _DEPTHS[kind] << sparse
         ctas, options = 2 if found[2] else 1, _options(operation)
         return _mma_id(
-            name, 100, (m, n, _DEPTHS[kind]), types, block=block, ctas=ctas, options=options
+            name, 100, (m, n, k), types, block=block, ctas=ctas, sparse=sparse, options=options
         )
     raise _lacking(name)
 
