@@ -10,6 +10,7 @@ from ..layout import Layout, explain_mma
 from ._elements import BY_PTX, BYTE, Element, element_of
 from ._partition import Pair, Partition, pair
 from ._program import current
+from ._sparse import compress
 from ._values import describe
 
 
@@ -111,7 +112,8 @@ class Mma:
     a: Partition
     b: Partition
     c: Partition
-    tiles: tuple[Tile | Scales, ...]  # one block's A and B, and then their scales
+    metadata: Partition  # of a sparse atom
+    tiles: tuple[Tile | Scales, ...]  # one block's A and B, and then the metadata or their scales
 
     def __init__(
         self, atom: str, shape: tuple[int, int, int], atoms: Layout | str | tuple[int, ...] = "1"
@@ -127,11 +129,17 @@ class Mma:
         self._check(facts["tile_mnk"][2])
 
         m, n, k = self.shape
-        for name, extents in {"a": (m, k), "b": (n, k), "c": (m, n)}.items():
+        chunk = self._atom.get("chunk")
+        shapes = {"a": (m, k // 2 if chunk else k), "b": (n, k), "c": (m, n)}
+        for name, extents in (
+            shapes | ({"metadata": (m, k // 8 // chunk)} if chunk else {})
+        ).items():
             partition = Partition(extents, Layout(facts["partitions"][name]))
             partition._spell = lambda name=name: f"{self._spell()}::{name}"  # type: ignore[misc]
             setattr(self, name, partition)
-        self.tiles = (self._tile("a", m), self._tile("b", n))
+        self.tiles = (self._tile("a"), self._tile("b"))
+        if chunk:
+            self.tiles += (Tile(torch.int32, self.metadata.shape),)
         if block := self._atom.get("scale_block"):
             if k % (4 * block) or m % 128 or n % 128:
                 raise ValueError(
@@ -141,10 +149,29 @@ class Mma:
             kind = self._atom["types"]["scale"]
             self.tiles += tuple(Scales((rows, k // block), kind, block) for rows in (m, n))
 
+    def compress(self, a: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """The kept half of a sparse matrix and its metadata, both padded to whole tiles."""
+        if "chunk" not in self._atom:
+            raise TypeError(f"{self} is dense; a sparse atom has `sp` in its id")
+        dtype = self._tile("a").dtype
+        if not isinstance(a, torch.Tensor) or a.dim() != 2 or a.dtype != dtype or not a.numel():
+            raise TypeError(f"{self} compresses a matrix of {dtype} that is not empty")
+        return compress(a, self._atom, (self.shape[0], self.shape[2]))
+
     def _check(self, k_covered: int) -> None:
         m, n, k = self._atom["shape_mnk"]
         if k_covered != k:
             raise ValueError(f"the atoms are {self._atoms}, but must lie along M and N only")
+        if chunk := self._atom.get("chunk"):
+            if self._cta_group == 2 or "scale_block" in self._atom:
+                raise ValueError(
+                    f"{self} is sparse, which needs one block and no block scales here"
+                )
+            if self.shape[2] % (32 * chunk):
+                raise ValueError(
+                    f"the shape is {self.shape}, but this sparse atom needs K in multiples of "
+                    f"{32 * chunk}, which has 16 bytes of metadata in a row"
+                )
         if self._instruction != "tcgen05":
             return
         if m != 128 * self._cta_group or self._sums.bits != 32 or self.shape[:2] != (m, n):
@@ -155,12 +182,13 @@ class Mma:
         if self._cta_group == 2 and "scale_block" in self._atom:
             raise ValueError(f"{self} has block scales, which need a 1cta atom here")
 
-    def _tile(self, operand: str, rows: int) -> Tile:
+    def _tile(self, operand: str) -> Tile:
+        rows, columns = getattr(self, operand).shape
         element = BY_PTX.get(self._atom["types"][operand], BYTE)
-        if element.bits == 4 and self._atom["shape_mnk"][2] != 64:
+        if element.bits == 4 and "mxf4" not in self._atom["id"]:
             element = BYTE  # the atom takes each code padded to a byte
         major = "mn" if re.search(f"_{operand}mn", self._atom["id"]) else "k"
-        return Tile(element.dtype, (rows // self._cta_group, self.shape[2]), major)
+        return Tile(element.dtype, (rows // self._cta_group, columns), major)
 
     def __repr__(self) -> str:
         return f"{self._atom['id']} over {' x '.join(map(str, self.shape))}"
