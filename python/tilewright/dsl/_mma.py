@@ -44,8 +44,11 @@ class TensorAccumulator(Value):
         program.prologue.append(
             f"const {self._type} {self}{{tensor_address + {program.tensor_columns}}};"
         )
-        # As TensorAccumulator::columns, which has room for the scales.
-        program.tensor_columns += round_up(n, 16) + sum(x._bytes // 128 for x in mma.tiles[2:])
+        # As TensorAccumulator::columns, which has room for the metadata or the scales.
+        program.tensor_columns += round_up(n, 16) + sum(
+            round_up(x.shape[1], 16) if isinstance(x, Tile) else x._bytes // 128
+            for x in mma.tiles[2:]
+        )
         if program.tensor_columns > TENSOR_COLUMNS:
             raise ValueError(
                 f"the accumulators need {program.tensor_columns} columns of tensor memory, but "
@@ -72,10 +75,11 @@ def tensor_memory(mma: Mma) -> TensorAccumulator:
 
 
 def _operand(mma: Mma, index: int, given: object) -> Value:
-    name, wanted = ("A", "B", "A's scales", "B's scales")[index], mma.tiles[index]
-    in_registers = index < 2 and mma._atom["storage"]["ab"[index]] == "registers"
-    if in_registers and isinstance(wanted, Tile):
-        partition = (mma.a, mma.b)[index]
+    more = ["the metadata"] if "chunk" in mma._atom else ["A's scales", "B's scales"]
+    name, wanted = ("A", "B", *more)[index], mma.tiles[index]
+    # The metadata is where the sums are.
+    if isinstance(wanted, Tile) and mma._atom["storage"]["abc"[index]] == "registers":
+        partition = getattr(mma, ("a", "b", "metadata")[index])
         if isinstance(given, Fragment):
             if given.dtype != wanted.dtype or given.shape != wanted.shape:
                 raise TypeError(
@@ -111,8 +115,8 @@ def _check_accumulator(mma: Mma, accumulator: object) -> None:
 def mma(mma: Mma, accumulator: object, *operands: object, add: object = True) -> None:
     """Adds A * B to the accumulator, or with `add=False` overwrites it.
 
-    The operands are A and B, and then their scales if the atom has any. mma.sync has finished on
-    return, wgmma after `wait_mma`, and tcgen05 when its `commit` arrives.
+    The operands are A and B, and then the metadata or the scales if the atom has them. mma.sync
+    has finished on return, wgmma after `wait_mma`, and tcgen05 when its `commit` arrives.
     """
     program, count = current(), len(_checked_mma(mma).tiles)
     if len(operands) != count:
