@@ -15,6 +15,16 @@ UNFENCED_INIT = "shared-memory race", "mbarrier.arrive.shared"
 FREE_BEFORE_WAIT = "tensor-memory misuse", "tcgen05.dealloc.cta_group"
 
 
+def run_cutlass(program, gpu, defines):
+    if not (package := find_spec("cutlass_library")):
+        pytest.skip("needs the nvidia-cutlass package")
+    headers = Path(package.origin).parent / "source" / "include"
+    options = [f"-I{headers}", "-std=c++17", "-DNDEBUG", "--expt-relaxed-constexpr", "-w"]
+    options = [f"--nvcc={option}" for option in options + [f"-D{name}" for name in defines]]
+    source = TESTS / "sim" / "peers" / program
+    return python("-m", "tilewright", "sim", "--gpu", gpu, source, *options)
+
+
 @needs_nvcc
 @pytest.mark.parametrize(
     ("gpu", "defines", "shortcuts"),
@@ -28,18 +38,20 @@ FREE_BEFORE_WAIT = "tensor-memory misuse", "tcgen05.dealloc.cta_group"
 )
 def test_cutlass(gpu, defines, shortcuts):
     """`shortcuts` are where CUTLASS 4.2 does less than the manual asks."""
-    if not (package := find_spec("cutlass_library")):
-        pytest.skip("needs the nvidia-cutlass package")
-    headers = Path(package.origin).parent / "source" / "include"
-    options = [f"-I{headers}", "-std=c++17", "-DNDEBUG", "--expt-relaxed-constexpr", "-w"]
-    options = [f"--nvcc={option}" for option in options + [f"-D{name}" for name in defines]]
-    source = TESTS / "sim" / "peers" / "cutlass_gemm.cu"
-    run = python("-m", "tilewright", "sim", "--gpu", gpu, source, *options)
+    run = run_cutlass("cutlass_gemm.cu", gpu, defines)
     assert run.stdout == "256 x 256 x 512: 0 wrong\n600 x 904 x 1792: 0 wrong\n", run.stderr
     findings = re.findall(r"sim: (.*) in kernel .*\n.*\): (\w+\.\w+\.\w+(?:\.tensor)?)", run.stderr)
     unfenced = {finding for finding in findings if finding[0] == "missing tcgen05.fence"}
     assert set(findings) - unfenced == shortcuts
     assert bool(unfenced) == (gpu == "sm_100a")  # CUTLASS has no tcgen05.fence at all
+
+
+@needs_nvcc
+@pytest.mark.parametrize("element", ["half_t", "float_e4m3_t"])
+def test_cutlass_sparse(element):
+    run = run_cutlass("cutlass_sparse.cu", "sm_100a", [f"PEER_TYPE={element}"])
+    assert run.stdout == "0 wrong\n", run.stderr
+    assert "undefined metadata" not in run.stderr
 
 
 @pytest.mark.parametrize(
