@@ -98,6 +98,10 @@ TILEWRIGHT_CONSTEXPR MmaFault fault(const MmaAtom& atom) {
                                                                  : MmaFault::none;
 }
 
+// One list of faults serves the compiler and the host. `found` is the fault that there is.
+#define TILEWRIGHT_ASSERT_NOT(fault, fix) static_assert(found != decltype(found)::fault, fix);
+#define TILEWRIGHT_CHECK_NOT(fault, fix) TILEWRIGHT_CHECK(found != decltype(found)::fault, fix);
+
 /// Refuses an illegal atom with one error, however often the atom is used.
 template <MmaAtom atom>
 struct LegalMma {
@@ -109,9 +113,33 @@ struct LegalMma {
                   TILEWRIGHT_MMA_ILLEGAL(name, rules));
     TILEWRIGHT_FOR_EACH_MMA_FAMILY(TILEWRIGHT_GUARD)
 #undef TILEWRIGHT_GUARD
-    static_assert(found != MmaFault::storage, TILEWRIGHT_MMA_BAD_STORAGE);
-    static_assert(found != MmaFault::major, TILEWRIGHT_MMA_BAD_MAJOR);
-    static_assert(found != MmaFault::negation, TILEWRIGHT_MMA_BAD_NEGATION);
+    TILEWRIGHT_FOR_EACH_MMA_FAULT(TILEWRIGHT_ASSERT_NOT)
+};
+
+/// Stands for the selector of a call without metadata.
+inline constexpr int no_selector = -1;
+
+/// Reports the first thing that is wrong with a call of an `instruction`, and only that.
+template <MmaAtom atom, MmaInstruction instruction, bool scaled, int selector>
+struct MmaCall {
+    static constexpr bool legal = LegalMma<atom>::value;
+    static constexpr bool issued = legal && atom.instruction() == instruction;
+    static constexpr bool scales = issued && scaled == (atom.scale_block() > 0);
+    static constexpr bool metadata = scales && atom.sparse() == (selector != no_selector);
+    static constexpr bool ok =
+        metadata && selector >= no_selector && selector <= (info(atom.a).bits >= 16);
+
+    static_assert(issued || !legal,
+                  "issue an mma.sync atom with mma, a wgmma atom with wgmma, and a tcgen05 atom "
+                  "with tcgen05_mma");
+    static_assert(scales || !issued,
+                  "pass scales to a block-scaled atom, and to no other: two registers, or for "
+                  "tcgen05 TensorScales");
+    static_assert(metadata || !scales,
+                  "pass metadata after B to a sparse atom, and to no other: a SparseMetadata, or "
+                  "for tcgen05 a TensorMetadata");
+    static_assert(ok || !metadata,
+                  "make the selector 0, or with elements of 16 bits or more 0 or 1");
 };
 
 /// Requires the family's feature. On sm_120 the error also names the atom to use there.
@@ -146,9 +174,7 @@ TILEWRIGHT_CONSTEXPR MmaAtom checked(const MmaAtom& atom) {
                      TILEWRIGHT_MMA_ILLEGAL(name, rules));
     TILEWRIGHT_FOR_EACH_MMA_FAMILY(TILEWRIGHT_GUARD)
 #undef TILEWRIGHT_GUARD
-    TILEWRIGHT_CHECK(found != MmaFault::storage, TILEWRIGHT_MMA_BAD_STORAGE);
-    TILEWRIGHT_CHECK(found != MmaFault::major, TILEWRIGHT_MMA_BAD_MAJOR);
-    TILEWRIGHT_CHECK(found != MmaFault::negation, TILEWRIGHT_MMA_BAD_NEGATION);
+    TILEWRIGHT_FOR_EACH_MMA_FAULT(TILEWRIGHT_CHECK_NOT)
     return atom;
 }
 

@@ -92,15 +92,13 @@
 #define TILEWRIGHT_MMA_ILLEGAL(family, rules) "choose a shape and types that " #family " has: " rules
 #define TILEWRIGHT_MMA_BAD_ID                                                                      \
     "write an MMA atom's id like sm80_m16n8k16_f32_bf16_bf16; `tilewright atoms` lists them"
-#define TILEWRIGHT_MMA_BAD_STORAGE                                                                 \
-    "leave a_storage alone: wgmma may have A in registers (rs), and tcgen05 in tensor memory (ts) " \
-    "if each block has 128 rows, of 8-bit or wider elements without block scales"
-#define TILEWRIGHT_MMA_BAD_MAJOR                                                                   \
-    "make this operand K-major: MN-major needs shared memory, and 16-bit elements or, under "  \
-    "tcgen05, 8-bit elements with a multiple of 16 rows in each block"
-#define TILEWRIGHT_MMA_BAD_METADATA                                                                \
-    "pass metadata after B to a sparse atom, and to no other: a SparseMetadata, or for tcgen05 a " \
-    "TensorMetadata"
-#define TILEWRIGHT_MMA_BAD_NEGATION                                                                \
-    "negate the data instead: only floating-point wgmma and tcgen05 can negate an operand"
+
+// X(what is wrong with a listed atom, the fix)
+#define TILEWRIGHT_FOR_EACH_MMA_FAULT(X)                                                           \
+    X(storage, "leave a_storage alone: wgmma may have A in registers (rs), and tcgen05 in tensor " \
+               "memory (ts) if each block has 128 rows, of 8-bit or wider elements without block " \
+               "scales")                                                                           \
+    X(major, "make this operand K-major: MN-major needs shared memory, and 16-bit elements or, "   \
+             "under tcgen05, 8-bit elements with a multiple of 16 rows in each block")             \
+    X(negation, "negate the data instead: only floating-point wgmma and tcgen05 can negate an operand")
 // clang-format on

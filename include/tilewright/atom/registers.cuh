@@ -44,25 +44,6 @@ struct SparseMetadata {
     uint32_t word;
 };
 
-namespace detail {
-
-/// Stands for a dense atom's metadata.
-inline constexpr int no_selector = -1;
-
-/// Silent unless the rest of the call is right, so that a call has one error.
-template <MmaAtom atom, int selector, bool rest = true>
-struct MetadataCheck {
-    static constexpr bool given = atom.sparse() == (selector != no_selector);
-    static constexpr bool exists = selector >= no_selector && selector <= (info(atom.a).bits >= 16);
-    static constexpr bool ok = rest && given && exists;
-
-    static_assert(!rest || given, TILEWRIGHT_MMA_BAD_METADATA);
-    static_assert(!rest || !given || exists,
-                  "make the selector 0, or with elements of 16 bits or more 0 or 1");
-};
-
-}  // namespace detail
-
 /// Keeps the compiler from moving accesses to these registers across this point. It does not know
 /// that an asynchronous instruction goes on using them.
 TILEWRIGHT_DEVICE void pin_registers(float& value) { asm volatile("" : "+f"(value)::"memory"); }

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "tilewright/atom/descriptor.hpp"
-#include "tilewright/atom/registers.cuh"
+#include "tilewright/atom/mma_rules.hpp"
 
 namespace tilewright {
 
@@ -24,25 +24,18 @@ struct TensorMetadata {
 
 namespace detail {
 
-template <MmaAtom atom, bool scaled, bool sparse = false>
-struct Tcgen05Call {
-    static constexpr bool legal = LegalMma<atom>::value;
-    static constexpr bool tcgen05 = atom.instruction() == MmaInstruction::tcgen05;
-    static constexpr bool dense_ok = legal && tcgen05 && scaled == (atom.scale_block() > 0);
-    static constexpr bool ok = MetadataCheck < atom, sparse ? 0 : no_selector, dense_ok > ::ok;
+template <MmaAtom atom>
+struct Tcgen05Form {
     static constexpr Text text = atom.ptx(TILEWRIGHT_TOOLKIT);
-    static constexpr uint32_t description = ok ? instruction_descriptor(atom) : 0;
-
-    static_assert(!legal || tcgen05, "this is not a tcgen05 atom: call mma or wgmma");
-    static_assert(dense_ok || !legal || !tcgen05,
-                  "pass TensorScales to a block-scaled atom, and to no other");
+    static constexpr uint32_t description =
+        atom.instruction() == MmaInstruction::tcgen05 ? instruction_descriptor(atom) : 0;
 };
 
 // clang-format off
 #define TILEWRIGHT_TCGEN05_MMA(operands)                                                           \
     asm volatile("{\n.reg .pred p;\nsetp.ne.b32 p, %0, 0;\n%1 [%2], " operands ", p;\n}"           \
                  :                                                                                 \
-                 : "r"(int(accumulate)), "C"(Spelled<Call>::chars), "r"(d), "l"(a_bits),           \
+                 : "r"(int(accumulate)), "C"(Spelled<Form>::chars), "r"(d), "l"(a_bits),           \
                    "r"(uint32_t(a_bits)), "l"(b_bits), "r"(metadata.address & ~1u),                \
                    "r"(description), "r"(scales.a), "r"(scales.b)                                  \
                  : "memory")
@@ -51,8 +44,9 @@ struct Tcgen05Call {
 template <MmaAtom atom, bool scaled, bool sparse, class A, class B>
 TILEWRIGHT_DEVICE void issue_tcgen05(uint32_t d, A a, B b, TensorMetadata metadata,
                                      TensorScales scales, bool accumulate, uint32_t description) {
-    using Call = Tcgen05Call<atom, scaled, sparse>;
-    if constexpr (Call::ok) {
+    if constexpr (MmaCall < atom, MmaInstruction::tcgen05, scaled,
+                  sparse ? 0 : no_selector > ::ok) {
+        using Form = Tcgen05Form<atom>;
         require_family<atom.family>();
         constexpr bool ts = atom.a_storage == Storage::tensor;
         static_assert(!ts || sizeof a == 4,
@@ -87,33 +81,32 @@ TILEWRIGHT_DEVICE void issue_tcgen05(uint32_t d, A a, B b, TensorMetadata metada
 /// `d`, of 8 columns that hold a row in each lane. To choose the shape or the types at run time,
 /// pass the instruction_descriptor of another atom of the same family, cta_group and Majors.
 template <MmaAtom atom, class A, class B>
-TILEWRIGHT_DEVICE void tcgen05_mma(
-    uint32_t d, A a, B b, bool accumulate = true,
-    uint32_t description = detail::Tcgen05Call<atom, false>::description) {
+TILEWRIGHT_DEVICE void tcgen05_mma(uint32_t d, A a, B b, bool accumulate = true,
+                                   uint32_t description = detail::Tcgen05Form<atom>::description) {
     detail::issue_tcgen05<atom, false, false>(d, a, b, {}, {}, accumulate, description);
 }
 
 /// `tcgen05_mma` with block scales.
 template <MmaAtom atom, class A, class B>
-TILEWRIGHT_DEVICE void tcgen05_mma(
-    uint32_t d, A a, B b, TensorScales scales, bool accumulate = true,
-    uint32_t description = detail::Tcgen05Call<atom, true>::description) {
+TILEWRIGHT_DEVICE void tcgen05_mma(uint32_t d, A a, B b, TensorScales scales,
+                                   bool accumulate = true,
+                                   uint32_t description = detail::Tcgen05Form<atom>::description) {
     detail::issue_tcgen05<atom, true, false>(d, a, b, {}, scales, accumulate, description);
 }
 
 /// `tcgen05_mma` for a sparse atom, with the kept half of A in `a`.
 template <MmaAtom atom, class A, class B>
-TILEWRIGHT_DEVICE void tcgen05_mma(
-    uint32_t d, A a, B b, TensorMetadata metadata, bool accumulate = true,
-    uint32_t description = detail::Tcgen05Call<atom, false, true>::description) {
+TILEWRIGHT_DEVICE void tcgen05_mma(uint32_t d, A a, B b, TensorMetadata metadata,
+                                   bool accumulate = true,
+                                   uint32_t description = detail::Tcgen05Form<atom>::description) {
     detail::issue_tcgen05<atom, false, true>(d, a, b, metadata, {}, accumulate, description);
 }
 
 /// The sparse `tcgen05_mma` with block scales.
 template <MmaAtom atom, class A, class B>
-TILEWRIGHT_DEVICE void tcgen05_mma(
-    uint32_t d, A a, B b, TensorMetadata metadata, TensorScales scales, bool accumulate = true,
-    uint32_t description = detail::Tcgen05Call<atom, true, true>::description) {
+TILEWRIGHT_DEVICE void tcgen05_mma(uint32_t d, A a, B b, TensorMetadata metadata,
+                                   TensorScales scales, bool accumulate = true,
+                                   uint32_t description = detail::Tcgen05Form<atom>::description) {
     detail::issue_tcgen05<atom, true, true>(d, a, b, metadata, scales, accumulate, description);
 }
 

@@ -5,15 +5,16 @@
 #include "tilewright/layout/partition.hpp"
 #include "tilewright/layout/recast.hpp"
 
-#define TILEWRIGHT_TILED_BAD_ATOMS                                                           \
-    "give the atoms as a layout over (M, N, K) that numbers them 0, 1, 2... once each, for " \
-    "at most 1024 threads or 16 blocks"
-#define TILEWRIGHT_TILED_BAD_PERMUTATION                                                           \
-    "give the permutation as <M,N,K>, each entry _, an integer or a layout that takes each value " \
-    "below its size once, with a size that is a multiple of what the atoms cover, up to 32768"
-#define TILEWRIGHT_TILED_BAD_SCALES \
-    "permute K only in whole runs of the elements that share a scale"
-#define TILEWRIGHT_TILED_BAD_SPARSE "permute only N, since the metadata fixes the order of M and K"
+// clang-format off
+#define TILEWRIGHT_FOR_EACH_TILED_FAULT(X)                                                         \
+    X(atoms, "give the atoms as a layout over (M, N, K) that numbers them 0, 1, 2... once each, "  \
+             "for at most 1024 threads or 16 blocks")                                              \
+    X(permutation, "give the permutation as <M,N,K>, each entry _, an integer or a layout that "   \
+                   "takes each value below its size once, with a size that is a multiple of what " \
+                   "the atoms cover, up to 32768")                                                 \
+    X(scales, "permute K only in whole runs of the elements that share a scale")                   \
+    X(sparse, "permute only N, since the metadata fixes the order of M and K")
+// clang-format on
 #define TILEWRIGHT_TILED_BAD_TILE \
     "make the block's tile a multiple of the tiled MMA's M, N and K, up to 32768"
 
@@ -163,10 +164,7 @@ TILEWRIGHT_CONSTEXPR Partition partition(const TiledMma& mma, MmaOperand operand
 TILEWRIGHT_CONSTEXPR TiledMma checked(const TiledMma& mma) {
     checked(mma.atom);
     const TiledFault found = fault(mma);
-    TILEWRIGHT_CHECK(found != TiledFault::atoms, TILEWRIGHT_TILED_BAD_ATOMS);
-    TILEWRIGHT_CHECK(found != TiledFault::permutation, TILEWRIGHT_TILED_BAD_PERMUTATION);
-    TILEWRIGHT_CHECK(found != TiledFault::scales, TILEWRIGHT_TILED_BAD_SCALES);
-    TILEWRIGHT_CHECK(found != TiledFault::sparse, TILEWRIGHT_TILED_BAD_SPARSE);
+    TILEWRIGHT_FOR_EACH_TILED_FAULT(TILEWRIGHT_CHECK_NOT)
     return mma;
 }
 
@@ -179,10 +177,7 @@ class BlockMma {
     static constexpr auto found = legal ? detail::fault(mma, {m, n, k}) : detail::TiledFault::none;
     static constexpr bool ok = legal && found == detail::TiledFault::none;
 
-    static_assert(found != detail::TiledFault::atoms, TILEWRIGHT_TILED_BAD_ATOMS);
-    static_assert(found != detail::TiledFault::permutation, TILEWRIGHT_TILED_BAD_PERMUTATION);
-    static_assert(found != detail::TiledFault::scales, TILEWRIGHT_TILED_BAD_SCALES);
-    static_assert(found != detail::TiledFault::sparse, TILEWRIGHT_TILED_BAD_SPARSE);
+    TILEWRIGHT_FOR_EACH_TILED_FAULT(TILEWRIGHT_ASSERT_NOT)
     static_assert(found != detail::TiledFault::tile, TILEWRIGHT_TILED_BAD_TILE);
 
     static TILEWRIGHT_CONSTEXPR Partition part(detail::MmaOperand operand) {

@@ -81,24 +81,29 @@ TILEWRIGHT_COUNTS_WORDS_ONLY(TILEWRIGHT_WGMMA_WORDS)
 #undef TILEWRIGHT_WGMMA
 #endif
 
+template <class A>
+concept IsDescriptor = requires(A a, uint64_t bits) {
+    bits = a;
+};
+
 /// A dense atom's `metadata` is unused, and so may be any register.
-template <MmaAtom atom, Storage a_storage, int selector = no_selector, class D, class A, class B>
+template <MmaAtom atom, int selector, class D, class A, class B>
 TILEWRIGHT_DEVICE void issue_wgmma(D& d, const A& a, B b, uint32_t metadata, int accumulate) {
-    if constexpr (atom.instruction() != MmaInstruction::wgmma) {
-        static_assert(sizeof(D) == 0, "this is not a wgmma atom: call mma or tcgen05_mma");
-    } else if constexpr (MetadataCheck<atom, selector, LegalMma<atom>::value>::ok) {
+    if constexpr (MmaCall<atom, MmaInstruction::wgmma, false, selector>::ok) {
         require_family<atom.family>();
-        static_assert(atom.a_storage == a_storage,
+        constexpr bool ss = atom.a_storage == Storage::shared;
+        constexpr bool has_a = ss ? IsDescriptor<A> : same_type<A, ARegisters<atom>>;
+        static_assert(has_a,
                       "pass A as ARegisters<atom> to an rs atom, and as a descriptor to an ss one");
         static_assert(same_type<D, CRegisters<atom>>,
                       "declare the accumulator as CRegisters<atom>");
-        if constexpr (same_type<D, CRegisters<atom>>) {
+        if constexpr (has_a && same_type<D, CRegisters<atom>>) {
             using Issue = WgmmaIssue<Registers<atom>::c, atom.c == DType::f32>;
             using Head = Spelled<Opcode<atom>>;
             using Before = Spelled<BeforeMetadata<atom.sparse()>>;
             using Tail = Spelled<WgmmaTail<atom, selector>>;
             const uint64_t b_bits = b_descriptor<atom>(b);
-            if constexpr (a_storage == Storage::shared) {
+            if constexpr (ss) {
                 const uint64_t a_bits = a_descriptor<atom>(a);
                 Issue::template issue<Head, Before, Tail>(d, a_bits, b_bits, metadata, accumulate);
             } else {
@@ -108,34 +113,20 @@ TILEWRIGHT_DEVICE void issue_wgmma(D& d, const A& a, B b, uint32_t metadata, int
     }
 }
 
-template <class A>
-concept IsDescriptor = requires(A a, uint64_t bits) {
-    bits = a;
-};
-
 }  // namespace detail
 
-/// Starts d = A * B + (accumulate ? d : 0), with A in registers and B behind a matrix_descriptor.
-/// Leave d, a and B's memory alone until wgmma_wait.
-template <MmaAtom atom, class D, class B>
-TILEWRIGHT_DEVICE void wgmma(D& d, const uint32_t (&a)[4], B b, bool accumulate = true) {
-    detail::issue_wgmma<atom, detail::Storage::registers>(d, a, b, accumulate, accumulate);
+/// Starts d = A * B + (accumulate ? d : 0), with B behind a matrix_descriptor, and A behind another
+/// or in registers. Leave d, a and the operands' memory alone until wgmma_wait.
+template <MmaAtom atom, class D, class A = ARegisters<atom>, class B>
+TILEWRIGHT_DEVICE void wgmma(D& d, const A& a, B b, bool accumulate = true) {
+    detail::issue_wgmma<atom, detail::no_selector>(d, a, b, accumulate, accumulate);
 }
 
-/// `wgmma` with A in shared memory.
-template <MmaAtom atom, class D, detail::IsDescriptor A, class B>
-TILEWRIGHT_DEVICE void wgmma(D& d, A a, B b, bool accumulate = true) {
-    detail::issue_wgmma<atom, detail::Storage::shared>(d, a, b, accumulate, accumulate);
-}
-
-/// `wgmma` for a sparse atom, with the kept half of A in either place. The metadata's register is
-/// in use for as long as A's would be.
+/// `wgmma` for a sparse atom. Leave the metadata's register alone until the wait too.
 template <MmaAtom atom, class D, class A, class B, int selector>
 TILEWRIGHT_DEVICE void wgmma(D& d, const A& a, B b, SparseMetadata<selector> metadata,
                              bool accumulate = true) {
-    constexpr auto storage =
-        detail::IsDescriptor<A> ? detail::Storage::shared : detail::Storage::registers;
-    detail::issue_wgmma<atom, storage, selector>(d, a, b, metadata.word, accumulate);
+    detail::issue_wgmma<atom, selector>(d, a, b, metadata.word, accumulate);
 }
 
 /// Needed before the first wgmma, and after any ordinary access to a register that it uses.
