@@ -64,7 +64,7 @@ def test_only_the_kernels_in_use_are_parsed():
         "add.sat.s64 r0, r1, r2",
         "cvt.rni.b128.f32 r0, r1",
         "cvt.rs.bf16x2.f32 r0, r1, r2, r3",
-        "mma.sp.sync.aligned.m16n8k16.row.col.f16.f16.f16.f16 {r0, r1}, {r0, r1}, {r0, r1}",
+        "mma.sync.aligned.m8n8k128.row.col.s32.b1.b1.s32.xor.popc {r0, r1}, {r0}, {r0}, {r0, r1}",
     ],
 )
 def test_what_is_not_modelled_stops_with_its_name_once_reached(instruction):

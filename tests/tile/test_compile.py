@@ -92,7 +92,7 @@ def test_atoms_assemble_for_each_of_their_targets(tmp_path):
     """Of wgmma, a few widths. mma_on_device.cu has every width, and the slow test everything."""
 
     def keep(name):
-        if "_sp_" in name:  # of mixed types, only the slow test has any
+        if "_sp_" in name:  # the narrowest, with A and B of one type
             return re.search(r"(n8|m128n16|m256n32)k\d+(_.*_(\w+)_\3|_[^_]+|.*vs32)$", name)
         return "wgmma" not in name or re.search(
             r"n8k|n(16|64|128|256)k\d+_.32_([a-z0-9]+)_\2", name

@@ -11,8 +11,8 @@ from tile.support import command, needs_nvcc
 @pytest.mark.parametrize(
     ("program", "target", "least"),
     [
-        ("mma", "sm_120a", 117),
-        ("mma", "sm_100a", 52),
+        ("mma", "sm_120a", 154),
+        ("mma", "sm_100a", 69),
         ("copy", "sm_100a", 97),
         ("fragments", "sm_80", 14),
         ("fragments", "sm_90a", 14),
