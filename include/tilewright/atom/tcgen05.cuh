@@ -44,8 +44,8 @@ struct Tcgen05Form {
 template <MmaAtom atom, bool scaled, bool sparse, class A, class B>
 TILEWRIGHT_DEVICE void issue_tcgen05(uint32_t d, A a, B b, TensorMetadata metadata,
                                      TensorScales scales, bool accumulate, uint32_t description) {
-    if constexpr (MmaCall < atom, MmaInstruction::tcgen05, scaled,
-                  sparse ? 0 : no_selector > ::ok) {
+    constexpr int selector = sparse ? 0 : no_selector;
+    if constexpr (MmaCall<atom, MmaInstruction::tcgen05, scaled, selector>::ok) {
         using Form = Tcgen05Form<atom>;
         require_family<atom.family>();
         constexpr bool ts = atom.a_storage == Storage::tensor;

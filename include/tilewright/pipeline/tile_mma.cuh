@@ -21,8 +21,11 @@ concept IsBlockMma = requires {
     Mma::k_repeats;
 };
 
+/// A fragment, a SharedTile or SharedScales.
 template <class Given>
-concept IsOperand = IsFragment<Given> || IsSharedTile<Given>;
+concept IsOperand = IsFragment<Given> || requires {
+    Given::bytes;
+};
 
 template <class Given>
 TILEWRIGHT_CONSTEXPR bool has_shape(const Partition& wanted) {
@@ -284,10 +287,10 @@ TILEWRIGHT_DEVICE void mma_wait(D&... d) {
 }
 
 /// `mma` for block-scaled mma.sync. The scales are SharedScales, or fragments of them.
-template <detail::IsBlockMma Mma, detail::IsFragment D, class A, class B, class SA, class SB>
-requires(__is_class(SB)) TILEWRIGHT_DEVICE
-    void mma(D& d, const A& a, const B& b, const SA& a_scales, const SB& b_scales, int thread,
-             bool accumulate = true) {
+template <detail::IsBlockMma Mma, detail::IsFragment D, class A, class B, class SA,
+          detail::IsOperand SB>
+TILEWRIGHT_DEVICE void mma(D& d, const A& a, const B& b, const SA& a_scales, const SB& b_scales,
+                           int thread, bool accumulate = true) {
     if constexpr (detail::TileMmaCall<Mma, D, A, B>::ok) {
         const Fragment<uint8_t, Mma::a_scales> of_a =
             detail::in_registers<Mma::a_scales>(a_scales, thread);

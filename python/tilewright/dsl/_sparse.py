@@ -17,10 +17,11 @@ def _words(nibbles: torch.Tensor, atom: dict[str, Any]) -> torch.Tensor:
     order = Partition((m, chunks), Layout(atom["metadata_order"]))
     firsts, steps = (torch.tensor(places, device=device) for places in order._places)
     row, chunk = (firsts[:, None] + steps).unbind(-1)
-    by_atom: torch.Tensor = nibbles.unflatten(1, (-1, chunks)).unflatten(0, (-1, m)).transpose(1, 2)
+    by_atom = nibbles.unflatten(1, (-1, chunks)).unflatten(0, (-1, m)).transpose(1, 2)
     shifts = 4 * torch.arange(8, device=device)
     words = by_atom[:, :, row, chunk].bitwise_left_shift(shifts).sum(-1).int()
-    return words.unflatten(2, (-1, m)).permute(0, 3, 1, 2).flatten(2).flatten(0, 1).contiguous()
+    by_row = torch.unflatten(words, 2, (-1, m)).permute(0, 3, 1, 2)
+    return by_row.reshape(len(nibbles), -1).contiguous()
 
 
 def compress(

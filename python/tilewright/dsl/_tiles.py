@@ -129,11 +129,10 @@ class Mma:
         self._check(facts["tile_mnk"][2])
 
         m, n, k = self.shape
-        chunk = self._atom.get("chunk")
-        shapes = {"a": (m, k // 2 if chunk else k), "b": (n, k), "c": (m, n)}
-        for name, extents in (
-            shapes | ({"metadata": (m, k // 8 // chunk)} if chunk else {})
-        ).items():
+        shapes = {"a": (m, k), "b": (n, k), "c": (m, n)}
+        if chunk := self._atom.get("chunk"):
+            shapes |= {"a": (m, k // 2), "metadata": (m, k // (8 * chunk))}
+        for name, extents in shapes.items():
             partition = Partition(extents, Layout(facts["partitions"][name]))
             partition._spell = lambda name=name: f"{self._spell()}::{name}"  # type: ignore[misc]
             setattr(self, name, partition)
