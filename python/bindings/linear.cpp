@@ -50,7 +50,7 @@ nb::tuple as_tuple(const Explanation& explanation) {
 void bind_arguments(nb::module_& gemm) {
     nb::class_<PackedView>(gemm, "PackedView")
         .def("__init__", make_packed_view, "data"_a, "gpu"_a, "format"_a, "rows"_a, "cols"_a,
-             "activations"_a, "experts"_a, "was_written"_a)
+             "activations"_a, "experts"_a, "sparsity"_a, "was_written"_a)
         .def_ro("rows", &PackedView::rows)
         .def_ro("was_written", &PackedView::was_written)
         .def_rw("scale_per_row", &PackedView::scale_per_row)
@@ -96,9 +96,11 @@ void bind_arguments(nb::module_& gemm) {
 void bind_linear(nb::module_& gemm) {
     using Unlocked = nb::call_guard<nb::gil_scoped_release>;
     bind_arguments(gemm);
-    gemm.def("packed_bytes", [](int format, int64_t rows, int64_t cols, int gpu, int activations) {
-        return packed_bytes(Format(format), rows, cols, {gpu}, {maybe_format(activations)});
-    });
+    gemm.def("packed_bytes",
+             [](int format, int64_t rows, int64_t cols, int gpu, int activations, int sparsity) {
+                 return packed_bytes(Format(format), rows, cols, {gpu},
+                                     {maybe_format(activations), Sparsity(sparsity)});
+             });
     gemm.def("resolve_activations", [](int format, int64_t cols, int wanted) {
         return id_of(detail::resolve_activations(Format(format), cols, Format(wanted)));
     });

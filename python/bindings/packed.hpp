@@ -12,9 +12,11 @@ inline std::optional<Format> maybe_format(int id) {
 }
 
 inline void make_packed_view(PackedView* place, Address data, int gpu, int format, int64_t rows,
-                             int64_t cols, int activations, int experts, bool was_written) {
+                             int64_t cols, int activations, int experts, int sparsity,
+                             bool was_written) {
     PackedView w{pointer(data), Format(format), rows, cols, {gpu}, maybe_format(activations),
                  experts};
+    w.sparsity = Sparsity(sparsity);
     w.order = detail::order_of(w, detail::facts_of(w.device).code);
     w.was_written = was_written;
     new (place) PackedView(w);

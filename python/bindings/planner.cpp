@@ -27,9 +27,8 @@ struct Points {
              int sm_count, std::string_view config) {
         const Format x = parse_format(activations);
         const gpu::Facts hopper{{90, Suffix::a}, sm_count};
-        PackedView w{nullptr, parse_format(format), n, k, Device::cuda()};
-        w.activations = resolve_activations(w.format, k, x);
-        w.order = order_of(w, hopper.code);
+        const PackedView w =
+            describe_packed(parse_format(format), n, k, Device::cuda(), hopper.code, {x});
         const ConstMatrixView tokens{nullptr, x == Format::fp16 ? DType::f16 : DType::bf16, m, k,
                                      w.device};
         plans.push_back(choose_plan(describe_linear(tokens, w, {.config = config}, hopper)));

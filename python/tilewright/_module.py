@@ -10,6 +10,11 @@ from ._packed import Packed, pack
 from ._quantized import Quantized
 
 _OPTIONAL = ("global_divisor", "input_scale", "zero_points", "column_order")
+_PACK_OPTIONS = ("activations", "sparsity")  # in a pickle's order; it may lack the later ones
+
+
+def pack_options(w: Packed) -> dict[str, Any]:
+    return {name: getattr(w, name) for name in _PACK_OPTIONS}
 
 
 def _keys(prefix: str, format: str) -> dict[str, str]:
@@ -44,7 +49,7 @@ class PackedModule(torch.nn.Module):
         for name, w in self._packed():
             device = fn(w._data.new_empty(0)).device
             if device != w.device:
-                setattr(self, name, pack(w.unpack().to(device), activations=w.activations))
+                setattr(self, name, pack(w.unpack().to(device), **pack_options(w)))
         super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
         return self
 
@@ -89,18 +94,20 @@ class PackedModule(torch.nn.Module):
         if q.shape != w.shape:
             raise ValueError(f"the state has shape {list(q.shape)}, but must have {list(w.shape)}")
         if assign:
-            setattr(self, name, pack(q, activations=w.activations))
+            setattr(self, name, pack(q, **pack_options(w)))
         else:
             pack(q, out=w)
 
     def __getstate__(self) -> dict[str, Any]:
         state: dict[str, Any] = super().__getstate__()  # type: ignore[no-untyped-call]
-        stored = {n: (w._format.name, _picklable(w), w.activations) for n, w in self._packed()}
+        stored = {
+            n: (w._format.name, _picklable(w), *pack_options(w).values()) for n, w in self._packed()
+        }
         return {**{key: v for key, v in state.items() if key not in stored}, "_stored": stored}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         others = {key: value for key, value in state.items() if key != "_stored"}
         super().__setstate__(others)  # type: ignore[no-untyped-call]
-        for name, (format, tensors, activations) in state["_stored"].items():
+        for name, (format, tensors, *options) in state["_stored"].items():
             q = Quantized._from_tensors(format, tensors)
-            setattr(self, name, pack(q, activations=activations))
+            setattr(self, name, pack(q, **dict(zip(_PACK_OPTIONS, options, strict=False))))

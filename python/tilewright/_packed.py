@@ -18,6 +18,8 @@ from ._quantized import (
     stacked_orders,
 )
 
+_SPARSITIES = (None, "2:4")
+
 
 class Facts(NamedTuple):
     """Compiled graphs hold these as constants, so none may depend on the weights' values."""
@@ -27,6 +29,7 @@ class Facts(NamedTuple):
     k: int
     activations: int  # a format, or -1 to leave x as it is
     experts: int  # 0 for a dense layer
+    sparsity: int  # its place in _SPARSITIES
 
 
 class _Origin(NamedTuple):
@@ -116,6 +119,10 @@ class Packed:
         chosen = self._facts.activations
         return None if chosen < 0 else ACTIVATION_FORMATS[chosen].name
 
+    @property
+    def sparsity(self) -> str | None:
+        return _SPARSITIES[self._facts.sparsity]
+
     def unpack(self) -> Any:
         """What was last packed, bit for bit: a matrix, a stack or a list."""
         check_untraced("unpack")
@@ -192,15 +199,22 @@ def _static_scale(facts: Facts, input_scales: Sequence[torch.Tensor | None]) -> 
 
 
 def pack(
-    q: Quantized | Sequence[Quantized], *, activations: str | None = None, out: Packed | None = None
+    q: Quantized | Sequence[Quantized],
+    *,
+    activations: str | None = None,
+    sparsity: str | None = None,
+    out: Packed | None = None,
 ) -> Packed:
     """Reorders q, on its device, for `linear`, or experts (a list or a stack) for `grouped_linear`.
 
     With `activations`, calls quantize x to that format; for nvfp4, with q's `input_scale` if it
-    has one, or the experts' largest if each has one. With `out`, it refills that in place, and CUDA
-    graphs captured on it stay right. Waits for the current stream.
+    has one, or the experts' largest if each has one. With `sparsity="2:4"`, q must be pruned so,
+    and a GPU keeps half of its values. With `out`, it refills that in place, and CUDA graphs
+    captured on it stay right. Waits for the current stream.
     """
     check_untraced("pack")
+    if sparsity not in _SPARSITIES:
+        raise ValueError(f"sparsity is {sparsity!r}, but must be '2:4' or None")
     is_list = isinstance(q, list | tuple)
     given: list[Any] = [*q] if isinstance(q, list | tuple) else [q]
     for index, item in enumerate(given):
@@ -215,10 +229,12 @@ def pack(
     wanted = -1
     if activations is not None:
         wanted = gemm.resolve_activations(format, k, find_activations(activations).id)
-    facts = Facts(format, n, k, wanted, experts=len(raws) if is_list or was_stack else 0)
+    experts = len(raws) if is_list or was_stack else 0
+    facts = Facts(format, n, k, wanted, experts, _SPARSITIES.index(sparsity))
     order = _column_order(given, is_list)
     if out is None:
-        size = len(raws) * gemm.packed_bytes(format, n, k, first.codes.get_device(), wanted)
+        gpu = first.codes.get_device()
+        size = len(raws) * gemm.packed_bytes(format, n, k, gpu, wanted, facts.sparsity)
         scale = _static_scale(facts, input_scales)
         out = Packed(
             first.codes.new_empty(size, dtype=torch.uint8), facts, scale, _NO_ORIGIN, order
@@ -266,5 +282,7 @@ def _check_refill(out: Packed, facts: Facts, activations: str | None) -> None:
     check_packed("out", out)
     if activations is not None and facts.activations != out._facts.activations:
         raise ValueError(f"activations is {activations}, but out was packed with {out.activations}")
+    if facts.sparsity and not out.sparsity:
+        raise ValueError("sparsity is 2:4, but out was packed without it")
     if facts.experts != out._facts.experts:
         raise ValueError(f"q has {facts.experts} experts, but out has {out._facts.experts}")

@@ -142,11 +142,9 @@ Explanation explain(const Input& x, const PackedView& w, const LinearOptions& op
 }
 
 Explanation explain(int64_t m, int64_t n, int64_t k, Format format, const ExplainOptions& options) {
-    check_weight_shape("w", format, n, k);
     const gpu::Facts gpu = imagined_gpu(options);
-    PackedView w{nullptr, format,         n,
-                 k,       device_of(gpu), resolve_activations(format, k, options.activations)};
-    w.order = order_of(w, gpu.code);
+    const PackedView w = describe_packed(format, n, k, device_of(gpu), gpu.code,
+                                         {options.activations, options.sparsity});
     const bool is_f16 =
         options.activations == Format::fp16 || (!options.activations && format == Format::fp16);
     const ConstMatrixView x{nullptr, is_f16 ? DType::f16 : DType::bf16, m, k, w.device};

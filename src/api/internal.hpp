@@ -53,6 +53,10 @@ Gemm arranged(Gemm gemm, Steps& steps);
 /// Throws at the first code or scale that is not finite, or value that overflows fp32.
 std::vector<RowFacts> survey(const ConstQuantizedView& q, const Queue& queue);
 
+/// Without its data, for a device that runs that target's code.
+PackedView describe_packed(Format format, int64_t rows, int64_t cols, Device device, Target code,
+                           const PackOptions& options);
+
 /// `dequantize_into`, for weights whose checkpoint held the global scale's reciprocal.
 void dequantize_dividing(const ConstQuantizedView& q, const ConstMatrixView& divisors,
                          const MatrixView& out, Stream stream);

@@ -60,7 +60,7 @@ void check_options(const PackedView& w, const LinearOptions& options) {
              ", but the first two must be finite and the last above 0");
     }
     const bool has_short_sums =
-        is_fp8(w.activations) && dequant::find_types(w.format, DType::e4m3, true) >= 0;
+        is_fp8(w.activations) && dequant::find_types({w.format}, DType::e4m3, true) >= 0;
     if (options.fast_accumulation && !has_short_sums) {
         fail("fast_accumulation is set for ", info(w.format).name, " weights and ",
              w.activations ? info(*w.activations).name : "16-bit",
@@ -206,12 +206,11 @@ void run_custom(const ConstMatrixView& x, const PackedView& w, const CustomEpilo
     const Plan plan = choose_plan(gemm);
     add_steps(gemm, plan, steps);
     if (plan.tiling->tokens == 0 || kernel_format(w.format) != kernel_format(custom.format) ||
-        w.activations || w.experts > 0 || steps.workspace_bytes() > 0) {
-        fail(
-            "linear_with was compiled for ", info(custom.format).name, ", and w is ",
-            info(w.format).name, " on ", device_name(w.device),
-            ": it needs one dense layer on a GPU from Ampere on, packed without activations, and x "
-            "with dense, 16-byte aligned rows, of w's type if that has 16 bits");
+        w.activations || w.experts > 0 || is_sparse(w) || steps.workspace_bytes() > 0) {
+        fail("linear_with was compiled for ", info(custom.format).name, ", and w is ",
+             info(w.format).name, " on ", device_name(w.device),
+             ": it needs one dense layer on a GPU from Ampere on, packed without options, and x "
+             "with dense, 16-byte aligned rows, of w's type if that has 16 bits");
     }
     if (!gpu::can_launch(Launch(gemm, plan).kernel, plan.tiling->threads, w.device)) {
         fail<Error::Kind::runtime>("linear_with was not compiled for ", device_name(w.device),

@@ -4,6 +4,7 @@
 #include "api/checks.hpp"
 #include "api/internal.hpp"
 #include "gemm/packed_map.hpp"
+#include "tilewright/gemm/owning.hpp"
 
 namespace tilewright {
 
@@ -25,6 +26,21 @@ std::vector<RowFacts> survey_rows(Parts parts, const Queue& queue) {
             rows.emplace_back(facts[i]).scale = scales[scaling == Scaling::row ? i : 0];
     }
     return rows;
+}
+
+void check_two_of_four(Parts parts, const Queue& queue) {
+    const Buffer found(sizeof(Maximum), queue.device);
+    auto* first = reinterpret_cast<Maximum*>(found.bytes().data());
+    queue.clear(first, sizeof(Maximum));
+    for (const ConstQuantizedView& q : parts) {
+        queue.run(FindDense{q, first});
+        const auto index = int64_t(~queue.read(*first));
+        if (index < 0) continue;
+        const int64_t col = index % q.cols();
+        fail(parts.size() > 1 ? join("q[", &q - parts.data(), "]") : "q", " is not 2:4: in row ",
+             index / q.cols(), ", more than two of columns ", col, " to ",
+             lesser(col + 3, q.cols() - 1), " are not zero. Prune it, or pack it without sparsity");
+    }
 }
 
 /// The tables that have a number for each row.
@@ -88,6 +104,7 @@ void fill(Parts parts, PackedView& out, Stream stream) {
     const Queue queue{out.device, stream};
     const PackedMap map(out);
     const std::vector<RowFacts> all_rows = survey_rows(parts, queue);
+    if (is_sparse(out)) check_two_of_four(parts, queue);
     const dequant::Order order = map.slab_weights(nullptr).order;
     const auto header = dequant::Decoders::visit(order, [&](auto packer) {
         if (is_slabs(out.order)) return packer.header(order, all_rows);
@@ -135,20 +152,12 @@ void check_fit(Parts parts, const PackedView& out, const char* out_name) {
     }
 }
 
-PackedView describe(Format format, int64_t rows, int64_t cols, Device device,
-                    const PackOptions& options) {
-    check_weight_shape("w", format, rows, cols);
-    PackedView w{nullptr, format, rows,
-                 cols,    device, resolve_activations(format, cols, options.activations)};
-    w.order = order_of(w, facts_of(w.device).code);
-    return w;
-}
-
 PackedView pack_parts(Parts parts, int experts, std::span<std::byte> out,
                       const PackOptions& options, Stream stream) {
     const ConstQuantizedView& q = parts[0];
     check_quantized(q);
-    PackedView w = describe(q.format, q.rows(), q.cols(), q.codes.device, options);
+    PackedView w = describe_packed(q.format, q.rows(), q.cols(), q.codes.device,
+                                   facts_of(q.codes.device).code, options);
     w.data = out.data();
     w.experts = experts;
     check_fit(parts, w, "q[0]");
@@ -172,6 +181,18 @@ int count_of(Parts experts) {
 }
 
 }  // namespace
+
+PackedView detail::describe_packed(Format format, int64_t rows, int64_t cols, Device device,
+                                   Target code, const PackOptions& options) {
+    check_weight_shape("w", format, rows, cols);
+    PackedView w{nullptr, format, rows,
+                 cols,    device, resolve_activations(format, cols, options.activations)};
+    w.sparsity = options.sparsity;
+    if (is_sparse(w) && !dequant::can_be_sparse(format))
+        fail("w is ", info(format).name, ", but 2:4 sparsity is for bf16, fp16, fp8 and fp8_row");
+    w.order = order_of(w, code);
+    return w;
+}
 
 void detail::check_packed(const PackedView& w) {
     check_weight_shape("w", w.format, w.rows, w.cols);
@@ -201,6 +222,7 @@ void detail::dequantize_window(const PackedView& w, int64_t row, int64_t col, co
     const Window to{out, row, col, map.global_scales(w.data)};
     const Queue queue{w.device, stream};
     if (w.order == WeightOrder::panels) return queue.run(DequantizeRows{to, map.panels(w.data)});
+    if (is_sparse(w)) return queue.run(DequantizeRows{to, {}, {}, {}, map.slab_weights(w.data)});
     if (is_slabs(w.order)) return queue.run(DequantizeSlabs{to, map.slab_weights(w.data)});
     const RowMajorWeights rows = map.row_major(w.data);
     const ConstQuantizedView q{kernel_format(w.format), rows.codes(w.device), rows.float_scales()};
@@ -217,7 +239,8 @@ PackedView PackedView::expert(int index) const {
 
 std::size_t packed_bytes(Format format, int64_t rows, int64_t cols, Device device,
                          const PackOptions& options) {
-    return PackedMap(describe(format, rows, cols, device, options)).bytes();
+    return PackedMap(describe_packed(format, rows, cols, device, facts_of(device).code, options))
+        .bytes();
 }
 
 PackedView pack_into(const ConstQuantizedView& q, std::span<std::byte> out,

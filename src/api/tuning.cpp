@@ -16,6 +16,7 @@
 #include <vector>
 
 #include "base/text.hpp"
+#include "gemm/packed_map.hpp"
 #include "plan/plan.hpp"
 #include "tilewright/gemm/explain.hpp"
 #include "tilewright/gemm/tuning.hpp"
@@ -134,7 +135,7 @@ Gemm detail::tuned(Gemm gemm) {
     // Only plain calls of dense layers are timed.
     const PackedView& w = *gemm.packed;
     if (!gemm.config.empty() || gemm.batch_invariant || gemm.fast_accumulation || w.experts > 0 ||
-        !gemm.x.is_plain() || gemm.x.codes.type == DType::f32) {
+        is_sparse(w) || !gemm.x.is_plain() || gemm.x.codes.type == DType::f32) {
         return gemm;
     }
     const Layer layer{w.device.gpu, w.format, w.activations.value_or(gemm.x.format), w.rows,

@@ -18,11 +18,11 @@ namespace tilewright::detail {
 /// All work but a family's kernel. Most are independent items; see reference/elementwise.hpp.
 using Job =
     std::variant<Convert, CopyCodes, Fill, FindAmax, ChooseFloatScales, ChooseScales, Quantize,
-                 RoundByTile, RoundToTwoTerms, Survey, Dequantize, SpreadGlobalScale, PackPanels,
-                 UnpackPanels, dequant::Pack, dequant::Unpack, WidenOperand, WidenToTerms,
-                 UntileScales, SplitActivations, SplitGate, DequantizeRows, DequantizeSlabs,
-                 ExactGemm, NormalizeRows, QuantizeRows, QuantizeTiles, TileScales, Gather,
-                 WeighRows, GateHalves, Combine, MaskedOffsets, MaskedCopy>;
+                 RoundByTile, RoundToTwoTerms, Survey, FindDense, Dequantize, SpreadGlobalScale,
+                 PackPanels, UnpackPanels, dequant::Pack, dequant::Unpack, WidenOperand,
+                 WidenToTerms, UntileScales, SplitActivations, SplitGate, DequantizeRows,
+                 DequantizeSlabs, ExactGemm, NormalizeRows, QuantizeRows, QuantizeTiles, TileScales,
+                 Gather, WeighRows, GateHalves, Combine, MaskedOffsets, MaskedCopy>;
 
 /// A device and a stream on it.
 struct Queue {

@@ -9,12 +9,11 @@ bool asks_for_mma_sync(const Gemm& gemm) { return plain_name(gemm.config).starts
 
 int types_for(const Gemm& gemm, bool fast) {
     if (!gemm.packed || !is_slabs(gemm.packed->order)) return -1;
-    const bool is_fp8 = gemm.packed->order == WeightOrder::slabs_fp8;
+    const Order order = PackedMap(*gemm.packed).slab_weights(nullptr).order;
     // x in terms keeps its precision, and so must the weights.
-    const Format format = gemm.packed->format;
-    if (is_int4(format) && x_form(gemm).terms.count > 1) return find_types(format, DType::f32);
-    return find_types(format, is_fp8 ? DType::e4m3 : x_form(gemm).type, fast,
-                      gemm.packed->order == WeightOrder::slabs_converted);
+    if (is_int4(order.format) && x_form(gemm).terms.count > 1) return find_types(order, DType::f32);
+    return find_types(order, order.operand_bits == 8 ? DType::e4m3 : x_form(gemm).type,
+                      fast && !order.sparse);
 }
 
 DequantParams make_params(const Gemm& gemm, const Plan& plan, QuantizeRows& job, ConstMatrixView& x,

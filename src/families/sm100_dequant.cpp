@@ -15,10 +15,9 @@ int types_of(const Gemm& gemm) {
     if (!gemm.gpu.code.has(Feature::tcgen05_mma_f16) || asks_for_mma_sync(gemm)) return -1;
     const int types = types_for(gemm, false);
     const bool is_free = gemm.config.empty() && !gemm.batch_invariant;
-    if (types < 0 || (is_free && gemm.m() <= mma_sync_tokens &&
-                      operand_table.rows[types].operand != DType::e4m3))
-        return -1;
-    return types;
+    if (types < 0 || operand_table.rows[types].sparse) return -1;
+    const bool is_fp8 = operand_table.rows[types].operand == DType::e4m3;
+    return is_free && gemm.m() <= mma_sync_tokens && !is_fp8 ? -1 : types;
 }
 
 std::vector<Tiling> tilings(const Problem& problem, int shape) {

@@ -55,7 +55,7 @@ double estimate_us(const Plan& plan) {
         s.token_tiles =
             int(std::ceil(std::max(layers, double(problem.m) / tile.tokens + 0.6 * layers)));
     }
-    const double mmas = tile.group_slabs * chunk_steps * tile.tokens / 8.0;
+    const double mmas = tile.group_slabs * (chunk_steps >> order.sparse) * tile.tokens / 8.0;
     const bool decodes = code_bits(order.format) < order.operand_bits;
     const double issue_cycles =
         step_cycles + tile.group_slabs * (decodes ? decode_cycles : load_cycles) +

@@ -6,8 +6,6 @@
 namespace tilewright::detail::sm90 {
 namespace {
 
-Tile tile_of(const Plan& plan) { return make_tile(plan.problem.types, plan.tiling->shape); }
-
 /// CTAs that run at once. A cluster must lie within one group of 16 or 18 SMs, and some SMs are
 /// left over, so larger ones lose a share that is measured on an H100.
 int capacity(const Plan& plan) {

@@ -15,6 +15,8 @@ enum class Occupancy {
 };
 inline Occupancy occupancy_of(const Plan& plan) { return Occupancy(plan.tiling->variant); }
 
+inline Tile tile_of(const Plan& plan) { return make_tile(plan.tiling->types, plan.tiling->shape); }
+
 /// Times are in µs, and a share is of the mainloop's time.
 struct Costs {
     double bytes_per_us = 6.06e6;  ///< above the real rate, for soft_max's rounding

@@ -42,7 +42,9 @@ SharedMap shared_map(const Tile& tile, const Tiling& t, int cluster, int experts
 std::vector<Tiling> tilings(const Problem& problem, int shape) {
     constexpr const char* occupancies[] = {"b1", "b2", "half", "pair"};
     std::vector<Tiling> all;
-    const Tile tile = make_tile(problem.types, shape);
+    const Tile own = make_tile(problem.types, shape);
+    const int types = own.borrows_kernel() ? find_types(own.order(), DType::e4m3) : problem.types;
+    const Tile tile = make_tile(types, shape);
     for (int i = 0; i < 4; ++i) {
         const auto occupancy = Occupancy(i);
         const int size = occupancy == Occupancy::paired ? 2 : 1;
@@ -54,6 +56,7 @@ std::vector<Tiling> tilings(const Problem& problem, int shape) {
                               tile.long_stages ? "long-" : "-", occupancies[i]),
                  .layout = join("on ", tile.groups() * size, " warpgroups"),
                  .instruction = tile.atom().ptx().c_str(),
+                 .types = types,
                  .variant = i,
                  .tokens = tile.tokens,
                  .rows = tile.rows() * size,
@@ -87,7 +90,7 @@ bool is_promising(const Plan& plan) {
     if (occupancy_of(plan) == Occupancy::paired && s.tiles() < p.sm_count / 4) return false;
 
     // The persistent kernel then does the same, and stores by TMA.
-    if (s.cluster == 1 && make_tile(p.types, plan.tiling->shape).has_x_as_a()) return false;
+    if (s.cluster == 1 && tile_of(plan).has_x_as_a()) return false;
     // Larger clusters cannot have one CTA on every SM.
     if (occupancy_of(plan) == Occupancy::half && (s.cluster > 2 || p.experts > 0)) return false;
     return s.blocks <= p.sm_count * plan.tiling->blocks_per_sm;
@@ -122,7 +125,7 @@ bool takes_wide_half(bool is_half, const Queue& queue) {
 
 void add_steps(const Gemm& gemm, const Plan& plan, Steps& steps) {
     const Tiling& t = *plan.tiling;
-    const Tile tile = make_tile(plan.problem.types, t.shape);
+    const Tile tile = tile_of(plan);
     const int cluster = plan.schedule.cluster;
     const bool is_half = occupancy_of(plan) == Occupancy::half;
     Launch launch(gemm, plan);

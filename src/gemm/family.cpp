@@ -38,9 +38,8 @@ GemmParams make_params(const Gemm& gemm, const Plan& plan, OperandScales x, Oper
 Launch::Launch(const Gemm& gemm, const Plan& plan) {
     static constexpr StoreToY store;
     const Tiling& t = *plan.tiling;
-    kernel = gemm.custom
-                 ? gemm.custom->find_kernel(plan.problem.family->name, plan.kernel_types(), t.shape)
-                 : t.kernel;
+    kernel = gemm.custom ? gemm.custom->find_kernel(plan.problem.family->name, t.types, t.shape)
+                         : t.kernel;
     function = gemm.custom ? gemm.custom->function : &store;
     shape = {plan.schedule.blocks * t.cluster_size, t.threads, t.shared_bytes,
              greater(plan.schedule.cluster, t.cluster_size)};

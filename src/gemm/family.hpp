@@ -43,8 +43,8 @@ struct Tiling {
     std::string layout;       ///< for `explain`, such as "on 4x2 warps"
     std::string instruction;  ///< what multiplies
     int shape = 0;            ///< its row in the family's tiles
-    int types = -1;           ///< the row of operand types whose kernel it runs, if not its own
-    int variant = 0;          ///< what else the family tells its tilings apart by
+    int types = -1;   ///< the row of operand types whose kernel it runs; by default the problem's
+    int variant = 0;  ///< what else the family tells its tilings apart by
 
     int tokens = 0, rows = 0, depth = 0;  ///< of a cluster's tile, and of one step
     int cluster_size = 1;                 ///< the CTAs that share a tile's operands
@@ -68,7 +68,6 @@ struct Plan {
     Schedule schedule;  ///< its blocks are clusters of `cluster_size`
     double estimated_us = 0;
 
-    int kernel_types() const { return tiling->types < 0 ? problem.types : tiling->types; }
     bool is_built() const { return tiling->tokens == 0 || tiling->kernel; }
     /// The workspace of each CTA of a cluster.
     int64_t reduce_bytes() const {

@@ -14,8 +14,11 @@ inline bool is_fp8(std::optional<Format> format) {
     return format && has_float_scales(*format) && !is_int4(*format);
 }
 
+inline bool is_sparse(const PackedView& w) { return w.sparsity != Sparsity::none; }
+
 /// Their row in `format_pairs`, or -1. Beside 16-bit weights, x is brought to their type.
 inline int find_pair(const PackedView& w, Target code) {
+    if (is_sparse(w)) return -1;
     if (info(w.format).scaling == Scaling::none) return find_pair(w.format, w.format, code);
     return w.activations ? find_pair(*w.activations, w.format, code, true) : -1;
 }
@@ -26,7 +29,7 @@ inline WeightOrder order_of(const PackedView& w, Target code) {
         return WeightOrder::panels;
     if (find_pair(w, code) >= 0) return WeightOrder::rows;
     const bool at_fp8_rate = code.has(Feature::mma_e4m3_m16n8k32) && is_fp8(w.activations) &&
-                             dequant::find_types(w.format, DType::e4m3) >= 0;
+                             dequant::find_types({w.format}, DType::e4m3) >= 0;
     if (at_fp8_rate) return WeightOrder::slabs_fp8;
     const bool converts = code.has(Feature::cvt_e2m1x2) && dequant::can_convert(w.format);
     return converts ? WeightOrder::slabs_converted : WeightOrder::slabs;
@@ -74,7 +77,7 @@ public:
 
     dequant::Weights slab_weights(void* data) const {
         return {{w_.format, w_.order == WeightOrder::slabs_fp8 ? 8 : 16,
-                 w_.order == WeightOrder::slabs_converted},
+                 w_.order == WeightOrder::slabs_converted, is_sparse(w_)},
                 w_.rows,
                 w_.cols,
                 part<dequant::Header>(data, 0),

@@ -34,7 +34,8 @@ const std::vector<Tiling>& tilings_of(const Problem& problem) {
         for (Tiling& t : problem.family->tilings(problem, shape)) {
             if (t.name.empty()) t.name = join(t.tokens, "x", t.rows, "x", t.depth);
             t.shape = shape;
-            t.kernel = find_kernel(*problem.family, t.types < 0 ? problem.types : t.types, shape);
+            if (t.types < 0) t.types = problem.types;
+            t.kernel = find_kernel(*problem.family, t.types, shape);
             entry->second.push_back(t);
         }
     }

@@ -52,7 +52,7 @@ TEST(Planner, PlansCoverTheProblemAndFitTheGpu) {
     const int decoded = dequant::operand_table.count;
     // Each family, its rows of types, and the smallest GPU that runs it.
     const std::tuple<const Family*, int, int> cases[] = {
-        {&sm90::family, dequant::find_types(Format::nvfp4, DType::bf16, false, true), 90},
+        {&sm90::family, dequant::find_types({Format::nvfp4, 16, true}, DType::bf16), 90},
         {&sm100_dequant::family, decoded, 100},
         {&sm80::family, decoded, 89},
         {&sm90_gemm::family, kind_count, 90},
@@ -117,10 +117,9 @@ TEST(Planner, ManyTokensGetWideTilesOnBlackwell) {
                     .tiling->tokens;
             };
             EXPECT_EQ(tokens(sm120::family, 0, 120, 170), 128);
-            EXPECT_EQ(
-                tokens(sm100_dequant::family,
-                       dequant::find_types(Format::nvfp4, DType::bf16, false, true), 100, 148),
-                256);
+            EXPECT_EQ(tokens(sm100_dequant::family,
+                             dequant::find_types({Format::nvfp4, 16, true}, DType::bf16), 100, 148),
+                      256);
         }
     }
 }

@@ -20,7 +20,7 @@ def compile_with_row(folder, row):
     program = """
         #include "tilewright/kernels/dequant/operand_types.hpp"
         using namespace tilewright;
-        static_assert(detail::dequant::find_types(Format::added, DType::bf16) >= 0);
+        static_assert(detail::dequant::find_types({Format::added}, DType::bf16) >= 0);
     """
     line = ["c++", "-std=c++20", "-fsyntax-only", f"-I{folder}", "-xc++", "-"]
     return subprocess.run(line, input=program, capture_output=True, text=True)

@@ -15,7 +15,7 @@ namespace detail {
 /// The instances of each family that a plan for such weights and x can have.
 template <Format format, DType type, class Function>
 struct CustomKernels {
-    static constexpr int types = dequant::find_types(format, type);
+    static constexpr int types = dequant::find_types({format}, type);
     static constexpr int pair =
         info(format).element == type ? find_pair(Format::bf16, Format::bf16, {100, Suffix::a}) : -1;
 
@@ -25,7 +25,7 @@ struct CustomKernels {
     }
     /// Those of its slabs, or of the same on Blackwell.
     static constexpr bool is_own(int row) {
-        return row == types || row == dequant::find_types(format, type, false, true);
+        return row == types || row == dequant::find_types({format, 16, true}, type);
     }
     static constexpr bool on_sm80(int row, int shape) {
         return is_own(row) && sm80::make_tile(row, shape).exists();

@@ -35,6 +35,7 @@ struct ExplainOptions {
     int sm_count = 0;  ///< 0 means that of the GPU here, or else of the target's usual card
     std::string_view config = {};
     bool fast_accumulation = false;
+    Sparsity sparsity = Sparsity::none;
 };
 
 /// Explains a shape on any target, whether or not this build or this machine has it.

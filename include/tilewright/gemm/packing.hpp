@@ -10,6 +10,9 @@ namespace detail {
 enum class WeightOrder { panels, slabs, slabs_converted, slabs_fp8, rows };
 }  // namespace detail
 
+/// With `two_of_four`, at most two of each four weights along K are not zeros, and a GPU keeps two.
+enum class Sparsity { none, two_of_four };
+
 /// The bytes hold no pointers and no mutable state: copy them elsewhere and change `data`. They are
 /// not a storage format.
 struct PackedView {
@@ -27,6 +30,7 @@ struct PackedView {
     /// follows your own writes to `data` on its stream, and it waits instead.
     bool was_written = false;
     bool has_zero_points = false;  ///< whether any part had them, and so unpacking writes them
+    Sparsity sparsity = Sparsity::none;
 
     /// One expert's weights, as a dense layer.
     PackedView expert(int index) const;
@@ -35,6 +39,7 @@ struct PackedView {
 struct PackOptions {
     /// Has `linear` quantize x. fp8 picks fp8_block beside such weights, and otherwise fp8_row.
     std::optional<Format> activations = {};
+    Sparsity sparsity = Sparsity::none;  ///< for bf16, fp16, fp8 and fp8_row
 };
 
 /// A stack of experts takes this for each.
@@ -55,7 +60,7 @@ PackedView pack_into(std::span<const ConstQuantizedView> experts, std::span<std:
 void repack(const ConstQuantizedView& q, PackedView& out, Stream stream = nullptr);
 void repack(std::span<const ConstQuantizedView> experts, PackedView& out, Stream stream = nullptr);
 
-/// Gives back the bits that were packed, of a dense layer or of one `expert`.
+/// Gives back the bits that were packed, of one layer or `expert`. A dropped -0 comes back as 0.
 void unpack_into(const PackedView& w, const QuantizedView& out, Stream stream = nullptr);
 
 }  // namespace tilewright

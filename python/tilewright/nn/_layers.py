@@ -6,7 +6,7 @@ import torch
 
 from .._epilogue import Gate, find_activation
 from .._functional import autocast, linear, moe
-from .._module import PackedModule
+from .._module import PackedModule, pack_options
 from .._norm import RMSNorm
 from .._packed import Packed, pack
 from .._quantized import Quantized, check_quantized, stack
@@ -15,8 +15,8 @@ from .._quantized import Quantized, check_quantized, stack
 class Linear(PackedModule, torch.nn.Linear):
     """`tilewright.linear` as a torch.nn.Linear, which is what libraries of adapters look for.
 
-    It keeps `weight` packed, on the weight's device. `activations` is as in `pack`, and the other
-    options as in `linear`.
+    It keeps `weight` packed, on the weight's device. `activations` and `sparsity` are as in `pack`,
+    and the other options as in `linear`.
     """
 
     weight: Packed  # type: ignore[assignment]
@@ -28,6 +28,7 @@ class Linear(PackedModule, torch.nn.Linear):
         *,
         activation: str | Gate | None = None,
         activations: str | None = None,
+        sparsity: str | None = None,
         fast_accumulation: bool = False,
         batch_invariant: bool = False,
     ) -> None:
@@ -39,7 +40,7 @@ class Linear(PackedModule, torch.nn.Linear):
         self.in_features = weight.shape[1]
         self.activation, self.batch_invariant = activation, batch_invariant
         self.fast_accumulation = fast_accumulation
-        self.weight = pack(weight, activations=activations)
+        self.weight = pack(weight, activations=activations, sparsity=sparsity)
         self._add_bias("bias", bias, self.weight)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
@@ -68,7 +69,7 @@ class Linear(PackedModule, torch.nn.Linear):
 
     def extra_repr(self) -> str:
         text = f"{self.in_features} to {self.out_features}, {self.weight._format.name}"
-        options = {"activations": self.weight.activations, "activation": self.activation}
+        options = {**pack_options(self.weight), "activation": self.activation}
         return ", ".join([text, *(f"{name}={v}" for name, v in options.items() if v is not None)])
 
 
@@ -87,6 +88,7 @@ class MoE(PackedModule):
         gate_up_bias: torch.Tensor | None = None,
         down_bias: torch.Tensor | None = None,
         activations: str | None = None,
+        sparsity: str | None = None,
         fast_accumulation: bool = False,
         batch_invariant: bool = False,
     ) -> None:
@@ -100,8 +102,8 @@ class MoE(PackedModule):
             )
         self.activation, self.batch_invariant = activation, batch_invariant
         self.fast_accumulation = fast_accumulation
-        self.gate_up = pack(gate_up, activations=activations)
-        self.down = pack(down, activations=activations)
+        self.gate_up = pack(gate_up, activations=activations, sparsity=sparsity)
+        self.down = pack(down, activations=activations, sparsity=sparsity)
         self._add_bias("gate_up_bias", gate_up_bias, self.gate_up)
         self._add_bias("down_bias", down_bias, self.down)
 

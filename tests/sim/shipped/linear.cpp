@@ -1,6 +1,7 @@
 #include <cuda_runtime_api.h>
 
 #include <cstdio>
+#include <cstring>
 #include <map>
 
 #include "api/internal.hpp"
@@ -11,20 +12,37 @@ namespace {
 /// For Hopper's short FP8 accumulator and approximate functions, and then bf16's last bit.
 constexpr double inexact = 0.01;
 
+/// Each four weights keep any two, one or none.
+Quantized make_pruned(Format format, int64_t n, int64_t k, Device device) {
+    const Quantized w = make_weights(format, n, k, Device::cpu());
+    std::mt19937 random(n + k);
+    const int bytes = detail::code_bits(format) / 8;
+    for (int64_t i = 0, first = 0, second = 0; i < n * k; ++i) {
+        const int64_t place = i % k % 4;
+        if (place == 0) first = random() % 4, second = random() % 4;
+        if (place != first && place != second)
+            std::memset(static_cast<char*>(w.view().codes.data) + i * bytes, 0, bytes);
+    }
+    return copy_to(w, device);
+}
+
 struct Setup {
     Format format;
     DType type = DType::bf16;
     std::optional<Format> activations = {};
     bool fast_accumulation = false;
+    Sparsity sparsity = Sparsity::none;
 
     void run(const std::string& config, int64_t m, int64_t n, int64_t k) const {
         const std::string name = std::string(info(format).name) + " " + info(type).name + " " +
                                  (activations ? info(*activations).name : "") +
-                                 (fast_accumulation ? " fast " : " ") + config;
+                                 (fast_accumulation ? " fast " : " ") +
+                                 (sparsity == Sparsity::none ? "" : "2:4 ") + config;
         const auto call = [&](Device device) {
             const Matrix bias = make_values(1, n, DType::f32, device);
-            return linear(make_values(m, k, type, device),
-                          pack(make_weights(format, n, k, device), {activations}),
+            const Quantized w = sparsity == Sparsity::none ? make_weights(format, n, k, device)
+                                                           : make_pruned(format, n, k, device);
+            return linear(make_values(m, k, type, device), pack(w, {activations, sparsity}),
                           {.bias = bias,
                            .fast_accumulation = fast_accumulation,
                            .config = device.is_gpu() ? std::string_view(config) : ""});
@@ -58,14 +76,16 @@ bool decodes_weights(const Explanation& plan) {
            first.summary.find("decoded") != std::string::npos;
 }
 
-Configs list_configs(Format format, Format activations, bool fast = false) {
+Configs list_configs(Format format, Format activations, bool fast = false,
+                     Sparsity sparsity = Sparsity::none) {
     Configs kernels;
     for (const int m : {1, 16, 32, 64, 128, 256, 1024}) {
         for (const int n : {256, 5000}) {
             ExplainOptions options{.activations = activations,
                                    .target = family.target,
                                    .sm_count = 132,
-                                   .fast_accumulation = fast};
+                                   .fast_accumulation = fast,
+                                   .sparsity = sparsity};
             if (!decodes_weights(explain(m, n, 8192, format, options))) continue;
             options.config = family.config;
             for (const Candidate& candidate : explain(m, n, 8192, format, options).candidates) {
@@ -176,6 +196,13 @@ void run_norms() {
     run(Format::fp8_row, Format::fp8, DType::bf16, 300, DType::f32);
 }
 
+Matrix packed_values(const PackedView& w) {
+    const Matrix room(DType::f32, w.rows, 256, w.device);
+    const MatrixView values = detail::sub_matrix(room.view(), 0, 0, w.rows, w.cols);
+    detail::dequantize_window(w, 0, 0, values, nullptr);
+    return convert(values, DType::f32, Device::cpu());
+}
+
 /// The values that derivatives multiply by, from each packed order.
 void run_packed_values() {
     for (int index = 0; index < detail::format_count; ++index) {
@@ -184,14 +211,41 @@ void run_packed_values() {
             const auto format = Format(index);
             compare(std::string("packed values of ") + info(format).name, [&](Device device) {
                 const Quantized q = make_weights(format, 130, 160, device);
-                if (!device.is_gpu()) return dequantize(q);
-                const Packed w = pack(q, {activations});
-                const Matrix room(DType::f32, 130, 256, device);
-                const MatrixView values = detail::sub_matrix(room.view(), 0, 0, 130, 160);
-                detail::dequantize_window(w, 0, 0, values, nullptr);
-                return convert(values, DType::f32, Device::cpu());
+                return device.is_gpu() ? packed_values(pack(q, {activations})) : dequantize(q);
             });
         }
+    }
+}
+
+void run_sparse_kernels(int operand_bits) {
+    constexpr Sparsity sparse = Sparsity::two_of_four;
+    if (operand_bits == 8) {
+        return run_each({Format::fp8_row, DType::bf16, Format::fp8, false, sparse},
+                        list_configs(Format::fp8_row, Format::fp8, false, sparse));
+    }
+    for (const Format format : {Format::bf16, Format::fp16, Format::fp8_row}) {
+        for (const Format x : {Format::bf16, Format::fp16})
+            run_each({format, info(x).element, {}, false, sparse},
+                     list_configs(format, x, false, sparse));
+    }
+}
+
+/// What is packed as 2:4 comes back, as codes and as values.
+void run_sparse_packing() {
+    for (const auto& [format, activations] : {std::pair{Format::bf16, Format::bf16},
+                                              {Format::fp8_row, Format::bf16},
+                                              {Format::fp8, Format::fp8}}) {
+        const PackOptions options{activations, Sparsity::two_of_four};
+        const auto weights = [format = format](Device device) {
+            return make_pruned(format, 70, 134, device);
+        };
+        compare_codes("2:4 codes", [&](Device device) {
+            return device.is_gpu() ? unpack(pack(weights(device), options)) : weights(device);
+        });
+        compare("2:4 values", [&](Device device) {
+            return device.is_gpu() ? packed_values(pack(weights(device), options))
+                                   : dequantize(weights(device));
+        });
     }
 }
 
@@ -214,6 +268,7 @@ void run_linear_options() {
     run_options();
     run_norms();
     if (!prints_digests) run_packed_values();
+    run_sparse_packing();
     run_extreme_values();
     run_linear_divisions();
 }
@@ -232,6 +287,7 @@ void run_linear_kernels(int operand_bits) {
         if (detail::is_int4(format))
             run_each({format, DType::f32}, list_configs(Format::int4_g32, Format::bf16));
     }
+    run_sparse_kernels(operand_bits);
     if (operand_bits != 8 || family.instruction != "wgmma") return;
     // With fewer steps than CTAs, a cluster shrinks, and each CTA then gets more sums.
     for (const int k : {192, 320}) Setup{Format::nvfp4}.run("208x128w2-b1-cluster8", 208, 128, k);

@@ -52,6 +52,21 @@ struct DecoderRoom {
     int threads;     ///< of the CTA's consumers
 };
 
+/// Half of a 2:4 chunk is one sparse step. It comes as a[0], with its metadata in a[1][0].
+template <Order order, class Dense>
+class SparseDecoder : public Dense {
+public:
+    using Dense::Dense;
+    TILEWRIGHT_DEVICE void decode(const uint32_t* chunk, int thread, int half, HalfChunk& a) const {
+        constexpr int first = order.code_words(), words = (order.chunk_words() - first) / 2;
+        Dense::decode(chunk, thread, 0, a);
+#pragma unroll
+        for (int i = 0; i < 4; ++i) a[0][i] = a[half][i];
+        constexpr Layout own = weight_atom(order.operand_bits, true).metadata_word_layout();
+        a[1][0] = chunk[first + half * words + at<own>(thread, 0)];
+    }
+};
+
 /// What each scale byte stands for in the present term, in shared memory. A chunk has a word of
 /// them for a thread: its two rows in each of the two halves.
 template <Order order, class Entry>

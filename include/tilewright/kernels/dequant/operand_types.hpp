@@ -41,15 +41,23 @@ static_assert(holds_for_all_formats<has_decoder>, "a format has no decoder: add 
 /// Whether Blackwell's conversion can make its 16-bit operands.
 TILEWRIGHT_CONSTEXPR bool can_convert(Format format) { return info(format).element == DType::e2m1; }
 
+/// Whether its weights can be packed as 2:4.
+TILEWRIGHT_CONSTEXPR bool can_be_sparse(Format format) {
+    const DType code = info(format).element;
+    return info(code).bits == 16 || kernel_format(format) == Format::fp8_row;
+}
+
 /// A format of weights, and the type in which the tensor cores multiply them.
 struct OperandTypes {
     Format format;
     DType operand;
-    bool promotes;  ///< adds up in fp32 registers every 128 of K, or every 256 if it folds
-    bool splits;    ///< each weight is two bf16 terms, as one would round it
-    bool converts;  ///< see Order
+    bool promotes;          ///< adds up in fp32 registers every 128 of K, or every 256 if it folds
+    bool splits;            ///< each weight is two bf16 terms, as one would round it
+    bool converts, sparse;  ///< see Order
 
-    TILEWRIGHT_CONSTEXPR Order order() const { return {format, info(operand).bits, converts}; }
+    TILEWRIGHT_CONSTEXPR Order order() const {
+        return {format, info(operand).bits, converts, sparse};
+    }
     /// Whether it has every tile, and not only the common ones.
     TILEWRIGHT_CONSTEXPR bool is_tuned() const {
         if (is_int4(format)) return format == Format::int4_g64 && !splits;
@@ -60,6 +68,8 @@ struct OperandTypes {
     TILEWRIGHT_CONSTEXPR DType weight_operand() const {
         return order().folds() && is_mx(format) ? DType::e5m2 : operand;
     }
+    /// Whether FP8 products add up in the tensor cores' own accumulator, for `fast_accumulation`.
+    TILEWRIGHT_CONSTEXPR bool has_short_sums() const { return operand == DType::e4m3 && !promotes; }
     /// Whether weights are decoded, and not multiplied as they are.
     TILEWRIGHT_CONSTEXPR bool decodes() const { return info(format).element != operand; }
     /// Whether the kernel reads the weights' Header.
@@ -103,28 +113,33 @@ struct OperandTable {
                 if (format != kernel_format(format) || !Decoders::serves(format, operand)) continue;
                 const bool is_tiled = info(format).scaling == Scaling::tile;
                 if (is_tiled || operand == DType::e4m3)
-                    rows[count++] = {format, operand, true, false, false};
+                    rows[count++] = {format, operand, true, false, false, false};
                 if (is_tiled || (is_int4(format) && operand == DType::e4m3)) continue;
                 const bool is_bf16 = operand == DType::bf16;
-                rows[count++] = {format, operand, false, is_bf16 && format == Format::fp16, false};
+                rows[count++] = {format, operand, false, is_bf16 && format == Format::fp16,
+                                 false,  false};
                 if (is_bf16 && is_int4(format))
-                    rows[count++] = {format, operand, false, true, false};
+                    rows[count++] = {format, operand, false, true, false, false};
             }
         }
         for (int i = 0, first_count = count; i < first_count; ++i) {
-            if (can_convert(rows[i].format) && rows[i].operand != DType::e4m3)
-                rows[count++] = {rows[i].format, rows[i].operand, false, false, true};
+            OperandTypes row = rows[i];
+            row.converts = can_convert(row.format) && row.operand != DType::e4m3;
+            row.sparse = can_be_sparse(row.format) && !row.has_short_sums();
+            if (row.converts || row.sparse) rows[count++] = row;
         }
     }
 };
 inline constexpr OperandTable operand_table;
 
-/// -1 if there is none. `fast` asks for FP8 operands on the tensor cores' own short accumulator.
-/// An operand of f32 finds the row that splits weights.
-constexpr int find_types(Format format, DType operand, bool fast = false, bool converts = false) {
+/// -1 if there is none. `fast` asks for short sums, and an operand of f32 for the row that splits
+/// weights. The order's operand bits are not read.
+constexpr int find_types(Order order, DType operand, bool fast = false) {
     for (int i = 0; i < operand_table.count; ++i) {
         const OperandTypes& row = operand_table.rows[i];
-        if (row.format != kernel_format(format) || row.converts != converts) continue;
+        if (row.format != kernel_format(order.format) || row.converts != order.converts ||
+            row.sparse != order.sparse)
+            continue;
         if (operand == DType::f32 ? row.splits : row.operand == operand && !(fast && row.promotes))
             return i;
     }
@@ -136,8 +151,9 @@ constexpr int find_types(Format format, DType operand, bool fast = false, bool c
 template <OperandTypes types>
 struct PackerOf : decltype(Decoders::find<types.format, types.operand>()) {
     static constexpr Order order = types.order();
-    using Type =
+    using Dense =
         typename PackerOf::template Decoder<order, types.splits ? DType::f32 : types.operand>;
+    using Type = Either<types.sparse, SparseDecoder<order, Dense>, Dense>;
 };
 template <OperandTypes types>
 using DecoderOf = typename PackerOf<types>::Type;

@@ -3,7 +3,8 @@
 // every tile, and both 16-bit types of x; FP8 x has an order of its own.
 //
 // A slab is the atom's 64 rows, and a chunk is four of its K steps. Memory is [slab][chunk], and a
-// chunk holds its codes, 16 bytes for one thread after another, and then its scales.
+// chunk holds its codes, 16 bytes for one thread after another, and then its scales. A 2:4 chunk
+// spans as much of K. Its kept codes lie as the first half of a dense one's, before their metadata.
 #pragma once
 
 #include "tilewright/atom/mma.hpp"
@@ -14,8 +15,8 @@
 namespace tilewright::detail::dequant {
 
 /// A's layout is the same for every width of B and every type of that size.
-TILEWRIGHT_CONSTEXPR MmaAtom weight_atom(int operand_bits) {
-    return wgmma_atom(8, operand_bits == 8 ? DType::e4m3 : DType::bf16, Storage::registers);
+TILEWRIGHT_CONSTEXPR MmaAtom weight_atom(int operand_bits, bool sparse = false) {
+    return wgmma_atom(8, operand_bits == 8 ? DType::e4m3 : DType::bf16, Storage::registers, sparse);
 }
 
 inline constexpr int group_threads = weight_atom(16).threads();
@@ -64,6 +65,15 @@ inline constexpr Layout wide_chunk = chunk_layout(16, false);
 inline constexpr Layout fp8_chunk = chunk_layout(8, false);
 inline constexpr Layout folded_chunk = chunk_layout(8, true);
 
+/// A nibble of a chunk's metadata to `row + slab_rows * (k / 4)`. Its two sparse steps have the
+/// atom's words in turn.
+TILEWRIGHT_CONSTEXPR Layout metadata_fours(int operand_bits) {
+    const MmaAtom atom = weight_atom(operand_bits, true);
+    const Layout words = atom.metadata_order(), steps(2, slab_rows * atom.k / 4);
+    return composition(make_layout(weight_row_of_atom_row(), Layout(atom.k / 2, slab_rows)),
+                       make_layout(words.mode(1), words.mode(0), steps));
+}
+
 /// FP8 codes as wgmma reads them from shared memory: (the atom's row, k).
 TILEWRIGHT_CONSTEXPR SharedLayout operand_tile(int rows) {
     return shared_tile(SwizzleMode::bytes128, Major::k, 8, {rows, chunk_steps * weight_atom(8).k});
@@ -80,12 +90,15 @@ struct Order {
     static constexpr int bundle = 16;
 
     Format format;
-    int operand_bits;
+    int operand_bits = 16;
     bool converts = false;  ///< FP4 codes keep their nibbles whole, for Blackwell's conversion
+    bool sparse = false;    ///< 2:4
 
     TILEWRIGHT_CONSTEXPR bool folds() const { return operand_bits == 8 && code_bits(format) == 4; }
     /// Whether a chunk's codes are an `operand_slab`, and not in the threads' order.
-    TILEWRIGHT_CONSTEXPR bool is_operand_tile() const { return operand_bits == 8 && !folds(); }
+    TILEWRIGHT_CONSTEXPR bool is_operand_tile() const {
+        return operand_bits == 8 && !folds() && !sparse;
+    }
     /// Whether a row's scales may span more than the operand type does. They then lie in whole
     /// bytes.
     TILEWRIGHT_CONSTEXPR bool may_spread() const {
@@ -97,7 +110,7 @@ struct Order {
     TILEWRIGHT_CONSTEXPR int chunk_depth() const { return chunk_steps * step_depth(); }
     TILEWRIGHT_CONSTEXPR int bundle_words() const { return bundle * code_bits(format) / 32; }
     TILEWRIGHT_CONSTEXPR int thread_words() const {
-        return slab_rows * chunk_depth() / group_threads * code_bits(format) / 32;
+        return slab_rows * chunk_depth() / group_threads * code_bits(format) / 32 >> sparse;
     }
     TILEWRIGHT_CONSTEXPR int code_words() const { return group_threads * thread_words(); }
 
@@ -111,6 +124,7 @@ struct Order {
     /// A tile's fp32 scale is padded by 1/64 of the codes: chunks that start within a sector or
     /// line load slower.
     TILEWRIGHT_CONSTEXPR int chunk_words() const {
+        if (sparse) return code_words() + slab_rows * chunk_depth() / 32;
         const bool tiled = info(format).scaling == Scaling::tile;
         return code_words() + (tiled ? code_words() / 64 : slab_rows / 2 * pair_words());
     }
@@ -136,6 +150,16 @@ struct Order {
         return folds()             ? at<right_inverse(folded_chunk)>(element)
                : operand_bits == 8 ? at<right_inverse(fp8_chunk)>(element)
                                    : at<right_inverse(wide_chunk)>(element);
+    }
+
+    /// `row + slab_rows * (k / 4)` of a nibble of metadata, and the way back.
+    TILEWRIGHT_HOST_DEVICE int four_of(int nibble) const {
+        return operand_bits == 8 ? at<metadata_fours(8)>(nibble) : at<metadata_fours(16)>(nibble);
+    }
+    TILEWRIGHT_HOST_DEVICE int nibble_of(int row, int k) const {
+        const int four = row + slab_rows * (k / 4);
+        return operand_bits == 8 ? at<right_inverse(metadata_fours(8))>(four)
+                                 : at<right_inverse(metadata_fours(16))>(four);
     }
 };
 

@@ -20,7 +20,9 @@ struct Pack {
         const int64_t row = chunk / out.slab_chunks() * slab_rows;
         const int64_t col = chunk % out.slab_chunks() * order.chunk_depth();
         Decoders::visit(order, [&]<class Packer>(Packer) {
-            if (index >= order.code_words()) {
+            if (index >= order.code_words() && order.sparse) {
+                out.chunk(row, col)[index] = metadata(row, col, index - order.code_words());
+            } else if (index >= order.code_words()) {
                 out.chunk(row, col)[index] = scales<Packer>(row, col, index - order.code_words());
             } else {
                 const int thread = index % group_threads, word = index / group_threads;
@@ -31,6 +33,22 @@ struct Pack {
     }
 
 private:
+    /// The nibble for the four weights from `col` on. Zeros are kept too, if they must make up two.
+    TILEWRIGHT_HOST_DEVICE uint32_t kept_places(int64_t row, int64_t col) const {
+        uint32_t kept = row < out.rows ? nonzeros(q, row, col) : 0;
+        for (uint32_t place = 1; (kept & (kept - 1)) == 0; place <<= 1) kept |= place;
+        return (kept & 1 ? 0 : kept & 2 ? 1 : 2) | (kept & 8 ? 3 : kept & 4 ? 2 : 1) << 2;
+    }
+
+    TILEWRIGHT_HOST_DEVICE uint32_t metadata(int64_t row, int64_t col, int word) const {
+        uint32_t packed = 0;
+        for (int i = 0; i < 8; ++i) {
+            const int four = out.order.four_of(8 * word + i);
+            packed |= kept_places(row + four % slab_rows, col + four / slab_rows * 4) << 4 * i;
+        }
+        return packed;
+    }
+
     template <class Packer>
     TILEWRIGHT_HOST_DEVICE uint32_t codes(int64_t first_row, int64_t first_col, int thread,
                                           int word) const {
@@ -44,8 +62,9 @@ private:
                 continue;
             }
             const int element = order.element_of(thread, first_value + value);
-            const int64_t row = first_row + element % slab_rows,
-                          col = first_col + element / slab_rows;
+            const int64_t row = first_row + element % slab_rows, k = element / slab_rows;
+            int64_t col = first_col + (order.sparse ? k / 2 * 4 : k);
+            if (order.sparse) col += kept_places(row, col) >> k % 2 * 2 & 3;
             const uint32_t code = row >= out.rows     ? 0
                                   : col < out.cols    ? load_code(q, row, col)
                                   : is_int4(q.format) ? load_zero_point(q, row, out.cols - 1)
@@ -99,10 +118,16 @@ TILEWRIGHT_HOST_DEVICE inline uint32_t code_in(WordAt word_at, Order order, int 
 template <class Packer>
 TILEWRIGHT_HOST_DEVICE inline uint32_t load_code(const Weights& w, int64_t row, int64_t col) {
     const Order& order = w.order;
-    const int holder =
-        order.holder_of(int(row % slab_rows + slab_rows * (uint32_t(col) % order.chunk_depth())));
-    const int thread = holder % group_threads, value = holder / group_threads;
     const uint32_t* chunk = w.chunk(row, col);
+    int k = int(uint32_t(col) % order.chunk_depth());
+    if (order.sparse) {
+        const int nibble = order.nibble_of(int(row % slab_rows), k);
+        const int places = int(chunk[order.code_words() + nibble / 8] >> nibble % 8 * 4 & 15);
+        if (k % 4 != places % 4 && k % 4 != places / 4) return 0;
+        k = k / 4 * 2 + (k % 4 == places / 4);
+    }
+    const int holder = order.holder_of(int(row % slab_rows) + slab_rows * k);
+    const int thread = holder % group_threads, value = holder / group_threads;
     const int first = value / Order::bundle * order.bundle_words();
     return code_in<Packer>([&](int word) { return chunk[order.word_index(thread, first + word)]; },
                            order, value % Order::bundle);

@@ -16,15 +16,22 @@ struct Window {
     const float* global_scales;
 };
 
-/// From `panels` if they have rows, and else from `rows`. An item is one weight.
+/// From `panels` or 2:4 `slabs` if they have rows, and else from `rows`. An item is one weight.
 struct DequantizeRows {
     Window to;
     Panels panels = {};
     ConstQuantizedView rows = {};  ///< with its fp32 scales
     ScaleView<uint8_t> block_scales = {};
+    dequant::Weights slabs = {};
 
     TILEWRIGHT_HOST_DEVICE float value(int64_t row, int64_t col) const {
         if (panels.rows > 0) return panels.value(row, col);
+        if (slabs.rows > 0) {
+            const Format format = slabs.order.format;
+            const uint32_t code = dequant::load_code<dequant::Packer>(slabs, row, col);
+            return Scales(format, slabs.row_scales[row], to.global_scales[row])
+                .weight(decode_element(format, code));
+        }
         const Format format = rows.format;
         const float scale = has_byte_scales(format)
                                 ? decode_scale(format, block_scales(row, col / info(format).block))

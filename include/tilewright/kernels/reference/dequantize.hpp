@@ -16,6 +16,28 @@ struct RowFacts {
     float scale = 1;  ///< the format's fp32 scale, if it has one for the tensor or the row
 };
 
+/// A bit for each of the four weights from `col` on whose code is not a zero of either sign.
+TILEWRIGHT_HOST_DEVICE inline uint32_t nonzeros(const ConstQuantizedView& q, int64_t row,
+                                                int64_t col) {
+    uint32_t found = 0;
+    for (int i = 0; i < 4 && col + i < q.cols(); ++i)
+        found |= uint32_t(load_code(q, row, col + i) << (33 - code_bits(q.format)) != 0) << i;
+    return found;
+}
+
+/// Finds the first four weights that are not 2:4. An item is four weights.
+struct FindDense {
+    ConstQuantizedView q;
+    Maximum* first;  ///< zeroed, and raised to the complement of their index
+
+    Items items() const { return {q.rows(), ceil_div(q.cols(), 4)}; }
+    TILEWRIGHT_HOST_DEVICE void operator()(int64_t row, int64_t four) const {
+        uint32_t rest = nonzeros(q, row, 4 * four);
+        for (int kept = 0; kept < 2; ++kept) rest &= rest - 1;
+        if (rest != 0) raise_to(first, ~Maximum(row * q.cols() + 4 * four));
+    }
+};
+
 /// Finds the first weight with a bad code, scale or value, and the range of each row's scales. An
 /// item is a run.
 struct Survey {

@@ -15,24 +15,34 @@ __global__ __launch_bounds__(
     if constexpr (K::runs_here) run_cta(K{}, p, function);
 }
 
-template <template <int, int> class Kernel, class Function, int row, int shape, bool is_wanted>
-const void* instance() {
-    if constexpr (!is_wanted)
-        return nullptr;
-    else
-        return reinterpret_cast<const void*>(gemm_kernel<Kernel<row, shape>, Function>);
-}
+/// The `row * shapes + shape` that are wanted. A pack of all of them would take seconds to compile.
+template <int rows, int shapes, auto wanted>
+struct WantedInstances {
+    int ids[rows * shapes] = {}, count = 0;
+
+    constexpr WantedInstances() {
+        for (int id = 0; id < rows * shapes; ++id) {
+            if (wanted(id / shapes, id % shapes)) ids[count++] = id;
+        }
+    }
+};
 
 /// The kernel for a row of a family's operand types and a row of its tiles, or null. Only those
 /// that are `wanted(row, shape)` are compiled.
 template <template <int, int> class Kernel, int rows, int shapes, class Function, auto wanted>
 const void* find_instance(int row, int shape) {
-    return [&]<int... i>(Indices<i...>) {
-        const void* const all[] = {instance<Kernel, Function, i / shapes, i % shapes,
-                                            wanted(i / shapes, i % shapes)>()...};
-        return all[row * shapes + shape];
+    static constexpr WantedInstances<rows, shapes, wanted> list;
+    const void* found = nullptr;
+    [&]<int... i>(Indices<i...>) {
+        ((found =
+              list.ids[i] == row * shapes + shape
+                  ? reinterpret_cast<const void*>(
+                        gemm_kernel<Kernel<list.ids[i] / shapes, list.ids[i] % shapes>, Function>)
+                  : found),
+         ...);
     }
-    (indices<rows * shapes>());
+    (indices<list.count>());
+    return found;
 }
 
 }  // namespace tilewright::detail

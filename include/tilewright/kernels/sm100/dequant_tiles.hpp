@@ -52,7 +52,7 @@ struct Tile : TileShape {
         const bool is_plain = info(types.format).scaling == Scaling::none;
         if ((is_fp8 || is_plain) && find_pair(x, types.format, {100, Suffix::f}) >= 0) return false;
         const bool is_own = is_fp8 ? types.promotes : types.converts == can_convert(types.format);
-        return is_own && (is_common || types.is_tuned());
+        return is_own && !types.sparse && (is_common || types.is_tuned());
     }
 
     /// Decoding bounds a narrow tile, and a wide one needs the registers for its sums.

@@ -81,11 +81,14 @@ private:
     using Accumulator = float[slabs * n_tiles * 4];
     using Decoder = DecoderOf<K::types>;
 
+    static constexpr int mma_steps = K::chunk_depth / K::atom.k,
+                         b_words = 2 * chunk_steps / mma_steps;
     /// One ldmatrix gives a warp one K step of this many n tiles, of 8 tokens each.
-    static constexpr int load_tiles = lesser(n_tiles, 2), operand_bits = K::order.operand_bits;
+    static constexpr int load_tiles = lesser(n_tiles, 4 / b_words),
+                         operand_bits = K::order.operand_bits;
     static constexpr SharedLayout x_box = K::tile.x_box(operand_bits);
     static constexpr TiledCopy load_x{
-        {CopyInstruction::ldmatrix, CopyForm::plain, 2 * load_tiles},
+        {CopyInstruction::ldmatrix, CopyForm::plain, b_words* load_tiles},
         BlockMma<TiledMma{K::atom}, K::atom.m, load_tiles * K::atom.n, K::atom.k>::b,
         operand_bits};
     using Operands = HalfChunk[slabs][2];
@@ -214,7 +217,7 @@ private:
             }
         } else {
 #pragma unroll
-            for (int k = 0; k < chunk_steps; ++k) {
+            for (int k = 0; k < mma_steps; ++k) {
 #pragma unroll
                 for (int q = 0; q < n_tiles; q += load_tiles)
                     multiply_step(stage, a, k, q, acc + 4 * q, n_tiles);
@@ -230,7 +233,7 @@ private:
                                           Accumulator& acc) const {
         float parts[slabs][load_tiles][4] = {};
 #pragma unroll
-        for (int k = 0; k < chunk_steps; ++k) {
+        for (int k = 0; k < mma_steps; ++k) {
             K::promotes ? multiply_step(stage, a, k, first, parts[0][0], load_tiles)
                         : multiply_step(stage, a, k, first, acc + 4 * first, n_tiles);
         }
@@ -247,14 +250,17 @@ private:
         BRegisters<K::atom> b[load_tiles];
         // The swizzle makes a move along K an exclusive or.
         const uint32_t step = (shared_address(stage) + x_lane_) ^ byte_at<x_box>(0, k * K::atom.k);
-        copy<load_x.atom>(reinterpret_cast<uint32_t(&)[2 * load_tiles]>(b),
+        copy<load_x.atom>(reinterpret_cast<uint32_t(&)[b_words * load_tiles]>(b),
                           step + byte_at<x_box>(first * K::atom.n, 0));
 #pragma unroll
         for (int i = 0; i < slabs * load_tiles; ++i) {
             const int s = i / load_tiles, q = i % load_tiles;
-            plain_mma<K::atom>(
-                reinterpret_cast<CRegisters<K::atom>&>(acc[4 * (s * slab_tiles + q)]),
-                a[s][k / 2][k % 2], b[q]);
+            auto& sums = reinterpret_cast<CRegisters<K::atom>&>(acc[4 * (s * slab_tiles + q)]);
+            if constexpr (K::types.sparse) {
+                plain_mma<K::atom>(sums, a[s][k][0], b[q], SparseMetadata<>{a[s][k][1][0]});
+            } else {
+                plain_mma<K::atom>(sums, a[s][k / 2][k % 2], b[q]);
+            }
         }
     }
 

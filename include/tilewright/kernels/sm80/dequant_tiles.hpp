@@ -52,20 +52,20 @@ struct Tile : TileShape {
     TILEWRIGHT_CONSTEXPR Order order() const { return types.order(); }
     TILEWRIGHT_CONSTEXPR MmaAtom atom() const {
         const DType type = types.operand;
-        const MmaFamily family = type == DType::e4m3 ? MmaFamily::sm89 : MmaFamily::sm80;
-        return {family, 16, 8, order().step_depth(), types.weight_operand(), type};
+        using enum MmaFamily;
+        const MmaFamily family =
+            type == DType::e4m3 ? (types.sparse ? sm89_sp : sm89) : (types.sparse ? sm80_sp : sm80);
+        return {family, 16, 8, order().step_depth() << types.sparse, types.weight_operand(), type};
     }
 
-    /// Adding up in fp32 costs next to nothing here, so only a format's first row of types is
-    /// built.
+    /// Adding up in fp32 costs next to nothing here, so none has short sums.
     constexpr bool exists() const {
         const bool is_served =
             serves == Serves::all ||
             serves == (order().operand_bits == 8 ? Serves::bits8 : Serves::bits16) ||
             (serves == Serves::widened_fp4 && order().operand_bits == 16 &&
              code_bits(types.format) == 4 && types.is_tuned());
-        return is_served && operand_table.rows[find_types(types.format, types.operand)].promotes ==
-                                types.promotes;
+        return is_served && !types.has_short_sums();
     }
 
     /// Whether x may have a scale for every 128 of K. Its codes are e4m3 or, without FP8, bf16.

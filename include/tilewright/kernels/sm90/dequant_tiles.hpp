@@ -34,12 +34,10 @@ inline constexpr TileShape tile_shapes[] = {
     {Grid::persistent,  16, 2, 1, Serves::all},
     {Grid::persistent,  16, 2, 1, Serves::widened_fp4, true},
     {Grid::persistent,  32, 2, 1, Serves::tuned},
-    {Grid::persistent,  32, 2, 1, Serves::widened_fp4, true},
     {Grid::persistent,  48, 2, 1, Serves::fp4},
     {Grid::persistent,  64, 2, 1, Serves::all},
     {Grid::persistent,  96, 2, 1, Serves::tuned},
     {Grid::persistent, 104, 3, 1, Serves::widened_fp4},
-    {Grid::persistent, 112, 3, 1, Serves::folded_fp4},
     {Grid::persistent, 128, 2, 1, Serves::all},
     {Grid::persistent, 128, 3, 1, Serves::tuned},
     {Grid::persistent, 128, 4, 1, Serves::tuned},
@@ -53,11 +51,11 @@ inline constexpr TileShape tile_shapes[] = {
     {Grid::clustered,    8, 1, 2, Serves::widened_fp4, true},
     {Grid::clustered,   16, 1, 2, Serves::all},
     {Grid::clustered,   32, 1, 2, Serves::tuned},
-    {Grid::clustered,   48, 1, 2, Serves::fp4},
+    {Grid::clustered,   48, 1, 2, Serves::folded_fp4},
     {Grid::clustered,   48, 2, 1, Serves::widened_fp4},
     {Grid::clustered,   64, 1, 2, Serves::tuned},
     {Grid::clustered,   64, 2, 1, Serves::all},
-    {Grid::clustered,   64, 3, 1, Serves::tuned},
+    {Grid::clustered,   64, 3, 1, Serves::folded_fp4},
     {Grid::clustered,  104, 2, 1, Serves::widened_fp4},
     {Grid::clustered,  112, 2, 1, Serves::folded_fp4},
     {Grid::clustered,  104, 3, 1, Serves::widened_fp4},
@@ -99,7 +97,7 @@ struct Tile : TileShape {
     /// Chunks that each warpgroup takes from a stage. Small ones go in twos, to spread its cost.
     TILEWRIGHT_CONSTEXPR int group_chunks() const {
         if (order().folds()) return tokens <= 64 || (types.promotes && !zigzags()) ? 2 : 1;
-        if (types.promotes) return 128 / order().chunk_depth();
+        if (types.promotes) return 128 / order().chunk_depth() << types.sparse;
         const bool is_small = tokens * k_slices <= 128 - (k_slices > 1);
         return (order().thread_words() < 8 && is_small ? 2 : 1) << long_stages;
     }
@@ -113,7 +111,8 @@ struct Tile : TileShape {
     }
     TILEWRIGHT_CONSTEXPR MmaAtom atom_of(int width) const {
         MmaAtom atom =
-            wgmma_atom(width, types.operand, has_x_as_a() ? Storage::shared : Storage::registers);
+            wgmma_atom(width, types.operand, has_x_as_a() ? Storage::shared : Storage::registers,
+                       types.sparse);
         atom.a = types.weight_operand();
         return atom;
     }
@@ -191,14 +190,22 @@ struct Tile : TileShape {
     /// Whether CTAs can pair up to load x once, which spares L2 and so power.
     TILEWRIGHT_CONSTEXPR bool can_pair() const {
         return grid == Grid::persistent && tokens >= 128 &&
-               (has_x_as_a() || order().folds() || !types.promotes);
+               (has_x_as_a() || order().folds() || types.sparse || !types.promotes);
     }
 
     TILEWRIGHT_CONSTEXPR bool is_served() const {
         if (serves == Serves::all || serves == Serves::tuned)
             return serves == Serves::all || types.is_tuned();
+        if (types.sparse) return types.is_tuned() && serves == Serves::fp4 && grid == Grid::persistent && tokens > 64;  // TEMP
+        // FP4 models are bf16 ones, so their fp16 kernels are not worth the time to compile.
+        if (types.operand == DType::f16 && !is_int4(types.format)) return false;
         return code_bits(types.format) == 4 && types.is_tuned() &&
                (serves == Serves::fp4 || (serves == Serves::folded_fp4) == order().folds());
+    }
+
+    /// Short sums gain nothing in a narrow tile, so it runs the kernel that promotes them.
+    TILEWRIGHT_CONSTEXPR bool borrows_kernel() const {
+        return types.has_short_sums() && tokens <= 64;
     }
 
     /// A consumer needs some registers besides its accumulators.
@@ -216,9 +223,7 @@ struct Tile : TileShape {
         // These have no registers for a second mainloop.
         const bool is_crowded = slabs == 3 && (tokens == 112 || tokens == 176) && !zigzags();
         if (is_crowded && types.spreads_by_blocks()) return false;
-        // With wider weights this one gains little for its time to compile.
-        if (tokens == 64 && slabs == 3 && code_bits(types.format) > 4) return false;
-        return is_served() && !types.converts &&
+        return is_served() && !types.converts && !borrows_kernel() &&
                (!moves_registers() || accumulators() + besides <= consumer_registers());
     }
 
@@ -234,7 +239,7 @@ struct Tile : TileShape {
         if (x_bytes() <= 4096) return 8;
         if (long_stages && x_bytes() >= 16384) return 3;
         const bool is_deep =
-            grid == Grid::persistent && tokens >= 128 && code_bits(types.format) == 4;
+            grid == Grid::persistent && tokens >= 128 && (code_bits(types.format) == 4 || types.sparse);
         return is_deep ? lesser(7, 160 * 1024 / x_bytes()) : 4;
     }
     TILEWRIGHT_CONSTEXPR int x_scale_bytes() const {

@@ -344,14 +344,22 @@ private:
     TILEWRIGHT_DEVICE void issue(Accumulator& acc, HalfChunk (&a)[halves], int first,
                                  bool accumulate) {
         const uint64_t x = reader_.x_descriptor();
-        pin_registers(a);
+        if constexpr (atom.sparse()) {
+            for (HalfChunk& half : a) pin_registers(half[0]), pin_registers(half[1][0]);
+        } else {
+            pin_registers(a);
+        }
         wgmma_fence();
 #pragma unroll
-        for (int i = 0; i < 2 * halves; ++i) {
+        for (int i = 0; i < 2 * halves; i += atom.k / step_depth) {
             const int k = (first % 2 * 2 + i) * step_depth;
-            wgmma<atom>(acc, a[i / 2][i % 2],
-                        x + advance_descriptor<K::x_boxes>(0, 0, k, first / 2),
-                        accumulate || i > 0);
+            const uint64_t b = x + advance_descriptor<K::x_boxes>(0, 0, k, first / 2);
+            if constexpr (atom.sparse()) {
+                wgmma<atom>(acc, a[i / 2][0], b, SparseMetadata<>{a[i / 2][1][0]},
+                            accumulate || i > 0);
+            } else {
+                wgmma<atom>(acc, a[i / 2][i % 2], b, accumulate || i > 0);
+            }
         }
         wgmma_commit();
     }
