@@ -19,7 +19,8 @@ double decode_cycles(const Tile& tile, const Costs& costs) {
     if (tile.has_x_as_a()) return costs.x_as_a_cycles * tile.tokens / 128;
     const Order order = tile.order();
     const int bits = code_bits(order.format);
-    const double promotion = tile.types.promotes * tile.tokens *
+    // Short sums save too little to change which tile is the fastest.
+    const double promotion = (tile.types.promotes || order.folds()) * tile.tokens *
                              (order.folds() ? costs.drain_cycles : costs.promote_cycles);
     if (bits == order.operand_bits) return promotion + costs.load_cycles;
     const bool is_quickest = bits == 4 && tile.types.operand == DType::bf16;
@@ -75,7 +76,7 @@ double lost_share(const Plan& plan, const Costs& costs) {
         share += is_wide ? costs.wide_half_share : costs.half_share;
     if (occupancy_of(plan) == Occupancy::two) share += is_wide * costs.wide_twos_share;
     const Tile tile = tile_of(plan);
-    if (tile.long_stages) share += costs.long_share;
+    share += tile.long_stages * costs.long_share + tile.types.sparse * costs.sparse_share;
     if (tile.types.promotes && tile.order().folds() && tile.tokens > 64)
         share += tile.zigzags() ? costs.halves_share : costs.second_share;
     // With experts, the kernel that quantizes x waits for the one before in any case.

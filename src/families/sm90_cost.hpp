@@ -43,6 +43,7 @@ struct Costs {
     double crowded_share = 0.233;     ///< if four warpgroups leave no room to quantize x
     double cluster_share = 0.0526;    ///< for each CTA of a cluster past the third
     double long_share = 0.00551;      ///< for stages twice as deep
+    double sparse_share = -0.25;      ///< for 2:4 weights
     double halves_share = 0.0301;     ///< for promoting in halves,
     double second_share = 0.187;      ///< or with a second accumulator in a tile that wide
     double persistent_share = 0.0616;

@@ -15,15 +15,18 @@ enum class Grid {
     clustered,   ///< a cluster takes one tile, split along K, and adds up in shared memory
 };
 
-/// The operand types that a tile is compiled for.
-enum class Serves { all, tuned, fp4, widened_fp4, folded_fp4 };
+/// The operand types that a tile is compiled for, as bits.
+struct Serves {
+    static constexpr int all = 1, tuned = 2, sparse = 4, widened_fp4 = 8, folded_fp4 = 16;
+    static constexpr int fp4 = widened_fp4 | folded_fp4;
+};
 
 struct TileShape {
     Grid grid;
     int tokens;
     int slabs;     ///< side by side along N, a warpgroup each unless x is A
     int k_slices;  ///< warpgroups along K; more than one only if clustered
-    Serves serves;
+    int serves;
     bool long_stages = false;  ///< twice as deep, so that their waits count for less
 };
 
@@ -42,25 +45,25 @@ inline constexpr TileShape tile_shapes[] = {
     {Grid::persistent, 128, 3, 1, Serves::tuned},
     {Grid::persistent, 128, 4, 1, Serves::tuned},
     {Grid::persistent, 160, 2, 1, Serves::tuned},
-    {Grid::persistent, 176, 2, 1, Serves::fp4},
+    {Grid::persistent, 176, 2, 1, Serves::fp4 | Serves::sparse},
     {Grid::persistent, 176, 3, 1, Serves::fp4},
     {Grid::persistent, 208, 2, 1, Serves::fp4},
     {Grid::persistent, 240, 2, 1, Serves::folded_fp4},
     {Grid::persistent, 256, 2, 1, Serves::all},
-    {Grid::clustered,    8, 1, 2, Serves::tuned},
+    {Grid::clustered,    8, 1, 2, Serves::tuned | Serves::sparse},
     {Grid::clustered,    8, 1, 2, Serves::widened_fp4, true},
     {Grid::clustered,   16, 1, 2, Serves::all},
     {Grid::clustered,   32, 1, 2, Serves::tuned},
-    {Grid::clustered,   48, 1, 2, Serves::folded_fp4},
+    {Grid::clustered,   48, 1, 2, Serves::fp4},
     {Grid::clustered,   48, 2, 1, Serves::widened_fp4},
-    {Grid::clustered,   64, 1, 2, Serves::tuned},
+    {Grid::clustered,   64, 1, 2, Serves::tuned | Serves::sparse},
     {Grid::clustered,   64, 2, 1, Serves::all},
-    {Grid::clustered,   64, 3, 1, Serves::folded_fp4},
+    {Grid::clustered,   64, 3, 1, Serves::fp4},
     {Grid::clustered,  104, 2, 1, Serves::widened_fp4},
     {Grid::clustered,  112, 2, 1, Serves::folded_fp4},
     {Grid::clustered,  104, 3, 1, Serves::widened_fp4},
     {Grid::clustered,  112, 3, 1, Serves::folded_fp4},
-    {Grid::clustered,  128, 2, 1, Serves::tuned},
+    {Grid::clustered,  128, 2, 1, Serves::tuned | Serves::sparse},
     {Grid::clustered,  128, 3, 1, Serves::tuned},
     {Grid::clustered,  208, 2, 1, Serves::fp4},
     {Grid::clustered,  256, 2, 1, Serves::tuned},
@@ -187,6 +190,13 @@ struct Tile : TileShape {
                (grid == Grid::clustered && values() <= 32 && !is_short_of_registers());
     }
 
+    /// Whether ptxas must be kept from reading threadIdx in every step, which stalls the warp.
+    TILEWRIGHT_CONSTEXPR bool hides_thread() const {
+        const bool is_clustered = grid == Grid::clustered;
+        if (order().operand_bits == 16) return is_clustered || tokens == 32;
+        return order().folds() && tokens > 64 && (is_clustered || tokens > 128);
+    }
+
     /// Whether CTAs can pair up to load x once, which spares L2 and so power.
     TILEWRIGHT_CONSTEXPR bool can_pair() const {
         return grid == Grid::persistent && tokens >= 128 &&
@@ -194,13 +204,14 @@ struct Tile : TileShape {
     }
 
     TILEWRIGHT_CONSTEXPR bool is_served() const {
-        if (serves == Serves::all || serves == Serves::tuned)
-            return serves == Serves::all || types.is_tuned();
-        if (types.sparse) return types.is_tuned() && serves == Serves::fp4 && grid == Grid::persistent && tokens > 64;  // TEMP
-        // FP4 models are bf16 ones, so their fp16 kernels are not worth the time to compile.
-        if (types.operand == DType::f16 && !is_int4(types.format)) return false;
-        return code_bits(types.format) == 4 && types.is_tuned() &&
-               (serves == Serves::fp4 || (serves == Serves::folded_fp4) == order().folds());
+        if (types.sparse) return serves & (Serves::all | (types.decodes() ? 0 : Serves::sparse));
+        // FP4 models are bf16 ones, so more tiles for fp16 are not worth their time to compile.
+        const bool has_widths =
+            code_bits(types.format) == 4 && (types.operand != DType::f16 || is_int4(types.format));
+        const int widths = !has_widths       ? 0
+                           : order().folds() ? Serves::folded_fp4
+                                             : Serves::widened_fp4;
+        return serves & (Serves::all | (types.is_tuned() ? Serves::tuned | widths : 0));
     }
 
     /// Short sums gain nothing in a narrow tile, so it runs the kernel that promotes them.
@@ -238,8 +249,8 @@ struct Tile : TileShape {
     TILEWRIGHT_CONSTEXPR int x_stages() const {
         if (x_bytes() <= 4096) return 8;
         if (long_stages && x_bytes() >= 16384) return 3;
-        const bool is_deep =
-            grid == Grid::persistent && tokens >= 128 && (code_bits(types.format) == 4 || types.sparse);
+        const bool is_deep = grid == Grid::persistent && tokens >= 128 &&
+                             (code_bits(types.format) == 4 || types.sparse);
         return is_deep ? lesser(7, 160 * 1024 / x_bytes()) : 4;
     }
     TILEWRIGHT_CONSTEXPR int x_scale_bytes() const {

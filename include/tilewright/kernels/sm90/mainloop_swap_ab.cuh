@@ -25,11 +25,11 @@ public:
         : p_(p),
           passes_(p, shared + K::decoder_at),
           decoder_(make_decoder<K::types>(p.w, shared + K::decoder_at, consumers)),
-          thread_(threadIdx.x % group_threads),
           slab_(group % K::slabs),
           k_slice_(k_slices == 1 ? 0 : group / K::slabs),
           reader_(p, at<K::stage_weights>(slab_, k_slice_ * chunks),
-                  k_slice_ * chunks * K::box_bytes) {}
+                  k_slice_ * chunks * K::box_bytes),
+          thread_(reader_.thread() % group_threads) {}
 
     /// The warpgroup's part of a tile.
     TILEWRIGHT_DEVICE Place own(const Place& tile) const { return tile.from(0, slab_ * slab_rows); }
@@ -371,8 +371,9 @@ private:
     const Params& p_;
     Passes<K::types> passes_;
     Decoder decoder_;
-    int thread_, slab_, k_slice_;
+    int slab_, k_slice_;
     Reader<K> reader_;
+    int thread_;
 };
 
 }  // namespace tilewright::detail::sm90

@@ -64,6 +64,8 @@ public:
         if constexpr (K::can_pair) partner_ = warp_uniform(K::cta_rank(p) ^ 1);
     }
 
+    TILEWRIGHT_DEVICE uint32_t thread() const { return hides_thread ? thread_ : threadIdx.x; }
+
     TILEWRIGHT_DEVICE void wait_for_weights() const { weights_.wait(); }
     TILEWRIGHT_DEVICE void wait_for_x() const { x_.wait(); }
     TILEWRIGHT_DEVICE void wait() const {
@@ -91,7 +93,7 @@ public:
     /// Frees the stage before this one, if `wanted`. Both CTAs of a pair write to this one's x.
     TILEWRIGHT_DEVICE void release_previous(bool wanted = true) const {
         // No && here: a branch among the wgmmas makes ptxas serialize them.
-        const bool arrives = wanted & (threadIdx.x % 32 == 0);
+        const bool arrives = wanted & (thread() % 32 == 0);
         if (arrives) {
             previous_weights_.empty().arrive();
             previous_x_.empty().arrive();
@@ -118,12 +120,14 @@ public:
     }
 
 private:
+    static constexpr bool hides_thread = K::tile.hides_thread();
     static constexpr int x_pitch = K::x_bytes / 16;  ///< as descriptors count
     static constexpr int weights_pitch = K::weight_bytes / (K::has_x_as_a ? 16 : 1);
 
     const Params* p_;
     StagePlace weights_, x_, previous_weights_ = weights_, previous_x_ = x_;
     uint32_t weights_origin_, x_origin_, x_high_, partner_ = 0;
+    uint32_t thread_ = hides_thread ? opaque(threadIdx.x) : 0;
 };
 
 }  // namespace tilewright::detail::sm90
