@@ -16,6 +16,9 @@ TILEWRIGHT_CONSTEXPR int box_height(int extent) {
     return height;
 }
 
+/// The bytes of each: the widest swizzle that divides a line.
+TILEWRIGHT_CONSTEXPR int box_width(int line_bytes) { return lesser(line_bytes & -line_bytes, 128); }
+
 }  // namespace detail
 
 /// An operand of `height` (M or N) by `depth` (K) elements, or a result of M by N, at an address
@@ -33,7 +36,7 @@ struct SharedTile {
 private:
     static constexpr int bits = detail::Element<T>::bits, line_bytes = line * bits / 8;
     static constexpr bool ok = lines > 0 && lines % 8 == 0 && line > 0 && line* bits % 128 == 0;
-    static constexpr int width = ok ? detail::lesser(line_bytes & -line_bytes, 128) : 16;
+    static constexpr int width = ok ? detail::box_width(line_bytes) : 16;
     static_assert(ok,
                   "give a SharedTile a multiple of 16 bytes along its contiguous mode, and a "
                   "multiple of 8 elements along the other");
@@ -71,8 +74,8 @@ struct TilePlace {
 };
 
 /// A tensor of 2 to 5 dimensions in global memory, and how `Tile` is cut from its last two. It
-/// comes from pipeline/tile_map.hpp, and a kernel takes it as a `const __grid_constant__`
-/// parameter.
+/// comes from pipeline/tile_map.hpp as a `const __grid_constant__` parameter, or from
+/// pipeline/device_map.cuh.
 template <class Tile, int rank, bool written>
 struct TileMap {
     TensorMap map;

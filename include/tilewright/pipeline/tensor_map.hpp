@@ -1,9 +1,8 @@
 // Makes tensor maps on the host.
 #pragma once
 
-#include "tilewright/atom/tensor_map.hpp"
-#include "tilewright/layout/swizzle.hpp"
 #include "tilewright/pipeline/driver.hpp"
+#include "tilewright/pipeline/map_fields.hpp"
 
 namespace tilewright {
 namespace detail {
@@ -20,10 +19,7 @@ constexpr bool is_tma_box(const SharedLayout& tile) {
 }
 
 constexpr CUtensorMapDataType unsigned_map_type(int bytes) {
-    return bytes == 1   ? CU_TENSOR_MAP_DATA_TYPE_UINT8
-           : bytes == 2 ? CU_TENSOR_MAP_DATA_TYPE_UINT16
-           : bytes == 4 ? CU_TENSOR_MAP_DATA_TYPE_UINT32
-                        : CU_TENSOR_MAP_DATA_TYPE_UINT64;
+    return CUtensorMapDataType(unsigned_map(8 * bytes));
 }
 
 /// The bits that an element takes in global memory.
@@ -40,34 +36,22 @@ constexpr int map_element_bits(CUtensorMapDataType type) {
     }  // clang-format on
 }
 
-/// Bit 85 tells a Blackwell GPU that the tensor spans 128 KiB or more. Some drivers set it for a
-/// smaller tensor with gaps, whose copies then fault now and then. Hopper ignores the bit.
-inline void mend_small_map(TensorMap& map, double spanned_bytes) {
-    if (spanned_bytes < 128 * 1024) map.opaque[85 / 8] &= ~(1 << 85 % 8);
+inline TensorMap encode_map(const MapFields& fields) {
+    static const auto driver = find_driver_function<EncodeTiled>("cuTensorMapEncodeTiled");
+    return encode_map(driver, fields);
 }
 
-/// The contiguous dimension comes first, and has no stride. Strides count bytes.
+/// The arrays are those of MapFields.
 template <int rank>
 TensorMap encode_tensor_map(const void* data, CUtensorMapDataType type,
                             const cuuint64_t (&extents)[rank],
                             const cuuint64_t (&strides)[rank - 1], const cuuint32_t (&box)[rank],
                             SwizzleMode swizzle) {
-    const cuuint32_t steps[] = {1, 1, 1, 1, 1};
-    CUtensorMap encoded;
-    const CUresult result = TILEWRIGHT_DRIVER(cuTensorMapEncodeTiled)(
-        &encoded, type, rank, const_cast<void*>(data), extents, strides, box, steps,
-        CU_TENSOR_MAP_INTERLEAVE_NONE, CUtensorMapSwizzle(byte_swizzle(swizzle).bits),
-        CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
-    TILEWRIGHT_CHECK(result == CUDA_SUCCESS,
-                     "the driver refused the tensor map: it needs a current context, extents below "
-                     "2^32 and a row stride below 2^40 bytes");
-    TensorMap map;
-    std::memcpy(&map, &encoded, sizeof map);
-    // Up to the last element's first byte, in a type that cannot wrap.
-    double spanned_bytes = 1 + double((extents[0] - 1) * map_element_bits(type) / 8);
-    for (int i = 1; i < rank; ++i) spanned_bytes += double(extents[i] - 1) * double(strides[i - 1]);
-    mend_small_map(map, spanned_bytes);
-    return map;
+    MapFields fields{data, MapType(type), map_element_bits(type), rank, swizzle};
+    std::memcpy(fields.extents, extents, sizeof extents);
+    std::memcpy(fields.strides, strides, sizeof strides);
+    std::memcpy(fields.box, box, sizeof box);
+    return encode_map(fields);
 }
 
 }  // namespace detail
