@@ -1,5 +1,6 @@
 // Warp, block and cluster barriers, and fences.
 #include "isa/decoder.hpp"
+#include "isa/tensor_map_edit.hpp"
 
 namespace tilewright::sim {
 namespace {
@@ -131,13 +132,12 @@ void decode_fence(Decoder& decoder) {
         decoder.emit([=](Warp& warp, Mask lanes) { warp.fence(lanes, spans_gpu); });
         return;
     }
-    // Proxies are told apart only in shared memory, so the other proxy fences order nothing.
-    const bool is_async =
-        decoder.require({"async", "async::generic", "alias", "tensormap::generic"}) < 2;
+    if (decoder.take("tensormap::generic")) return decode_tensor_map_fence(decoder);
+    // The other proxies are told apart only in shared memory.
+    const bool is_async = decoder.require({"async", "async::generic", "alias"}) < 2;
     if (decoder.take_space() != Space::global && is_async) {
         decoder.emit([](Warp& warp, Mask lanes) { warp.clocks.fence_proxy(lanes); });
     }
-    while (!is_async && decoder.has_next()) decoder.next();
 }
 
 }  // namespace

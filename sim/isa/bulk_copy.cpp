@@ -2,6 +2,7 @@
 #include <cstring>
 
 #include "isa/copies.hpp"
+#include "isa/tensor_map_edit.hpp"
 
 namespace tilewright::sim {
 namespace {
@@ -72,6 +73,7 @@ std::optional<TensorMap> read_map(const BulkCopy& copy, Warp& warp, int lane) {
         warp.report(Fault::invalid_operation, lane, problem);
         return {};
     }
+    if (place.is_global()) check_tensor_map_fences(warp, lane, place);
     if (map.type >= TensorMap::f32_ftz && map.type <= TensorMap::tf32_ftz) {
         warp.refuse("a tensor map that converts to tf32 or flushes subnormals");
     }

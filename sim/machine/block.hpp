@@ -53,6 +53,12 @@ struct TensorMemory {
     uint32_t& cell(int lane, int column) { return cells[column * lanes + lane]; }
 };
 
+/// A tensor map as a block last acquired it, and each thread's first fence that saw those bytes.
+struct AcquiredMap {
+    std::vector<uint8_t> bytes;
+    std::map<int, Access> fences;
+};
+
 struct Block {
     Block(Cluster& cluster, int rank);
 
@@ -77,6 +83,9 @@ struct Block {
     std::map<uint32_t, Mbarrier> mbarriers;
     std::array<NamedBarrier, 16> named_barriers;
     TensorMemory tensor;
+    /// Tensor maps in global memory, by their addresses.
+    std::map<uint8_t*, Access> unreleased_maps;
+    std::map<const uint8_t*, AcquiredMap> acquired_maps;
     int spare_registers = 0;
     bool saw_cancel_fail = false;
     /// A thread has run griddepcontrol.launch_dependents that may come before the block's wait.

@@ -33,6 +33,9 @@ struct TensorMap {
     /// Numbered as CUtensorMapSwizzle is.
     enum Swizzle : uint8_t { none, w32, w64, w128, w128_atom32, w128_atom32_flip, w128_atom64 };
 
+    /// What must still happen before a copy can use a map in global memory.
+    enum Needs : uint8_t { nothing, acquire, release_and_acquire };
+
     /// Up to 16 bytes of a box. The first `inside` come from `global`; the rest of `size` are
     /// outside the tensor.
     struct Piece {
@@ -52,6 +55,7 @@ struct TensorMap {
     Type type = u8;
     Swizzle swizzle_mode = none;
     uint8_t fills_with_nan = 0;  // not a bool, since the bytes may be anything
+    Needs needs = nothing;
 
     int element_bits() const;
     uint32_t swizzle_width() const { return 16 << (swizzle_mode > w128 ? w128 : swizzle_mode); }

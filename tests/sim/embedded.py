@@ -1,50 +1,21 @@
-"""The simulator's C interface, through ctypes."""
+"""Launches of PTX through the simulator's C interface."""
 
-import json
-from ctypes import CDLL, POINTER, Structure, byref, c_char_p, c_int, c_uint32, c_uint64, c_void_p
-from pathlib import Path
+from ctypes import byref
 
 import numpy as np
 
-import tilewright
-
-LIBRARY = Path(tilewright.__file__).parent / "libtilewright_sim_embed.so"
-DONE, FINDINGS, REFUSED, UNSUPPORTED, STOPPED = range(5)
-
-
-class Bytes(Structure):
-    _fields_ = (("data", c_void_p), ("size", c_uint64))
-
-
-class Launch(Structure):
-    _fields_ = (
-        *((name, c_char_p) for name in ("ptx", "kernel", "gpu", "mute")),
-        ("seed", c_uint64),
-        *((name, c_uint32 * 3) for name in ("grid", "block", "cluster")),
-        ("shared_bytes", c_uint32),
-        ("arguments", POINTER(Bytes)),
-        ("argument_count", c_uint64),
-        ("buffers", POINTER(Bytes)),
-        ("buffer_count", c_uint64),
-        ("stop", POINTER(c_int)),
-    )
-
-
-class TensorMap(Structure):
-    _fields_ = (
-        ("address", c_void_p),
-        *((name, c_uint32) for name in ("type", "rank", "swizzle", "fill")),
-        ("extents", c_uint64 * 5),
-        ("strides", c_uint64 * 4),
-        ("box", c_uint32 * 5),
-        ("element_strides", c_uint32 * 5),
-    )
-
-
-def call(name: str, *arguments) -> tuple[int, dict]:
-    report = c_char_p()
-    status = CDLL(LIBRARY)[f"tilewright_sim_{name}"](*arguments, byref(report))
-    return status, json.loads(report.value)
+from tilewright.dsl._embedded import (  # noqa: F401
+    DONE,
+    FINDINGS,
+    LIBRARY,
+    REFUSED,
+    STOPPED,
+    UNSUPPORTED,
+    Bytes,
+    Launch,
+    TensorMap,
+    call,
+)
 
 
 def _listed(arrays):
