@@ -41,7 +41,7 @@ def checked(status, value=None):
 
 def compile_cubin(source, target):
     program = checked(*nvrtc.nvrtcCreateProgram(source.encode(), b"gemm.cu", 0, [], []))
-    flags = ["-std=c++20", f"-arch={target}", f"-I{tw.include_dir()}"]
+    flags = ["-std=c++20", "-default-device", f"-arch={target}", f"-I{tw.include_dir()}"]
     (status,) = nvrtc.nvrtcCompileProgram(program, len(flags), [flag.encode() for flag in flags])
     if status != 0:
         log = bytes(checked(*nvrtc.nvrtcGetProgramLogSize(program)))

@@ -51,7 +51,7 @@ set_tests_properties(sim_runtime_sm100a PROPERTIES
     PASS_REGULAR_EXPRESSION "printed 13296.0 -1099511627776 x%\n0 failures\n$")
 
 foreach(example 3_one_warp:80 4_shared_tiles:80 5_pipeline:90a 7_block_pairs:100f 8_block_scales:120f
-        9_attention:90a)
+        9_attention:90a 10_grouped_gemm:90a)
     string(REPLACE ":" ";" example ${example})
     list(POP_FRONT example step)
     tilewright_sim_program(example_${step} ${PROJECT_SOURCE_DIR}/examples/tile/${step}.cu ${example})

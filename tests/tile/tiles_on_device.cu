@@ -2,15 +2,37 @@
 #include <cmath>
 
 #include "device.cuh"
+#include "tilewright/pipeline/device_map.cuh"
 #include "tilewright/pipeline/tile_map.hpp"
+
+template <class Tile, int rank>
+struct Maps {
+    TileSource<Tile, rank> from;
+    TileTarget<Tile, rank> to;
+};
+
+template <int rank>
+struct Shape {
+    int64_t extents[rank], strides[rank];
+};
+
+/// Where the target lacks the instruction, the host's maps stay.
+template <class Tile, int rank, class T>
+__global__ void write_maps(Maps<Tile, rank>* maps, const T* from, T* to, Shape<rank> shape) {
+    if constexpr (enabled<Feature::tensormap_replace>) {
+        write_map(maps->from, from, shape.extents, shape.strides);
+        write_map(maps->to, to, shape.extents, shape.strides);
+    }
+}
 
 /// Loads the tile at `corner` in the last plane. Writes what it sees to `seen`, and stores the
 /// tile.
 template <class Tile, int rank, StoreMode mode, class... Planes>
-__global__ void copy_tile(const __grid_constant__ TileSource<Tile, rank> from,
-                          const __grid_constant__ TileTarget<Tile, rank> to, float* seen,
-                          RowColumn corner, Planes... planes) {
+__global__ void copy_tile(const Maps<Tile, rank>* maps, float* seen, RowColumn corner,
+                          Planes... planes) {
     if constexpr (enabled<Feature::tma>) {
+        const auto& [from, to] = *maps;
+        acquire_map(from), acquire_map(to);
         auto ring = SharedPlan<TileRing<1, 1, Tile>>().template part<0>();
         ring.fill(from.at(planes..., corner.row, corner.column));
         const Tile tile = ring.wait();
@@ -32,14 +54,14 @@ __global__ void copy_tile(const __grid_constant__ TileSource<Tile, rank> from,
 
 /// The tile overhangs the last rows and columns of a matrix that has gaps between its rows.
 template <class Tile, StoreMode mode, int... planes>
-bool copies() {
+bool copies_with(bool device_maps) {
     using T = typename Tile::Value;
     constexpr int rank = 2 + sizeof...(planes), rows = Tile::lines,
                   columns = Tile::line + 16 - Tile::line % 16;
     constexpr int stride = columns + 16, count = (planes * ... * (rows * stride));
     constexpr RowColumn corner{3, 32};
-    const int64_t extents[] = {planes..., rows, columns};
-    int64_t strides[rank];
+    Shape<rank> shape{{planes..., rows, columns}, {}};
+    auto& [extents, strides] = shape;
     strides[rank - 1] = 1;
     for (int i = rank - 2; i >= 0; --i)
         strides[i] = i == rank - 2 ? stride : strides[i + 1] * extents[i + 1];
@@ -48,9 +70,13 @@ bool copies() {
     const auto kernel = copy_tile<Tile, rank, mode, decltype(planes)...>;
     constexpr int bytes = SharedPlan<TileRing<1, 1, Tile>>::bytes;
     OR_EXIT(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes));
-    kernel<<<1, 1, bytes>>>(make_tile_source<Tile>(from, extents, strides),
-                            make_tile_target<Tile>(to, extents, strides), seen, corner,
-                            (planes - 1)...);
+    const Maps<Tile, rank> by_host{make_tile_source<Tile>(from, extents, strides),
+                                   make_tile_target<Tile>(to, extents, strides)};
+    const auto first = reinterpret_cast<const uint8_t*>(&by_host);
+    const Buffer memory(Bytes(first, first + sizeof by_host));
+    const auto maps = reinterpret_cast<Maps<Tile, rank>*>(memory.words());
+    if (device_maps) write_maps<<<1, 1>>>(maps, &from[0], &to[0], shape);
+    kernel<<<1, 1, bytes>>>(maps, seen, corner, (planes - 1)...);
     finish_kernels();
     std::vector<float> stored(count, 1);
     bool right = true;
@@ -62,6 +88,11 @@ bool copies() {
         if (inside) stored[index] = small_number(index) + (mode == StoreMode::add);
     }
     return right && std::equal(stored.begin(), stored.end(), &to[0]);
+}
+
+template <class Tile, StoreMode mode, int... planes>
+bool copies() {
+    return copies_with<Tile, mode, planes...>(false) && copies_with<Tile, mode, planes...>(true);
 }
 
 template <class Block, class In, class Out, int out_columns, Major a_major = Major::k,
@@ -305,6 +336,7 @@ int main() {
     EXPECT(copies<SharedTile<Float16, 192, 16, mn>, add, 2>);
     EXPECT(copies<SharedTile<float, 8, 36>, add, 2, 3>);
     EXPECT(copies<SharedTile<Float8E4M3, 96, 264, mn>, overwrite, 2, 1, 3>);
+    EXPECT(copies<SharedTile<BFloat16, 8, 48>, add>);
     EXPECT(refuses_bad_tensors);
     check_gemms<Warps, Tf32, Wide, Turned, Held, Nvfp4, Mxfp8, Tensor, TensorFp4, TensorFp8>(target,
                                                                                              tally);
