@@ -84,17 +84,20 @@ def attention_speed(device: torch.device) -> None:
         )
 
 
-def host_us(launch: Callable[[int], object]) -> float:
-    """Bursts are too short to fill the stream's queue."""
-    launch(0)
-    times = []
-    for burst in range(10):
+def host_us(
+    outputs: list[torch.Tensor], *launches: Callable[[torch.Tensor], object]
+) -> list[float]:
+    """The launches take turns, in bursts that are too short to fill the stream's queue."""
+
+    def burst(launch: Callable[[torch.Tensor], object], first: int) -> float:
         torch.cuda.synchronize()
         start = time.perf_counter()
-        for index in range(200 * burst, 200 * (burst + 1)):
-            launch(index)
-        times.append(1e6 * (time.perf_counter() - start) / 200)
-    return statistics.median(times)
+        for output in outputs[first : first + 200]:
+            launch(output)
+        return 1e6 * (time.perf_counter() - start) / 200
+
+    rounds = [[burst(each, first) for each in launches] for first in range(0, len(outputs), 200)]
+    return [statistics.median(times) for times in zip(*rounds, strict=True)]
 
 
 def launch_time(device: torch.device) -> None:
@@ -108,11 +111,15 @@ def launch_time(device: torch.device) -> None:
         at = tl.arange(0, 64)
         tl.store(c + at, tl.load(a + at) + tl.load(b + at), at < n)
 
-    a, b, *outputs = torch.zeros(2002, 8, 8, device=device, dtype=torch.bfloat16)
-    theirs = host_us(lambda index: add[(1,)](a, b, outputs[0], 64))
-    for what, step in (("Host time of a launch", 0), ("The same at a new address each time", 1)):
-        us = host_us(lambda index, step=step: GEMM[1](a, b, outputs[step * index]))
-        row(what, f"{us:.1f} µs, {us / theirs:.2f}x Triton's", "0.7x")
+    a, b, *outputs = torch.zeros(4002, 8, 8, device=device, dtype=torch.bfloat16)
+    shorter = [c[: 1 + index % 8] for index, c in enumerate(outputs)]
+    cases = {
+        "Host time of a launch": outputs[:1] * len(outputs),
+        "The same with a new address and shape each time": shorter,
+    }
+    for what, cs in cases.items():
+        us, theirs = host_us(cs, lambda c: GEMM[1](a, b, c), lambda c: add[(1,)](a, b, c, 8))
+        row(what, f"{us:.1f} µs, {us / theirs:.2f}x Triton's {theirs:.1f}", "0.7x")
 
 
 def main() -> None:

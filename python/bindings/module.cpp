@@ -6,6 +6,7 @@
 namespace nb = nanobind;
 
 void bind_tile(nb::module_& module);
+void bind_dsl(nb::module_& module);
 void bind_gemm(nb::module_& module);
 void bind_planner(nb::module_& module);
 void bind_tuning(nb::module_& module);
@@ -31,6 +32,7 @@ NB_MODULE(_core, module) {
     nb::set_leak_warnings(false);
     nb::register_exception_translator(translate);
     bind_tile(module);
+    bind_dsl(module);
     bind_gemm(module);
     bind_planner(module);
     bind_tuning(module);

@@ -241,6 +241,14 @@ def test_bad_static_values(make, message):
         make()
 
 
+class Wrapper(torch.Tensor):
+    """Like a DTensor, it has a shape and a dtype, but its elements are elsewhere."""
+
+    @classmethod
+    def __torch_dispatch__(cls, *arguments):
+        return NotImplemented
+
+
 def test_bad_launches():
     x = torch.zeros(16, 64, dtype=torch.bfloat16)
     ampere, hopper, pair = (example(number).gemm for number in (2, 3, 6))
@@ -256,10 +264,16 @@ def test_bad_launches():
         "`a`: the dtype is torch.complex64": lambda: hopper[1](x.cfloat(), x, x),
         "`a` must be a plain strided": lambda: hopper[1](x.to_sparse(), x, x),
         "their devices are cpu and meta": lambda: hopper[1](x, x.to("meta"), x),
-        r"`b` is copied 16 bytes at a time.*\(1, 64\)": lambda: hopper[1](x, x.T, x),
-        "`a` is copied 16 bytes at a time": lambda: ampere[1](x[:, 1:], x, x.float()),
-        "the rows of `c` have 20": lambda: hopper[1](x, x, x[:, :10]),
-        "`a` is empty": lambda: hopper[1](x[:, :0], x, x),
+        r"`b` has shape \[64, 16\] and strides \[1, 64\].*last stride must be 1": lambda: hopper[1](
+            x, x.T, x
+        ),
+        "`a` has.*address must be a multiple of 16": lambda: ampere[1](x[:, 1:], x, x.float()),
+        "`b` has.*pad the rows": lambda: ampere[1](x, x[:, :60].contiguous(), x.float()),
+        r"`c` has shape \[16, 10\].*TMA stores 16 bytes": lambda: hopper[1](x, x, x[:, :10]),
+        r"`a` has shape \[16, 0\].*extents must be from 1": lambda: hopper[1](x[:, :0], x, x),
+        "`c` has.*no memory of its own": lambda: hopper[1](
+            x, x, Wrapper._make_wrapper_subclass(Wrapper, x.shape, dtype=x.dtype)
+        ),
         r"below 2\^31": lambda: hopper[1](x[:1].expand(2**31, 64), x, x),
     }
     for message, launch in launches.items():

@@ -1,7 +1,10 @@
 """The ladder in examples/python checks itself. These tests also compile it for GPUs."""
 
+import ctypes
 import inspect
 import re
+import shutil
+from pathlib import Path
 
 import pytest
 import torch
@@ -10,6 +13,7 @@ from tile.support import needs_nvcc, nvcc
 
 import tilewright as tw
 import tilewright.dsl as td
+from tilewright.dsl import _nvrtc
 
 SLOW = pytest.mark.slow
 
@@ -57,6 +61,20 @@ def test_ptxas_neither_spills_nor_serializes(number, target):
     assert image.startswith(b"\x7fELF")
     assert " 0 bytes stack frame, 0 bytes spill stores" in log
     assert not re.search("serialized|Performance Loss|ignored|warning", log), log
+
+
+@needs_nvcc
+@pytest.mark.parametrize("number", [4, *(pytest.param(x, marks=SLOW) for x in (1, 2, 3, 5, 6))])
+def test_the_toolkits_nvrtc_compiles_them_too(number, monkeypatch):
+    """It is often older than the one from pip, and so is the one that torch has loaded."""
+    found = sorted(Path(shutil.which("nvcc")).resolve().parents[1].glob("lib*/libnvrtc.so.1[3-9]"))
+    if not found:
+        pytest.skip("the toolkit has no NVRTC 13")
+    monkeypatch.setattr(_nvrtc, "_nvrtc", lambda: ctypes.CDLL(str(found[0])))
+    monkeypatch.setattr(_nvrtc, "_toolchain", lambda: b"the toolkit's")
+    kernel = variant(number)
+    binary = _nvrtc.compile_for(kernel._lowered, str(kernel._first_target()))
+    assert " 0 bytes spill stores" in binary.log and "serialized" not in binary.log
 
 
 @pytest.mark.parametrize(

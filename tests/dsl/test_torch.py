@@ -31,6 +31,20 @@ def test_an_empty_grid_does_nothing(device):
     assert out.tolist() == [1] * 4
 
 
+def test_autograd_sees_what_a_launch_overwrites(device):
+    weight = torch.ones(4, device=device, requires_grad=True)
+    x, out = torch.ones(4, device=device), torch.ones(4, device=device)
+    of_input, of_output = (weight * x).sum(), (weight * out).sum()
+    accumulate[1](x, out, 1.0)
+    of_input.backward()
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        of_output.backward()
+    with torch.inference_mode():
+        out = out.clone()
+        accumulate[1](x, out, 1.0)
+    assert out.tolist() == [3] * 4
+
+
 def test_a_custom_op_is_one_node_of_a_compiled_graph(device):
     @torch.compile(backend="aot_eager", fullgraph=True, dynamic=True)
     def model(x):

@@ -1,37 +1,32 @@
 """The decorator, and calls of what it returns."""
 
-import operator
 from collections.abc import Callable, Collection, Hashable
 from functools import partial, update_wrapper
 from types import FunctionType
 from typing import Any, NamedTuple
 
 import torch
+from torch.autograd.graph import increment_version
 
+from .._core import dsl as _native
 from . import _gpu, _simulator
-from ._arguments import Leaf, flatten, values_of
+from ._arguments import Kind, Leaf, QuantizedKind, flatten, values_of
 from ._functions import parse
 from ._lowering import lower
-from ._threads import LARGEST_GRID
 from ._values import constant
 from ._variant import Variant
 
 Grid = int | tuple[int, ...]
-_MOST_REMEMBERED = 256
 _OP_TYPES = {"int": "SymInt", "float": "float", "bool": "bool"}
 
 
 class _Ready(NamedTuple):
+    """A variant that has run on a GPU, and its kinds of argument as the launcher takes them."""
+
     variant: Variant
-    gpu: int
-    bind: _gpu.Binder
-    launches: dict[Hashable, _gpu.Launch]
-
-
-def _remember(table: dict[Hashable, Any], key: Hashable, value: object) -> None:
-    if len(table) >= _MOST_REMEMBERED:
-        table.clear()
-    table[key] = value
+    kinds: tuple[object, ...]
+    launcher: _native.Launcher
+    written: list[int]  # places among the arguments
 
 
 def _key(value: Any) -> Any:
@@ -39,35 +34,6 @@ def _key(value: Any) -> Any:
     if isinstance(value, tuple):
         return type(value), *map(_key, value)
     return type(value), value.hex() if isinstance(value, float) else value
-
-
-def _form(value: Any) -> Any:
-    """All that the checks of an argument depend on, but for its address."""
-    if isinstance(value, torch.Tensor):
-        return value.shape, value.stride(), value.dtype, value.get_device(), value.is_neg()
-    return type(value), isinstance(value, int) and max(value, ~value).bit_length() // 32
-
-
-def _content(value: Any) -> Any:
-    return value.data_ptr() if isinstance(value, torch.Tensor) else _key(value)
-
-
-def _extents(grid: Any, cluster: int) -> tuple[int, int, int]:
-    try:
-        x, y, z, *more = map(
-            operator.index, (*(grid if isinstance(grid, tuple | list) else [grid]), 1, 1)
-        )
-    except (TypeError, ValueError):
-        more = [0] * 3
-    if len(more) > 2:
-        raise TypeError(f"the grid is {grid!r:.80}, but must be one to three integers")
-    if not all(0 <= n <= most for n, most in zip((x, y, z), LARGEST_GRID, strict=True)):
-        raise ValueError(f"the grid is {grid}, but its extents must be from 0 to {LARGEST_GRID}")
-    if x % cluster:
-        raise ValueError(
-            f"the grid is {grid}, but must start with a multiple of the cluster, {cluster}"
-        )
-    return x, y, z
 
 
 def _device(leaves: list[Leaf]) -> torch.device:
@@ -96,9 +62,9 @@ class Kernel:
         self._parameters = self._function.signature.parameters
         if any(p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in self._parameters.values()):
             raise TypeError("a kernel names each of its parameters: it has no *args or **kwargs")
-        self._static = {x for x, p in self._parameters.items() if p.kind == p.KEYWORD_ONLY}
+        self._positional = [x for x, p in self._parameters.items() if p.kind != p.KEYWORD_ONLY]
         self._variants: dict[Hashable, Variant] = {}
-        self._ready: dict[Hashable, _Ready] = {}
+        self._ready: dict[Hashable, tuple[_Ready, ...]] = {}
         update_wrapper(self, function)
 
     def __getitem__(self, grid: Grid) -> Callable[..., None]:
@@ -111,73 +77,82 @@ class Kernel:
 
     def specialize(self, /, *arguments: Any, **keywords: Any) -> Variant:
         """The kernel for arguments like these. Of a tensor, only dtype and rank count."""
-        return self._specialize(arguments, keywords)[0]
+        arguments, static = self._bind(arguments, keywords)
+        return self._variant(self._flatten(arguments)[0], static)
 
     def source(self, /, *arguments: Any, **keywords: Any) -> str:
         """The `.cu` file for arguments like these."""
         return self.specialize(*arguments, **keywords).source
 
-    def _specialize(
+    def _bind(
         self, arguments: tuple[Any, ...], keywords: dict[str, Any]
-    ) -> tuple[Variant, list[Leaf]]:
+    ) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """The values of all positional parameters, and of all static ones."""
         try:
             bound = self._function.signature.bind(*arguments, **keywords)
         except TypeError as error:
             raise TypeError(f"{self._function.code}{self._function.signature}: {error}") from None
         bound.apply_defaults()
-        static = {x: value for x, value in bound.arguments.items() if x in self._static}
-        given = {x: value for x, value in bound.arguments.items() if x not in static}
+        return bound.args, bound.kwargs
+
+    def _flatten(self, arguments: tuple[Any, ...]) -> tuple[tuple[Kind, ...], list[Any]]:
+        return flatten(dict(zip(self._positional, arguments, strict=True)))
+
+    def _variant(self, kinds: tuple[Kind, ...], static: dict[str, Any]) -> Variant:
         for name, value in static.items():
             if isinstance(value, torch.Tensor) or not isinstance(value, Hashable):
                 raise TypeError(
                     f"`{name}` is keyword-only and so static, which a {type(value).__name__} "
                     "cannot be: pass tensors by position, and tuples for lists"
                 )
-        kinds, leaves = flatten(given)
         key = kinds, _key(tuple(static.values()))
         variant = self._variants.get(key)
         if variant is None or not variant._is_current():
-            named = dict(zip(given, kinds, strict=True))
+            named = dict(zip(self._positional, kinds, strict=True))
             lowered = lower(self._function, self._warps, self._cluster, named, static)
             variant = self._variants[key] = Variant(lowered)
-        return variant, leaves
+        return variant
 
     def _launch(self, grid: Grid, /, *arguments: Any, **keywords: Any) -> None:
-        # Checking and packing take far longer than a launch, so both are remembered: the checks by
-        # shapes and strides, and the packed arguments by addresses and numbers.
-        key: Hashable
+        # Python takes longer over the arguments than CUDA over a launch, so the extension checks
+        # whether they suit a variant that has run before.
+        if len(arguments) != len(self._positional):
+            arguments, keywords = self._bind(arguments, keywords)
+        key = (*keywords, *map(_key, keywords.values())) if keywords else ()
         try:
-            key = (grid, *map(_form, arguments), *keywords, *map(_key, keywords.values()))
-            ready = self._ready.get(key)
-        except (TypeError, RuntimeError):  # `_launch_anew` says what is wrong
-            key = ready = None
-        if ready is None or ready.gpu != _gpu.current_device() or not ready.variant._is_current():
-            return self._launch_anew(key, grid, arguments, keywords)
-        contents = tuple(map(_content, arguments))
-        launch = ready.launches.get(contents)
-        if launch is None:
-            leaves = [x for x in arguments if x is not None]
-            launch = ready.bind(values_of(ready.variant._lowered.parameters, leaves))
-            _remember(ready.launches, contents, launch)
-        launch(_gpu.current_stream(ready.gpu))
+            known = self._ready.get(key, ())
+        except TypeError:  # `_variant` says what is wrong
+            known = ()
+        for variant, kinds, launcher, written in known:
+            if variant._is_current() and launcher.try_launch(kinds, grid, arguments):
+                increment_version([arguments[index] for index in written])
+                return
+        if ready := self._launch_anew(grid, *self._bind(arguments, keywords)):
+            others = (x for x in known if x.launcher is not ready.launcher)
+            self._ready[key] = ready, *(x for x in others if x.variant._is_current())
 
     def _launch_anew(
-        self, key: Hashable, grid: Grid, arguments: tuple[Any, ...], keywords: dict[str, Any]
-    ) -> None:
-        extents = _extents(grid, self._cluster)
-        variant, leaves = self._specialize(arguments, keywords)
-        device = _device(leaves)
+        self, grid: Grid, arguments: tuple[Any, ...], static: dict[str, Any]
+    ) -> _Ready | None:
+        extents = _native.grid_extents(grid, self._cluster)
+        kinds, leaves = self._flatten(arguments)
+        variant, device = self._variant(kinds, static), _device(leaves)
         if 0 in extents:
-            return
+            return None
+        values, written = values_of(variant._lowered.parameters, leaves), variant._lowered.written
+        # So that autograd refuses a backward pass that saved what these held.
+        increment_version([leaves[index] for index in written.values()])
         if device.type == "cpu":
-            return _simulator.run(variant, extents, leaves)
+            _simulator.run(variant, extents, values)
+            return None
         with torch.cuda.device(device):
-            values = values_of(variant._lowered.parameters, leaves)
-            bind = _gpu.gpu(device.index).prepare(variant, extents, values)
-            bind(values)(_gpu.current_stream(device.index))
-        plain = [x for x in arguments if isinstance(x, torch.Tensor | int | float)]
-        if key is not None and len(plain) == len(leaves):
-            _remember(self._ready, key, _Ready(variant, device.index, bind, {}))
+            launcher = _gpu.gpu(device.index).launcher(variant)
+            launcher.launch(extents, values)
+        if any(isinstance(kind, QuantizedKind) for kind in kinds):
+            return None
+        forms = tuple(_native.Form[x] if isinstance(x, str) else x for x in kinds)
+        places = [index for index, name in enumerate(self._positional) if name in written]
+        return _Ready(variant, forms, launcher, places)
 
     def custom_op(
         self,
@@ -196,13 +171,13 @@ class Kernel:
         kinds = {
             x: _OP_TYPES.get(getattr(p.annotation, "__name__", p.annotation), "Tensor")
             for x, p in self._parameters.items()
-            if x not in self._static
+            if x in self._positional
         }
         if not mutated or any(kinds.get(x) != "Tensor" for x in mutated):
             raise ValueError(f"`mutates` is {mutates!r}, but must name tensors among {list(kinds)}")
 
         def run(*arguments: Any) -> None:
-            if missing := self.specialize(*arguments, **static)._lowered.written - mutated:
+            if missing := self.specialize(*arguments, **static)._lowered.written.keys() - mutated:
                 raise ValueError(f"{name} writes {sorted(missing)}, so `mutates` must name them")
             self._launch(grid(*arguments), *arguments, **static)
 

@@ -4,7 +4,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from ._arguments import Kind, Parameter, QuantizedKind, TensorKind
+from ._arguments import (
+    Kind,
+    Parameter,
+    QuantizedKind,
+    TensorKind,
+    number_parameter,
+    tensor_parameter,
+)
 from ._code import file_label, identifier
 from ._elements import element_of
 from ._errors import CompileError, Line
@@ -14,7 +21,7 @@ from ._shared import ALIGNMENT
 from ._statements import Frame, call_function
 from ._tensors import Argument, QuantizedArgument
 from ._threads import check_registers
-from ._tiles import Scales, round_up
+from ._tiles import round_up
 from ._values import Scalar, describe
 
 T = TypeVar("T")
@@ -28,7 +35,7 @@ class Lowered:
     head: list[str]
     body: list[tuple[str, Line]]
     parameters: list[Parameter]
-    written: set[str]  # the labels of tensors
+    written: dict[str, int]  # the labels of tensors, and their places among the leaves
     threads: int
     cluster: int
     shared_bytes: int
@@ -72,12 +79,10 @@ def _parameters(leaves: list[tuple[str, Any]]) -> dict[str, Parameter]:
     found = {}
     for index, (label, value) in enumerate(leaves):
         if isinstance(value, Scalar):
-            found[f"const {value.type} {value}"] = Parameter(index, label, value.type)
+            found[f"const {value.type} {value}"] = number_parameter(index, label, value.type)
             continue
         for use, name in value._uses.items():
-            arrange = use.tile.arrange if isinstance(use.tile, Scales) and value._format else None
-            parameter = Parameter(index, label, use, value._is_copied_async, arrange)
-            found[f"{value._parameter_type(use)} {name}"] = parameter
+            found[f"{value._parameter_type(use)} {name}"] = tensor_parameter(index, value, use)
     return found
 
 
@@ -138,7 +143,11 @@ def _lower(
         head=head,
         body=body,
         parameters=list(parameters.values()),
-        written={label for label, x in leaves if isinstance(x, Argument) and x._is_written},
+        written={
+            label: index
+            for index, (label, x) in enumerate(leaves)
+            if isinstance(x, Argument) and x._is_written
+        },
         threads=threads,
         cluster=program.cluster,
         shared_bytes=shared_bytes,

@@ -87,8 +87,9 @@ def _refusal(lowered: Lowered, log: str) -> CompileError:
 def compile_for(lowered: Lowered, architecture: str) -> Binary:
     """A cubin for "sm_90a" and the like, and PTX for "compute_90a"."""
     source, is_ptx = lowered.source(with_lines=True), architecture.startswith("compute")
-    # 177 and 550 are about unused variables, which Python allows.
     flags = ["-std=c++20", f"-arch={architecture}", f"-I{include_dir()}", "-lineinfo"]
+    flags += ["-default-device"]  # or NVRTC 13.0 takes a generic lambda for host code
+    # 177 and 550 are about unused variables, which Python allows.
     flags += ["-diag-suppress=177,550", *["--ptxas-options=-v"] * (not is_ptx)]
     key = hashlib.sha256(_toolchain() + "\0".join([*flags, source]).encode()).hexdigest()
     if payload := _cache.read(key):

@@ -4,25 +4,27 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from .._core import dsl as _native
 from . import _numbers
 from ._code import Block, call, clause
 from ._program import FIRST_OWN_BARRIER, WARP, WARPGROUP, Role, current
 from ._values import Scalar, constant, describe, fits, integer, is_dynamic, scalar
 
-LARGEST_GRID = (2**31 - 1, 65535, 65535)
 _REGISTERS = 65536  # of an SM
 
 
 def block(axis: int = 0) -> Scalar:
     """This block's index along an axis of the grid."""
     axis = constant(axis, "the axis", 0, 2)
-    return Scalar(f"int(blockIdx.{'xyz'[axis]})", "int", (0, LARGEST_GRID[axis] - 1), is_named=True)
+    bounds = 0, _native.largest_grid[axis] - 1
+    return Scalar(f"int(blockIdx.{'xyz'[axis]})", "int", bounds, is_named=True)
 
 
 def blocks(axis: int = 0) -> Scalar:
     """The grid's extent along an axis."""
     axis = constant(axis, "the axis", 0, 2)
-    return Scalar(f"int(gridDim.{'xyz'[axis]})", "int", (1, LARGEST_GRID[axis]), is_named=True)
+    bounds = 1, _native.largest_grid[axis]
+    return Scalar(f"int(gridDim.{'xyz'[axis]})", "int", bounds, is_named=True)
 
 
 def thread() -> Scalar:

@@ -57,13 +57,6 @@ class Tile:
     def _bytes(self) -> int:
         return self.shape[0] * self.shape[1] * self._element.bits // 8
 
-    @property
-    def _box(self) -> Pair:
-        """The lines, and the bytes of each, that one TMA instruction moves. See SharedTile."""
-        lines, line = self._box_grid
-        size = line * self._element.bits // 8
-        return max(x for x in range(8, 257, 8) if lines % x == 0), min(size & -size, 128)
-
     def _spell(self) -> str:
         major = ", Major::mn" if self.major == "mn" else ""
         return current().define(
