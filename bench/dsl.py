@@ -18,7 +18,6 @@ from pathlib import Path
 import torch
 from attention import check, cudnn
 
-import tilewright.dsl as td
 from tilewright._cli import timing
 
 sys.path.append(str(Path(__file__).parents[1] / "examples/python"))
@@ -51,8 +50,12 @@ def compile_times() -> None:
     row("The same from the disk cache", f"{1000 * warm:.0f} ms", "50 ms")
 
 
+def sm_count(device: torch.device) -> int:
+    return torch.cuda.get_device_properties(device).multi_processor_count
+
+
 def gemm_speed(device: torch.device) -> None:
-    blocks = torch.cuda.get_device_properties(device).multi_processor_count
+    blocks = sm_count(device)
     for size in (4096, 8192):
         a, b, c = torch.randn(3, size, size, device=device, dtype=torch.bfloat16)
         GEMM[blocks](a, b, c)
@@ -66,8 +69,8 @@ def gemm_speed(device: torch.device) -> None:
 
 
 def attention(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
-    out, (batch, heads, tokens, _) = torch.empty_like(q), q.shape
-    ATTENTION[td.cdiv(tokens, 128), batch * heads](*(x.flatten(0, 1) for x in (q, k, v, out)))
+    out = torch.empty_like(q)
+    ATTENTION[sm_count(q.device)](*(x.flatten(0, 1) for x in (q, k, v, out)))
     return out
 
 
@@ -130,6 +133,7 @@ def main() -> None:
         return
     device = torch.device("cuda")
     for measure in (gemm_speed, attention_speed, launch_time):
+        timing.rest(device)
         measure(device)
     print(timing.device_name(device), f"torch {torch.__version__}")
 

@@ -2,6 +2,7 @@
 // functions arrive as addresses, so this works in a build that had no toolkit.
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/array.h>
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
@@ -60,7 +61,12 @@ struct Leaf {
     bool is_empty() const { return std::count(shape().begin(), shape().end(), 0) > 0; }
 };
 
-nb::object interned(const char* name) { return nb::steal(PyUnicode_InternFromString(name)); }
+nb::object owned(PyObject* result) {
+    if (!result) nb::raise_python_error();
+    return nb::steal(result);
+}
+
+nb::object interned(const char* name) { return owned(PyUnicode_InternFromString(name)); }
 
 enum class Form { boolean, int32, int64, real, view, aligned_view, scales, source, target };
 
@@ -129,39 +135,63 @@ Form form_of(nb::handle value) {
     return number == int32_t(number) ? Form::int32 : Form::int64;
 }
 
+/// It calls Python directly, since nanobind's accessors and casts double the time.
 class Reader {
 public:
     bool is_tensor(nb::handle value) const {
-        return PyType_IsSubtype(Py_TYPE(value.ptr()),
-                                reinterpret_cast<PyTypeObject*>(tensor_.ptr()));
+        return PyObject_TypeCheck(value.ptr(), reinterpret_cast<PyTypeObject*>(tensor_.ptr()));
     }
 
     bool is_plain(nb::handle tensor, nb::handle dtype, int gpu) const {
-        return tensor.attr(dtype_).is(dtype) && nb::cast<int>(tensor.attr(get_device_)()) == gpu &&
-               tensor.attr(is_neg_)().is(Py_False);
+        return get(tensor, dtype_).is(dtype) &&
+               PyLong_AsLong(call(tensor, get_device_).ptr()) == gpu &&
+               call(tensor, is_neg_).is(Py_False);
+    }
+
+    void read(nb::handle tensor, Leaf& leaf) const {
+        const nb::object shape = get(tensor, shape_), strides = call(tensor, stride_);
+        leaf.data = PyLong_AsVoidPtr(call(tensor, data_ptr_).ptr());
+        leaf.rank = PyTuple_Size(strides.ptr());
+        if (leaf.rank > max_rank) fail("a kernel's tensors have at most ", max_rank, " dimensions");
+        for (int i = 0; i < leaf.rank; ++i) {
+            leaf.extents[i] = PyLong_AsLongLong(PyTuple_GetItem(shape.ptr(), i));
+            leaf.strides[i] = PyLong_AsLongLong(PyTuple_GetItem(strides.ptr(), i));
+        }
+        if (PyErr_Occurred()) nb::raise_python_error();
     }
 
     Leaf read(nb::handle value) const {
-        if (!is_tensor(value)) return {value};
-        const auto shape = nb::cast<nb::tuple>(value.attr(shape_)),
-                   strides = nb::cast<nb::tuple>(value.attr(stride_)());
-        Leaf leaf{.number = {},
-                  .data = PyLong_AsVoidPtr(value.attr(data_ptr_)().ptr()),
-                  .rank = int(shape.size())};
-        if (leaf.rank > max_rank) fail("a kernel's tensors have at most ", max_rank, " dimensions");
-        for (int i = 0; i < leaf.rank; ++i) {
-            leaf.extents[i] = nb::cast<int64_t>(shape[i]);
-            leaf.strides[i] = nb::cast<int64_t>(strides[i]);
-        }
+        Leaf leaf{value};
+        if (is_tensor(value)) read(value, leaf);
         return leaf;
     }
 
 private:
+    static nb::object get(nb::handle tensor, nb::handle name) {
+        return owned(PyObject_GetAttr(tensor.ptr(), name.ptr()));
+    }
+    static nb::object call(nb::handle tensor, nb::handle name) {
+        PyObject* const self = tensor.ptr();
+        return owned(PyObject_VectorcallMethod(name.ptr(), &self, 1, nullptr));
+    }
+
     nb::object tensor_ = nb::module_::import_("torch").attr("Tensor");
     nb::object dtype_ = interned("dtype"), get_device_ = interned("get_device"),
                is_neg_ = interned("is_neg"), shape_ = interned("shape"),
                stride_ = interned("stride"), data_ptr_ = interned("data_ptr");
 };
+
+/// Whether each (scope, name, value) still holds. A name that was absent has the value `missing`.
+bool are_current(const nb::list& captured, nb::handle missing) {
+    for (const nb::handle entry : captured) {
+        PyObject *scope = PyTuple_GetItem(entry.ptr(), 0), *name = PyTuple_GetItem(entry.ptr(), 1);
+        const nb::object now = PyDict_Check(scope)
+                                   ? nb::borrow(PyDict_GetItemWithError(scope, name))
+                                   : nb::handle(scope).attr("get")(nb::handle(name), missing);
+        if (!(now ? nb::handle(now) : missing).is(PyTuple_GetItem(entry.ptr(), 2))) return false;
+    }
+    return true;
+}
 
 /// The bytes of each parameter, from its value.
 std::vector<nb::bytes> pack(const std::vector<Parameter>& parameters, const nb::list& values,
@@ -189,21 +219,30 @@ struct Gpu {
     }
 };
 
+/// What an argument must be: None, a number of a form, or a tensor of a dtype and rank.
+struct Kind {
+    std::optional<Form> form;
+    nb::object dtype;
+    int rank;
+    bool is_written;
+};
+
 struct Launcher {
     Gpu gpu;
     Address kernel;
     uint32_t threads, cluster, shared_bytes;
     std::vector<Parameter> parameters;
+    std::vector<Kind> kinds;
     Reader reader = {};
+    nb::object increment_version = nb::module_::import_("torch._C").attr("_increment_version");
 
     /// Takes each parameter's value. The GPU must be the current one.
     void launch(nb::handle grid, const nb::list& values) const {
         start(grid, [&](size_t index) { return reader.read(values[index]); });
     }
 
-    /// Launches if the GPU is the current one and the arguments are of these kinds, and says
-    /// whether it did. A kind is None, a number's Form, or a tensor's dtype and rank.
-    bool try_launch(const nb::tuple& kinds, nb::handle grid, const nb::tuple& arguments) const {
+    /// Launches if the GPU is the current one and the arguments are of its kinds. Says if it did.
+    bool try_launch(nb::handle grid, const nb::tuple& arguments) const {
         if (arguments.size() != kinds.size() || !gpu.is_current()) return false;
         std::vector<Leaf> leaves;
         leaves.reserve(kinds.size());
@@ -211,20 +250,22 @@ struct Launcher {
             if (!accept(kinds[i], arguments[i], leaves)) return false;
         }
         start(grid, [&](size_t index) -> const Leaf& { return leaves[parameters[index].leaf]; });
+        for (size_t i = 0; i < kinds.size(); ++i) {
+            if (kinds[i].is_written) increment_version(nb::make_tuple(arguments[i]));
+        }
         return true;
     }
 
-    bool accept(nb::handle kind, nb::handle value, std::vector<Leaf>& leaves) const {
-        if (kind.is_none()) return value.is_none();
-        if (!nb::isinstance<nb::tuple>(kind)) {
-            leaves.push_back({value});
-            return form_of(value) == nb::cast<Form>(kind);
-        }
-        const auto dtype_and_rank = nb::borrow<nb::tuple>(kind);
+    bool accept(const Kind& kind, nb::handle value, std::vector<Leaf>& leaves) const {
+        if (!kind.form) return value.is_none();
+        Leaf& leaf = leaves.emplace_back();
+        leaf.number = value;
+        if (kind.form != Form::view) return form_of(value) == kind.form;
         try {
-            return reader.is_tensor(value) &&
-                   reader.is_plain(value, dtype_and_rank[0], gpu.index) &&
-                   leaves.emplace_back(reader.read(value)).rank == nb::cast<int>(dtype_and_rank[1]);
+            if (!reader.is_tensor(value) || !reader.is_plain(value, kind.dtype, gpu.index))
+                return false;
+            reader.read(value, leaf);
+            return leaf.rank == kind.rank;
         } catch (const nb::python_error& error) {  // a sparse or nested tensor
             if (!error.matches(PyExc_RuntimeError)) throw;
             return false;
@@ -255,6 +296,19 @@ struct Launcher {
     }
 };
 
+/// Takes pairs of a Launcher and what its kernel captured, and says whether one of them launched.
+bool try_launchers(const nb::tuple& known, nb::handle missing, nb::handle grid,
+                   const nb::tuple& arguments) {
+    for (const nb::handle pair : known) {
+        const nb::handle launcher = PyTuple_GetItem(pair.ptr(), 0),
+                         captured = PyTuple_GetItem(pair.ptr(), 1);
+        if (are_current(nb::borrow<nb::list>(captured), missing) &&
+            nb::cast<const Launcher&>(launcher).try_launch(grid, arguments))
+            return true;
+    }
+    return false;
+}
+
 /// `lines` of `line_bytes` are a SharedTile as it lies in a tensor.
 Parameter make_parameter(std::string label, Form form, size_t leaf, const std::string& type,
                          int bits, int lines, int line_bytes) {
@@ -276,6 +330,7 @@ void bind_dsl(nb::module_& module) {
     nb::module_ dsl = module.def_submodule("dsl");
     dsl.attr("largest_grid") = largest_grid;
     dsl.def("grid_extents", grid_extents, nb::arg().none(), nb::arg());
+    dsl.def("are_current", are_current);
     dsl.def("pack", pack);
     nb::enum_<Form>(dsl, "Form")
         .value("bool", Form::boolean)
@@ -290,11 +345,15 @@ void bind_dsl(nb::module_& module) {
     nb::class_<Parameter>(dsl, "Parameter")
         .def(nb::new_(&make_parameter), "label"_a, "form"_a, "leaf"_a, "type"_a = "", "bits"_a = 8,
              "lines"_a = 8, "line_bytes"_a = 16);
+    nb::class_<Kind>(dsl, "Kind")
+        .def(nb::init<std::optional<Form>, nb::object, int, bool>(), "form"_a.none(),
+             "dtype"_a = nb::none(), "rank"_a = 0, "is_written"_a = false);
     nb::class_<Gpu>(dsl, "Gpu")
         .def(nb::init<int, Address, Address, Address, nb::object, nb::object>())
         .def("is_current", &Gpu::is_current);
     nb::class_<Launcher>(dsl, "Launcher")
-        .def(nb::init<Gpu, Address, uint32_t, uint32_t, uint32_t, std::vector<Parameter>>())
-        .def("launch", &Launcher::launch)
-        .def("try_launch", &Launcher::try_launch, nb::arg(), nb::arg().none(), nb::arg());
+        .def(nb::init<Gpu, Address, uint32_t, uint32_t, uint32_t, std::vector<Parameter>,
+                      std::vector<Kind>>())
+        .def("launch", &Launcher::launch);
+    dsl.def("try_launchers", try_launchers, nb::arg(), nb::arg(), nb::arg().none(), nb::arg());
 }

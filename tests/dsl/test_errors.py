@@ -250,6 +250,10 @@ class Wrapper(torch.Tensor):
 
 
 def test_bad_launches():
+    @td.kernel(warps=1)
+    def first(x):
+        x[(0,) * x.ndim] = 1
+
     x = torch.zeros(16, 64, dtype=torch.bfloat16)
     ampere, hopper, pair = (example(number).gemm for number in (2, 3, 6))
     launches = {
@@ -274,6 +278,7 @@ def test_bad_launches():
         "`c` has.*no memory of its own": lambda: hopper[1](
             x, x, Wrapper._make_wrapper_subclass(Wrapper, x.shape, dtype=x.dtype)
         ),
+        "at most 16 dimensions": lambda: first[1](x.view(*[1] * 15, 16, 64)),
         r"below 2\^31": lambda: hopper[1](x[:1].expand(2**31, 64), x, x),
     }
     for message, launch in launches.items():

@@ -78,7 +78,8 @@ def test_the_toolkits_nvrtc_compiles_them_too(number, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("number", "names", "most"), [(3, ["place", "gemm"], 50), (4, ["attention"], 60)]
+    ("number", "names", "most"),
+    [(3, ["place", "gemm"], 50), (4, ["for_own_tiles", "attention"], 60)],
 )
 def test_the_kernels_are_short(number, names, most):
     assert sum(len(inspect.getsourcelines(getattr(example(number), x))[0]) for x in names) <= most

@@ -298,3 +298,20 @@ def test_a_quantized_shows_its_parts(device):
     zeros = torch.tensor([[0, 15], [8, 7], [1, 2]], dtype=torch.uint8)
     q = tw.Quantized("int4", codes, integers(3, 2, dtype=torch.float32), 0.5, zero_points=zeros)
     assert torch.equal(run(decode, 3, q, torch.zeros(3, 64), device=device), q.dequantize())
+
+
+def test_warps_take_turns_at_named_barriers(device):
+    @td.kernel(warps=2)
+    def turns(out):
+        group = td.warp()
+        if group == 1:
+            td.arrive(1, 64)
+        for _ in range(3):
+            td.sync(1 + group, 64)
+            if td.thread() % 32 == 0:
+                out[0] = 10 * out[0] + 1 + group
+            td.arrive(2 - group, 64)
+        if group == 0:
+            td.sync(1, 64)
+
+    assert run(turns, 1, torch.zeros(1, dtype=torch.int32), device=device) == 121212

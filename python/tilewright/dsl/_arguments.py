@@ -111,5 +111,12 @@ def flatten(arguments: dict[str, Any]) -> tuple[tuple[Kind, ...], list[Leaf]]:
     return tuple(kinds), leaves
 
 
+def native_kind(kind: Kind, is_written: bool) -> _native.Kind:
+    """As a launcher checks it. That accepts no Quantized, which only `flatten` takes apart."""
+    if isinstance(kind, TensorKind):
+        return _native.Kind(_native.Form.view, *kind, is_written)
+    return _native.Kind(_native.Form[kind] if isinstance(kind, str) else None)
+
+
 def values_of(parameters: Sequence[Parameter], leaves: Sequence[Any]) -> list[Any]:
     return [p.arrange(leaves[p.leaf]) if p.arrange else leaves[p.leaf] for p in parameters]

@@ -11,6 +11,7 @@ import torch
 from .._core import dsl as _native
 from .._core import tile as _tile
 from .._tile import Target
+from ._arguments import native_kind
 from ._nvrtc import find_library
 from ._variant import Variant
 
@@ -50,10 +51,11 @@ class Gpu:
         if not self._native.is_current():  # torch gives a new thread no context until it must
             self._check(self._runtime.cudaSetDevice(self._index))
         if variant not in self._launchers:
-            lowered, packings = variant._lowered, [x.packing for x in variant._lowered.parameters]
+            lowered, kernel = variant._lowered, self._load(variant)
             shape = lowered.threads, lowered.cluster, lowered.shared_bytes
-            kernel = self._load(variant)
-            self._launchers[variant] = _native.Launcher(self._native, kernel, *shape, packings)
+            kinds = [native_kind(x, name in lowered.written) for name, x in lowered.kinds.items()]
+            arguments = [parameter.packing for parameter in lowered.parameters], kinds
+            self._launchers[variant] = _native.Launcher(self._native, kernel, *shape, *arguments)
         return self._launchers[variant]
 
     def _load(self, variant: Variant) -> int | None:

@@ -1,6 +1,6 @@
 """The decorator, and calls of what it returns."""
 
-from collections.abc import Callable, Collection, Hashable
+from collections.abc import Callable, Collection, Hashable, Sequence
 from functools import partial, update_wrapper
 from types import FunctionType
 from typing import Any, NamedTuple
@@ -11,7 +11,7 @@ from torch.autograd.graph import increment_version
 from .._core import dsl as _native
 from . import _gpu, _simulator
 from ._arguments import Kind, Leaf, QuantizedKind, flatten, values_of
-from ._functions import parse
+from ._functions import MISSING, parse
 from ._lowering import lower
 from ._values import constant
 from ._variant import Variant
@@ -21,12 +21,10 @@ _OP_TYPES = {"int": "SymInt", "float": "float", "bool": "bool"}
 
 
 class _Ready(NamedTuple):
-    """A variant that has run on a GPU, and its kinds of argument as the launcher takes them."""
+    """A variant that has run on a GPU."""
 
-    variant: Variant
-    kinds: tuple[object, ...]
     launcher: _native.Launcher
-    written: list[int]  # places among the arguments
+    captured: Sequence[object]
 
 
 def _key(value: Any) -> Any:
@@ -63,6 +61,9 @@ class Kernel:
         if any(p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD) for p in self._parameters.values()):
             raise TypeError("a kernel names each of its parameters: it has no *args or **kwargs")
         self._positional = [x for x, p in self._parameters.items() if p.kind != p.KEYWORD_ONLY]
+        self._static = [x for x in self._parameters if x not in self._positional]
+        self._defaults = {x: p.default for x, p in self._parameters.items()}
+        self._forms: set[Hashable] = set()  # of calls that suit the signature
         self._variants: dict[Hashable, Variant] = {}
         self._ready: dict[Hashable, tuple[_Ready, ...]] = {}
         update_wrapper(self, function)
@@ -88,12 +89,16 @@ class Kernel:
         self, arguments: tuple[Any, ...], keywords: dict[str, Any]
     ) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """The values of all positional parameters, and of all static ones."""
-        try:
-            bound = self._function.signature.bind(*arguments, **keywords)
-        except TypeError as error:
-            raise TypeError(f"{self._function.code}{self._function.signature}: {error}") from None
-        bound.apply_defaults()
-        return bound.args, bound.kwargs
+        signature, form = self._function.signature, (len(arguments), *keywords)
+        if form not in self._forms:  # `bind` takes longer than a launch
+            try:
+                signature.bind(*arguments, **keywords)
+            except TypeError as error:
+                raise TypeError(f"{self._function.code}{signature}: {error}") from None
+            self._forms.add(form)
+        values = self._defaults | keywords
+        rest = [values[name] for name in self._positional[len(arguments) :]]
+        return (*arguments, *rest), {name: values[name] for name in self._static}
 
     def _flatten(self, arguments: tuple[Any, ...]) -> tuple[tuple[Kind, ...], list[Any]]:
         return flatten(dict(zip(self._positional, arguments, strict=True)))
@@ -123,13 +128,14 @@ class Kernel:
             known = self._ready.get(key, ())
         except TypeError:  # `_variant` says what is wrong
             known = ()
-        for variant, kinds, launcher, written in known:
-            if variant._is_current() and launcher.try_launch(kinds, grid, arguments):
-                increment_version([arguments[index] for index in written])
-                return
+        if _native.try_launchers(known, MISSING, grid, arguments):
+            return
         if ready := self._launch_anew(grid, *self._bind(arguments, keywords)):
             others = (x for x in known if x.launcher is not ready.launcher)
-            self._ready[key] = ready, *(x for x in others if x.variant._is_current())
+            self._ready[key] = (
+                ready,
+                *(x for x in others if _native.are_current(x.captured, MISSING)),
+            )
 
     def _launch_anew(
         self, grid: Grid, arguments: tuple[Any, ...], static: dict[str, Any]
@@ -150,9 +156,7 @@ class Kernel:
             launcher.launch(extents, values)
         if any(isinstance(kind, QuantizedKind) for kind in kinds):
             return None
-        forms = tuple(_native.Form[x] if isinstance(x, str) else x for x in kinds)
-        places = [index for index, name in enumerate(self._positional) if name in written]
-        return _Ready(variant, forms, launcher, places)
+        return _Ready(launcher, variant._lowered.captured)
 
     def custom_op(
         self,
@@ -171,7 +175,7 @@ class Kernel:
         kinds = {
             x: _OP_TYPES.get(getattr(p.annotation, "__name__", p.annotation), "Tensor")
             for x, p in self._parameters.items()
-            if x in self._positional
+            if x not in self._static
         }
         if not mutated or any(kinds.get(x) != "Tensor" for x in mutated):
             raise ValueError(f"`mutates` is {mutates!r}, but must name tensors among {list(kinds)}")

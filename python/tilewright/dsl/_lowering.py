@@ -34,6 +34,7 @@ class Lowered:
     line: Line
     head: list[str]
     body: list[tuple[str, Line]]
+    kinds: dict[str, Kind]
     parameters: list[Parameter]
     written: dict[str, int]  # the labels of tensors, and their places among the leaves
     threads: int
@@ -142,6 +143,7 @@ def _lower(
         line=line,
         head=head,
         body=body,
+        kinds=kinds,
         parameters=list(parameters.values()),
         written={
             label: index

@@ -2,6 +2,7 @@
 
 from functools import cache
 
+from .._core import dsl as _native
 from .._tile import Target
 from ..layout import explain_targets
 from ._errors import CompileError
@@ -83,7 +84,4 @@ class Variant:
 
     def _is_current(self) -> bool:
         """False once a global that the kernel read has been assigned another object."""
-        for scope, name, value in self._lowered.captured:
-            if scope.get(name, MISSING) is not value:
-                return False
-        return True
+        return bool(_native.are_current(self._lowered.captured, MISSING))
