@@ -83,13 +83,26 @@ def test_a_missing_fence_is_found(missing, launches):
     assert f"tensormap::generic.{missing}" in finding["text"]
 
 
+def run_example(folder, changes):
+    home = ROOT / "examples/tile"
+    text = (home / "10_grouped_gemm.cu").read_text().replace('"grouped', f'"{home}/grouped')
+    for old, new in changes.items():
+        text = text.replace(old, new)
+    (folder / "changed.cu").write_text(text)
+    return command("sim", "--gpu", "sm_90a", folder / "changed.cu")
+
+
 @needs_nvcc
 def test_the_example_needs_its_fences(tmp_path):
-    folder = ROOT / "examples/tile"
-    text = (folder / "10_grouped_gemm.cu").read_text().replace('"grouped', f'"{folder}/grouped')
-    path = tmp_path / "unfenced.cu"
-    path.write_text(text.replace(", acquire_map(maps.b)", "").replace("acquire_map(maps.c)", "{}"))
-    result = command("sim", "--gpu", "sm_90a", path)
+    result = run_example(tmp_path, {", acquire_map(maps.b)": "", "acquire_map(maps.c)": "{}"})
     assert result.returncode == 1 and "0 wrong" in result.stdout, result.stdout + result.stderr
     assert result.stderr.count("missing proxy fence in kernel multiply") >= 2
     assert "tensor.2d.shared" in result.stderr and "tensor.2d.global" in result.stderr
+
+
+@pytest.mark.slow
+@needs_nvcc
+def test_a_tensor_that_breaks_a_rule_fails_the_launch(tmp_path):
+    result = run_example(tmp_path, {"{p.c_stride, 1}": "{p.c_stride + 1, 1}"})
+    assert result.returncode == 1 and "in kernel describe" in result.stderr, result.stderr
+    assert "map_fields.hpp" in result.stderr and "wrong" not in result.stdout
