@@ -15,6 +15,8 @@ enum class Occupancy {
 };
 inline Occupancy occupancy_of(const Plan& plan) { return Occupancy(plan.tiling->variant); }
 
+inline Tile tile_of(const Plan& plan) { return make_tile(plan.tiling->types, plan.tiling->shape); }
+
 /// Times are in µs, and a share is of the mainloop's time.
 struct Costs {
     double bytes_per_us = 6.06e6;  ///< above the real rate, for soft_max's rounding
@@ -41,6 +43,7 @@ struct Costs {
     double crowded_share = 0.233;     ///< if four warpgroups leave no room to quantize x
     double cluster_share = 0.0526;    ///< for each CTA of a cluster past the third
     double long_share = 0.00551;      ///< for stages twice as deep
+    double sparse_share = -0.25;      ///< for 2:4 weights
     double halves_share = 0.0301;     ///< for promoting in halves,
     double second_share = 0.187;      ///< or with a second accumulator in a tile that wide
     double persistent_share = 0.0616;

@@ -25,11 +25,11 @@ public:
         : p_(p),
           passes_(p, shared + K::decoder_at),
           decoder_(make_decoder<K::types>(p.w, shared + K::decoder_at, consumers)),
-          thread_(threadIdx.x % group_threads),
           slab_(group % K::slabs),
           k_slice_(k_slices == 1 ? 0 : group / K::slabs),
           reader_(p, at<K::stage_weights>(slab_, k_slice_ * chunks),
-                  k_slice_ * chunks * K::box_bytes) {}
+                  k_slice_ * chunks * K::box_bytes),
+          thread_(reader_.thread() % group_threads) {}
 
     /// The warpgroup's part of a tile.
     TILEWRIGHT_DEVICE Place own(const Place& tile) const { return tile.from(0, slab_ * slab_rows); }
@@ -344,14 +344,22 @@ private:
     TILEWRIGHT_DEVICE void issue(Accumulator& acc, HalfChunk (&a)[halves], int first,
                                  bool accumulate) {
         const uint64_t x = reader_.x_descriptor();
-        pin_registers(a);
+        if constexpr (atom.sparse()) {
+            for (HalfChunk& half : a) pin_registers(half[0]), pin_registers(half[1][0]);
+        } else {
+            pin_registers(a);
+        }
         wgmma_fence();
 #pragma unroll
-        for (int i = 0; i < 2 * halves; ++i) {
+        for (int i = 0; i < 2 * halves; i += atom.k / step_depth) {
             const int k = (first % 2 * 2 + i) * step_depth;
-            wgmma<atom>(acc, a[i / 2][i % 2],
-                        x + advance_descriptor<K::x_boxes>(0, 0, k, first / 2),
-                        accumulate || i > 0);
+            const uint64_t b = x + advance_descriptor<K::x_boxes>(0, 0, k, first / 2);
+            if constexpr (atom.sparse()) {
+                wgmma<atom>(acc, a[i / 2][0], b, SparseMetadata<>{a[i / 2][1][0]},
+                            accumulate || i > 0);
+            } else {
+                wgmma<atom>(acc, a[i / 2][i % 2], b, accumulate || i > 0);
+            }
         }
         wgmma_commit();
     }
@@ -363,8 +371,9 @@ private:
     const Params& p_;
     Passes<K::types> passes_;
     Decoder decoder_;
-    int thread_, slab_, k_slice_;
+    int slab_, k_slice_;
     Reader<K> reader_;
+    int thread_;
 };
 
 }  // namespace tilewright::detail::sm90
