@@ -74,9 +74,9 @@ std::optional<TensorMap> read_map(const BulkCopy& copy, Warp& warp, int lane) {
         return {};
     }
     if (place.is_global()) check_tensor_map_fences(warp, lane, place);
-    if (map.type >= TensorMap::f32_ftz && map.type <= TensorMap::tf32_ftz) {
-        warp.refuse("a tensor map that converts to tf32 or flushes subnormals");
-    }
+    if (map.type == TensorMap::f32_ftz || map.type == TensorMap::tf32_ftz)
+        warp.refuse("a tensor map that flushes subnormals");
+    if (copy.stores && map.type == TensorMap::tf32) warp.refuse("a store through a map of tf32");
     if (map.swizzle_mode == TensorMap::w128_atom32_flip) warp.refuse("the FLIP_8B swizzle");
     if (map.element_strides[0] != 1) warp.refuse("an elementStrides[0] other than 1");
     if (copy.stores && map.type == TensorMap::u6_padded) warp.refuse("a store of 6-bit elements");
@@ -105,6 +105,7 @@ Plan plan_tensor(const BulkCopy& copy, Warp& warp, int lane) {
     Plan plan{near.block,
               {.reduction = copy.reduction, .pieces = map->pieces(corner, near.offset)}};
     if (map->fills_with_nan) plan.delivery.fill = 0x7FF7;
+    plan.delivery.rounds_to_tf32 = map->type == TensorMap::tf32;
     if (plan.delivery.reduction) {
         constexpr const char* names[] = {"u8",  "u16", "u32", "s32", "u64",
                                          "s64", "f16", "f32", "f64", "bf16"};

@@ -2,6 +2,8 @@
 
 #include <cstring>
 
+#include "numeric/float_format.hpp"
+
 namespace tilewright::sim {
 namespace {
 
@@ -17,6 +19,12 @@ void land(const Delivery& delivery, Access write, Block& target, Mbarrier& barri
             delivery.reduction->apply(data, source, piece.inside, false);
         } else if (piece.inside) {
             std::memcpy(data, source, piece.inside);
+        }
+        for (int i = 0; delivery.rounds_to_tf32 && i < piece.inside; i += 4) {
+            float value = 0;
+            std::memcpy(&value, data + i, 4);
+            const uint32_t bits = tf32_format.encode(value) << (32 - tf32_format.bits());
+            std::memcpy(data + i, &bits, 4);
         }
         for (int i = piece.inside; i < piece.size; ++i) data[i] = delivery.fill >> 8 * (i % 2);
         target.land(write, piece.shared, piece.size);

@@ -14,6 +14,7 @@ struct Delivery {
     /// If there is one, a piece's `global` is an offset in it.
     std::vector<uint8_t> snapshot = {};
     uint16_t fill = 0;  // for bytes outside the tensor
+    bool rounds_to_tf32 = false;
     /// Where the snapshot came from, if from shared memory, which is in use until the landing.
     Place source = {};
 };
