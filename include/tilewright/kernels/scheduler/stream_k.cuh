@@ -5,18 +5,31 @@
 
 #include "tilewright/atom/cluster.cuh"
 #include "tilewright/atom/scalar.cuh"
+#include "tilewright/format/codec.hpp"
 #include "tilewright/kernels/scheduler/schedule.hpp"
 
 namespace tilewright::detail {
 
-TILEWRIGHT_DEVICE void add_vector(float* acc, int vector, const float4& part) {
-    float* to = acc + 4 * vector;
-    to[0] += part.x, to[1] += part.y, to[2] += part.z, to[3] += part.w;
+/// Sums of any type travel as the bits of a float4.
+template <class Sum>
+struct SumVector {
+    static constexpr int count = sizeof(float4) / sizeof(Sum);
+    Sum sums[count];
+};
+
+template <class Sum>
+TILEWRIGHT_DEVICE void add_vector(Sum* acc, int vector, const float4& bits) {
+    const auto part = bit_cast<SumVector<Sum>>(bits);
+#pragma unroll
+    for (int i = 0; i < part.count; ++i) acc[part.count * vector + i] += part.sums[i];
 }
 
-TILEWRIGHT_DEVICE float4 vector_of(const float* values, int vector) {
-    return {values[4 * vector], values[4 * vector + 1], values[4 * vector + 2],
-            values[4 * vector + 3]};
+template <class Sum>
+TILEWRIGHT_DEVICE float4 vector_of(const Sum* values, int vector) {
+    SumVector<Sum> part;
+#pragma unroll
+    for (int i = 0; i < part.count; ++i) part.sums[i] = values[part.count * vector + i];
+    return bit_cast<float4>(part);
 }
 
 /// Each warp leaves its sums in the workspace and counts itself in; the last to come
@@ -44,9 +57,9 @@ public:
 
     /// True in the one warp whose `sums` have become the total. It has registers for `most` vectors
     /// more.
-    template <int most = 8, int size>
-    TILEWRIGHT_DEVICE bool finish(float (&acc)[size]) const {
-        constexpr int vectors = size / 4;
+    template <int most = 8, class Sum, int size>
+    TILEWRIGHT_DEVICE bool finish(Sum (&acc)[size]) const {
+        constexpr int each = SumVector<Sum>::count, vectors = size / each;
         const int first = schedule_.block_of(tile_ * schedule_.steps);
         const int count = schedule_.block_of((tile_ + 1) * schedule_.steps - 1) + 1 - first;
         const auto slot = [&](int part) {
@@ -83,7 +96,7 @@ public:
 #pragma unroll
         for (int start = 0; start < vectors; start += batch) {
 #pragma unroll
-            for (int i = 4 * start; i < 4 * lesser(start + batch, vectors); ++i) {
+            for (int i = each * start; i < each * lesser(start + batch, vectors); ++i) {
                 if (!keeps) acc[i] = 0;
             }
 #pragma unroll 1
