@@ -7,7 +7,7 @@ find_package(Threads REQUIRED)
 # The core names no CUDA runtime, so that tests can link the same kernels to the simulator.
 file(GLOB sources CONFIGURE_DEPENDS api/*.cpp plan/*.cpp families/*.cpp gemm/*.cpp)
 add_library(tilewright_gemm_core STATIC ${sources} device/queue.cpp cpu/dense.cpp cpu/linear.cpp
-    cpu/threads.cpp)
+    cpu/plain.cpp cpu/threads.cpp)
 set_target_properties(tilewright_gemm_core PROPERTIES EXPORT_NAME gemm_core)
 target_link_libraries(tilewright_gemm_core PUBLIC tilewright::tile PRIVATE Threads::Threads)
 
@@ -142,7 +142,10 @@ tilewright_add_family(sm80_converted sm80 ${blackwell} HEADER sm80/dequant_gemm.
     WHERE tile.types.converts)
 tilewright_add_family(sm89 sm80 ${beyond_hopper} HEADER sm80/dequant_gemm.cuh FILES 1
     WHERE "tile.types.operand == DType::e4m3" PORTABLE_FROM 89)
-tilewright_add_family(sm80_gemm sm80_gemm "^(8[0-9]|1[0-9][0-9])" HEADER sm80/gemm.cuh FILES 1 WHERE true)
+tilewright_add_family(sm80_gemm sm80_gemm "^(8[0-9]|1[0-9][0-9])" HEADER sm80/gemm.cuh FILES 1
+    WHERE "tile.bits() < 64")
+tilewright_add_family(sm80_gemm_f64 sm80_gemm "^([89]|1[0-9])[0-9]" HEADER sm80/gemm.cuh FILES 1
+    WHERE "tile.bits() == 64")
 set(tcgen05 "^1[01][0-9][af]")
 tilewright_add_family(sm100 sm100 ${tcgen05} HEADER sm100/gemm.cuh FILES 1 WHERE true)
 tilewright_add_family(sm100_terms sm100_dequant ${tcgen05} HEADER sm100/dequant_gemm.cuh FILES 1

@@ -97,11 +97,13 @@ tw_status tw_moe(const tw_tensor* x, const tw_packed* gate_up, const tw_packed* 
                  const tw_moe_options* options, const tw_launch* launch);
 
 typedef struct tw_matmul_options {
-    const tw_tensor* device_alpha;                ///< one float32, which multiplies alpha
+    const tw_tensor* device_alpha;                ///< one value, which multiplies alpha
     const char *a_scale_layout, *b_scale_layout;  ///< "row_major" or "128x4"
     const int64_t* batch;  ///< 5 numbers: the count, and the strides of a, b, c and out
+    bool tf32;             ///< lets a GPU round float32 operands to TF32
 } tw_matmul_options;
-/// out = alpha a b^T + beta c, where a and b may be quantized. c may be NULL if beta is 0.
+/// out = alpha a b^T + beta c, where a and b may be quantized, or both float32, float64 or int8. c
+/// may be NULL if beta is 0.
 tw_status tw_matmul(double alpha, const tw_tensor* a, const tw_tensor* b, double beta,
                     const tw_tensor* c, const tw_tensor* out, const tw_matmul_options* options,
                     const tw_launch* launch);

@@ -128,7 +128,8 @@ void bind_linear(nb::module_& gemm) {
              [](int64_t m, int64_t n, int64_t k, int format, const ExplainOptions& options) {
                  return as_tuple(explain_matmul(m, n, k, Format(format), options));
              });
-    gemm.def("explain_matmul", [](const RawQuantized& a, const RawQuantized& b) {
-        return as_tuple(explain_matmul(view(a), view(b)));
-    });
+    gemm.def("explain_matmul",
+             [](const RawQuantized& a, const RawQuantized& b, const MatmulOptions& options) {
+                 return as_tuple(explain_matmul(view(a), view(b), options));
+             });
 }

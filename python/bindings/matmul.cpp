@@ -38,6 +38,7 @@ void bind_matmul(nb::module_& gemm) {
         .def_rw("device_alpha", &MatmulOptions::device_alpha)
         .def_rw("beta", &MatmulOptions::beta)
         .def_rw("c", &MatmulOptions::c)
+        .def_rw("tf32", &MatmulOptions::tf32)
         .def_rw("batch", &MatmulOptions::batch);
     gemm.def("check_matmul", check_matmul, Unlocked());
     gemm.def("matmul", run_matmul, Unlocked());

@@ -58,11 +58,15 @@ def explain(
     return _explanation(*gemm.explain_call(raw_rows("x", as_rows(x, w)), w._view(), options))
 
 
-def explain_matmul(a: "_matmul.Operand", b: "_matmul.Operand") -> Explanation:
+def explain_matmul(
+    a: "_matmul.Operand", b: "_matmul.Operand", *, tf32: bool = False
+) -> Explanation:
     """What `matmul` would do with two matrices, or with the first two of batches."""
     from ._matmul import first_matrix
 
-    return _explanation(*gemm.explain_matmul(first_matrix("a", a), first_matrix("b", b)))
+    options = gemm.MatmulOptions()
+    options.tf32 = bool(tf32)
+    return _explanation(*gemm.explain_matmul(first_matrix("a", a), first_matrix("b", b), options))
 
 
 def explain_shape(

@@ -158,6 +158,7 @@ def matmul(
     c: torch.Tensor | None = None,
     out: torch.Tensor | None = None,
     out_dtype: torch.dtype | None = None,
+    tf32: bool = False,
 ) -> torch.Tensor:
     """alpha * a @ b.T + beta * c, with the operands' exact values and fp32 sums.
 
@@ -166,13 +167,17 @@ def matmul(
     alpha may be one float32 on the device. c broadcasts to the result, may be `out`, and is not
     read when beta is 0. The result is bf16, fp16 or float32: by default as `out`, else as the first
     operand that is a tensor, else bf16.
+
+    Both operands may also be float32, float64 or int8. `tf32` lets a GPU round float32 ones to 11
+    bits, for three times the rate. float64 gives float64, and int8 by default gives exact int32; c
+    and an alpha on the device then have that type too.
     """
     listed = []
     if not (isinstance(a, torch.Tensor) and isinstance(b, torch.Tensor)):
         a, b = _column_order.for_matmul("a", a, "b", b), _column_order.for_matmul("b", b, "a", a)
         listed = [q for operand in (a, b) if isinstance(operand, (list, tuple)) for q in operand]
     run = matmul_op.run if needs_op(a, b, alpha, c, out, *listed) else _matmul.run
-    return run(a, b, alpha=alpha, beta=beta, c=c, out=out, out_dtype=out_dtype)
+    return run(a, b, alpha=alpha, beta=beta, c=c, out=out, out_dtype=out_dtype, tf32=tf32)
 
 
 def quantize(

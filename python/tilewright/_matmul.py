@@ -1,6 +1,5 @@
 """The general GEMM, on operands that are not packed."""
 
-import math
 from collections.abc import Sequence
 from numbers import Real
 
@@ -16,8 +15,11 @@ from ._views import NO_MATRIX
 Operand = torch.Tensor | Quantized | Sequence[Quantized]
 _Checked = torch.Tensor | Quantized | list[Quantized]
 
-_PLAIN_FORMATS = {torch.bfloat16: find_format("bf16").id, torch.float16: find_format("fp16").id}
-_FLOAT32_MAX = torch.finfo(torch.float32).max
+_BF16, _FP16 = find_format("bf16").id, find_format("fp16").id
+_OPERAND_TYPES = (*_views.FLOAT_TYPES, torch.int8)
+# The results that operands of these types may have, with the default first.
+_OWN_RESULTS = {torch.float64: (torch.float64,), torch.int8: (torch.int32, *_views.RESULT_TYPES)}
+_EXACT_TYPES = (torch.float64, torch.int32)
 
 
 def run(
@@ -29,6 +31,7 @@ def run(
     c: torch.Tensor | None,
     out: torch.Tensor | None,
     out_dtype: torch.dtype | None,
+    tf32: bool,
 ) -> torch.Tensor:
     a, a_batch, m, like = _describe("a", a)
     b, b_batch, n, _ = _describe("b", b)
@@ -44,14 +47,15 @@ def run(
     y = like.new_empty(*shape, dtype=dtype) if out is None else out
     if out is not None:
         mark_written(out)
-    addend = None if c is None else _broadcast_c(c, shape)
+    addend = None if c is None else _broadcast_c(c, shape, dtype)
 
     options = gemm.MatmulOptions()
     if type(alpha) is not float and isinstance(alpha, torch.Tensor):
-        options.device_alpha = _device_alpha(alpha)
+        options.device_alpha = _device_alpha(alpha, dtype)
     else:
         options.alpha = _number("alpha", alpha)
     options.beta = _number("beta", beta)
+    options.tf32 = bool(tf32)
     if not (isinstance(a, list) or isinstance(b, list)):
         _views.launch(gemm.matmul, *_product(a, b, y, addend, options), y)
         return y
@@ -78,7 +82,7 @@ def run(
 def _describe(name: str, operand: Operand) -> tuple[_Checked, tuple[int, ...], int, torch.Tensor]:
     """The operand as `_product` reads it, its batch as a shape, its rows and one of its tensors."""
     if isinstance(operand, torch.Tensor):
-        _views.check_tensor(name, operand, _views.ACTIVATION_TYPES)
+        _views.check_tensor(name, operand, _OPERAND_TYPES)
         shape = (*operand.shape,)
         if len(shape) not in (2, 3):
             raise ValueError(
@@ -110,21 +114,21 @@ def _describe(name: str, operand: Operand) -> tuple[_Checked, tuple[int, ...], i
 def result_type(
     a: Operand, b: Operand, out: torch.Tensor | None, wanted: torch.dtype | None
 ) -> torch.dtype:
+    given = [operand.dtype for operand in (a, b) if isinstance(operand, torch.Tensor)]
+    first = given[0] if given else torch.bfloat16
+    allowed = _OWN_RESULTS.get(first, _views.RESULT_TYPES)
     if wanted is not None:
-        _views.check_out_dtype(wanted)
+        _views.check_out_dtype(wanted, allowed)
     if out is not None:
-        _views.check_tensor("out", out, _views.RESULT_TYPES if wanted is None else (wanted,))
+        _views.check_tensor("out", out, allowed if wanted is None else (wanted,))
         return out.dtype
     if wanted is not None:
         return wanted
-    for operand in (a, b):
-        if isinstance(operand, torch.Tensor):
-            return operand.dtype
-    return torch.bfloat16
+    return allowed[0] if first in _OWN_RESULTS else first
 
 
-def _broadcast_c(c: torch.Tensor, shape: tuple[int, ...]) -> torch.Tensor:
-    _views.check_tensor("c", c, _views.RESULT_TYPES)
+def _broadcast_c(c: torch.Tensor, shape: tuple[int, ...], result: torch.dtype) -> torch.Tensor:
+    _views.check_tensor("c", c, (result,) if result in _EXACT_TYPES else _views.RESULT_TYPES)
     try:
         return _views.aligned(c).expand(shape)
     except RuntimeError:
@@ -134,18 +138,15 @@ def _broadcast_c(c: torch.Tensor, shape: tuple[int, ...]) -> torch.Tensor:
 
 
 def _number(name: str, value: object) -> float:
-    if type(value) is float and abs(value) <= _FLOAT32_MAX:
+    if type(value) is float:
         return value
     if not isinstance(value, Real):
         raise TypeError(f"{name} is a {type(value).__name__}, but must be a number")
-    number = float(value)
-    if math.isfinite(number) and abs(number) > _FLOAT32_MAX:
-        raise ValueError(f"{name} is {number}, but must be within the range of float32")
-    return number
+    return float(value)
 
 
-def _device_alpha(alpha: torch.Tensor) -> _views.RawMatrix:
-    _views.check_tensor("alpha", alpha, (torch.float32,))
+def _device_alpha(alpha: torch.Tensor, result: torch.dtype) -> _views.RawMatrix:
+    _views.check_tensor("alpha", alpha, (result if result in _EXACT_TYPES else torch.float32,))
     if alpha.numel() != 1:
         raise ValueError(f"alpha has shape {list(alpha.shape)}, but must have one value")
     return _views.vector(alpha.view(1))
@@ -166,7 +167,8 @@ def _first(t: torch.Tensor) -> _views.RawMatrix:
 
 def _raw(operand: torch.Tensor | Quantized) -> object:
     if isinstance(operand, torch.Tensor):
-        return (_PLAIN_FORMATS[operand.dtype], _first(operand), NO_MATRIX, NO_MATRIX, NO_MATRIX)
+        format = _FP16 if operand.dtype is torch.float16 else _BF16  # as in C++'s plain_operand
+        return (format, _first(operand), NO_MATRIX, NO_MATRIX, NO_MATRIX)
     return operand._raw()
 
 

@@ -18,6 +18,7 @@ _TYPES: dict[torch.dtype, int] = {
     torch.float64: gemm.dtypes["f64"],
     torch.int32: gemm.dtypes["s32"],
     torch.int64: gemm.dtypes["s64"],
+    torch.int8: gemm.dtypes["s8"],
     torch.uint8: gemm.dtypes["u8"],
     torch.float8_e4m3fn: gemm.dtypes["e4m3"],
 }
@@ -43,9 +44,9 @@ def check_tensor(
         raise ValueError(f"{name} has shape {list(value.shape)}, but must have {dims} dimensions")
 
 
-def check_out_dtype(dtype: object) -> None:
-    if dtype not in RESULT_TYPES:
-        names = " or ".join(map(str, RESULT_TYPES))
+def check_out_dtype(dtype: object, dtypes: Collection[torch.dtype] = RESULT_TYPES) -> None:
+    if dtype not in dtypes:
+        names = " or ".join(map(str, dtypes))
         raise TypeError(f"out_dtype is {dtype!r}, but must be {names}")
 
 

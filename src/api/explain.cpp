@@ -119,9 +119,12 @@ Explanation explain_unpacked(const Gemm& gemm) {
     result.candidates[0].workspace_bytes += steps.workspace_bytes();
     result.reason.erase(0, result.reason.find(';') + 2);
     if (steps.workspace_bytes() > 0) {
-        result.reason =
-            "no tensor core takes int4's values whole, so a and b are first written to the "
-            "workspace as bf16 terms: the slower exact path";
+        const bool is_f32 = gemm.x.is_formatless();
+        result.reason = join("no tensor core takes ", is_f32 ? "f32" : "int4",
+                             "'s values whole, so a and b are first written to the workspace as ",
+                             !is_f32     ? "bf16 terms: the slower exact path"
+                             : gemm.tf32 ? "tf32"
+                                         : "tf32 terms");
     }
     result.candidates.resize(1);
     return result;

@@ -1,5 +1,7 @@
 // The general GEMM: checks its arguments, and describes the product.
 #include <algorithm>
+#include <cfloat>
+#include <cmath>
 
 #include "api/checks.hpp"
 #include "api/internal.hpp"
@@ -33,12 +35,16 @@ Operand check_side(const char* name, const Input& input, ScaleLayout layout, int
     const ConstQuantizedView q = input.quantized.value_or(plain_operand(input.plain));
     check_weight_shape(name, q.format, q.codes.rows, 0);
     const bool is_plain = info(q.format).scaling == Scaling::none;
-    if (is_plain) check_matrix(name, q.codes, {DType::bf16, DType::f16});
+    if (is_plain) {
+        check_matrix(name, q.codes, {DType::bf16, DType::f16, DType::f32, DType::f64, DType::s8});
+    }
     check_weight_shape(name, q.format, q.rows(), q.cols());
     ConstQuantizedView in_rows = q;
     if (layout != ScaleLayout::strided) in_rows.scales = check_tiled_scales(name, q);
     try {
-        check_quantized(in_rows);
+        if (!Operand{q}.is_formatless() || q.format != Format::bf16 || is_given(q.scales) ||
+            is_given(q.global_scale) || is_given(q.zero_points))
+            check_quantized(in_rows);
     } catch (const Error& error) {
         throw Error(join(name, "'s ", error.what()), error.kind());
     }
@@ -51,6 +57,51 @@ Operand check_side(const char* name, const Input& input, ScaleLayout layout, int
              " rows, but their product is limited to ", max_rows, ": split the batch");
     }
     return {q, batches > 1 ? stride : 0, layout != ScaleLayout::strided};
+}
+
+void check_pairing(const Gemm& gemm) {
+    const auto name = [](const Operand& q) {
+        return q.is_plain() ? info(q.codes.type).name : info(q.format).name;
+    };
+    const Operand &a = gemm.x, &b = gemm.w;
+    if (a.is_formatless() != b.is_formatless() ||
+        (a.is_formatless() && a.element() != b.element())) {
+        fail<Error::Kind::type>("a is ", name(a), " and b is ", name(b),
+                                ", but f32, f64 and s8 each go only with themselves: convert one");
+    }
+    if (gemm.tf32 && a.element() != DType::f32)
+        fail("tf32 is set, but applies only to f32 operands, and a is ", name(a));
+}
+
+/// The types that out and c may have.
+std::initializer_list<DType> result_types(const Gemm& gemm) {
+    static constexpr std::initializer_list<DType> of_f64 = {DType::f64},
+                                                  of_s8 = {DType::s32, DType::bf16, DType::f16,
+                                                           DType::f32};
+    if (!gemm.x.is_formatless() || gemm.x.element() == DType::f32) return float_types;
+    return gemm.x.element() == DType::f64 ? of_f64 : of_s8;
+}
+
+/// That alpha, beta and c suit the arithmetic of a result of that type.
+void check_arithmetic(const Gemm& gemm, DType out, const MatmulOptions& options) {
+    if (is_given(options.device_alpha))
+        check_matrix("alpha", options.device_alpha, {is_exact_result(out) ? out : DType::f32});
+    if (is_given(options.c))
+        is_exact_result(out) ? check_matrix("c", options.c, {out})
+                             : check_matrix("c", options.c, float_types);
+    if (out == DType::f64) return;
+    for (const auto& [name, value] : {std::pair{"alpha", options.alpha}, {"beta", options.beta}}) {
+        if (out == DType::s32 &&
+            !(value == std::trunc(value) && value >= INT32_MIN && value <= INT32_MAX))
+            fail(name, " is ", value, ", but for an s32 result must be an integer of 32 bits");
+        if (std::isfinite(value) && std::abs(value) > FLT_MAX)
+            fail(name, " is ", value, ", but must be within the range of float32");
+    }
+    if (out != DType::s32 && gemm.x.codes.type == DType::s8 && gemm.x.is_plain() &&
+        gemm.k() > max_int8_depth) {
+        fail("K is ", gemm.k(), ", but past ", max_int8_depth,
+             " a sum of s8 products may wrap around: split K, or make the result s32");
+    }
 }
 
 /// A view that covers a whole batch. Unless its matrices are evenly spaced rows, it also covers the
@@ -80,12 +131,16 @@ Gemm describe_matmul(const Input& a, const Input& b, const MatmulOptions& option
               .w = check_side("b", b, options.b_scales, batch.b_stride, batch.count),
               .batches = batch.count,
               .epilogue = {.y = {},
-                           .alpha = options.alpha,
-                           .beta = options.beta,
+                           .alpha = float(options.alpha),
+                           .beta = float(options.beta),
                            .device_alpha = static_cast<const float*>(options.device_alpha.data),
                            .c = options.c,
                            .y_stride = batch.out_stride,
-                           .c_stride = batch.c_stride}};
+                           .c_stride = batch.c_stride,
+                           .exact_alpha = options.alpha,
+                           .exact_beta = options.beta},
+              .tf32 = options.tf32};
+    check_pairing(gemm);
     if (gemm.k() != b.cols()) {
         fail("a of shape ", shape_text(gemm.m(), gemm.k()), " has K = ", gemm.k(),
              ", but b of shape ", shape_text(gemm.n(), b.cols()), " has K = ", b.cols(),
@@ -94,9 +149,10 @@ Gemm describe_matmul(const Input& a, const Input& b, const MatmulOptions& option
     const Device device = a.device();
     check_device("b", b.device(), "a", device);
     if (is_given(options.device_alpha))
-        check_operand("alpha", options.device_alpha, {DType::f32}, 1, 1, device, "a");
+        check_operand("alpha", options.device_alpha, {DType::f32, DType::f64, DType::s32}, 1, 1,
+                      device, "a");
     if (is_given(options.c)) {
-        check_operand("c", options.c, float_types, gemm.m(), gemm.n(), device, "a");
+        check_operand("c", options.c, result_types(gemm), gemm.m(), gemm.n(), device, "a");
     } else if (options.beta != 0 && (gemm.m() > 0 || gemm.n() > 0)) {
         fail("beta is ", number_text(options.beta), ", but there is no c: pass c, or leave beta 0");
     }
@@ -109,7 +165,8 @@ void check_product_out(const Gemm& gemm, const MatrixView& out, const MatmulOpti
     check_shape("out", out, gemm.m(), gemm.n());
     check_device("out", out.device, "a", gemm.device());
     if (batch.count == 0) return;
-    check_matrix("out", out, float_types);
+    check_matrix("out", out, result_types(gemm));
+    check_arithmetic(gemm, out.type, options);
     check_writable("out", out, batch.count, batch.out_stride);
 
     const ConstMatrixView written = hull(out, batch.out_stride, batch.count);

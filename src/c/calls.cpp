@@ -211,11 +211,13 @@ tw_status tw_matmul(double alpha, const tw_tensor* a, const tw_tensor* b, double
                     const tw_launch* launch) {
     return guarded([&] {
         const tw_matmul_options o = options ? *options : tw_matmul_options{};
-        MatmulOptions own{.device_alpha = maybe("device_alpha", o.device_alpha),
+        MatmulOptions own{.alpha = alpha,
+                          .device_alpha = maybe("device_alpha", o.device_alpha),
+                          .beta = beta,
                           .c = maybe("c", c),
                           .a_scales = scale_layout("a_scale_layout", o.a_scale_layout),
-                          .b_scales = scale_layout("b_scale_layout", o.b_scale_layout)};
-        own.alpha = alpha, own.beta = beta;
+                          .b_scales = scale_layout("b_scale_layout", o.b_scale_layout),
+                          .tf32 = o.tf32};
         if (o.batch) own.batch = {o.batch[0], o.batch[1], o.batch[2], o.batch[3], o.batch[4]};
         const Input left = either("a", a), right = either("b", b);
         const tw_launch at = applied(launch, own);

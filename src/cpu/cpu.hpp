@@ -21,6 +21,10 @@ void multiply(const Kernel& kernel, const ConstQuantizedView& x, const Panels& w
               bool may_be_special, float* wide_x, int threads, const Epilogue& epilogue,
               int64_t group, int64_t first_token);
 
+/// One product of a batch, whose operands are both f32, f64 or s8.
+void multiply_plain(const Kernel& kernel, const ConstMatrixView& x, const ConstMatrixView& w,
+                    int threads, const Epilogue& epilogue, int64_t group);
+
 /// Whether bounds on its codes and scales show that `Survey` would find no fault.
 bool is_surely_good(const ConstQuantizedView& q);
 

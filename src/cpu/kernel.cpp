@@ -254,10 +254,35 @@ void run(const Task& task) {
     });
 }
 
+template <class T>
+void multiply_plain(PlainSlice<T>& slice) {
+    using Lanes [[gnu::vector_size(4 * lanes), gnu::may_alias]] = T;
+    static_assert(PlainSlice<T>::most_tokens % group == 0);
+    for (int token = 0; token < slice.tokens; token += group) {
+        for (int row = 0; row < task_rows; row += strip_vectors * sizeof(Lanes) / sizeof(T)) {
+            Lanes sums[group][strip_vectors] = {};
+            for (int k = 0; k < slice.depth; ++k) {
+                const auto* weights = reinterpret_cast<const Lanes*>(slice.w[k] + row);
+#pragma GCC unroll 12
+                for (int t = 0; t < group; ++t) {
+                    for (int v = 0; v < strip_vectors; ++v)
+                        sums[t][v] += weights[v] * slice.x[token + t][k];
+                }
+            }
+#pragma GCC unroll 12
+            for (int t = 0; t < group; ++t) {
+                for (int v = 0; v < strip_vectors; ++v)
+                    reinterpret_cast<Lanes*>(slice.sums[token + t] + row)[v] += sums[t][v];
+            }
+        }
+    }
+}
+
 static_assert(task_tokens % group == 0 && task_rows % strip_rows == 0);
 
 }  // namespace
 
-const Kernel TILEWRIGHT_CPU_KERNEL = {name, group, run};
+const Kernel TILEWRIGHT_CPU_KERNEL = {name,           group,          run,
+                                      multiply_plain, multiply_plain, multiply_plain};
 
 }  // namespace tilewright::detail::cpu

@@ -25,10 +25,23 @@ struct Task {
     bool may_be_special;  ///< a code may be infinite or NaN, which `pack` would have refused
 };
 
+/// sums += x w, for a slice of a product of f32, f64 or s8. The last is summed as uint32_t.
+template <class T>
+struct alignas(64) PlainSlice {
+    static constexpr int most_tokens = 96, most_depth = 64;
+    T x[most_tokens][most_depth];  ///< with zeros up to a whole group of tokens
+    T w[most_depth][task_rows];
+    T sums[most_tokens][task_rows];
+    int tokens, depth;
+};
+
 struct Kernel {
     const char* name;
     int group;
     void (*run)(const Task&);
+    void (*floats)(PlainSlice<float>&);
+    void (*doubles)(PlainSlice<double>&);
+    void (*integers)(PlainSlice<uint32_t>&);
 };
 
 inline constexpr int kernel_count = 3;

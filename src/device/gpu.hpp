@@ -51,7 +51,7 @@ void copy(void* to, const void* from, std::size_t bytes, const Queue& queue);
 
 /// What TMA copies, and the box of one copy.
 struct Tensor {
-    ConstMatrixView matrix;  ///< with aligned rows
+    ConstMatrixView matrix;  ///< with aligned rows; one of tf32 is fp32 that loads round
     int box_rows, box_bytes;
     bool is_swizzled = true;  ///< as wide as the box
     int64_t groups = 0;       ///< matrices, in a third dimension; 0 for a map with two

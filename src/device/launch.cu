@@ -14,7 +14,8 @@ TensorMap make_map(const Tensor& tensor, Device device) {
     const int unit = info(matrix.type).bits / 8;
     const CUtensorMapDataType type = padded_bits == 4   ? CU_TENSOR_MAP_DATA_TYPE_16U4_ALIGN16B
                                      : padded_bits == 6 ? CU_TENSOR_MAP_DATA_TYPE_16U6_ALIGN16B
-                                                        : unsigned_map_type(unit);
+                                     : matrix.type == DType::tf32 ? CU_TENSOR_MAP_DATA_TYPE_TFLOAT32
+                                                                  : unsigned_map_type(unit);
     const uint64_t rows = matrix.rows;
     const uint64_t cols = padded_bits ? round_up(matrix.cols * 8 / padded_bits, 128) : matrix.cols;
     // TMA checks even the strides that a lone row or group makes meaningless.

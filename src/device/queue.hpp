@@ -9,20 +9,20 @@
 #include "tilewright/kernels/moe/masked.hpp"
 #include "tilewright/kernels/operands/activations.hpp"
 #include "tilewright/kernels/operands/packed_values.hpp"
-#include "tilewright/kernels/operands/widen.hpp"
+#include "tilewright/kernels/operands/plain.hpp"
 #include "tilewright/kernels/quantize/jobs.hpp"
 #include "tilewright/kernels/reference/exact.hpp"
 
 namespace tilewright::detail {
 
 /// All work but a family's kernel. Most are independent items; see reference/elementwise.hpp.
-using Job =
-    std::variant<Convert, CopyCodes, Fill, FindAmax, ChooseFloatScales, ChooseScales, Quantize,
-                 RoundByTile, RoundToTwoTerms, Survey, FindDense, Dequantize, SpreadGlobalScale,
-                 PackPanels, UnpackPanels, dequant::Pack, dequant::Unpack, WidenOperand,
-                 WidenToTerms, UntileScales, SplitActivations, SplitGate, DequantizeRows,
-                 DequantizeSlabs, ExactGemm, NormalizeRows, QuantizeRows, QuantizeTiles, TileScales,
-                 Gather, WeighRows, GateHalves, Combine, MaskedOffsets, MaskedCopy>;
+using Job = std::variant<Convert, CopyCodes, Fill, FindAmax, ChooseFloatScales, ChooseScales,
+                         Quantize, RoundByTile, RoundToTwoTerms, Survey, FindDense, Dequantize,
+                         SpreadGlobalScale, PackPanels, UnpackPanels, dequant::Pack,
+                         dequant::Unpack, WidenOperand, WidenToTerms, StagePlain, UntileScales,
+                         SplitActivations, SplitGate, DequantizeRows, DequantizeSlabs, ExactGemm,
+                         NormalizeRows, QuantizeRows, QuantizeTiles, TileScales, Gather, WeighRows,
+                         GateHalves, Combine, MaskedOffsets, MaskedCopy>;
 
 /// A device and a stream on it.
 struct Queue {

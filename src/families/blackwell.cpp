@@ -123,7 +123,8 @@ int pair_of(const Gemm& gemm) {
     const int pair = gemm.x.is_plain() ? -1 : find_pair(gemm.x.format, gemm.w.format, code);
     const OperandKind kind = operand_kinds[choose_kind(gemm, false)];
     const Format wide = kind.type == DType::f16 ? Format::fp16 : Format::bf16;
-    return pair >= 0 || kind.promotes ? pair : find_pair(wide, wide, code);
+    return pair >= 0 || kind.promotes || info(kind.type).bits != 16 ? pair
+                                                                    : find_pair(wide, wide, code);
 }
 
 void add_steps(const Gemm& gemm, const Plan& plan, const BlackwellParams& own, Steps& steps) {

@@ -14,8 +14,7 @@ int find_types(const Gemm& gemm) { return gemm.device().is_gpu() ? -1 : 0; }
 std::vector<Tiling> tilings(const Problem&, int shape) {
     if (shape >= std::ssize(usable_kernels())) return {};
     const char* name = usable_kernels()[shape]->name;
-    return {
-        {name, join("tasks of ", task_tokens, " tokens x ", task_rows, " rows, in fp32"), name}};
+    return {{name, join("tasks of ", task_tokens, " tokens x ", task_rows, " rows"), name}};
 }
 
 void add_unpacked(const Gemm& gemm, const Kernel& kernel, float* wide_x, Steps& steps) {
@@ -38,8 +37,18 @@ void add_unpacked(const Gemm& gemm, const Kernel& kernel, float* wide_x, Steps& 
     });
 }
 
+void add_formatless(const Gemm& gemm, const Kernel& kernel, Steps& steps) {
+    steps.add([=, &kernel](const Queue& queue) {
+        for (int64_t batch = 0; batch < gemm.batches; ++batch) {
+            multiply_plain(kernel, gemm.x.matrix(batch), gemm.w.matrix(batch), queue.threads,
+                           gemm.epilogue, batch);
+        }
+    });
+}
+
 void add_steps(const Gemm& gemm, const Plan& plan, Steps& steps) {
     const Kernel& kernel = *usable_kernels()[plan.tiling->shape];
+    if (gemm.w.is_formatless()) return add_formatless(gemm, kernel, steps);
     auto* wide_x = steps.take<float>(workspace_floats(gemm.m(), gemm.k()));
     if (!gemm.packed) return add_unpacked(gemm, kernel, wide_x, steps);
     const ConstMatrixView x = x_values(gemm, steps);

@@ -24,7 +24,8 @@ struct Card {
     /// 16-bit ones. Block-scaled ones have the full rate on every card.
     double cycles_of(const MmaAtom& atom, Target target) const {
         if (atom.scale_block() > 0) return 16;
-        return atom.operand_bits() == 8 && emulates_fp8(target) ? 2 * mma_cycles : mma_cycles;
+        if (atom.a == DType::f64) return 2 * atom.m;  // A100's, and much longer on GeForce cards
+        return atom.family == MmaFamily::sm89 && emulates_fp8(target) ? 2 * mma_cycles : mma_cycles;
     }
 };
 

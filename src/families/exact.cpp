@@ -11,7 +11,7 @@ int find_types(const Gemm& gemm) {
 }
 
 std::vector<Tiling> tilings(const Problem&, int) {
-    return {{"plain", "one thread for each token and two rows, in fp32", "fma.rn.f32"}};
+    return {{"plain", "one thread for each token and two rows", "fma.rn.f32"}};
 }
 
 void add_steps(const Gemm& gemm, const Plan&, Steps& steps) {

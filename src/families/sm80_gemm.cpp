@@ -12,21 +12,23 @@ int types_of(const Gemm& gemm) { return choose_kind(gemm, multiplies_fp8(gemm.gp
 std::vector<Tiling> tilings(const Problem& problem, int shape) {
     const Tile tile = make_tile(problem.types, shape);
     if (!tile.exists()) return {};
-    return {{.layout = join("on ", tile.token_warps, "x", tile.row_warps, " warps"),
-             .instruction = at_full_rate(tile.atom(), problem.target()).ptx().c_str(),
-             .tokens = tile.tokens,
-             .rows = tile.rows,
-             .depth = tile.depth(),
-             .threads = tile.threads(),
-             .stages = stages,
-             .shared_bytes = stages * tile.stage_bytes(),
-             .reduce_threads = tile.threads()}};
+    return {
+        {.layout = join("on ", tile.token_warps, "x", tile.row_warps, " warps"),
+         .instruction = at_full_rate(tile.atom(problem.target()), problem.target()).ptx().c_str(),
+         .tokens = tile.tokens,
+         .rows = tile.rows,
+         .depth = tile.depth(),
+         .threads = tile.threads(),
+         .stages = stages,
+         .shared_bytes = stages * tile.stage_bytes(),
+         .reduce_threads = tile.threads(),
+         .sum_bytes = greater(tile.bits() / 8, 4)}};
 }
 
 double estimate(const Plan& plan) {
     const Tiling& t = *plan.tiling;
-    const MmaAtom atom =
-        at_full_rate(make_tile(plan.problem.types, t.shape).atom(), plan.problem.target());
+    const Target target = plan.problem.target();
+    const MmaAtom atom = at_full_rate(make_tile(plan.problem.types, t.shape).atom(target), target);
     return estimate_us(plan, {atom_cycles(plan, atom), 1500 + t.tokens * t.rows / 8.0,
                               t.tokens * row_bytes, t.rows * row_bytes});
 }

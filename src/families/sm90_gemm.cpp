@@ -8,7 +8,8 @@ namespace tilewright::detail::sm90_gemm {
 namespace {
 
 int types_of(const Gemm& gemm) {
-    return !gemm.packed && gemm.gpu.code.has(Feature::wgmma) ? choose_kind(gemm, true) : -1;
+    const bool serves = !gemm.packed && gemm.x.element() != DType::f64;
+    return serves && gemm.gpu.code.has(Feature::wgmma) ? choose_kind(gemm, true) : -1;
 }
 
 std::vector<Tiling> tilings(const Problem& problem, int shape) {
@@ -60,19 +61,23 @@ double estimate_us(const Plan& plan) {
 bool is_mn_major(const Operand& operand, OperandKind kind) {
     Operand other = operand;
     other.codes = transposed(operand.codes);
-    return !kind.promotes && !is_k_major(operand, kind.type) && is_k_major(other, kind.type);
+    return !kind.promotes && info(kind.type).bits == 16 && !is_k_major(operand, kind.type) &&
+           is_k_major(other, kind.type);
 }
 
 void add_steps(const Gemm& gemm, const Plan& plan, Steps& steps) {
-    const OperandKind kind = operand_kinds[plan.problem.types];
+    const Tile tile = make_tile(plan.problem.types, plan.tiling->shape);
+    const OperandKind kind = tile.kind;
     Params params{};
     // An MN-major box is square, so the K-major map of the transpose copies it.
     const auto stage = [&](const Operand& operand, Boxes& boxes, OperandScales& scales) {
         const bool is_mn = is_mn_major(operand, kind);
-        const Staged s =
+        Staged s =
             is_mn ? as_given(operand, steps) : as_k_major(operand, gemm.batches, kind.type, steps);
         boxes = {{}, is_mn ? Major::mn : Major::k, s.batch_bytes != 0, s.tile_scales};
         scales = s.scales;
+        // wgmma would truncate, with a bias and twice the error.
+        if (kind.type == DType::tf32 && !kind.promotes) s.codes.type = DType::tf32;
         return gpu::Tensor{is_mn ? transposed(s.codes) : s.codes, box_rows,     int(swizzle), true,
                            s.batch_bytes ? gemm.batches : 1,      s.batch_bytes};
     };
@@ -86,7 +91,7 @@ void add_steps(const Gemm& gemm, const Plan& plan, Steps& steps) {
         make_params(gemm, plan, params.x_scales, params.w_scales, steps);
     params.paired = plan.tiling->cluster_size > 1;
 
-    const auto y = y_boxes(gemm);
+    const auto y = y_boxes(gemm, tile.stores_sums() ? std::optional(tile.atom().c) : std::nullopt);
     params.stores_boxes = y.has_value();
     steps.add([=, launch = Launch(gemm, plan)](const Queue& queue) mutable {
         params.x.map = gpu::make_map(x, queue.device);

@@ -12,7 +12,7 @@ int aligned_run(const ConstMatrixView& matrix, int64_t group_stride) {
 }
 
 int short_run(const Epilogue& e) {
-    if (e.y.type == DType::f32 || e.activation != Activation::none) return 0;
+    if (info(e.y.type).bits != 16 || e.activation != Activation::none) return 0;
     const int run = aligned_run(e.y, e.y_stride);
     return e.beta == 0 ? run : e.c.type == e.y.type ? lesser(run, aligned_run(e.c, e.c_stride)) : 0;
 }

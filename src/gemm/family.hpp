@@ -54,11 +54,12 @@ struct Tiling {
 
     int split_k_cluster = 0;  ///< if not 0, its only split is Split::cluster, among so many CTAs
     int reduce_threads = 0;   ///< of each CTA in StreamKReduce, or 0 if it has none
+    int sum_bytes = 4;
     bool is_batch_invariant = true, takes_custom = true;
     const void* kernel = nullptr;  ///< null if this build has none; the planner finds it
 
     /// The accumulators that each CTA leaves for StreamKReduce.
-    int partial_bytes() const { return 4 * tokens * rows / cluster_size; }
+    int partial_bytes() const { return sum_bytes * tokens * rows / cluster_size; }
 };
 
 struct Plan {

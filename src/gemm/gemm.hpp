@@ -6,11 +6,22 @@
 
 namespace tilewright::detail {
 
-/// A side of the product that is not packed. A plain matrix is bf16 or fp16; as x it may hold fp32.
+/// A side of the product that is not packed. A plain matrix is bf16 or fp16. Other types,
+/// which are f32, f64 and s8, pass as bf16.
 struct Operand : ConstQuantizedView {
-    int64_t batch_stride = 0;       ///< in elements; 0 if the batch shares it
-    bool has_128x4_scales = false;  ///< and not scales in rows
+    int64_t batch_stride = 0;           ///< in elements; 0 if the batch shares it
+    bool has_128x4_scales = false;      ///< and not scales in rows
+    const float* run_scales = nullptr;  ///< of w in Tf32Terms
 
+    int64_t batch_bytes() const { return batch_stride * (info(codes.type).bits / 8); }
+    ConstMatrixView matrix(int64_t batch) const {
+        ConstMatrixView own = codes;
+        own.data = static_cast<const char*>(codes.data) + batch * batch_bytes();
+        return own;
+    }
+    DType element() const { return is_plain() ? codes.type : info(format).element; }
+    /// Whether it is plain, and of a type that no format has.
+    bool is_formatless() const { return is_plain() && info(codes.type).bits != 16; }
     bool is_plain() const { return info(format).scaling == Scaling::none; }
     bool has_tile_scales() const { return info(format).scaling == Scaling::tile; }
 };
@@ -34,7 +45,8 @@ struct Gemm {
     std::string_view config = {};
     RmsNorm norm = {};  ///< once x is `normalized`, only if x_in_fp8 is to apply it
 
-    bool promotes = false;  ///< asks for sums in fp32 every 128 of K, whatever the formats
+    bool tf32 = false;      ///< as in MatmulOptions
+    bool promotes = false;  ///< asks for sums in fp32 after each run of K, whatever the formats
     const CustomEpilogue* custom = nullptr;
     gpu::Facts gpu = {};
 

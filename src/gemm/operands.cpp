@@ -3,11 +3,65 @@
 #include "base/text.hpp"
 
 namespace tilewright::detail {
+namespace {
+
+DType stored_type(DType type) { return type == DType::tf32 ? DType::f32 : type; }
+
+/// Room for all matrices of an operand, one below the other.
+MatrixView take_stack(const Operand& operand, int64_t batches, DType type, int64_t cols,
+                      int padding, Steps& steps) {
+    return steps.take(type, (operand.batch_stride == 0 ? 1 : batches) * operand.rows(), cols,
+                      padding);
+}
+
+/// What was written there from that operand.
+Operand from_stack(const Operand& operand, const MatrixView& stack) {
+    Operand staged = plain_operand(sub_matrix(stack, 0, 0, operand.rows(), stack.cols));
+    staged.batch_stride = stack.rows > operand.rows() ? operand.rows() * stack.row_stride : 0;
+    return staged;
+}
+
+void split_to_tf32(Gemm& gemm, Steps& steps) {
+    const int slots = gemm.tf32 ? 1 : Tf32Terms::count;
+    const int64_t k = gemm.tf32 ? gemm.k() : slots * round_up(gemm.k(), promoted_depth);
+    for (Operand* operand : {&gemm.x, &gemm.w}) {
+        StagePlain job{
+            operand->codes, operand->batch_stride,
+            take_stack(*operand, gemm.batches, DType::f32, k, StagePlain::bytes / 4, steps), slots};
+        if (operand == &gemm.w && slots > 1) job.run_scales = steps.take<float>(k / promoted_depth);
+        steps.add_job(job);
+        *operand = from_stack(*operand, job.to);
+        operand->run_scales = job.run_scales;
+    }
+}
+
+void split_to_bf16(Gemm& gemm, Steps& steps) {
+    const auto count = [](const Operand& operand) {
+        if (operand.format == Format::fp16) return 2;
+        return has_float_scales(operand.format) && scales_vary_along_k(operand.format) ? 3 : 1;
+    };
+    const int x_count = count(gemm.x), slots = x_count * count(gemm.w);
+    const int64_t k = slots * round_up(gemm.k(), WidenOperand::span);
+    for (Operand* operand : {&gemm.x, &gemm.w}) {
+        const Operand from = untiled(*operand, steps);
+        const MatrixView wide = take_stack(from, gemm.batches, DType::bf16, k, 1, steps);
+        const MatrixView factors = steps.take(DType::f32, 1, from.rows());
+        steps.add_job(WidenToTerms{from,
+                                   from.batch_stride,
+                                   wide,
+                                   static_cast<float*>(factors.data),
+                                   {count(from), slots, operand == &gemm.x ? 1 : x_count}});
+        *operand = from_stack(from, wide);
+        operand->global_scale = factors;
+    }
+}
+
+}  // namespace
 
 bool is_k_major(const Operand& operand, DType type) {
-    return info(operand.format).element == type && !has_byte_scales(operand.format) &&
-           has_aligned_rows(operand.codes) && operand.batch_stride % 8 == 0 &&
-           operand.batch_stride < int64_t(1) << 36;
+    return operand.element() == stored_type(type) && !has_byte_scales(operand.format) &&
+           has_aligned_rows(operand.codes) && operand.batch_stride < int64_t(1) << 36 &&
+           operand.batch_bytes() % 16 == 0;
 }
 
 int choose_kind(const Gemm& gemm, bool has_fp8) {
@@ -15,7 +69,9 @@ int choose_kind(const Gemm& gemm, bool has_fp8) {
     const auto exceeds_f16 = [](Format format) { return format == Format::bf16 || is_mx(format); };
     OperandKind kind{DType::bf16,
                      gemm.promotes || gemm.x.has_tile_scales() || gemm.w.has_tile_scales()};
-    if (has_fp8 && is_k_major(gemm.x, DType::e4m3) && is_k_major(gemm.w, DType::e4m3)) {
+    if (gemm.x.is_formatless()) {
+        kind.type = gemm.x.element() == DType::f32 ? DType::tf32 : gemm.x.element();
+    } else if (has_fp8 && is_k_major(gemm.x, DType::e4m3) && is_k_major(gemm.w, DType::e4m3)) {
         kind = {DType::e4m3, true};
     } else if (x == Format::fp16 || w == Format::fp16) {
         kind.promotes |= exceeds_f16(x) || exceeds_f16(w);
@@ -40,7 +96,7 @@ Operand untiled(Operand operand, Steps& steps) {
 
 Staged as_given(const Operand& operand, Steps& steps) {
     const ConstMatrixView& global = operand.global_scale;
-    Staged staged{operand.codes, 2 * operand.batch_stride};
+    Staged staged{operand.codes, operand.batch_bytes(), {}, {operand.run_scales, 0, 1}};
     staged.scales.global = {static_cast<const float*>(global.data),
                             global.cols == 1 ? 0 : global.col_stride};
     if (!has_float_scales(operand.format)) return staged;
@@ -60,40 +116,26 @@ Staged as_k_major(const Operand& operand, int64_t batches, DType type, Steps& st
     Staged staged = as_given(operand, steps);
     if (is_k_major(operand, type)) return staged;
     const Operand from = untiled(operand, steps);
-    const int64_t matrices = operand.batch_stride == 0 ? 1 : batches;
-    const MatrixView wide = steps.take(type == DType::tf32 ? DType::f32 : type,
-                                       matrices * from.rows(), from.cols(), WidenOperand::span);
-    steps.add_job(WidenOperand{from, operand.batch_stride, wide});
-    staged.codes = sub_matrix(wide, 0, 0, from.rows(), from.cols());
-    staged.batch_bytes = matrices == 1 ? 0 : from.rows() * wide.row_stride * info(type).bits / 8;
+    const int bits = info(type).bits;
+    const bool copies = bits != 16 && from.element() == stored_type(type);
+    const MatrixView stack =
+        take_stack(from, batches, stored_type(type), from.cols(),
+                   copies ? 8 * StagePlain::bytes / bits : WidenOperand::span, steps);
+    steps.add_job(copies ? Job(StagePlain{from.codes, from.batch_stride, stack})
+                         : Job(WidenOperand{from, from.batch_stride, stack}));
+    const Operand written = from_stack(from, stack);
+    staged.codes = written.codes, staged.batch_bytes = written.batch_bytes();
     return staged;
 }
 
 bool needs_terms(const Gemm& gemm) {
-    return (is_int4(gemm.x.format) || is_int4(gemm.w.format)) && !gemm.is_empty() && gemm.k() > 0 &&
-           gemm.gpu.code.has(Feature::cp_async);
+    if (gemm.is_empty() || gemm.k() == 0 || !gemm.gpu.code.has(Feature::cp_async)) return false;
+    if (gemm.x.element() == DType::f32) return !gemm.tf32 || !gemm.gpu.code.has(Feature::wgmma);
+    return is_int4(gemm.x.format) || is_int4(gemm.w.format);
 }
 
 Gemm in_terms(Gemm gemm, Steps& steps) {
-    const auto count = [](const Operand& operand) {
-        if (operand.format == Format::fp16) return 2;
-        return has_float_scales(operand.format) && scales_vary_along_k(operand.format) ? 3 : 1;
-    };
-    const int x_count = count(gemm.x), slots = x_count * count(gemm.w);
-    const int64_t k = slots * round_up(gemm.k(), WidenOperand::span);
-    for (Operand* operand : {&gemm.x, &gemm.w}) {
-        const Operand from = untiled(*operand, steps);
-        const int64_t rows = from.rows(), matrices = from.batch_stride == 0 ? 1 : gemm.batches;
-        const MatrixView wide = steps.take(DType::bf16, matrices * rows, k);
-        const MatrixView factors = steps.take(DType::f32, 1, rows);
-        steps.add_job(WidenToTerms{from,
-                                   from.batch_stride,
-                                   wide,
-                                   static_cast<float*>(factors.data),
-                                   {count(from), slots, operand == &gemm.x ? 1 : x_count}});
-        *operand = {{Format::bf16, sub_matrix(wide, 0, 0, rows, k), {}, factors},
-                    matrices == 1 ? 0 : rows * k};
-    }
+    gemm.x.is_formatless() ? split_to_tf32(gemm, steps) : split_to_bf16(gemm, steps);
     gemm.promotes = true;  // K is now up to nine times as long
     return gemm;
 }
@@ -105,7 +147,8 @@ std::string widening_note(const Gemm& gemm, DType type, bool widens_x, bool wide
                 !widens_w   ? "a is"
                 : !widens_x ? "b is"
                             : "a and b are",
-                " first written to the workspace as ", info(type).name, ": the slower exact path");
+                " first written to the workspace as ", info(type).name,
+                gemm.x.is_formatless() ? "" : ": the slower exact path");
 }
 
 }  // namespace tilewright::detail

@@ -43,10 +43,11 @@ Staged as_given(const Operand& operand, Steps& steps);
 /// The same if it `is_k_major`, and else code x block scale, written in that type.
 Staged as_k_major(const Operand& operand, int64_t batches, DType type, Steps& steps);
 
-/// Whether `matmul` needs `in_terms`: INT4's values have up to 24 bits, which no tensor core takes.
+/// Whether `matmul` needs `in_terms`: INT4's values and fp32 have up to 24 bits, which no tensor
+/// core takes. Only Hopper's TMA can round fp32 to TF32 as it loads.
 bool needs_terms(const Gemm& gemm);
 
-/// The same product, of bf16 operands with a longer K. See OperandTerms.
+/// The same product, with a longer K of bf16 or TF32. See OperandTerms and Tf32Terms.
 Gemm in_terms(Gemm gemm, Steps& steps);
 
 /// For `explain`, of a product whose operands may be written in that type first.

@@ -19,17 +19,21 @@ struct MatmulBatch {
 };
 
 struct MatmulOptions {
-    float alpha = 1;
-    ConstMatrixView device_alpha = {};  ///< f32 [1, 1], read on the device; multiplies alpha
-    float beta = 0;
-    /// [M, N] of bf16, f16 or f32. It may be the very view that `out` is, and is not read when
-    /// beta is 0.
+    double alpha = 1;  ///< an integer, as beta is, if `out` is s32
+    /// f32 [1, 1], or of out's type if that is f64 or s32. It is read on the device, and multiplies
+    /// alpha.
+    ConstMatrixView device_alpha = {};
+    double beta = 0;
+    /// [M, N] of bf16, f16 or f32, or of out's type if that is f64 or s32. It may be the very view
+    /// that `out` is, and is not read when beta is 0.
     ConstMatrixView c = {};
     ScaleLayout a_scales = ScaleLayout::strided;
     ScaleLayout b_scales = ScaleLayout::strided;
     MatmulBatch batch = {};
     std::span<std::byte> workspace = {};  ///< as in LinearOptions
     int threads = 0;                      ///< the most CPU threads to use; 0 means all
+    /// Lets a GPU round f32 operands to TF32's 11 bits, for three times the rate.
+    bool tf32 = false;
 };
 
 /// The scratch memory that `matmul_into` needs. It depends on the operands' strides and alignment.
@@ -37,7 +41,8 @@ std::size_t matmul_workspace_bytes(const Input& a, const Input& b,
                                    const MatmulOptions& options = {});
 
 /// a is [M, K] and b is [N, K], quantized or of bf16 or f16 with any strides. out is [M, N] of
-/// bf16, f16 or f32. On a GPU it is asynchronous, never allocates, and can be captured in a CUDA
+/// bf16, f16 or f32. Or both operands are f32; or both are s8, and out may also be s32; or all
+/// three are f64. On a GPU it is asynchronous, never allocates, and can be captured in a CUDA
 /// graph.
 void matmul_into(const Input& a, const Input& b, const MatrixView& out,
                  const MatmulOptions& options = {}, Stream stream = nullptr);

@@ -43,13 +43,21 @@ class Call(NamedTuple):
     beta: float
     c: Tensor | None
     out_dtype: torch.dtype | None
+    tf32: bool
 
 
 def _run(call: Call) -> Tensor:
     a, b = _join(call.a, call.a_formats), _join(call.b, call.b_formats)
     alpha = call.alpha if call.device_alpha is None else call.device_alpha
     return _matmul.run(
-        a, b, alpha=alpha, beta=call.beta, c=call.c, out=None, out_dtype=call.out_dtype
+        a,
+        b,
+        alpha=alpha,
+        beta=call.beta,
+        c=call.c,
+        out=None,
+        out_dtype=call.out_dtype,
+        tf32=call.tf32,
     )
 
 
@@ -80,6 +88,7 @@ def run(
     c: Tensor | None,
     out: Tensor | None,
     out_dtype: torch.dtype | None,
+    tf32: bool,
 ) -> Tensor:
     """`_matmul.run` in a form that can be traced."""
     arguments.check_optional_tensors(c=c, out=out)
@@ -96,6 +105,7 @@ def run(
         beta=float(beta),
         c=c,
         out_dtype=out_dtype if out is None else out.dtype,
+        tf32=bool(tf32),
     )
     y: Tensor = _product(*call)
     return y if out is None else arguments.fill(out, y)

@@ -88,7 +88,8 @@ struct Epilogue {
     float alpha = 1, beta = 0;
     const float* device_alpha = nullptr;
     ConstMatrixView c = {};
-    int64_t y_stride = 0, c_stride = 0;  ///< from one group to the next
+    int64_t y_stride = 0, c_stride = 0;      ///< from one group to the next
+    double exact_alpha = 1, exact_beta = 0;  ///< for ExactEpilogue
 
     TILEWRIGHT_HOST_DEVICE bool gates() const { return is_gated(activation); }
 
@@ -148,6 +149,51 @@ struct Epilogue {
         }
     }
 };
+
+/// y = alpha x sum + beta x c for a y of f64 or s32, which never pass through fp32. c and the alpha
+/// on the device have y's type. Integers are unsigned here, so that they wrap around.
+template <class T>
+class ExactEpilogue {
+public:
+    TILEWRIGHT_HOST_DEVICE ExactEpilogue(const Epilogue& e, int64_t group)
+        : y_(e.y), c_(e.c), alpha_(Signed(e.exact_alpha)), beta_(Signed(e.exact_beta)) {
+        if (e.device_alpha) alpha_ *= *reinterpret_cast<const T*>(e.device_alpha);
+        y_.data = static_cast<T*>(y_.data) + group * e.y_stride;
+        if (beta_ != 0) c_.data = static_cast<const T*>(c_.data) + group * e.c_stride;
+    }
+
+    TILEWRIGHT_HOST_DEVICE T addend(int64_t token, int64_t col) const {
+        return beta_ != 0 ? beta_ * c_.at<const T>(token, col) : 0;
+    }
+    TILEWRIGHT_HOST_DEVICE void store(int64_t token, int64_t col, T sum, T addend) const {
+        y_.at<T>(token, col) = alpha_ * sum + addend;
+    }
+
+private:
+    using Signed = Either<same_type<T, double>, double, int32_t>;
+    MatrixView y_;
+    ConstMatrixView c_;
+    T alpha_, beta_;
+};
+
+TILEWRIGHT_CONSTEXPR bool is_exact_result(DType type) {
+    return type == DType::f64 || type == DType::s32;
+}
+
+/// Epilogue::store for sums of float, double or uint32_t.
+template <class T>
+TILEWRIGHT_HOST_DEVICE void store_sums(const Epilogue& e, int64_t group, int64_t token, int64_t col,
+                                       const T* sums) {
+    if constexpr (same_type<T, float>) {
+        e.store(group, token, col, sums[0], sums[1]);
+    } else if (is_exact_result(e.y.type)) {
+        const ExactEpilogue<T> exact(e, group);
+        exact.store(token, col, sums[0], exact.addend(token, col));
+        if (col + 1 < e.y.cols) exact.store(token, col + 1, sums[1], exact.addend(token, col + 1));
+    } else if constexpr (same_type<T, uint32_t>) {
+        e.store(group, token, col, float(int32_t(sums[0])), float(int32_t(sums[1])));
+    }
+}
 
 /// The second pass of a gate whose two inputs are N / 2 apart. An item is one element of y.
 struct SplitGate {

@@ -8,10 +8,16 @@
 
 namespace tilewright::detail {
 
+/// In place of TileScaling, for sums that are stored in their own type.
+struct NoScaling {
+    template <int, int>
+    TILEWRIGHT_DEVICE void apply(const GemmParams&, int, auto&) const {}
+};
+
 /// `find(tile)` gives the place of the warp's corner of a tile. If the segment is a part of its
 /// tile, the last warp to finish that corner adds the parts up and stores them. `store`
 /// may do that in a way of its own, and returns whether it did.
-template <class K, class Find, class Multiply, class Store = StoreToY>
+template <class K, class Sum = float, class Find, class Multiply, class Store = StoreToY>
 TILEWRIGHT_DEVICE void complete_segment(const GemmParams& p, Segment segment, Find find,
                                         Multiply multiply, Store store = {}) {
     Place place = find(segment.tile);
@@ -22,21 +28,40 @@ TILEWRIGHT_DEVICE void complete_segment(const GemmParams& p, Segment segment, Fi
         return StreamKReduce<K::consumers>(p.schedule, segment.tile, p.workspace);
     };
     const bool is_split = segment.end - segment.begin < p.schedule.steps;
-    if (K::has_spare_registers) load();
-    scaling.prefetch(p, place);
+    const auto is_stored = [&](auto& acc, const auto& by) {
+        if constexpr (same_type<Store, StoreToY>) {
+            return false;
+        } else {
+            return store(place, acc, by);
+        }
+    };
+    const auto store_floats = [&](Fragment<float, K::held>& acc) {
+        if (!K::has_spare_registers) load();
+        scaling.combine(p);
+        if (!is_stored(acc, scaling)) TileStore<K::held>(p, place)(acc, scaling, StoreToY{});
+    };
+    if constexpr (!same_type<Sum, double>) {
+        if (K::has_spare_registers) load();
+        scaling.prefetch(p, place);
+    }
     if (is_split && !is_empty()) total().prepare();
-    Fragment<float, K::held> acc = {};
+    Fragment<Sum, K::held> acc = {};
     multiply(acc.registers);
     if constexpr (!K::has_spare_registers) {
         pin_registers(segment.tile);
         place = find(segment.tile);
     }
     if (!is_empty() && (!is_split || total().finish(acc.registers))) {
-        if (!K::has_spare_registers) load();
-        scaling.combine(p);
-        bool is_stored = false;
-        if constexpr (!same_type<Store, StoreToY>) is_stored = store(place, acc, scaling);
-        if (!is_stored) TileStore<K::held>(p, place)(acc, scaling, StoreToY{});
+        if constexpr (same_type<Sum, float>) {
+            store_floats(acc);
+        } else if (same_type<Sum, double> || p.epilogue.y.type == DType::s32) {
+            if (!is_stored(acc, NoScaling{})) store_exact<K::held>(p, place, acc.registers);
+        } else if constexpr (same_type<Sum, int32_t>) {
+            Fragment<float, K::held> floats;
+#pragma unroll
+            for (int i = 0; i < acc.count; ++i) floats.registers[i] = float(acc.registers[i]);
+            store_floats(floats);
+        }
     }
     // Or ptxas takes the next mainloop to be divergent, and keeps it out of the uniform registers.
     __syncwarp();

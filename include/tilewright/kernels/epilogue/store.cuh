@@ -22,6 +22,34 @@ TILEWRIGHT_CONSTEXPR Layout values_by_run(const Partition& held) {
     return make_layout(run, complement(run, held.values()));
 }
 
+/// Stores sums of double or int32_t in their own type. The loads of a batch go before its stores,
+/// which would hold them up.
+template <Partition held, class Sum>
+TILEWRIGHT_DEVICE void store_exact(const GemmParams& p, const Place& place, const Sum* sums) {
+    using T = Either<same_type<Sum, double>, double, uint32_t>;
+    constexpr int batch = 64 / sizeof(T);
+    const ExactEpilogue<T> exact(p.epilogue, place.group);
+    const RowColumn own = row_column_at<held>(thread_among<held.threads()>(), 0);
+    for_each_index<held.values() / batch>([&]<int index>() {
+        RowColumn corner{place.token + own.row, place.row + own.column};
+        pin_registers(corner.row), pin_registers(corner.column);  // or all addresses would be kept
+        const auto for_each_own = [&](auto visit) {
+#pragma unroll
+            for (int i = 0; i < batch; ++i) {
+                const RowColumn offset = row_column_at<held>(0, index * batch + i);
+                const int token = corner.row + offset.row, col = corner.column + offset.column;
+                if (token < place.end && col < p.n) visit(i, token, col);
+            }
+        };
+        T addends[batch] = {};
+        if (p.epilogue.exact_beta != 0)
+            for_each_own([&](int i, int token, int col) { addends[i] = exact.addend(token, col); });
+        for_each_own([&](int i, int token, int col) {
+            exact.store(token, col, sums[index * batch + i], addends[i]);
+        });
+    });
+}
+
 /// One thread's part in storing a tile. If it `is_partial`, a CTA's own tokens or values may start
 /// within the tile. The thread has registers to finish `most` values at a time.
 template <Partition held, bool is_partial = false, int most = 64>

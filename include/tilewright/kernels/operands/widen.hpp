@@ -6,21 +6,22 @@
 
 namespace tilewright::detail {
 
-/// A promoting kernel adds its partial sums to the accumulators after this much of K.
+/// A promoting kernel scales its partial sums by a new factor after this much of K.
 inline constexpr int promoted_depth = info(Format::fp8_block).block;
 
 /// How tensor cores without block scales multiply.
 struct OperandKind {
     DType type;
-    /// Whether they only ever sum `promoted_depth` terms. FP8's accumulator is too short for more,
-    /// and fp8_block's scales change that often.
+    /// Whether they only ever sum a `run` of terms, which is then added to an fp32 total. FP8's
+    /// accumulator is too short for more, and fp8_block's scales change that often.
     bool promotes;
+
+    /// Tensor cores truncate their sums, which in a longer run would show in an fp32 product.
+    TILEWRIGHT_CONSTEXPR int run() const { return type == DType::tf32 ? 32 : promoted_depth; }
 };
-inline constexpr OperandKind operand_kinds[] = {{DType::bf16, false},
-                                                {DType::f16, false},
-                                                {DType::e4m3, true},
-                                                {DType::bf16, true},
-                                                {DType::tf32, true}};
+inline constexpr OperandKind operand_kinds[] = {
+    {DType::bf16, false}, {DType::f16, false},  {DType::e4m3, true}, {DType::bf16, true},
+    {DType::tf32, true},  {DType::tf32, false}, {DType::s8, false},  {DType::f64, false}};
 inline constexpr int kind_count = sizeof operand_kinds / sizeof(OperandKind);
 
 /// Puts scales from 128x4 order into rows. An item is one scale.

@@ -1,4 +1,4 @@
-// The product in plain fp32, for empty products and for GPUs before Ampere.
+// The product without tensor cores, for empty products and for GPUs before Ampere.
 #pragma once
 
 #include "tilewright/kernels/epilogue/epilogue.hpp"
@@ -26,6 +26,9 @@ struct ExactGemm {
     Items items() const { return {batches * x.rows(), ceil_div(n, 2)}; }
     TILEWRIGHT_HOST_DEVICE void operator()(int64_t line, int64_t pair) const {
         const int64_t batch = line / x.rows(), token = line % x.rows(), col = 2 * pair;
+        if (x.codes.type == DType::f64) return multiply<double, double>(batch, token, col);
+        if (x.codes.type == DType::s8 && x.format == Format::bf16)
+            return multiply<int8_t, uint32_t>(batch, token, col);
         const int expert = experts.expert_of(int(token));
         float first = 0, second = 0;
         TILEWRIGHT_ROLLED
@@ -45,6 +48,20 @@ struct ExactGemm {
         Epilogue own = epilogue;
         if (expert < 0) own.bias = {};
         own.store(batch + greater(expert, 0), token, col, first, second);
+    }
+
+private:
+    template <class T, class Sum>
+    TILEWRIGHT_HOST_DEVICE void multiply(int64_t batch, int64_t token, int64_t col) const {
+        Sum sums[2] = {};
+        TILEWRIGHT_ROLLED
+        for (int64_t k = 0; k < x.cols(); ++k) {
+            const T value = (&x.codes.at<const T>(token, k))[batch * x_stride];
+            for (int i = 0; i < 2; ++i)
+                sums[i] +=
+                    value * (&w.codes.at<const T>(lesser(col + i, n - 1), k))[batch * w_stride];
+        }
+        store_sums(epilogue, batch, token, col, sums);
     }
 };
 

@@ -16,7 +16,7 @@ namespace tilewright::detail::sm80_gemm {
 template <int kind, int shape>
 struct Kernel {
     static constexpr Tile tile = make_tile(kind, shape);
-    static constexpr MmaAtom atom = tile.atom();
+    static constexpr MmaAtom atom = tile.atom(compiled_target);
     static constexpr int threads = tile.threads(), consumers = threads,
                          stage_bytes = tile.stage_bytes();
     static constexpr int tokens = tile.tokens, rows = tile.rows, token_warps = tile.token_warps;
@@ -27,7 +27,8 @@ struct Kernel {
     static constexpr bool runs_here = tile.is_used_on(compiled_target);
     static constexpr int budgeted_threads = threads, blocks_per_sm = 1;
     static constexpr bool promotes = tile.kind.promotes;
-    static constexpr int promoted_steps = promoted_depth / tile.depth();
+    static constexpr int run_steps = tile.kind.run() / tile.depth(),
+                         scale_steps = promoted_depth / tile.depth();
     static constexpr bool has_spare_registers = tokens * rows / threads < 64;
 };
 
@@ -70,8 +71,8 @@ public:
             load(first, step + 1, 0);
             multiply(second, acc);
             if constexpr (K::promotes) {
-                if ((step + 1) % K::promoted_steps == 0 || step + 1 == segment_.end) {
-                    promote(step / K::promoted_steps, recent, totals);
+                if ((step + 1) % K::run_steps == 0 || step + 1 == segment_.end) {
+                    promote(step / K::scale_steps, recent, totals);
                 }
             }
         }
@@ -109,10 +110,10 @@ private:
         });
     }
 
-    TILEWRIGHT_DEVICE void promote(int run, Accumulator& recent, Accumulator& totals) const {
+    TILEWRIGHT_DEVICE void promote(int part, Accumulator& recent, Accumulator& totals) const {
         static_assert(promoted_depth % K::tokens == 0 && promoted_depth % K::rows == 0);
-        const float scale = p_.x.tile_scales(place_.token / promoted_depth, run) *
-                            p_.w.tile_scales(place_.row / promoted_depth, run);
+        const float scale = p_.x.tile_scales(place_.token / promoted_depth, part) *
+                            p_.w.tile_scales(place_.row / promoted_depth, part);
 #pragma unroll
         for (int i = 0; i < K::warp_tokens * K::warp_rows / 32; ++i) {
             totals[i] += recent[i] * scale;
@@ -137,7 +138,7 @@ TILEWRIGHT_DEVICE void run_cta(K, const Params& p, StoreToY) {
                            warp / K::token_warps * K::warp_rows};
     const Places<K::tokens, K::rows, Groups::batch> places(p);
     places.for_each(false, [&](Segment segment, const Place& place) {
-        complete_segment<K>(
+        complete_segment<K, Register<K::atom.c>>(
             p, segment, [&](int tile) { return places.find(tile).from(corner.row, corner.column); },
             [&](auto& acc) { Mainloop<K>(p, place, segment, corner).run(acc); });
     });

@@ -26,22 +26,32 @@ inline constexpr int tile_count = sizeof tile_shapes / sizeof(TileShape), types_
 struct Tile : TileShape {
     OperandKind kind;
 
-    /// Promoting takes a second set of accumulators, and so the smaller of the large tiles.
+    /// Promoting takes a second set of accumulators, and so the smaller of the large tiles, as
+    /// fp64 does. TF32 always promotes here.
     TILEWRIGHT_CONSTEXPR bool exists() const {
+        if (kind.type == DType::tf32 && !kind.promotes) return false;
         if (tokens < 128) return !kind.promotes || kind.type == DType::e4m3;
-        return kind.promotes == (rows == 128);
+        return (kind.promotes || bits() == 64) == (rows == 128);
     }
 
     /// tcgen05 takes the 16-bit products that need no promotion.
     TILEWRIGHT_CONSTEXPR bool is_used_on(Target target) const {
         if (kind.type == DType::e4m3) return multiplies_fp8(target);
-        return kind.promotes || !target.has(Feature::tcgen05_mma_f16);
+        return kind.promotes || bits() != 16 || !target.has(Feature::tcgen05_mma_f16);
     }
 
     TILEWRIGHT_CONSTEXPR int bits() const { return info(kind.type).bits; }
-    TILEWRIGHT_CONSTEXPR MmaAtom atom() const {
-        const MmaFamily family = bits() == 8 ? MmaFamily::sm89 : MmaFamily::sm80;
-        return {family, 16, 8, 256 / bits(), kind.type, kind.type};
+    /// Ampere's fp64 atom has 8 rows, and only half of the rate from Hopper on.
+    TILEWRIGHT_CONSTEXPR MmaAtom atom(Target target) const {
+        const DType type = kind.type;
+        MmaAtom own{MmaFamily::sm80, 16, 8, 256 / bits(), type, type, usual_accumulator(type)};
+        if (type == DType::e4m3) own.family = MmaFamily::sm89;
+        if (type == DType::f64 && target.has(Feature::mma_f64_m16n8k16)) {
+            own.family = MmaFamily::sm90;
+        } else if (type == DType::f64) {
+            own.m = 8;
+        }
+        return own;
     }
     TILEWRIGHT_CONSTEXPR int threads() const { return 32 * token_warps * row_warps; }
     TILEWRIGHT_CONSTEXPR int depth() const { return 8 * row_bytes / bits(); }

@@ -12,7 +12,7 @@ namespace tilewright::detail {
 /// The operands' tiles have rows as wide as `swizzle`, which a slice takes 32 bytes of.
 template <MmaAtom atom, int tokens, int rows, SwizzleMode swizzle>
 class WarpTile {
-    /// Counted in bytes, every such atom has the fragments of this one.
+    /// Counted in bytes, every atom but fp64's has the fragments of this one.
     using Bytes = BlockMma<TiledMma{"sm89_m16n8k32_f32_e4m3_e4m3"_mma}, 16, 16, 32>;
 
 public:
@@ -25,10 +25,11 @@ public:
     };
 
     /// As `warp_accumulators` has them: [8 rows of w][16 tokens][the atom's 4].
-    using Accumulator = float[n_repeats * m_repeats * 4];
+    using Accumulator = Register<atom.c>[tokens * rows / 32];
 
     /// `x` and `w` are the shared addresses of this warp's first rows.
-    static TILEWRIGHT_DEVICE void load(Operands& to, uint32_t x, uint32_t w, int slice) {
+    static TILEWRIGHT_DEVICE void load(Operands& to, uint32_t x, uint32_t w,
+                                       int slice) requires(atom.a != DType::f64) {
         const int lane = threadIdx.x % 32;
 #pragma unroll
         for (int m = 0; m < m_repeats; ++m) {
@@ -45,6 +46,23 @@ public:
         }
     }
 
+    /// ldmatrix would part the words of a double. A slice is every other 16 bytes of a row here, so
+    /// that the rows of a half warp meet in no bank.
+    static TILEWRIGHT_DEVICE void load(Operands& to, uint32_t x, uint32_t w,
+                                       int slice) requires(atom.a == DType::f64) {
+        static_assert(slices == 2);
+        const int lane = threadIdx.x % 32;
+        const int own = byte_at<strip>(lane / 4, lane % 2 * 8 + 16 * slice + lane % 4 / 2 * 32);
+        const auto in_rows = [&](uint32_t first, int eight) {
+            return *shared_pointer<double>(first + own + eight * strip_bytes / 2);
+        };
+#pragma unroll
+        for (int i = 0; i < tokens / 8; ++i)
+            to.x[8 * i / atom.m][8 * i % atom.m / 8] = in_rows(x, i);
+#pragma unroll
+        for (int i = 0; i < n_repeats; ++i) to.w[i / 2][i % 2][0] = in_rows(w, i);
+    }
+
     /// Calls issue.operator()<m, n>(acc, x, w) for each atom.
     template <class Issue>
     static TILEWRIGHT_DEVICE void for_each_atom(Accumulator& acc, const Operands& from,
@@ -53,7 +71,8 @@ public:
             // Back and forth, so that neighbouring instructions always share an operand.
             constexpr int n = i / m_repeats,
                           m = n % 2 ? m_repeats - 1 - i % m_repeats : i % m_repeats;
-            auto& own = reinterpret_cast<CRegisters<atom>&>(acc[(n * m_repeats + m) * 4]);
+            auto& own =
+                reinterpret_cast<CRegisters<atom>&>(acc[(n * m_repeats + m) * Registers<atom>::c]);
             issue.template operator()<m, n>(own, from.x[m], from.w[n / 2][n % 2]);
         });
     }

@@ -79,20 +79,25 @@ public:
             const auto multiply = [&](Accumulator& acc) {
                 if constexpr (K::tile.kind.promotes) {
                     multiply_promoting(place, segment, acc);
+                } else if constexpr (K::tile.bits() != 16) {
+                    this->template multiply<Order<Major::k, Major::k>>(steps, acc);
                 } else {
                     p_.x.major == Major::k ? multiply_any_b<Major::k>(steps, acc)
                                            : multiply_any_b<Major::mn>(steps, acc);
                 }
             };
-            complete_segment<K>(
+            complete_segment<K, Sum>(
                 p_, segment, [&](int) { return place.from(warp_ * warp_rows, 0); }, multiply,
-                [&](Place own, auto& acc, auto& scaling) { return store(own, acc, scaling); });
+                [&](Place own, auto& acc, const auto& scaling) {
+                    return store(own, acc, scaling);
+                });
         });
         tma_store_wait();
     }
 
 private:
-    using Accumulator = float[K::held.values()];
+    using Sum = Register<K::atom.c>;
+    using Accumulator = Sum[K::held.values()];
     using Sums = CRegisters<K::atom>;
     static constexpr int depth = K::tile.depth(), stage_bytes = K::tile.stage_bytes();
 
@@ -103,13 +108,17 @@ private:
         static constexpr SharedLayout b = operand_tile(K::tile.bits(), b_major, K::tile.rows);
     };
 
-    template <class Scaling>
-    TILEWRIGHT_DEVICE bool store(const Place& place, Fragment<float, K::held>& acc,
+    template <class Value, class Scaling>
+    TILEWRIGHT_DEVICE bool store(const Place& place, Fragment<Value, K::held>& acc,
                                  const Scaling& scaling) const {
         if (!p_.stores_boxes) return false;
         constexpr int staging = K::tile.staging_offset();
         const uint32_t own = shared_address(shared) + staging + warp_ * warp_staging_bytes;
-        store_boxes(p_, acc, scaling, place, own);
+        if constexpr (K::tile.stores_sums() && same_type<Value, Sum>) {
+            if (!same_type<Sum, float> || p_.epilogue.y.type == DType::f32)
+                return store_boxes<32>(p_, acc, scaling, place, own), true;
+        }
+        if constexpr (same_type<Value, float>) store_boxes(p_, acc, scaling, place, own);
         return true;
     }
 
@@ -119,15 +128,16 @@ private:
                                : multiply<Order<a_major, Major::mn>>(steps, acc);
     }
 
-    /// Each run of K is summed alone, and then scaled and added in fp32. FP8's is one stage, so as
-    /// in mainloop_fp8.cuh its barriers stand where the warpgroup would only wait for its wgmmas.
+    /// Each run of K is summed alone, and then scaled and added in fp32. Where it is one stage, as
+    /// in mainloop_fp8.cuh the barriers stand where the warpgroup would only wait for its wgmmas.
     TILEWRIGHT_DEVICE void multiply_promoting(const Place& place, Segment segment,
                                               Accumulator& totals) {
         using O = Order<Major::k, Major::k>;
-        constexpr uint32_t run_steps = promoted_depth / depth;
+        constexpr uint32_t run_steps = K::tile.kind.run() / depth,
+                           scale_steps = promoted_depth / depth;
         constexpr int parts = K::tile.parts(), count = K::held.values() / parts;
         const Factors &x = p_.x.tile_scales, &w = p_.w.tile_scales;
-        const int first = segment.begin / run_steps, w_tile = place.row / promoted_depth;
+        const int first = segment.begin / scale_steps, w_tile = place.row / promoted_depth;
         const float *x_at = x.address(place.token / promoted_depth, first),
                     *w_at = w.address(w_tile, first);
         // A tile's second part may lie past the last scale.
@@ -136,8 +146,7 @@ private:
         RingCursor own;
         ring_.wait(cursor_);
 #pragma unroll 1
-        for (int step = segment.begin; step < segment.end;
-             x_at += x.part_stride, w_at += w.part_stride) {
+        for (int step = segment.begin; step < segment.end;) {
             const int end = min(int(round_up(step + 1, run_steps)), segment.end),
                       previous = own.stage;
             if constexpr (run_steps == 1) own = cursor_, ring_.advance(cursor_);
@@ -161,6 +170,8 @@ private:
                 pin_registers(totals);
             }
             step = end;
+            if (run_steps == scale_steps || step % scale_steps == 0)
+                x_at += x.part_stride, w_at += w.part_stride;
         }
         release(own.stage, run_steps == 1);
     }

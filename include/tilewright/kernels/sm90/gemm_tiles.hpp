@@ -37,7 +37,12 @@ struct Tile : TileShape {
     /// That needs each stage to be a whole run.
     TILEWRIGHT_CONSTEXPR int parts() const { return kind.promotes && rows > 128 ? 2 : 1; }
     TILEWRIGHT_CONSTEXPR bool exists() const {
-        return kind.type == DType::tf32 ? rows == 128 : parts() == 1 || depth() == promoted_depth;
+        if (kind.type == DType::tf32) return rows != (kind.promotes ? 64 : 128);
+        return kind.type != DType::f64 && (parts() == 1 || depth() == kind.run());
+    }
+    /// Whether TMA also stores results of its sums' own type, which are these kinds' usual ones.
+    TILEWRIGHT_CONSTEXPR bool stores_sums() const {
+        return kind.type == DType::tf32 || kind.type == DType::s8;
     }
     TILEWRIGHT_CONSTEXPR MmaAtom atom() const {
         return wgmma_atom(rows / parts(), kind.type, Storage::shared);
