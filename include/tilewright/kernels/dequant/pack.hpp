@@ -19,17 +19,14 @@ struct Pack {
         const Order& order = out.order;
         const int64_t row = chunk / out.slab_chunks() * slab_rows;
         const int64_t col = chunk % out.slab_chunks() * order.chunk_depth();
-        Decoders::visit(order, [&]<class Packer>(Packer) {
-            if (index >= order.code_words() && order.sparse) {
-                out.chunk(row, col)[index] = metadata(row, col, index - order.code_words());
-            } else if (index >= order.code_words()) {
-                out.chunk(row, col)[index] = scales<Packer>(row, col, index - order.code_words());
-            } else {
-                const int thread = index % group_threads, word = index / group_threads;
-                out.chunk(row, col)[order.word_index(thread, word)] =
-                    codes<Packer>(row, col, thread, word);
-            }
-        });
+        if (const int word = index - order.code_words(); word >= 0) {
+            out.chunk(row, col)[index] =
+                order.sparse ? metadata(row, col, word) : scales(row, col, word);
+            return;
+        }
+        const int thread = index % group_threads, word = index / group_threads;
+        out.chunk(row, col)[order.word_index(thread, word)] = Decoders::visit(
+            order, [&]<class Packer>(Packer) { return codes<Packer>(row, col, thread, word); });
     }
 
 private:
@@ -77,7 +74,6 @@ private:
         return packed;
     }
 
-    template <class Packer>
     TILEWRIGHT_HOST_DEVICE uint32_t scales(int64_t first_row, int64_t first_col, int word) const {
         const Order& order = out.order;
         if (is_int4(order.format)) {
@@ -93,12 +89,14 @@ private:
             const int64_t row = first_row + word / order.pair_words() * 2 + i % 2;
             const int64_t block = first_col / info(order.format).block + i / 2;
             const bool inside = row < out.rows && block < q.scales.cols;
-            const auto [own, rotation] = Packer::scale_place(order, i % 2, i / 2);
+            const auto [own, rotation] = Decoders::visit(
+                order, [&](auto packer) { return packer.scale_place(order, i % 2, i / 2); });
             if (!inside || own != word % order.pair_words()) continue;
             const uint32_t byte = q.scales.at<const uint8_t>(row, block);
-            packed |= rotate_left(recode_scale(order.format, byte, out.row_highest[row],
-                                               Packer::lift(out.row_highest[row])),
-                                  rotation);
+            const int highest = out.row_highest[row];
+            const int lift =
+                Decoders::visit(order, [&](auto packer) { return packer.lift(highest); });
+            packed |= rotate_left(recode_scale(order.format, byte, highest, lift), rotation);
         }
         return packed;
     }
