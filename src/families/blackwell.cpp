@@ -99,19 +99,8 @@ Stored x_beside_packed(const Gemm& gemm, const Plan& plan, Steps& steps) {
 }
 
 Stored packed_weights(const Gemm& gemm) {
-    const PackedMap map(*gemm.packed);
-    const RowMajorWeights w = map.row_major(gemm.packed->data);
-    Stored stored{{w.codes(gemm.device()), gemm.experts.bytes}};
-    stored.scales.global = row_factors(map.global_scales(gemm.packed->data), gemm.experts);
-    const auto* floats = static_cast<const float*>(w.float_scales().data);
-    if (w.is_tiled()) {
-        stored.tile_scales = {floats, w.float_scales().cols, 1};
-    } else if (has_float_scales(w.format)) {
-        stored.scales.rows = row_factors(floats, gemm.experts);
-    }
-    stored.block_scales = w.block_scales().data;
-    stored.scale_rows = ceil_div(w.rows, scale_block_rows);
-    return stored;
+    const RowMajorWeights w = PackedMap(*gemm.packed).row_major(gemm.packed->data);
+    return {packed_rows(gemm), w.block_scales().data, ceil_div(w.rows, scale_block_rows)};
 }
 
 }  // namespace

@@ -11,7 +11,7 @@
 namespace tilewright::detail {
 
 inline bool is_fp8(std::optional<Format> format) {
-    return format && has_float_scales(*format) && !is_int4(*format);
+    return format && has_float_scales(*format) && info(*format).element == DType::e4m3;
 }
 
 inline bool is_sparse(const PackedView& w) { return w.sparsity != Sparsity::none; }
@@ -27,7 +27,8 @@ inline int find_pair(const PackedView& w, Target code) {
 inline WeightOrder order_of(const PackedView& w, Target code) {
     if (!code.has(Feature::mma_bf16_m16n8k16) || w.rows == 0 || w.cols == 0)
         return WeightOrder::panels;
-    if (find_pair(w, code) >= 0) return WeightOrder::rows;
+    if (find_pair(w, code) >= 0 || is_int8_pair(w.activations, w.format, w.cols))
+        return WeightOrder::rows;
     const bool at_fp8_rate = code.has(Feature::mma_e4m3_m16n8k32) && is_fp8(w.activations) &&
                              dequant::find_types({w.format}, DType::e4m3) >= 0;
     if (at_fp8_rate) return WeightOrder::slabs_fp8;

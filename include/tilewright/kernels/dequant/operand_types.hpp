@@ -3,6 +3,7 @@
 
 #include "tilewright/kernels/dequant/fp4_to_fp8.hpp"
 #include "tilewright/kernels/dequant/int4.hpp"
+#include "tilewright/kernels/dequant/int8.hpp"
 #include "tilewright/kernels/dequant/no_decode.hpp"
 #include "tilewright/kernels/dequant/to_half.hpp"
 
@@ -34,7 +35,7 @@ struct DecoderTable {
     }
 };
 
-using Decoders = DecoderTable<NoDecode, ToHalf, Fp4ToFp8, Int4>;
+using Decoders = DecoderTable<NoDecode, ToHalf, Fp4ToFp8, Int4, Int8>;
 constexpr bool has_decoder(Format format) { return Decoders::serves(format, DType::bf16); }
 static_assert(holds_for_all_formats<has_decoder>, "a format has no decoder: add one to Decoders");
 
