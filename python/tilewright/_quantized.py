@@ -36,6 +36,7 @@ class Quantized:
     | FP6          | [N, 3 K / 4], or one in a byte   | [N, K / 32]                     |
     | mxfp8        | [N, K]                           | [N, K / 32]                     |
     | fp8, fp8_row | [N, K]                           | one value; [N] or [N, 1]        |
+    | int8_row     | [N, K], signed                   | [N] or [N, 1]                   |
     | fp8_block    | [N, K]                           | [ceil(N / 128), ceil(K / 128)]  |
     | bf16, fp16   | [N, K] of that dtype             | none                            |
     | int4         | [N, K / 2], even element low     | [N, ceil(K / group_size)]       |

@@ -17,6 +17,7 @@ Scale = float | torch.Tensor
 DTYPES = {
     "e2m1": (torch.uint8, torch.int8, torch.float4_e2m1fn_x2),
     "u4": (torch.uint8,),
+    "s8": (torch.int8, torch.uint8),
     "e2m3": (torch.uint8,),
     "e3m2": (torch.uint8,),
     "e4m3": (torch.float8_e4m3fn, torch.uint8),

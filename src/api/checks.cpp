@@ -18,6 +18,7 @@ Format parse_format(std::string_view name) {
         {"fp8channel", Format::fp8_row},
         {"fp8blockwise", Format::fp8_block},
         {"int4g128", Format::int4},
+        {"int8", Format::int8_row},
         {"nvfp4x2", Format::nvfp4x2},
         {"bfloat16", Format::bf16},
         {"float16", Format::fp16},

@@ -14,7 +14,7 @@ namespace {
 void check_not_int4(const char* name, Format format) {
     if (is_int4(format))
         fail(name, " is ", info(format).name,
-             ", but only weights may be: use fp8, nvfp4 or an MX format");
+             ", but only weights may be: use fp8, int8, nvfp4 or an MX format");
 }
 
 void check_input(const Input& x, const PackedView& w) {

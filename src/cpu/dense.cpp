@@ -34,6 +34,7 @@ uint8_t largest_byte(const ConstMatrixView& matrix) {
 bool is_dense(const ConstMatrixView& matrix) { return matrix.cols <= 1 || matrix.col_stride == 1; }
 
 float element_bound(const ConstQuantizedView& q) {
+    if (q.format == Format::int8_row) return 128;
     if (code_bits(q.format) == 16)
         return decode_element(q.format, largest_magnitude<uint16_t>(q.codes));
     if (code_bits(q.format) == 8)

@@ -79,7 +79,8 @@ template <DType element, bool may_be_special>
         return look_up_codes(task.code_values, *word >> low);
     } else if constexpr (element == DType::u4) {
         return offset_nibbles(*word >> low);
-
+    } else if constexpr (element == DType::s8) {
+        return Floats((*word >> low & 255) ^ 0x4B000080) - (0x1p23f + 128);
     } else {
         return widen_codes<element, may_be_special>(
             high <= 32 ? *word << (32 - high)
@@ -246,7 +247,7 @@ void multiply_many(const Task& task, decltype(&decode_slice<Format{}, false>) de
 
 void run(const Task& task) {
     visit_format(task.format, [&]<Format format>() {
-        constexpr bool has_specials = code_bits(format) >= 8;
+        constexpr bool has_specials = info(info(format).element).specials != Specials::none;
         if (has_specials && task.may_be_special)
             return multiply_many(task, decode_slice<format, has_specials>);
         task.tokens <= few_tokens ? multiply_few<format, few_tokens>(task)

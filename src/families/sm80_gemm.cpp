@@ -1,4 +1,5 @@
-// The family for operands that are not packed, on any GPU with cp.async and mma.sync.
+// The family for operands that are not packed, and for INT8 weights beside INT8 x, on any GPU with
+// cp.async and mma.sync.
 #include "base/text.hpp"
 #include "families/data_sheet.hpp"
 #include "families/families.hpp"
@@ -11,7 +12,8 @@ int types_of(const Gemm& gemm) { return choose_kind(gemm, multiplies_fp8(gemm.gp
 
 std::vector<Tiling> tilings(const Problem& problem, int shape) {
     const Tile tile = make_tile(problem.types, shape);
-    if (!tile.exists()) return {};
+    const int shared_bytes = stages * tile.stage_bytes() + expert_table_bytes(problem.experts);
+    if (!tile.exists() || shared_bytes > problem.shared_bytes) return {};
     return {
         {.layout = join("on ", tile.token_warps, "x", tile.row_warps, " warps"),
          .instruction = at_full_rate(tile.atom(problem.target()), problem.target()).ptx().c_str(),
@@ -20,7 +22,7 @@ std::vector<Tiling> tilings(const Problem& problem, int shape) {
          .depth = tile.depth(),
          .threads = tile.threads(),
          .stages = stages,
-         .shared_bytes = stages * tile.stage_bytes(),
+         .shared_bytes = shared_bytes,
          .reduce_threads = tile.threads(),
          .sum_bytes = greater(tile.bits() / 8, 4)}};
 }
@@ -36,8 +38,8 @@ double estimate(const Plan& plan) {
 void add_steps(const Gemm& gemm, const Plan& plan, Steps& steps) {
     const DType type = operand_kinds[plan.problem.types].type;
     const int bytes = info(type).bits / 8;
-    const Staged x = as_k_major(gemm.x, gemm.batches, type, steps);
-    const Staged w = as_k_major(gemm.w, gemm.batches, type, steps);
+    const Staged x = k_major_side(gemm, gemm.x, type, steps);
+    const Staged w = k_major_side(gemm, gemm.w, type, steps);
     const auto rows_of = [&](const Staged& s) {
         return Rows{static_cast<const uint8_t*>(s.codes.data), s.codes.row_stride * bytes,
                     s.batch_bytes, s.tile_scales};

@@ -1,4 +1,4 @@
-// Hopper's family for operands that are not packed.
+// Hopper's family for operands that are not packed, and for INT8 weights beside INT8 x.
 #include "base/text.hpp"
 #include "families/families.hpp"
 #include "families/sm90_boxes.hpp"
@@ -8,14 +8,15 @@ namespace tilewright::detail::sm90_gemm {
 namespace {
 
 int types_of(const Gemm& gemm) {
-    const bool serves = !gemm.packed && gemm.x.element() != DType::f64;
-    return serves && gemm.gpu.code.has(Feature::wgmma) ? choose_kind(gemm, true) : -1;
+    return gemm.gpu.code.has(Feature::wgmma) && gemm.x.element() != DType::f64
+               ? choose_kind(gemm, true)
+               : -1;
 }
 
 std::vector<Tiling> tilings(const Problem& problem, int shape) {
     std::vector<Tiling> all;
     const Tile tile = make_tile(problem.types, shape);
-    for (int size = 1; tile.exists() && size <= tile.groups(); ++size) {
+    for (int size = 1; tile.exists() && size <= (problem.experts > 0 ? 1 : tile.groups()); ++size) {
         all.push_back({.layout = join("on ", tile.groups() * size, " warpgroups"),
                        .instruction = tile.atom().ptx().c_str(),
                        .tokens = tile.tokens * size,
@@ -37,6 +38,7 @@ bool is_promising(const Plan& plan) {
     if (plan.split != Split::whole)
         return plan.split == Split::even && 2 * plan.schedule.tiles() <= plan.problem.sm_count;
     const bool can_pair = tile.tokens > box_rows && plan.problem.sm_count > 1 &&
+                          plan.problem.experts == 0 &&
                           ceil_div(plan.problem.m, tile.tokens) % 2 == 0;
     return can_pair == (plan.tiling->cluster_size > 1);
 }
@@ -72,14 +74,17 @@ void add_steps(const Gemm& gemm, const Plan& plan, Steps& steps) {
     // An MN-major box is square, so the K-major map of the transpose copies it.
     const auto stage = [&](const Operand& operand, Boxes& boxes, OperandScales& scales) {
         const bool is_mn = is_mn_major(operand, kind);
-        Staged s =
-            is_mn ? as_given(operand, steps) : as_k_major(operand, gemm.batches, kind.type, steps);
+        Staged s = is_mn ? as_given(operand, steps) : k_major_side(gemm, operand, kind.type, steps);
         boxes = {{}, is_mn ? Major::mn : Major::k, s.batch_bytes != 0, s.tile_scales};
         scales = s.scales;
         // wgmma would truncate, with a bias and twice the error.
         if (kind.type == DType::tf32 && !kind.promotes) s.codes.type = DType::tf32;
-        return gpu::Tensor{is_mn ? transposed(s.codes) : s.codes, box_rows,     int(swizzle), true,
-                           s.batch_bytes ? gemm.batches : 1,      s.batch_bytes};
+        return gpu::Tensor{is_mn ? transposed(s.codes) : s.codes,
+                           box_rows,
+                           int(swizzle),
+                           true,
+                           s.batch_bytes ? greater<int64_t>(gemm.batches, gemm.experts.count) : 1,
+                           s.batch_bytes};
     };
     gpu::Tensor x = stage(gemm.x, params.x, params.x_scales);
     // See clear_box_ends.

@@ -72,11 +72,11 @@ ConstMatrixView aligned(const ConstMatrixView& x, Steps& steps, int piece) {
 
 void run_quantize(const Quantize& job, bool is_static, const Queue& queue, const Experts& experts) {
     const Format format = job.out.format;
-    const bool is_fp8 = has_float_scales(format) && !is_int4(format);
-    const MatrixView& float_scales = is_fp8 ? job.out.scales : job.out.global_scale;
-    const bool measures = !is_static && (is_fp8 || has_tensor_scale(format));
-    if (!is_static && (is_fp8 || !measures)) queue.run(Fill{job.out.global_scale, 1});
-    if (is_static && is_fp8) queue.run(Fill{float_scales, 1});
+    const bool is_scaled = has_float_scales(format) && !is_int4(format);
+    const MatrixView& float_scales = is_scaled ? job.out.scales : job.out.global_scale;
+    const bool measures = !is_static && (is_scaled || has_tensor_scale(format));
+    if (!is_static && (is_scaled || !measures)) queue.run(Fill{job.out.global_scale, 1});
+    if (is_static && is_scaled) queue.run(Fill{float_scales, 1});
     // The dense kernel keeps a row or a tile in registers while it finds the scale.
     if (measures && (has_tensor_scale(format) || !queue.device.is_gpu() || !is_dense(job))) {
         queue.run(Fill{float_scales, 0});
@@ -119,9 +119,12 @@ Operand quantized_x(const Gemm& gemm, Steps& steps) {
     if (!gemm.x.is_plain()) return gemm.x;
     const Format format = *gemm.packed->activations;
     const auto [scale_rows, scale_cols] = scale_shape(format, gemm.m(), gemm.k());
-    const QuantizedView q{
-        format, steps.take(code_type(format), gemm.m(), code_cols(format, gemm.k())),
-        steps.take(info(format).scale, scale_rows, scale_cols), steps.take(DType::f32, 1, 1)};
+    // Filling in a global scale of 1 would take a launch.
+    const MatrixView global =
+        format == Format::int8_row ? MatrixView{} : steps.take(DType::f32, 1, 1);
+    const QuantizedView q{format,
+                          steps.take(code_type(format), gemm.m(), code_cols(format, gemm.k())),
+                          steps.take(info(format).scale, scale_rows, scale_cols), global};
     const bool is_static = gemm.input_scale.data;
     if (is_static) steps.add_job(Convert{gemm.input_scale, q.global_scale});
     steps.add([job = Quantize{gemm.x.codes, q}, is_static, experts = gemm.experts](

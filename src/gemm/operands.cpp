@@ -1,6 +1,9 @@
 #include "gemm/operands.hpp"
 
+#include <algorithm>
+
 #include "base/text.hpp"
+#include "gemm/packed_map.hpp"
 
 namespace tilewright::detail {
 namespace {
@@ -69,7 +72,14 @@ int choose_kind(const Gemm& gemm, bool has_fp8) {
     const auto exceeds_f16 = [](Format format) { return format == Format::bf16 || is_mx(format); };
     OperandKind kind{DType::bf16,
                      gemm.promotes || gemm.x.has_tile_scales() || gemm.w.has_tile_scales()};
-    if (gemm.x.is_formatless()) {
+    if (const auto& packed = gemm.packed) {
+        if (!is_int8_pair(packed->activations, packed->format, gemm.k())) return -1;
+        kind.type = DType::s8;
+    } else if (is_int8_pair(x, w, gemm.k())) {
+        kind.type = DType::s8;
+    } else if (gemm.w.run_scales) {
+        kind = fp32_kind;
+    } else if (gemm.x.is_formatless()) {
         kind.type = gemm.x.element() == DType::f32 ? DType::tf32 : gemm.x.element();
     } else if (has_fp8 && is_k_major(gemm.x, DType::e4m3) && is_k_major(gemm.w, DType::e4m3)) {
         kind = {DType::e4m3, true};
@@ -77,10 +87,7 @@ int choose_kind(const Gemm& gemm, bool has_fp8) {
         kind.promotes |= exceeds_f16(x) || exceeds_f16(w);
         kind.type = kind.promotes ? DType::tf32 : DType::f16;
     }
-    int row = 0;
-    while (operand_kinds[row].type != kind.type || operand_kinds[row].promotes != kind.promotes)
-        ++row;
-    return row;
+    return int(std::ranges::find(operand_kinds, kind) - operand_kinds);
 }
 
 Operand untiled(Operand operand, Steps& steps) {
@@ -128,6 +135,25 @@ Staged as_k_major(const Operand& operand, int64_t batches, DType type, Steps& st
     return staged;
 }
 
+Staged packed_rows(const Gemm& gemm) {
+    const PackedMap map(*gemm.packed);
+    const RowMajorWeights w = map.row_major(gemm.packed->data);
+    Staged staged{w.codes(gemm.device()), gemm.experts.bytes};
+    staged.scales.global = row_factors(map.global_scales(gemm.packed->data), gemm.experts);
+    const auto* floats = static_cast<const float*>(w.float_scales().data);
+    if (w.is_tiled()) {
+        staged.tile_scales = {floats, w.float_scales().cols, 1};
+    } else if (has_float_scales(w.format)) {
+        staged.scales.rows = row_factors(floats, gemm.experts);
+    }
+    return staged;
+}
+
+Staged k_major_side(const Gemm& gemm, const Operand& side, DType type, Steps& steps) {
+    if (gemm.packed && &side == &gemm.w) return packed_rows(gemm);
+    return as_k_major(gemm.packed ? quantized_x(gemm, steps) : side, gemm.batches, type, steps);
+}
+
 bool needs_terms(const Gemm& gemm) {
     if (gemm.is_empty() || gemm.k() == 0 || !gemm.gpu.code.has(Feature::cp_async)) return false;
     if (gemm.x.element() == DType::f32) return !gemm.tf32 || !gemm.gpu.code.has(Feature::wgmma);
@@ -141,7 +167,8 @@ Gemm in_terms(Gemm gemm, Steps& steps) {
 }
 
 std::string widening_note(const Gemm& gemm, DType type, bool widens_x, bool widens_w) {
-    if (!widens_x && !widens_w) return "; the tensor cores take both operands in their own formats";
+    if (gemm.packed || (!widens_x && !widens_w))
+        return "; the tensor cores take both operands in their own formats";
     return join("; no kernel for ", to_string(gemm.gpu.code),
                 " takes these formats and strides, so ",
                 !widens_w   ? "a is"

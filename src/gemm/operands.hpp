@@ -28,7 +28,8 @@ BasicMatrixView<Void> transposed(BasicMatrixView<Void> matrix) {
 bool is_k_major(const Operand& operand, DType type);
 
 /// The row of `operand_kinds` that is the quickest to hold code x block scale of both operands
-/// exactly. `has_fp8` says whether the tensor cores multiply e4m3.
+/// exactly, or -1 for packed weights that are not multiplied as integers. `has_fp8` says whether
+/// the tensor cores multiply e4m3.
 int choose_kind(const Gemm& gemm, bool has_fp8);
 
 /// With aligned rows, which can be read in whole pieces of so many values.
@@ -42,6 +43,12 @@ Staged as_given(const Operand& operand, Steps& steps);
 
 /// The same if it `is_k_major`, and else code x block scale, written in that type.
 Staged as_k_major(const Operand& operand, int64_t batches, DType type, Steps& steps);
+
+/// Packed weights in WeightOrder::rows, without their block scales.
+Staged packed_rows(const Gemm& gemm);
+
+/// `as_k_major` of gemm.x or gemm.w, also if w is packed and x is yet to be quantized.
+Staged k_major_side(const Gemm& gemm, const Operand& side, DType type, Steps& steps);
 
 /// Whether `matmul` needs `in_terms`: INT4's values and fp32 have up to 24 bits, which no tensor
 /// core takes. Only Hopper's TMA can round fp32 to TF32 as it loads.

@@ -175,7 +175,7 @@ SYMMETRIC = random_integers(N, K, 64, is_symmetric=True)
         (as_gptq(SYMMETRIC), gptq_v2(64, sym=True), "every zero point reads as 7"),
         (as_gptq(W._replace(scales=W.scales / 0)), gptq(64), "fc.scales: .*must be finite"),
         (as_gptq(W) | {"lora_A": torch.ones(1)}, gptq(64), "may change the product"),
-        (as_compressed(W), pack_quantized(64, num_bits=8), "width is 8"),
+        (as_compressed(W), pack_quantized(64, num_bits=3), "width is 3"),
         (as_compressed(W), pack_quantized(64, strategy="tensor"), "strategy is 'tensor'"),
         (as_compressed(W), pack_quantized(64, actorder="group"), "needs fc.weight_g_idx"),
         (without(as_compressed(W), "weight_zero_point"), pack_quantized(64), "needs fc.weight_z"),

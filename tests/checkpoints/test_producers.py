@@ -115,6 +115,7 @@ def assert_compressed_tensors_agrees(folder, format):
         ({"strategy": "group", "group_size": 32, "actorder": "weight"}, "int4", None),
         ({"strategy": "channel"}, "int4", None),
         ({"strategy": "channel", "symmetric": False}, "int4", None),
+        ("W8A8", "int8_row", None),
         ("W8A16", None, None),
     ],
 )
@@ -135,7 +136,7 @@ def test_what_compressed_tensors_writes(tmp_path, preset, format, input_scale):
     compressor.update_config(tmp_path)
 
     if format is None:
-        with pytest.raises(ValueError, match="width is 8"):
+        with pytest.raises(ValueError, match=r"8-bit integers is .*pack-quantized"):
             tw.load(tmp_path)
         return
     assert_compressed_tensors_agrees(tmp_path, format)
@@ -144,7 +145,7 @@ def test_what_compressed_tensors_writes(tmp_path, preset, format, input_scale):
     assert_runs_as_a_model(tmp_path)
 
 
-@pytest.mark.parametrize("format", [*COMPRESSED, "int4"])
+@pytest.mark.parametrize("format", [*COMPRESSED, "int4", "int8_row"])
 def test_compressed_tensors_and_transformers_load_ours(cli, tmp_path, format):
     pytest.importorskip("compressed_tensors")
     from transformers import AutoModelForCausalLM
@@ -161,7 +162,7 @@ def test_compressed_tensors_and_transformers_load_ours(cli, tmp_path, format):
     with torch.no_grad():
         logits, expected = (m(TOKENS).logits.float() for m in (theirs, model))
     # Transformers rounds float32 scales to the model's dtype.
-    allowed = 2**-6 if format.startswith("fp8") else 0
+    allowed = 2**-6 if format.startswith(("fp8", "int8")) else 0
     assert (logits - expected).norm() <= allowed * expected.norm()
 
 

@@ -23,6 +23,7 @@ TEST(Formats, OwningHelpersHoldEveryFormat) {
         std::vector<float> w(n * k);
         for (int64_t i = 0; i < n * k; ++i)
             w[i] = top / float(1 << i % 3) * (i % 15 == 5 || i % 15 == 10 ? -1 : 1);
+        for (int64_t i = 0; format == Format::int8_row && i < n * k; i += k) w[i] = 4 * 127;
         const Quantized q = quantize({w.data(), DType::f32, n, k}, format);
         EXPECT_EQ(values_of(unpack(pack(q))), w) << info(format).name;
 

@@ -19,11 +19,12 @@ class Spec(NamedTuple):
 
     @property
     def bits(self):
-        return 4 if self.element is int else ml_dtypes.finfo(self.element).bits
+        return {int: 4, np.int8: 8}.get(self.element) or ml_dtypes.finfo(self.element).bits
 
     @property
     def largest(self):
-        return 15 if self.element is int else float(ml_dtypes.finfo(self.element).max)
+        integers = {int: 15, np.int8: 127}
+        return integers.get(self.element) or float(ml_dtypes.finfo(self.element).max)
 
     @property
     def has_byte_scales(self):
@@ -46,6 +47,7 @@ SPECS = {
     "int4_g32": Spec(int, np.float32, (1, 32)),
     "int4_g64": Spec(int, np.float32, (1, 64)),
     "int4_row": Spec(int, np.float32, (1, None)),
+    "int8_row": Spec(np.int8, np.float32, (1, None)),
 }
 PLAIN = {"bf16": torch.bfloat16, "fp16": torch.float16}
 MX = [name for name, spec in SPECS.items() if spec.scale is E8M0]
@@ -65,7 +67,7 @@ each_dtype = pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], i
 @cache
 def table(dtype):
     """The value of each code, as float64."""
-    bits = ml_dtypes.finfo(dtype).bits
+    bits = 8 if dtype is np.int8 else ml_dtypes.finfo(dtype).bits
     codes = np.arange(2**bits, dtype=np.uint16 if bits == 16 else np.uint8)
     with np.errstate(invalid="ignore"):
         return torch.from_numpy(codes.view(dtype).astype(np.float64))

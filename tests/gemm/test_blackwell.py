@@ -31,7 +31,7 @@ def test_either_family_can_be_asked_for():
 
 @pytest.mark.parametrize("target", ["sm_120f", "sm_121a"])
 def test_fp8_pairs_take_the_block_scaled_instruction(target):
-    for format in set(WEIGHTS) - {"bf16", "fp16", "int4_g32"}:
+    for format in set(WEIGHTS) - {"bf16", "fp16", "int4_g32", "int8_row"}:
         plan = explain_shape(512, 4096, 4096, format, activations="fp8", target=target)
         assert "mxf8f6f4.block_scale" in plan.instruction, format
     plan = explain_shape(512, 512, 512, "fp8_block", activations="fp8", target=target, matmul=True)
@@ -48,6 +48,7 @@ def test_the_manual_names_the_instruction_of_each_pairing():
     words = {
         "16-bit": r"(f16|bf16\.f32)$|f16\.f32$",
         "FP8": r"e4m3(\.f32)?$|::f8f6f4$",
+        "INT8": r"s8\.s8",
         "`mxf8f6f4`": "mxf8f6f4",
         "`mxf4`": r"mxf4\.|mxf4nvf4.*ue8m0",
         "`mxf4nvf4`": r"mxf4nvf4.*(block16|ue4m3)",

@@ -122,7 +122,7 @@ def test_explain_does_not_import_torch():
     [
         ("explain 1 64 70", "K = 70"),
         ("explain 1 64 64 --format int3", "nvfp4, mxfp4"),
-        ("explain 1 64 64 --activations int8", "int8"),
+        ("explain 1 64 64 --activations int7", "int7"),
         ("explain 1 64 64 --target sm_999", "sm_999"),
         ("explain 1 64 64 --target 90a --config best", "'best'"),
         ("explain 99999999999999999999 64 64", "M is"),

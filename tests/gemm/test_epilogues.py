@@ -33,11 +33,12 @@ ACTIVATIONS = {
         functional.gelu(v[:, 0::2], approximate="tanh") * v[:, 1::2]
     ),
 }
-# Hopper's 16-bit, folded and promoting kernels, and one that takes two passes.
+# Hopper's 16-bit, folded, promoting and integer kernels, and one that takes two passes.
 PATHS = [
     ("nvfp4", None),
     ("mxfp4", "fp8"),
     ("fp8_block", "fp8"),
+    ("int8_row", "int8"),
     ("mxfp8", "mxfp8"),
     ("fp16", None),
 ]

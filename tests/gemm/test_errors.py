@@ -89,7 +89,7 @@ def test_wrong_types(call, words):
         (lambda: tw.quantize(X[0], "nvfp4"), r"w.*\[64\].*2 dimensions"),
         (lambda: tw.quantize(X[:, :48], "mxfp4"), "w.*48.*32"),
         (lambda: tw.quantize(X[:, :7], "nvfp4"), "w.*7.*16"),
-        (lambda: tw.pack(Q, activations="int8"), "activations.*int8"),
+        (lambda: tw.pack(Q, activations="int7"), "activations.*int7"),
         (lambda: tw.pack(Q, out=SQUARE), r"q.*\[24, 64\].*out.*\[64, 64\]"),
         (lambda: tw.concat([]), "parts.*0.*1"),
         (lambda: tw.concat([Q, tw.quantize(X, "mxfp4")]), r"parts\[1\].*mxfp4.*nvfp4"),

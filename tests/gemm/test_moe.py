@@ -97,7 +97,7 @@ def test_each_activation_against_float64(device, kind, dtype):
 @pytest.mark.parametrize(
     ("format", "activations"),
     [(format, activations) for format in oracle.SPECS for activations in (None, "fp8")]
-    + [("nvfp4", "nvfp4"), ("mxfp4", "mxfp4"), ("mxfp4", "mxfp8")],
+    + [("nvfp4", "nvfp4"), ("mxfp4", "mxfp4"), ("mxfp4", "mxfp8"), ("int8_row", "int8")],
 )
 def test_each_format_gives_the_bits_of_its_steps(device, format, activations):
     layer, x = Layer(device, format, activations=activations), randn(50, 96, device=device)

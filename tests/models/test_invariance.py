@@ -12,6 +12,7 @@ PAIRINGS = [
     *((format, "fp8") for format in ("nvfp4", "mxfp4", "fp8", "fp8_block")),
     ("mxfp4", "mxfp4"),
     ("nvfp4", "nvfp4"),
+    ("int8_row", "int8"),
 ]
 
 

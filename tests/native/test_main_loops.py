@@ -158,7 +158,7 @@ def test_no_role_of_the_widest_tiles_needs_over_four_fifths_of_the_tensor_cores_
     (source := tmp_path / "widest.cu").write_text(WIDEST)
     sass = disassemble(source, "100f", tmp_path, "-std=c++20", f"-I{ROOT / 'include'}")
     kernels = sass.split("Function : ")[1:]
-    assert len(kernels) == 23
+    assert len(kernels) == 25
     for code in kernels:
         name = re.search(r"2OfIJLi(\d+)ELi(\d+)ELi(\d+)ELi(\d)E", code)
         format, operand, tokens, promotes = map(int, name.groups())

@@ -91,6 +91,14 @@ def test_what_each_gpu_runs(format, declared, ampere, hopper, blackwell):
     assert {gpu: fastest(format, declared, gpu, may_share_scale=True) for gpu in gpus} == gpus
 
 
+def test_int8_x_where_it_is_declared_and_faster():
+    gpus = {None: None, (7, 5): None, (10, 0): None, (11, 0): None}
+    gpus |= dict.fromkeys([(8, 0), (8, 9), (9, 0), (12, 0)], "int8")
+    assert {gpu: fastest("int8_row", "int8", gpu, may_share_scale=False) for gpu in gpus} == gpus
+    assert fastest("int8_row", None, (9, 0), may_share_scale=True) is None
+    assert fastest("int8_row", "fp8", (9, 0), may_share_scale=True) is None
+
+
 def test_rows_that_may_share_no_scale_get_fp8():
     assert fastest("nvfp4", "nvfp4", (10, 0), may_share_scale=False) == "fp8"
 

@@ -21,13 +21,14 @@ enum class Format {
     int4_g32,
     int4_g64,
     int4_row,
+    int8_row,
     nvfp4x2  ///< only for activations: the sum of two NVFP4 terms, under a scale for each token
 };
 
 namespace detail {
 
 /// Of the formats that can be stored.
-inline constexpr int format_count = int(Format::int4_row) + 1;
+inline constexpr int format_count = int(Format::int8_row) + 1;
 
 /// Which elements share a scale.
 enum class Scaling {
@@ -67,6 +68,7 @@ TILEWRIGHT_CONSTEXPR detail::FormatInfo info(Format format) {
         case Format::int4_g32:   return {"int4_g32",   T::u4,   T::f32,    32, Scaling::group};
         case Format::int4_g64:   return {"int4_g64",   T::u4,   T::f32,    64, Scaling::group};
         case Format::int4_row:   return {"int4_row",   T::u4,   T::f32,     0, Scaling::group};
+        case Format::int8_row:   return {"int8_row",   T::s8,   T::f32,     0, Scaling::row};
         case Format::nvfp4x2:    return {"nvfp4x2",    T::e2m1, T::ue4m3,  16, Scaling::block};
     }  // clang-format on
     return {};
@@ -202,6 +204,7 @@ TILEWRIGHT_CONSTEXPR bool has_known_scales(Format format) {
     const FormatInfo f = info(format);
     if (f.scaling == Scaling::none) return f.element == DType::bf16 || f.element == DType::f16;
     if (is_int4(format)) return f.element == DType::u4 && f.scale == DType::f32;
+    if (f.element == DType::s8) return f.scaling == Scaling::row && f.scale == DType::f32;
     if (f.scaling != Scaling::block) {
         return f.element == DType::e4m3 && f.scale == DType::f32 &&
                f.block == (f.scaling == Scaling::tile ? 128 : 0);

@@ -47,10 +47,12 @@ template <DType type>
 TILEWRIGHT_HOST_DEVICE inline float decode(uint32_t code) {
     using namespace detail;
     constexpr DTypeInfo t = info(type);
-    static_assert((t.exponent_bits > 0 && t.bits <= 16) || type == DType::u4,
+    static_assert((t.exponent_bits > 0 && t.bits <= 16) || type == DType::u4 || type == DType::s8,
                   "decode takes floats of up to 16 bits");
     if constexpr (type == DType::u4) {
         return float(code & 15);
+    } else if constexpr (type == DType::s8) {
+        return float(int8_t(code));
     } else if constexpr (type == DType::bf16) {
         return bit_cast<float>(code << 16);
     } else {

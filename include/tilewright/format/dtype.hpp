@@ -64,7 +64,7 @@ TILEWRIGHT_HOST_DEVICE constexpr detail::DTypeInfo info(DType type) {
         case DType::tf32:  return {"tf32",  32, true,   8, 10, Specials::ieee};
         case DType::f32:   return {"f32",   32, true,   8, 23, Specials::ieee};
         case DType::f64:   return {"f64",   64, true,  11, 52, Specials::ieee};
-        case DType::s8:    return {"s8",     8, true,   0,  0, Specials::none};
+        case DType::s8:    return {"s8",     8, true,   0,  7, Specials::none};
         case DType::u8:    return {"u8",     8, false,  0,  0, Specials::none};
         case DType::s32:   return {"s32",   32, true,   0,  0, Specials::none};
         case DType::s64:   return {"s64",   64, true,   0,  0, Specials::none};

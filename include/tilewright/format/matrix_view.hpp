@@ -46,7 +46,7 @@ template <class Void>
 struct BasicQuantizedView {
     Format format = Format::nvfp4;
     /// FP4 and FP6: u8 [N, K x bits / 8], a little-endian bit stream. FP8: e4m3 or u8 [N, K].
-    /// 16-bit formats: their own type, [N, K].
+    /// INT8: s8 or u8 [N, K]. 16-bit formats: their own type, [N, K].
     BasicMatrixView<Void> codes = {};
     /// By block: u8 or the format's scale type, [N, K / block]. By tensor, row or tile: f32 (an
     /// input may be bf16 or f16), [1, 1], [N, 1] or one for each tile. 16-bit formats: empty.

@@ -37,9 +37,7 @@ def compressed_tensors(section: Json) -> Scheme:
             stored = group.get("format") or section.get("format")
             weights = _weights(f"{name}'s weights", child(group, "weights"), stored)
             inputs = child(group, "input_activations")
-            # 16-bit activations stand in for integer ones.
-            is_integer = weights.integers and spelling(inputs.get("type")) == "int"
-            schemes.append(weights.declaring(None if is_integer else _activations(name, inputs)))
+            schemes.append(weights.declaring(_activations(name, inputs, weights)))
     scheme = union(schemes)
     version = re.match(r"0\.(\d{1,9})\.", str(section.get("version")))
     if "mxfp4" in scheme.formats and version and int(version[1]) < 14:
@@ -53,7 +51,7 @@ def compressed_tensors(section: Json) -> Scheme:
 def _weights(what: str, given: Json, stored: object) -> Scheme:
     if spelling(given.get("type")) == "int" and spelling(stored) in _INTEGER_FORMATS:
         with naming(what):
-            return _integers(given)
+            return _int8(given, stored) if numbers(given.get("num_bits")) == 8 else _int4(given)
     tile = given.get("block_structure")
     formats = _matching(what, {**given, "block_structure": None}, stored)
     if tile is not None and "fp8_block" in formats:
@@ -61,9 +59,25 @@ def _weights(what: str, given: Json, stored: object) -> Scheme:
     return Scheme((COMPRESSED_TENSORS,), tuple(formats))
 
 
-def _integers(given: Json) -> Scheme:
-    size = given.get("group_size")
-    strategy = spelling(given.get("strategy") or ("channel" if numbers(size) == -1 else "group"))
+def _strategy(given: Json, usual: str) -> str:
+    size = numbers(given.get("group_size"))
+    return spelling(
+        given.get("strategy") or ("channel" if size == -1 else "group" if size else usual)
+    )
+
+
+def _int8(given: Json, stored: object) -> Scheme:
+    if spelling(stored) == "packquantized":
+        refuse("the format of 8-bit integers", stored, "int-quantized")
+    if _strategy(given, "tensor") not in ("channel", "tensor"):
+        refuse("the strategy of 8-bit integers", _strategy(given, "tensor"), "channel or tensor")
+    if not is_true(given.get("symmetric", True)):
+        refuse("symmetric", given["symmetric"], "8-bit integers without zero points")
+    return Scheme((COMPRESSED_TENSORS,), ("int8_row",))
+
+
+def _int4(given: Json) -> Scheme:
+    size, strategy = given.get("group_size"), _strategy(given, "group")
     if strategy not in ("group", "channel"):
         refuse("strategy", given["strategy"], "group or channel")
     return int4(
@@ -127,8 +141,14 @@ def _matching(what: str, given: Json, stored: object) -> list[str]:
     return list(rows)
 
 
-def _activations(name: str, given: Json) -> str | None:
+def _activations(name: str, given: Json, weights: Scheme) -> str | None:
     """The caller chooses the activations, but the checkpoint's must be among the choices."""
+    is_int8 = weights.formats == ("int8_row",)
+    if (is_int8 or weights.integers) and spelling(given.get("type")) == "int":
+        # A scale for each token stands in for a static one, and 16 bits for all other integers.
+        is_symmetric = is_true(given.get("symmetric", True))
+        is_alike = numbers(given.get("num_bits")) == 8 and _strategy(given, "token") != "group"
+        return "int8" if is_int8 and is_symmetric and is_alike else None
     if numbers(given.get("num_bits")) == 8 and numbers(given.get("group_size")) != 32:
         given = {**given, "strategy": "tensor", "group_size": None, "block_structure": None}
     _matching(f"{name}'s input_activations", given, None)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from .._formats import Format, Scaling
 from .choosing import Choice
 from .fields import Json
-from .schemes import COMPRESSED, Compressed
+from .schemes import COMPRESSED, COMPRESSED_INT8, Compressed
 
 # vLLM has no method for FP8 experts with 16-bit activations. These need no calibration.
 _EXPERT_ACTIVATIONS: dict[str, Json] = {
@@ -20,10 +20,11 @@ _NOT_FOR_TRANSFORMERS = "not_for_transformers"
 def group(
     format: Format, targets: list[str], has_zero_points: bool = False, has_order: bool = False
 ) -> Json:
-    is_integer = format.scaling == Scaling.GROUP
-    integers = Compressed(
+    is_integer = format.name not in COMPRESSED
+    int4 = Compressed(
         "pack-quantized", 4, "group" if format.block else "channel", format.group_size
     )
+    integers = int4 if format.scaling == Scaling.GROUP else COMPRESSED_INT8
     weights = (integers if is_integer else COMPRESSED[format.name])._asdict()
     stored = weights.pop("format")
     weights["type"] = "int" if is_integer else "float"

@@ -224,7 +224,9 @@ def _integer_entry(
         return None
     shapes = {kind: int4.weight_shape(kind, codes, roles, stated) for kind in scheme.integers}
     fitting = {kind: shape for kind, shape in shapes.items() if shape}
-    if not fitting:
+    # Signed bytes under a scale for each row mean the same in either width.
+    is_int8 = codes.dtype == torch.int8 and roles["scales"].shape[-1:] == (1,)
+    if not fitting or (is_int8 and "int8_row" in scheme.formats):
         return None
     whole = [kind for kind in fitting if not int4.missing_name(kind, roles)]
     if not whole:

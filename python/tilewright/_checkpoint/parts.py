@@ -65,7 +65,8 @@ def scale_parts(
     if format.scaling == Scaling.GROUP:
         return set()
     narrow = (torch.uint8, torch.float4_e2m1fn_x2, *[torch.int8] * (scales.dtype == E8M0))
-    if codes.stored.dtype not in ((E4M3,) if format.element_bits == 8 else narrow):
+    wide = (torch.int8 if format.element == "s8" else E4M3,)
+    if codes.stored.dtype not in (wide if format.element_bits == 8 else narrow):
         return set()
     if format.scaling == Scaling.BLOCK:
         return _block_scales(format, codes, scales, layouts, scheme)
@@ -81,6 +82,13 @@ def _float_scales(format: Format, codes: Part, scales: Stored) -> Part | None:
         return Part(scales, (*experts,)) if given in ((*experts,), (*experts, 1, 1)) else None
     if format.scaling == Scaling.ROW:
         fits = given in ((*experts, n), (*experts, 1, n) if codes.transposed else (*experts, n, 1))
+        # INT8 has no format with one scale for a matrix.
+        if (
+            not fits
+            and format.element == "s8"
+            and given in ((*experts,), (*experts, 1), (*experts, 1, 1))
+        ):
+            return Part(scales, (*experts, 1, 1), repeats=(n, 1), rows=n)
         return Part(scales, (*experts, n, 1)) if fits else None
     rows, cols = -(-n // format.block), -(-k // format.block)
     shape = (*experts, rows, cols)

@@ -35,10 +35,11 @@ class Report:
 
 
 def check_writable(format: Format) -> None:
-    if format.name not in COMPRESSED and format.scaling != Scaling.GROUP:
-        known = ", ".join(COMPRESSED)
+    known = (*COMPRESSED, "int8_row")
+    if format.name not in known and format.scaling != Scaling.GROUP:
         raise ValueError(
-            f"format is {format.name}, but compressed-tensors stores only {known} and int4"
+            f"format is {format.name}, but compressed-tensors stores only {', '.join(known)} "
+            "and int4"
         )
 
 

@@ -153,7 +153,9 @@ def _stated_shapes(tensors: Iterable[Stored]) -> dict[str, Shape]:
 
 
 def _check_zero_points(alike: Sequence[Entry]) -> None:
-    for role in alike[0].parts.keys() - alike[0].needed.keys() - {"shape"}:
+    # That of INT8 x serves only to quantize it, and x is then left in 16 bits.
+    harmless = {"shape", *["input_zeros"] * (alike[0].format == "int8_row")}
+    for role in alike[0].parts.keys() - alike[0].needed.keys() - harmless:
         for stored in (entry.parts[role].stored for entry in alike):
             if read_alike([stored]).float().any():
                 raise ValueError(f"{stored} is not zero, and tilewright does not apply it")

@@ -32,6 +32,7 @@ COMPRESSED = {
     "fp8_row": Compressed("float-quantized", 8, "channel"),
     "fp8_block": Compressed("float-quantized", 8, "block", None, [128, 128]),
 }
+COMPRESSED_INT8 = Compressed("int-quantized", 8, "channel")
 
 
 class Integers(NamedTuple):
@@ -53,7 +54,7 @@ class Integers(NamedTuple):
 
 
 # What x may be quantized to, the most precise first. None is 16 bits, and "fp8" has float scales.
-ACTIVATIONS = (None, "fp8", "mxfp8", "mxfp6", "nvfp4", "mxfp4")
+ACTIVATIONS = (None, "int8", "fp8", "mxfp8", "mxfp6", "nvfp4", "mxfp4")
 
 
 def most_precise(activations: Iterable[str | None]) -> str | None:

@@ -24,7 +24,7 @@ _SHAPES = {
     "cuda": [(1, 1000, 2880), (19, 333, 4128), (70, 8, 32), (203, 5000, 1056), (2100, 4360, 416)],
     "cpu": [(1, 70, 2880), (19, 33, 96)],
 }
-_ACTIVATIONS = ("bf16", "fp16", "fp8", "mxfp8", "mxfp4", "nvfp4", "nvfp4x2")
+_ACTIVATIONS = ("bf16", "fp16", "fp8", "mxfp8", "mxfp4", "nvfp4", "nvfp4x2", "int8")
 _EXPERT_ROWS = (0, 1, 150, 0, 17, 2)
 
 # What an element may be off by before it is rounded, over the root of its terms' squares: in fp32

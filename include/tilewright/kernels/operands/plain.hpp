@@ -1,12 +1,19 @@
 // Operands of int8, fp32 or fp64, as the tensor cores take them.
 #pragma once
 
+#include <optional>
+
 #include "tilewright/kernels/operands/widen.hpp"
 
 namespace tilewright::detail {
 
 /// Up to this K, no sum of int8 products leaves int32.
 inline constexpr int64_t max_int8_depth = INT32_MAX / (128 * 128);
+
+/// Whether the tensor cores multiply these formats as integers.
+inline bool is_int8_pair(std::optional<Format> x, Format w, int64_t k) {
+    return x == Format::int8_row && w == Format::int8_row && k <= max_int8_depth;
+}
 
 /// An fp32 product as three of TF32, which lie one after another along K:
 ///
@@ -20,6 +27,9 @@ struct Tf32Terms {
     static constexpr float gain = 0x1p10f;
     static constexpr uint32_t step = 1 << 13;  ///< TF32's last place, in the bits of an fp32
 
+    TILEWRIGHT_HOST_DEVICE static float truncated(float value) {
+        return bit_cast<float>(bit_cast<uint32_t>(value) & -step);
+    }
     /// To the nearest, ties to even.
     TILEWRIGHT_HOST_DEVICE static float rounded(float value) {
         const auto bits = bit_cast<uint32_t>(value);
@@ -29,11 +39,15 @@ struct Tf32Terms {
 
     TILEWRIGHT_HOST_DEVICE static float in_slot(int slot, bool is_w, float value) {
         if (!is_finite(value)) return slot + 1 == count ? rounded(value) : 0;
-        uint32_t bits = bit_cast<uint32_t>(value) & -step;
-        if (bits << 1 == 0 && value != 0) bits |= step;  // an infinity must not meet a zero
-        const auto high = bit_cast<float>(bits);
-        if (slot == int(is_w)) return rounded((value - high) * gain);
-        return slot == 0 && is_finite(rounded(value)) ? rounded(value) : high;
+        float high = truncated(value);
+        // An infinity must not meet a zero.
+        if (high == 0 && value != 0) high = bit_cast<float>(bit_cast<uint32_t>(high) | step);
+        // The largest numbers must not round up.
+        const auto nearest = [&](float part) {
+            return is_finite(rounded(value)) ? rounded(part) : truncated(part);
+        };
+        if (slot == int(is_w)) return nearest((value - high) * gain);
+        return slot == 0 ? nearest(value) : high;
     }
 };
 

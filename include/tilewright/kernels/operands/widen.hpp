@@ -15,13 +15,18 @@ struct OperandKind {
     /// Whether they only ever sum a `run` of terms, which is then added to an fp32 total. FP8's
     /// accumulator is too short for more, and fp8_block's scales change that often.
     bool promotes;
+    int run = promoted_depth;
 
-    /// Tensor cores truncate their sums, which in a longer run would show in an fp32 product.
-    TILEWRIGHT_CONSTEXPR int run() const { return type == DType::tf32 ? 32 : promoted_depth; }
+    bool operator==(const OperandKind&) const = default;
+    /// Whether its kernels also serve `linear`, and so experts.
+    TILEWRIGHT_CONSTEXPR bool takes_packed() const { return type == DType::s8; }
 };
+/// Tensor cores truncate their sums, which in a longer run would show in an fp32 product.
+inline constexpr OperandKind fp32_kind{DType::tf32, true, 32};
 inline constexpr OperandKind operand_kinds[] = {
-    {DType::bf16, false}, {DType::f16, false},  {DType::e4m3, true}, {DType::bf16, true},
-    {DType::tf32, true},  {DType::tf32, false}, {DType::s8, false},  {DType::f64, false}};
+    {DType::bf16, false}, {DType::f16, false}, {DType::e4m3, true},
+    {DType::bf16, true},  {DType::tf32, true}, {DType::tf32, false},
+    {DType::s8, false},   {DType::f64, false}, fp32_kind};
 inline constexpr int kind_count = sizeof operand_kinds / sizeof(OperandKind);
 
 /// Puts scales from 128x4 order into rows. An item is one scale.

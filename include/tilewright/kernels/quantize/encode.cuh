@@ -45,6 +45,13 @@ TILEWRIGHT_DEVICE void store_piece(const MatrixView& codes, int64_t index, Value
             words[i / 4] |= uint32_t(__nv_cvt_float2_to_fp8x2(pair, __NV_SATFINITE, __NV_E4M3))
                             << (i % 4 * 8);
         }
+    } else if constexpr (element == DType::s8) {
+#pragma unroll
+        for (int i = 0; i < piece_size; ++i) {
+            // The sum's last place is 1, so the hardware rounds, and its low byte is the code.
+            const float sum = fmaxf(fminf(value_of(i), 127), -127) + 0x1.8p23f;
+            words[i / 4] = __funnelshift_r(words[i / 4], bit_cast<uint32_t>(sum), 8);
+        }
     } else if constexpr (element == DType::e2m1 && enabled<Feature::cvt_e2m1x2>) {
 #pragma unroll
         for (int word = 0; word < count; ++word) {

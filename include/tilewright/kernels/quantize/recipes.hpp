@@ -96,13 +96,17 @@ TILEWRIGHT_HOST_DEVICE inline float largest_magnitude(bool is_negative) {
     return element == DType::u4 ? float(7 + is_negative) : largest_value<element>();
 }
 
-/// As `encode`, and an INT4 code gets the symmetric zero point.
+/// As `encode`, and an INT4 code gets the symmetric zero point. INT8's are from -127 to 127.
 template <DType element>
 TILEWRIGHT_HOST_DEVICE inline uint32_t nearest_code(float value) {
     if constexpr (element == DType::u4) {
         const float top = largest_magnitude<element>(value < 0);
         const auto steps = uint32_t(nearest_magnitude<element>(magnitude_of(value), top));
         return value < 0 ? symmetric_zero_point - steps : symmetric_zero_point + steps;
+    } else if constexpr (element == DType::s8) {
+        const float top = largest_value<element>();
+        const auto steps = uint32_t(nearest_magnitude<element>(magnitude_of(value), top));
+        return (value < 0 ? -steps : steps) & 255;
     } else {
         return encode<element>(value);
     }

@@ -103,7 +103,7 @@ struct ChooseScales {
                 out.scales.at<float>(row, index) = int4_scale(run);
                 if (out.zero_points.data)
                     out.zero_points.at<uint8_t>(row, index) = symmetric_zero_point;
-            } else if constexpr (info(element).bits < 16) {
+            } else if constexpr (info(element).bits < 16 && element != DType::s8) {
                 out.scales.at<uint8_t>(row, index) = byte_scale<element>(run);
             }
         });

@@ -49,7 +49,8 @@ struct Survey {
     TILEWRIGHT_HOST_DEVICE void survey(const Run& run) const {
         constexpr uint32_t all_but_sign = (1u << (info(element).bits - 1)) - 1;
         const auto magnitude = [&](int64_t col) {
-            return load_code<element>(q.codes, run.row, col) & all_but_sign;
+            const uint32_t code = load_code<element>(q.codes, run.row, col);
+            return element == DType::s8 ? lesser(code, 256 - code) : code & all_but_sign;
         };
         uint32_t amax = 0;
         for (int64_t col = run.first; col < run.end; ++col) {

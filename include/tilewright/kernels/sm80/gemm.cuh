@@ -1,7 +1,7 @@
 // `matmul` for any GPU from Ampere on. CTAs are persistent.
 //
 //   every warp -- cp.async --> ring of 4 stages -- ldmatrix, mma.sync --> the same warps
-//   shared memory: [stage][x | w], 64 bytes of each row
+//   shared memory: [stage][x | w], 64 bytes of each row, then any table of experts
 #pragma once
 
 #include "tilewright/atom/control.cuh"
@@ -26,8 +26,9 @@ struct Kernel {
     static constexpr Partition held = warp_accumulators(warp_tokens, warp_rows);
     static constexpr bool runs_here = tile.is_used_on(compiled_target);
     static constexpr int budgeted_threads = threads, blocks_per_sm = 1;
+    static constexpr Groups groups = tile.kind.takes_packed() ? Groups::any : Groups::batch;
     static constexpr bool promotes = tile.kind.promotes;
-    static constexpr int run_steps = tile.kind.run() / tile.depth(),
+    static constexpr int run_steps = tile.kind.run / tile.depth(),
                          scale_steps = promoted_depth / tile.depth();
     static constexpr bool has_spare_registers = tokens * rows / threads < 64;
 };
@@ -136,7 +137,12 @@ TILEWRIGHT_DEVICE void run_cta(K, const Params& p, StoreToY) {
     const int warp = warp_index();
     const RowColumn corner{warp % K::token_warps * K::warp_tokens,
                            warp / K::token_warps * K::warp_rows};
-    const Places<K::tokens, K::rows, Groups::batch> places(p);
+    const Places<K::tokens, K::rows, K::groups> places(p, shared + stages * K::stage_bytes);
+    if (places.has_experts()) {
+        if (warp == 0) places.fill();
+        __syncthreads();
+        places.clear_other_rows(warp, K::threads / 32);
+    }
     places.for_each(false, [&](Segment segment, const Place& place) {
         complete_segment<K, Register<K::atom.c>>(
             p, segment, [&](int tile) { return places.find(tile).from(corner.row, corner.column); },

@@ -22,7 +22,8 @@ struct Kernel {
     static constexpr MmaAtom atom = tile.atom();
     static constexpr Partition held = warp_accumulators(warp_rows, tile.rows);
     static constexpr int consumers = tile.groups() * group_threads;
-    using Places = detail::Places<tile.tokens, tile.rows, Groups::batch>;
+    using Places = detail::Places<tile.tokens, tile.rows,
+                                  tile.kind.takes_packed() ? Groups::any : Groups::batch>;
     using Params = sm90_gemm::Params;
     static constexpr bool runs_here = true, has_spare_registers = tile.parts() == 1;
     static constexpr int budgeted_threads = tile.threads(), blocks_per_sm = 1;
@@ -32,6 +33,14 @@ struct Kernel {
 
 extern __shared__ __align__(1024) uint8_t shared[];
 
+/// Experts' results never leave by TMA, so their table takes the place of the staging boxes.
+template <class K>
+TILEWRIGHT_DEVICE auto places_of(const Params& p) {
+    constexpr int staging = K::tile.staging_offset();
+    static_assert(expert_table_bytes(max_experts) <= K::tile.staging_bytes());
+    return typename K::Places(p, shared + staging);
+}
+
 template <class K>
 TILEWRIGHT_DEVICE void produce(const Params& p, const StageRing& ring) {
     constexpr int depth = K::tile.depth(), stage_bytes = K::tile.stage_bytes();
@@ -40,7 +49,7 @@ TILEWRIGHT_DEVICE void produce(const Params& p, const StageRing& ring) {
     prefetch(p.w.map);
     wait_for_prior_kernels();
     RingCursor cursor;
-    typename K::Places(p).for_each(p.paired, [&](Segment segment, const Place& place) {
+    places_of<K>(p).for_each(p.paired, [&](Segment segment, const Place& place) {
 #pragma unroll 1
         for (int k = segment.begin * depth; k < segment.end * depth; k += depth) {
             const Mbarrier full =
@@ -74,7 +83,8 @@ public:
 
     TILEWRIGHT_DEVICE void run() {
         wait_for_prior_kernels();
-        typename K::Places(p_).for_each(p_.paired, [&](Segment segment, const Place& place) {
+        places_of<K>(p_).clear_other_rows(warp_, K::consumers / 32);
+        places_of<K>(p_).for_each(p_.paired, [&](Segment segment, const Place& place) {
             const int steps = segment.end - segment.begin;
             const auto multiply = [&](Accumulator& acc) {
                 if constexpr (K::tile.kind.promotes) {
@@ -133,7 +143,7 @@ private:
     TILEWRIGHT_DEVICE void multiply_promoting(const Place& place, Segment segment,
                                               Accumulator& totals) {
         using O = Order<Major::k, Major::k>;
-        constexpr uint32_t run_steps = K::tile.kind.run() / depth,
+        constexpr uint32_t run_steps = K::tile.kind.run / depth,
                            scale_steps = promoted_depth / depth;
         constexpr int parts = K::tile.parts(), count = K::held.values() / parts;
         const Factors &x = p_.x.tile_scales, &w = p_.w.tile_scales;
@@ -234,6 +244,8 @@ TILEWRIGHT_DEVICE void run_cta(K, const Params& p, StoreToY) {
     const StageRing ring(shared_address(shared) + barriers, stages);
     const int warp = warp_index();
     if (warp == 0 && elect_one()) ring.init(consumer_warps << p.paired);
+    if (warp == 0 && places_of<K>(p).has_experts())
+        wait_for_prior_kernels(), places_of<K>(p).fill();
     p.paired ? cluster_sync_shared() : __syncthreads();
     launch_dependents();
 

@@ -33,17 +33,19 @@ inline constexpr int tile_count = sizeof tile_shapes / sizeof(TileShape), types_
 struct Tile : TileShape {
     OperandKind kind;
 
+    /// Whether its operands come from fp32, and not from 16-bit types that disagree.
+    TILEWRIGHT_CONSTEXPR bool takes_fp32() const {
+        return kind.type == DType::tf32 && (!kind.promotes || kind.run == fp32_kind.run);
+    }
     /// Promoting takes a second set of accumulators, so the widest tile then goes in two parts.
     /// That needs each stage to be a whole run.
     TILEWRIGHT_CONSTEXPR int parts() const { return kind.promotes && rows > 128 ? 2 : 1; }
     TILEWRIGHT_CONSTEXPR bool exists() const {
-        if (kind.type == DType::tf32) return rows != (kind.promotes ? 64 : 128);
-        return kind.type != DType::f64 && (parts() == 1 || depth() == kind.run());
+        if (kind.type == DType::tf32) return (rows != 128) == takes_fp32();
+        return kind.type != DType::f64 && (parts() == 1 || depth() == kind.run);
     }
     /// Whether TMA also stores results of its sums' own type, which are these kinds' usual ones.
-    TILEWRIGHT_CONSTEXPR bool stores_sums() const {
-        return kind.type == DType::tf32 || kind.type == DType::s8;
-    }
+    TILEWRIGHT_CONSTEXPR bool stores_sums() const { return takes_fp32() || kind.type == DType::s8; }
     TILEWRIGHT_CONSTEXPR MmaAtom atom() const {
         return wgmma_atom(rows / parts(), kind.type, Storage::shared);
     }
