@@ -1,8 +1,9 @@
-"""Times `matmul` beside torch on a GPU, and prints the table of docs/matmul.md."""
+"""Times `matmul` beside torch on a GPU, and prints the tables of docs/matmul.md."""
 
 import copy
 from functools import partial
 
+import numpy as np
 import torch
 
 import tilewright as tw
@@ -23,6 +24,10 @@ CASES = [
     (4096, 4096, 4096, "bf16", "fp8_block"),
     (4096, 4096, 4096, "bf16", "fp16"),
 ]
+# Beside torch in the same type: M, N and K, then the type.
+PLAIN_CASES = [
+    (size, kind) for kind in ("float64", "float32", "tf32", "int8") for size in (4096, 8192)
+]
 
 
 def operands(kind: str, rows: int, k: int) -> tuple[torch.Tensor | tw.Quantized, torch.Tensor]:
@@ -33,6 +38,31 @@ def operands(kind: str, rows: int, k: int) -> tuple[torch.Tensor | tw.Quantized,
     if kind.startswith("bf16"):
         return values, values
     return values.half() if kind == "fp16" else tw.quantize(values, kind), values
+
+
+def time_plain(size: int, kind: str, device: torch.device) -> str:
+    """A row of the second table."""
+    tf32 = torch.backends.cuda.matmul.allow_tf32 = kind == "tf32"
+    a, b = torch.randn(2, size, size, device=device, dtype=torch.float64)
+    if kind == "int8":
+        a, b = (32 * a).clamp(-128, 127), (32 * b).clamp(-128, 127)
+    a, b = (t.to(torch.float32 if tf32 else getattr(torch, kind)) for t in (a, b))
+    calls = [
+        partial(tw.matmul, a, b, tf32=tf32),
+        partial(torch._int_mm if kind == "int8" else torch.matmul, a, b.T),
+    ]
+    # A corner of the result, from the CPU's long double.
+    wide_a, wide_b = (t[-32:].cpu().numpy().astype(np.longdouble) for t in (a, b))
+    exact = wide_a @ wide_b.T
+    errors = [
+        np.linalg.norm(call()[-32:, -32:].cpu().numpy() - exact) / np.linalg.norm(exact)
+        for call in calls
+    ]
+    ours, theirs = timing.time_us([[call] for call in calls], device)
+    return (
+        f"| {size} | {kind} | {ours:.0f} | {2 * size**3 / ours / 1e6:.0f} | {theirs:.0f} "
+        f"| {theirs / ours:.2f} | {errors[0]:.1e} | {errors[1]:.1e} |"
+    )
 
 
 def main() -> None:
@@ -56,6 +86,10 @@ def main() -> None:
             f"| {theirs / ours:.2f} |",
             flush=True,
         )
+    print("\n| M = N = K | Type | µs | TFLOP/s | torch, µs | Speed-up | Error | torch's error |")
+    print("|---|---|---|---|---|---|---|---|")
+    for size, kind in PLAIN_CASES:
+        print(time_plain(size, kind, device), flush=True)
 
 
 if __name__ == "__main__":

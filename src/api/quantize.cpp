@@ -167,11 +167,21 @@ void concat_into(std::span<const ConstQuantizedView> parts, const QuantizedView&
 
 void convert_into(const ConstMatrixView& from, const MatrixView& out, Stream stream) {
     const std::initializer_list<DType> own = {from.type};
-    const auto types = info(from.type).bits == 8 ? own : source_types;
+    const int bits = info(from.type).bits;
+    const auto types = bits == 8 || from.type == DType::s32 ? own : source_types;
     check_matrix("from", from, types);
     check_out(out, types, from.rows, from.cols, from.device, "from");
     check_disjoint("out", out, "from", from);
-    Queue{out.device, stream}.run(copy_of(from, out));
+    const Queue queue{out.device, stream};
+    if (from.type != out.type || bits < 32) return queue.run(copy_of(from, out));
+    // From f32 to f32, every bit stays.
+    for (int words = bits / 32, i = 0; i < words; ++i) {
+        const auto word_of = [&](auto matrix) {
+            matrix.type = DType::f32, matrix.row_stride *= words, matrix.col_stride *= words;
+            return moved(matrix, i);
+        };
+        queue.run(Convert{word_of(from), word_of(out)});
+    }
 }
 
 }  // namespace tilewright

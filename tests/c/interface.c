@@ -261,6 +261,28 @@ static void test_matmul(void) {
     MATCHES(out, 0, product(i >= M / 2, i, j));
 }
 
+static void test_matmul_in_other_types(void) {
+    double doubles[] = {1 + 0x1p-40, 2};
+    const tw_tensor *a = upload(on_host(doubles, "float64", 1, 2), "float64"),
+                    *out = empty("float64", 1, 1);
+    RUN(tw_matmul(1 + 0x1p-30, a, a, 0, NULL, out, NULL, &launch));
+    MATCHES(out, 0, (1 + 0x1p-30) * (5 + 0x1p-39));
+
+    int8_t bytes[] = {-128, 127};
+    a = upload(on_host(bytes, "int8", 1, 2), "int8"), out = empty("int32", 1, 1);
+    RUN(tw_matmul(1001, a, a, 0, NULL, out, NULL, &launch));
+    tw_tensor* sum;
+    OK(tw_convert(out, "int32", "cpu", NULL, &sum));
+    REQUIRE(*(int32_t*)keep(sum)->data == 1001 * (128 * 128 + 127 * 127));
+
+    float floats[] = {3, 4};
+    a = upload(on_host(floats, "float32", 1, 2), "float32"), out = empty("float32", 1, 1);
+    RUN(tw_matmul(1, a, a, 0, NULL, out, &(tw_matmul_options){.tf32 = true}, &launch));
+    MATCHES(out, 0, 25);
+    REFUSES("only to f32",
+            tw_matmul(1, x, x, 0, NULL, out, &(tw_matmul_options){.tf32 = true}, NULL));
+}
+
 // Gives tw_linear an x with one field changed.
 #define REFUSES_X(status, words, change)                             \
     do {                                                             \
@@ -360,6 +382,7 @@ int main(void) {
     test_own_memory_and_quantized_x();
     test_moe();
     test_matmul();
+    test_matmul_in_other_types();
     test_bad_arguments();
     test_threads();
     tw_free_packed(dense);

@@ -5,6 +5,7 @@ foreach(part matmul moe)
     target_link_libraries(${part}_tests PUBLIC tilewright::tile GTest::gtest)
     tilewright_warnings(${part}_tests)
 endforeach()
+target_sources(matmul_tests PRIVATE plain_test.cpp)
 
 add_executable(tilewright_gemm_tests
     api_test.cpp codec_test.cpp formats_test.cpp schedule_test.cpp threads_test.cpp)

@@ -232,7 +232,7 @@ WIDE = randn(8, 9)
 @pytest.mark.parametrize(
     ("changes", "error", "words"),
     [
-        ({"a": SQUARE.float()}, TypeError, "a has dtype torch.float32"),
+        ({"a": SQUARE.int()}, TypeError, "a has dtype torch.int32"),
         ({"a": SQUARE[0]}, ValueError, r"a has shape \[8\]"),
         ({"b": "weights"}, TypeError, "b is a str"),
         ({"b": []}, ValueError, "b has 0 items"),

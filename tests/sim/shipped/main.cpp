@@ -153,7 +153,8 @@ int main(int argc, char** argv) {
     if (prints_digests) return failures != 0;
     // Those left out have their own runs.
     failures += count_unlaunched(
-        "^(?!.*(sm80|sm100|sm120|TileScales|QuantizeTiles|Gather|WeighRows|GateHalves|Combine|"
+        "^(?!.*(sm80|sm90_gemm|sm100|sm120|StagePlain|TileScales|QuantizeTiles|Gather|WeighRows|"
+        "GateHalves|Combine|"
         "Masked))");
     std::printf("%zu kernels, %d failures\n", kernel_count(), failures);
     return failures != 0;
