@@ -117,7 +117,7 @@ inline TensorMap encode_map(EncodeTiled* driver, const MapFields& f) {
     // Bit 85 tells a Blackwell GPU that the tensor spans 128 KiB or more. Some drivers set it for a
     // smaller tensor with gaps, whose copies then fault now and then. Hopper ignores the bit.
     if (spanned_bytes < 128 * 1024) map.opaque[85 / 8] &= ~(1 << 85 % 8);
-    return map;
+    return {map};  // a copy, as g++ may not align the place of a result, which the driver refuses
 }
 #endif
 
