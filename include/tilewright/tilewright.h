@@ -55,6 +55,7 @@ typedef struct tw_pack_options {
     const char* activations;  ///< the format that calls quantize x to
     void* memory;             ///< yours, which must outlive the result; allocated by default
     size_t memory_bytes;      ///< tw_packed_bytes for each expert
+    const char* sparsity;     ///< "2:4" for weights that are pruned so
 } tw_pack_options;
 /// q is an array of `experts` tensors, or with 0 a dense layer. Synchronizes the stream.
 tw_status tw_pack(const tw_tensor* q, int experts, const tw_pack_options* options, void* stream,

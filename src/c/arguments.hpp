@@ -84,7 +84,11 @@ Operand either(const char* name, const tw_tensor* t) {
 }
 
 inline PackOptions pack_options(const tw_pack_options* o) {
-    return o && o->activations ? PackOptions{parse_format(o->activations)} : PackOptions{};
+    constexpr const char* sparsities[] = {"none", "2:4"};
+    PackOptions own;
+    if (o && o->activations) own.activations = parse_format(o->activations);
+    if (o && o->sparsity) own.sparsity = Sparsity(choice("sparsity", o->sparsity, sparsities));
+    return own;
 }
 
 template <class Options>

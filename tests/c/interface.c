@@ -191,6 +191,8 @@ static void test_own_memory_and_quantized_x(void) {
     tw_packed* packed;
     OK(tw_packed_bytes(q, &options, &options.memory_bytes));
     REFUSES("not null", tw_pack(q, 0, &options, NULL, &packed));
+    REFUSES("2:4 sparsity is for",
+            tw_pack(q, 0, &(tw_pack_options){.sparsity = "2:4"}, NULL, &packed));
     options.memory = empty("uint8", 1, (int64_t)options.memory_bytes)->data;
     REFUSES("but needs", tw_pack(q, EXPERTS, &options, NULL, &packed));
     OK(tw_pack(q + 1, 0, &options, NULL, &packed));

@@ -68,7 +68,7 @@ void integers() {
 }
 
 void packing() {
-    const tw::PackOptions options{.activations = tw::Format::fp8};
+    const tw::PackOptions options{.activations = tw::Format::fp8, .sparsity = tw::Sparsity::none};
     const tw::Buffer bytes(tw::packed_bytes(tw::Format::mxfp4, k, k, cpu, options), cpu);
     tw::PackedView w = tw::pack_into(weights(k, 1), bytes.bytes(), options, stream);
     tw::repack(weights(k, 2), w, stream);
