@@ -126,7 +126,7 @@ endfunction()
 # Hopper has faster kernels than mma.sync, so it gets those only beside another target.
 set(beyond_hopper "^(8[0-9]|90$|90-|1[0-9][0-9])")
 set(parts "")
-tilewright_add_family(sm90_terms sm90 "^90a" HEADER sm90/dequant_gemm.cuh FILES 5
+tilewright_add_family(sm90_terms sm90 "^90a" HEADER sm90/dequant_gemm.cuh FILES 2
     WHERE "tile.types.spreads_by_terms()")
 tilewright_add_family(sm90 sm90 "^90a" HEADER sm90/dequant_gemm.cuh FILES 7
     WHERE "!tile.types.spreads_by_terms()")

@@ -9,6 +9,14 @@ TILEWRIGHT_CONSTEXPR uint32_t rotate_left(uint32_t word, int bits) {
     return word << (bits & 31) | word >> (-bits & 31);
 }
 
+/// The packer of an order that is known only at run time. A whole job for each would take long to
+/// compile.
+struct AnyPacker {
+    TILEWRIGHT_CONSTEXPR static int code_bit(Order order, int value, int bit) {
+        return Decoders::visit(order, [&](auto own) { return own.code_bit(order, value, bit); });
+    }
+};
+
 /// An item is one word. Padding becomes zeros.
 struct Pack {
     ConstQuantizedView q;
@@ -25,8 +33,7 @@ struct Pack {
             return;
         }
         const int thread = index % group_threads, word = index / group_threads;
-        out.chunk(row, col)[order.word_index(thread, word)] = Decoders::visit(
-            order, [&]<class Packer>(Packer) { return codes<Packer>(row, col, thread, word); });
+        out.chunk(row, col)[order.word_index(thread, word)] = codes(row, col, thread, word);
     }
 
 private:
@@ -39,6 +46,7 @@ private:
 
     TILEWRIGHT_HOST_DEVICE uint32_t metadata(int64_t row, int64_t col, int word) const {
         uint32_t packed = 0;
+        TILEWRIGHT_ROLLED
         for (int i = 0; i < 8; ++i) {
             const int four = out.order.four_of(8 * word + i);
             packed |= kept_places(row + four % slab_rows, col + four / slab_rows * 4) << 4 * i;
@@ -46,16 +54,16 @@ private:
         return packed;
     }
 
-    template <class Packer>
     TILEWRIGHT_HOST_DEVICE uint32_t codes(int64_t first_row, int64_t first_col, int thread,
                                           int word) const {
         const Order& order = out.order;
         const int bits = code_bits(order.format), own = word % order.bundle_words();
         const int first_value = word / order.bundle_words() * Order::bundle;
         uint32_t packed = 0;
+        TILEWRIGHT_ROLLED
         for (int value = 0; value < Order::bundle; ++value) {
-            if (Packer::code_bit(order, value, 0) / 32 > own ||
-                Packer::code_bit(order, value, bits - 1) / 32 < own) {
+            if (AnyPacker::code_bit(order, value, 0) / 32 > own ||
+                AnyPacker::code_bit(order, value, bits - 1) / 32 < own) {
                 continue;
             }
             const int element = order.element_of(thread, first_value + value);
@@ -66,8 +74,9 @@ private:
                                   : col < out.cols    ? load_code(q, row, col)
                                   : is_int4(q.format) ? load_zero_point(q, row, out.cols - 1)
                                                       : 0;
+            TILEWRIGHT_ROLLED
             for (int bit = 0; bit < bits; ++bit) {
-                const int place = Packer::code_bit(order, value, bit);
+                const int place = AnyPacker::code_bit(order, value, bit);
                 if (place / 32 == own) packed |= (code >> bit & 1) << place % 32;
             }
         }
@@ -85,6 +94,7 @@ private:
         if (!has_byte_scales(order.format))
             return bit_cast<uint32_t>(load_scale(q, first_row, first_col));
         uint32_t packed = 0;
+        TILEWRIGHT_ROLLED
         for (int i = 0; i < 4 * order.pair_words(); ++i) {
             const int64_t row = first_row + word / order.pair_words() * 2 + i % 2;
             const int64_t block = first_col / info(order.format).block + i / 2;
@@ -113,7 +123,6 @@ TILEWRIGHT_HOST_DEVICE inline uint32_t code_in(WordAt word_at, Order order, int 
     return code;
 }
 
-template <class Packer>
 TILEWRIGHT_HOST_DEVICE inline uint32_t load_code(const Weights& w, int64_t row, int64_t col) {
     const Order& order = w.order;
     const uint32_t* chunk = w.chunk(row, col);
@@ -127,8 +136,9 @@ TILEWRIGHT_HOST_DEVICE inline uint32_t load_code(const Weights& w, int64_t row, 
     const int holder = order.holder_of(int(row % slab_rows) + slab_rows * k);
     const int thread = holder % group_threads, value = holder / group_threads;
     const int first = value / Order::bundle * order.bundle_words();
-    return code_in<Packer>([&](int word) { return chunk[order.word_index(thread, first + word)]; },
-                           order, value % Order::bundle);
+    return code_in<AnyPacker>(
+        [&](int word) { return chunk[order.word_index(thread, first + word)]; }, order,
+        value % Order::bundle);
 }
 
 /// The canonical scale of that element: a byte, the bits of an fp32, or an `int4_word`.
@@ -155,8 +165,8 @@ struct Unpack {
     Items items() const { return Run::items(out.format, w.rows, w.cols); }
     TILEWRIGHT_HOST_DEVICE void operator()(int64_t row, int64_t index) const {
         const Run run(row, index, out.format, w.cols);
+        store_codes(out, run, [&](int64_t col) { return load_code(w, row, col); });
         const uint32_t scale = Decoders::visit(w.order, [&]<class Packer>(Packer) {
-            store_codes(out, run, [&](int64_t col) { return load_code<Packer>(w, row, col); });
             return load_scale_bits<Packer>(w, row, run.first);
         });
         const ScaleIndex at = scale_index(out.format, run.row, run.first);

@@ -28,7 +28,7 @@ struct DequantizeRows {
         if (panels.rows > 0) return panels.value(row, col);
         if (slabs.rows > 0) {
             const Format format = slabs.order.format;
-            const uint32_t code = dequant::load_code<dequant::Packer>(slabs, row, col);
+            const uint32_t code = dequant::load_code(slabs, row, col);
             return Scales(format, slabs.row_scales[row], to.global_scales[row])
                 .weight(decode_element(format, code));
         }

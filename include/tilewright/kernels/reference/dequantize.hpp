@@ -20,6 +20,7 @@ struct RowFacts {
 TILEWRIGHT_HOST_DEVICE inline uint32_t nonzeros(const ConstQuantizedView& q, int64_t row,
                                                 int64_t col) {
     uint32_t found = 0;
+    TILEWRIGHT_ROLLED
     for (int i = 0; i < 4 && col + i < q.cols(); ++i)
         found |= uint32_t(load_code(q, row, col + i) << (33 - code_bits(q.format)) != 0) << i;
     return found;
@@ -45,17 +46,18 @@ struct Survey {
     Maximum* first_bad;     ///< zeroed, and raised to the complement of its index
     uint32_t (*ranges)[2];  ///< zeroed maxima for each row, of 256 - byte and of byte + 1
 
-    template <DType element>
     TILEWRIGHT_HOST_DEVICE void survey(const Run& run) const {
-        constexpr uint32_t all_but_sign = (1u << (info(element).bits - 1)) - 1;
-        const auto magnitude = [&](int64_t col) {
-            const uint32_t code = load_code<element>(q.codes, run.row, col);
-            return element == DType::s8 ? lesser(code, 256 - code) : code & all_but_sign;
-        };
-        uint32_t amax = 0;
-        for (int64_t col = run.first; col < run.end; ++col) {
-            amax = greater(amax, magnitude(col));
-        }
+        const uint32_t amax = visit_element(q.format, [&]<DType element>() {
+            constexpr uint32_t all_but_sign = (1u << (info(element).bits - 1)) - 1;
+            uint32_t most = 0;
+            TILEWRIGHT_ROLLED
+            for (int64_t col = run.first; col < run.end; ++col) {
+                const uint32_t code = load_code<element>(q.codes, run.row, col);
+                most = greater(
+                    most, element == DType::s8 ? lesser(code, 256 - code) : code & all_but_sign);
+            }
+            return most;
+        });
         uint32_t byte = 0;
         bool is_scale = true;
         if (has_byte_scales(q.format)) {
@@ -63,9 +65,12 @@ struct Survey {
             is_scale = byte <= largest_code(info(q.format).scale);
         }
         const Scales scales(q, run.row, run.first);
-        if (!is_scale || !is_finite(scales.weight(decode<element>(amax)))) {
+        const auto is_good = [&](uint32_t code) {
+            return is_scale && is_finite(scales.weight(decode_element(q.format, code)));
+        };
+        if (!is_good(amax)) {
             int64_t col = run.first;
-            while (is_scale && is_finite(scales.weight(decode<element>(magnitude(col))))) ++col;
+            while (is_good(load_code(q, run.row, col))) ++col;
             raise_to(first_bad, ~Maximum(run.row * q.cols() + col));
         }
         if (amax == 0 || (has_byte_scales(q.format) && decode_scale(q.format, byte) == 0)) return;
@@ -99,8 +104,7 @@ struct Survey {
     Items items() const { return Run::items(q.format, q.rows(), q.cols()); }
     TILEWRIGHT_HOST_DEVICE void operator()(int64_t row, int64_t index) const {
         const Run run(row, index, q.format, q.cols());
-        if (is_int4(q.format)) return survey_int4(run);
-        visit_element(q.format, [&]<DType element>() { survey<element>(run); });
+        is_int4(q.format) ? survey_int4(run) : survey(run);
     }
 };
 

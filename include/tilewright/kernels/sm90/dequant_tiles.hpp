@@ -40,7 +40,6 @@ inline constexpr TileShape tile_shapes[] = {
     {Grid::persistent,  48, 2, 1, Serves::fp4},
     {Grid::persistent,  64, 2, 1, Serves::all},
     {Grid::persistent,  96, 2, 1, Serves::tuned},
-    {Grid::persistent, 104, 3, 1, Serves::widened_fp4},
     {Grid::persistent, 128, 2, 1, Serves::all},
     {Grid::persistent, 128, 3, 1, Serves::tuned},
     {Grid::persistent, 128, 4, 1, Serves::tuned},
@@ -194,7 +193,8 @@ struct Tile : TileShape {
     TILEWRIGHT_CONSTEXPR bool hides_thread() const {
         const bool is_clustered = grid == Grid::clustered;
         if (order().operand_bits == 16) return is_clustered || tokens == 32;
-        return order().folds() && tokens > 64 && (is_clustered || tokens > 128);
+        return order().folds() && tokens > 64 &&
+               (is_clustered || (tokens > 128 && has_spare_registers()));
     }
 
     /// Whether CTAs can pair up to load x once, which spares L2 and so power.
@@ -204,6 +204,8 @@ struct Tile : TileShape {
     }
 
     TILEWRIGHT_CONSTEXPR bool is_served() const {
+        // Two passes take so long that a cluster's quicker sum would hardly show.
+        if (types.splits && grid == Grid::clustered) return false;
         if (types.sparse) return serves & (Serves::all | (types.decodes() ? 0 : Serves::sparse));
         // FP4 models are bf16 ones, so more tiles for fp16 are not worth their time to compile.
         const bool has_widths =
@@ -214,9 +216,9 @@ struct Tile : TileShape {
         return serves & (Serves::all | (types.is_tuned() ? Serves::tuned | widths : 0));
     }
 
-    /// Short sums gain nothing in a narrow tile, so it runs the kernel that promotes them.
+    /// Short sums gain little in a narrow tile, so it runs the kernel that promotes them.
     TILEWRIGHT_CONSTEXPR bool borrows_kernel() const {
-        return types.has_short_sums() && tokens <= 64;
+        return types.has_short_sums() && tokens <= (is_mx(types.format) ? 128 : 64);
     }
 
     /// A consumer needs some registers besides its accumulators.
@@ -228,7 +230,8 @@ struct Tile : TileShape {
         // The largest clustered tile is short of registers to decode into 16 bits.
         if (grid == Grid::clustered && tokens > 208 && !order().folds()) return false;
         if (grid == Grid::clustered && tokens == 208 && order().folds() && !zigzags())
-            return false;  // it spills
+            return false;  // it spills, as the next one does
+        if (tokens == 48 && k_slices > 1 && is_mx(types.format) && !order().folds()) return false;
         // INT4's decoder is too large for three warpgroups with so many promoted sums.
         if (is_int4(types.format) && zigzags() && slabs == 3 && tokens == 128) return false;
         // These have no registers for a second mainloop.
