@@ -117,7 +117,9 @@ inline TensorMap encode_map(EncodeTiled* driver, const MapFields& f) {
     // Bit 85 tells a Blackwell GPU that the tensor spans 128 KiB or more. Some drivers set it for a
     // smaller tensor with gaps, whose copies then fault now and then. Hopper ignores the bit.
     if (spanned_bytes < 128 * 1024) map.opaque[85 / 8] &= ~(1 << 85 % 8);
-    return {map};  // a copy, as g++ may not align the place of a result, which the driver refuses
+    // Or `map` would lie in the caller's place for the result, which g++ may not have aligned.
+    TensorMap copy = map;
+    return copy;
 }
 #endif
 
