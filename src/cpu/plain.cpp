@@ -34,9 +34,9 @@ void multiply_as(void (*kernel)(PlainSlice<Sum>&), const ConstMatrixView& x,
         for (int64_t first = 0; first < x.cols; first += Slice::most_depth) {
             slice.depth = int(std::min<int64_t>(Slice::most_depth, x.cols - first));
             gather<T>(x, token, slice.tokens, first, slice.depth,
-                      [&](int i, int k, T value) { slice.x[i][k] = Sum(value); });
+                      [&](int i, int k, Sum value) { slice.x[i][k] = value; });
             gather<T>(w, row, rows, first, slice.depth,
-                      [&](int i, int k, T value) { slice.w[k][i] = Sum(value); });
+                      [&](int i, int k, Sum value) { slice.w[k][i] = value; });
             kernel(slice);
         }
         const Epilogue own = epilogue;  // a copy, which stores to y cannot be thought to change

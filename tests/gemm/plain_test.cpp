@@ -237,11 +237,11 @@ TEST_P(Plain, Int8WeightsAndExperts) {
     const Matrix x = convert(Array(tokens, m, k, device).view, DType::bf16, device);
     const Array<int8_t> codes = integers<int8_t>(3 * n, k);
     const Array<float> scales = integers<float>(3 * n, 1, 1, 2), bias = integers<float>(1, n);
-    std::vector<ConstQuantizedView> experts;
+    std::vector<ConstQuantizedView> experts(3);
     for (int e = 0; e < 3; ++e) {
-        experts.push_back({Format::int8_row,
-                           {&codes.view.at<int8_t>(e * n, 0), DType::s8, n, k, device},
-                           {&scales.view.at<float>(e * n, 0), DType::f32, n, 1, device}});
+        experts[e] = {Format::int8_row,
+                      {&codes.view.at<int8_t>(e * n, 0), DType::s8, n, k, device},
+                      {&scales.view.at<float>(e * n, 0), DType::f32, n, 1, device}};
     }
     const auto expect = [&](const PackedView& w, DType type, auto expert_of) {
         LinearOptions options{.bias = bias.view,
