@@ -42,6 +42,13 @@ class _Origin(NamedTuple):
 _NO_ORIGIN = _Origin()
 
 
+def _staying(data: torch.Tensor) -> torch.Tensor:
+    """Otherwise torch.compile's CUDA graphs copy the weights before each replay. This is
+    `mark_static_address`, without the seconds that importing Dynamo takes."""
+    data._dynamo_static_input_type = "unguarded"  # type: ignore[attr-defined]
+    return data
+
+
 class Packed:
     """What `pack` returns and `linear` takes.
 
@@ -76,7 +83,7 @@ class Packed:
                 f"data is {data.numel()} bytes on {data.device.type} with stride {data.stride(0)}, "
                 f"but must be {old.numel()} contiguous bytes on {old.device.type}"
             )
-        self._data = _writes.take_in(data)
+        self._data = _staying(_writes.take_in(data))
 
     @property
     def format(self) -> str:
@@ -164,7 +171,7 @@ class Packed:
     def _with_data(self, data: torch.Tensor) -> "Packed":
         scale = None if self._static_scale is None else self._static_scale.clone()
         order = None if self._column_order is None else self._column_order.clone()
-        return Packed(data, self._facts, scale, self._origin, order)
+        return Packed(_staying(data), self._facts, scale, self._origin, order)
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("packed weights change between releases and GPUs: store unpack()'s tensors")
@@ -220,9 +227,8 @@ def pack(
     if out is None:
         size = len(raws) * gemm.packed_bytes(format, n, k, first.codes.get_device(), wanted)
         scale = _static_scale(facts, input_scales)
-        out = Packed(
-            first.codes.new_empty(size, dtype=torch.uint8), facts, scale, _NO_ORIGIN, order
-        )
+        data = _staying(first.codes.new_empty(size, dtype=torch.uint8))
+        out = Packed(data, facts, scale, _NO_ORIGIN, order)
     else:
         _check_refill(out, facts, activations)
         scale = _static_scale(out._facts, input_scales)
