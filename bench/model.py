@@ -62,6 +62,8 @@ def make_step(model: Any, batch: int, tokens: int, context: int) -> Callable[[],
     ids = torch.randint(model.config.vocab_size, (batch, tokens), device=model.device)
     positions = torch.arange(context - tokens, context, device=model.device)[None]
     caches = [LayerCache(model, batch, context) for _ in body.layers]
+    for layer in body.layers:
+        layer.self_attn.layer_idx = 0  # the caches are separate, so layers can share one graph
 
     def step() -> torch.Tensor:
         hidden = body.embed_tokens(ids)
@@ -118,8 +120,6 @@ def build(layers: int, options: dict[str, Any] | None) -> tuple[Any, int]:
     config = LlamaConfig(**LLAMA_3_8B, num_hidden_layers=layers)
     with torch.device("cuda"):
         model = AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
-    for layer in model.model.layers:
-        layer.self_attn.layer_idx = 0  # the caches are separate, so layers can share one graph
     size = sum(p.nbytes for p in model.model.layers.parameters() if p.dim() == 2)
     if options is not None:
         gc.collect()  # or the last model might be freed within the measurement

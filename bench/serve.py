@@ -1,25 +1,33 @@
 """Milliseconds for a step of vLLM on random NVFP4 weights: tilewright beside vLLM's own kernels.
 
-The engines run one after another, each in a process of its own, compiled and in CUDA graphs.
-Nothing is downloaded.
+Each engine has a process of its own, and runs compiled and in CUDA graphs. As many as fit on the
+GPU start side by side, and once all are idle, they are timed in turn. Nothing is downloaded.
 """
 
 import argparse
 import json
 import math
+import multiprocessing
 import os
-import subprocess
-import sys
 import time
 import zlib
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from functools import partial
 from importlib.metadata import version
+from itertools import pairwise
+from multiprocessing.connection import Connection
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
+from torch.profiler import ProfilerActivity, profile
 
 Json = dict[str, Any]
+Times = dict[str, list[float] | None]
+Watch = Callable[[int], AbstractContextManager[Any]]  # around so many timed steps
 
 MODELS: dict[str, Json] = {
     "llama-3-8b": {
@@ -50,6 +58,7 @@ MODELS: dict[str, Json] = {
         "max_position_embeddings": 40960,
     },
 }
+PARAMETERS = {"llama-3-8b": 8.0e9, "qwen3-30b-a3b": 30.5e9}
 FP4_WEIGHTS = {"type": "float", "num_bits": 4, "strategy": "tensor_group", "group_size": 16}
 NVFP4 = {
     "quant_method": "compressed-tensors",
@@ -58,13 +67,17 @@ NVFP4 = {
     "ignore": ["lm_head", r"re:.*mlp\.gate$"],
 }
 STOCK = ("marlin", "humming")
+SETTINGS = {
+    "tilewright": {},
+    "tilewright-fp8": {"activations": "fp8"},
+    "tilewright-unfused": {"fuse": False},
+}
 ENGINES: dict[str, Json] = {
     "bf16": {},
     **{name: {"linear_backend": name, "moe_backend": name} for name in STOCK},
-    "tilewright": {"quantization": "tilewright"},
-    "tilewright-fp8": {
-        "quantization": "tilewright",
-        "additional_config": {"tilewright": {"activations": "fp8"}},
+    **{
+        name: {"quantization": "tilewright", "additional_config": {"tilewright": settings}}
+        for name, settings in SETTINGS.items()
     },
 }
 ENVIRONMENT = {
@@ -75,7 +88,8 @@ ENVIRONMENT = {
     **dict.fromkeys(("VLLM_NO_USAGE_STATS", "DO_NOT_TRACK", "HF_HUB_OFFLINE"), "1"),
 }
 CONTEXT = 32  # tokens in each sequence before it decodes
-WARM_STEPS = 4  # these, and the prompts, are timed apart and taken off
+WARM_STEPS = 4  # before and after the timed ones, since vLLM prepares a step while one runs
+CACHE_BYTES = 2 << 30
 
 
 def randomize(_loader: object, model: Any, _config: object) -> None:
@@ -95,70 +109,159 @@ def randomize(_loader: object, model: Any, _config: object) -> None:
             values.normal_(std=1 if "embed" in name else 0.02)
 
 
-def measure(folder: Path, engine: str, arguments: argparse.Namespace) -> list[float]:
-    """A step for each number of sequences, and then the prompt."""
-    from vllm import LLM, SamplingParams
-    from vllm.model_executor.model_loader import DummyModelLoader
+class Engine:
+    def __init__(self, folder: Path, name: str, arguments: argparse.Namespace) -> None:
+        from vllm import LLM
+        from vllm.model_executor.model_loader import DummyModelLoader
 
-    DummyModelLoader.load_weights = randomize
-    longest = max(arguments.prompt + 1, CONTEXT + WARM_STEPS + arguments.steps)
-    options = {
-        "load_format": "dummy",
-        "dtype": "bfloat16",
-        "skip_tokenizer_init": True,
-        "enable_prefix_caching": False,
-        "max_model_len": longest,
-        "max_num_seqs": max(arguments.sequences),
-        "max_num_batched_tokens": max(longest, CONTEXT * max(arguments.sequences)),
-        "compilation_config": {"cudagraph_capture_sizes": arguments.sequences},
-    }
-    llm = LLM(str(folder), **options | ENGINES[engine] | arguments.options)
-    vocabulary = llm.llm_engine.model_config.get_vocab_size()
-    draw = torch.Generator().manual_seed(0)
+        DummyModelLoader.load_weights = randomize
+        self.steps, self.draw = arguments.steps, torch.Generator().manual_seed(0)
+        longest = max(arguments.prompt + 1, CONTEXT + 2 * WARM_STEPS + self.steps)
+        options = {
+            "load_format": "dummy",
+            "dtype": "bfloat16",
+            "skip_tokenizer_init": True,
+            "enable_prefix_caching": False,
+            "kv_cache_memory_bytes": CACHE_BYTES,
+            "gpu_memory_utilization": 0.01,  # which is then only checked against what is free
+            "max_model_len": longest,
+            "max_num_seqs": max(arguments.sequences),
+            "max_num_batched_tokens": max(longest, CONTEXT * max(arguments.sequences)),
+            "compilation_config": {"cudagraph_capture_sizes": arguments.sequences},
+        }
+        self.core = LLM(str(folder), **options | ENGINES[name] | arguments.options).llm_engine
 
-    def generate(sequences: int, tokens: int, steps: int, **more: Any) -> tuple[float, Any]:
-        ids = torch.randint(vocabulary, (sequences, tokens), generator=draw).tolist()
-        prompts = [{"prompt_token_ids": row} for row in ids]
-        how = SamplingParams(
-            temperature=0, max_tokens=steps, ignore_eos=True, detokenize=False, **more
-        )
-        start = time.perf_counter()
-        results = llm.generate(prompts, how, use_tqdm=False)
-        return 1e3 * (time.perf_counter() - start), results[0].outputs[0]
+    def request(self, sequences: int, tokens: int, steps: int, **more: Any) -> None:
+        from vllm import SamplingParams
 
-    def best(*sizes: int) -> float:
-        return min(generate(*sizes)[0] for _ in range(arguments.rounds))
+        vocabulary = self.core.model_config.get_vocab_size()
+        ids = torch.randint(vocabulary, (sequences, tokens), generator=self.draw)
+        how = {"temperature": 0, "max_tokens": steps, "ignore_eos": True, "detokenize": False}
+        how |= more
+        for index, row in enumerate(ids.tolist()):
+            self.core.add_request(str(index), {"prompt_token_ids": row}, SamplingParams(**how))
 
-    if not math.isfinite(generate(1, CONTEXT, 2, logprobs=0)[1].cumulative_logprob):
-        raise SystemExit("its logits are not finite")
-    steps = arguments.steps
-    times = [
-        (best(count, CONTEXT, WARM_STEPS + steps) - best(count, CONTEXT, WARM_STEPS)) / steps
-        for count in arguments.sequences
-    ]
-    times.append(best(1, arguments.prompt, 1))
-    llm.llm_engine.engine_core.shutdown()
+    def finish(self) -> list[Any]:
+        results = []
+        while self.core.has_unfinished_requests():
+            results += self.core.step()
+        return results
+
+    def check(self) -> None:
+        self.request(1, CONTEXT, 2, logprobs=0)
+        if not math.isfinite(self.finish()[-1].outputs[0].cumulative_logprob):
+            raise SystemExit("its logits are not finite")
+
+    def decode(self, sequences: int, watch: Watch = nullcontext) -> float:
+        self.request(sequences, CONTEXT, 2 * WARM_STEPS + self.steps)
+        for _ in range(WARM_STEPS):
+            self.core.step()
+        with watch(self.steps):
+            start = time.perf_counter()
+            counts = {len(self.core.step()) for _ in range(self.steps)}
+            elapsed = time.perf_counter() - start
+        if counts != {sequences}:
+            raise SystemExit(f"{sequences} sequences do not fit: give kv_cache_memory_bytes")
+        self.finish()
+        return 1e3 * elapsed / self.steps
+
+    def read(self, tokens: int, watch: Watch = nullcontext) -> float:
+        self.request(1, tokens, 1)
+        with watch(1):
+            start = time.perf_counter()
+            self.finish()
+            return 1e3 * (time.perf_counter() - start)
+
+
+@contextmanager
+def kernels(title: str, steps: int) -> Iterator[None]:
+    """Kernels overlap, so each is charged the time from the last one's end to its own."""
+    with profile(activities=[ProfilerActivity.CUDA]) as profiler:
+        yield
+    events = profiler.profiler.kineto_results.events()
+    on_gpu = (e for e in events if e.device_type() == torch.autograd.DeviceType.CUDA)
+    spans = sorted((e.end_ns(), e.start_ns(), e.name()) for e in on_gpu)
+    times, counts = Counter[str](), Counter(name for *_, name in spans)
+    for (before, *_), (end, start, name) in pairwise(spans):
+        times[name] += end - max(start, before)
+        times["idle"] += max(start - before, 0)
+    print(f"\n{title}: microseconds and calls in a step")
+    for name, total in times.most_common(20):
+        print(f"{total / steps / 1e3:9.1f} {counts[name] / steps:5.0f}  {name:.200}", flush=True)
+
+
+def work(pipe: Connection, folder: Path, name: str, arguments: argparse.Namespace) -> None:
+    """An engine's process. It times a step for each number of sequences, and the prompt."""
+    os.dup2(2, 1)
+    os.environ.update(ENVIRONMENT, VLLM_CACHE_ROOT=str(folder / "cache"))
+    engine = Engine(folder, name, arguments)
+    engine.check()
+    columns = [partial(engine.decode, count) for count in arguments.sequences]
+    columns.append(partial(engine.read, arguments.prompt))
+    for column in columns:
+        column()  # kernels may still be compiled
+    pipe.send("ready")
+    pipe.recv()
+    times = [min(column() for _ in range(arguments.rounds)) for column in columns]
+    for column in columns if name in arguments.kernels else ():
+        column(partial(kernels, f"{name}, {column.args[0]}"))
+    pipe.send(times)
+
+
+@contextmanager
+def started(config: Json, name: str, arguments: argparse.Namespace) -> Iterator[Any]:
+    """Gives the process, and our end of its pipe."""
+    context = multiprocessing.get_context("spawn")
+    with TemporaryDirectory() as folder:
+        quantization = {} if name == "bf16" else {"quantization_config": NVFP4}
+        Path(folder, "config.json").write_text(json.dumps(config | quantization))
+        ours, theirs = context.Pipe()
+        process = context.Process(target=work, args=(theirs, Path(folder), name, arguments))
+        process.start()
+        theirs.close()
+        try:
+            yield process, ours
+        finally:
+            process.kill()
+            process.join()
+
+
+def answer(process: Any, pipe: Connection, deadline: float) -> Any:
+    """None from an engine that has failed, which it explains on stderr, or that is too late."""
+    with suppress(EOFError):
+        if pipe.poll(max(deadline - time.monotonic(), 0)):
+            return pipe.recv()
+    process.kill()
+    return None
+
+
+def measure(config: Json, names: list[str], arguments: argparse.Namespace) -> Times:
+    times: Times = dict.fromkeys(names)
+    with ExitStack() as stack:
+        engines = {name: stack.enter_context(started(config, name, arguments)) for name in names}
+        deadline = time.monotonic() + arguments.timeout
+        for name in [name for name in names if answer(*engines[name], deadline)]:
+            process, pipe = engines[name]
+            pipe.send("go")
+            times[name] = answer(process, pipe, time.monotonic() + arguments.timeout)
     return times
 
 
-def run_apart(config: Json, engine: str, timeout: float) -> list[float] | None:
-    """None if the engine fails, which it explains on stderr."""
-    with TemporaryDirectory() as name:
-        folder = Path(name)
-        quantization = {} if engine == "bf16" else {"quantization_config": NVFP4}
-        (folder / "config.json").write_text(json.dumps(config | quantization))
-        command = [sys.executable, *sys.argv, "--engines", engine, "--folder", name]
-        environment = os.environ | ENVIRONMENT | {"VLLM_CACHE_ROOT": str(folder / "cache")}
-        try:
-            subprocess.run(command, env=environment, stdout=sys.stderr, timeout=timeout, check=True)
-        except subprocess.SubprocessError as error:
-            print(error, file=sys.stderr)
-            return None
-        times: list[float] = json.loads((folder / "times.json").read_text())
-        return times
+def groups(model: str, names: list[str], memory: float) -> list[list[str]]:
+    """The engines, in runs that fit in so many bytes."""
+    found: list[list[str]] = []
+    left = 0.0
+    for name in names:
+        needed = PARAMETERS[model] * (2 if name == "bf16" else 0.65) + 3 * CACHE_BYTES
+        if needed > left:
+            found.append([])
+            left = memory
+        found[-1].append(name)
+        left -= needed
+    return found
 
 
-def table(columns: list[str], times: dict[str, list[float] | None]) -> str:
+def table(columns: list[str], times: Times) -> str:
     """The times, and then our speed over the faster stock kernel of each column, and over bf16."""
     rows = [["Sequences", *columns], ["---"] * (len(columns) + 1)]
     for engine, own in times.items():
@@ -193,19 +296,17 @@ def main() -> None:
     parser.add_argument("--timeout", type=positive, default=1200, help="seconds for an engine")
     parser.add_argument("--config", type=json.loads, default={}, help="JSON to change a model's")
     parser.add_argument("--options", type=json.loads, default={}, help="JSON for vllm.LLM")
-    parser.add_argument("--folder", type=Path, help=argparse.SUPPRESS)
+    parser.add_argument("--kernels", nargs="+", choices=ENGINES, default=[], help="to profile")
     arguments = parser.parse_args()
-    if arguments.folder:
-        own = measure(arguments.folder, arguments.engines[0], arguments)
-        (arguments.folder / "times.json").write_text(json.dumps(own))
-        return
-
-    device = torch.cuda.get_device_name() if torch.cuda.is_available() else "CPU"
+    gpu = torch.cuda.get_device_properties(0) if torch.cuda.is_available() else None
+    device, memory = (gpu.name, gpu.total_memory) if gpu else ("CPU", 40e9)
     print(f"{device}, vLLM {version('vllm')}, torch {torch.__version__}", flush=True)
     columns, failed = [*map(str, arguments.sequences), f"a prompt of {arguments.prompt}"], []
     for model in arguments.models:
         config = MODELS[model] | arguments.config
-        times = {name: run_apart(config, name, arguments.timeout) for name in arguments.engines}
+        times: Times = {}
+        for names in groups(model, arguments.engines, memory):
+            times |= measure(config, names, arguments)
         print(f"\n{model}\n\n{table(columns, times)}", flush=True)
         failed += [f"{name} on {model}" for name in times if not (times[name] or name in STOCK)]
     if failed:

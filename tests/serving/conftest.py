@@ -1,17 +1,17 @@
 import os
+from contextlib import contextmanager
 from importlib.util import find_spec
 
 import pytest
-from serving.engines import ON_CPU, PRIVATE, ROOT, write_entry_points
+from serving.engines import ON_CPU, ON_GPU, PRIVATE, ROOT, write_entry_points
 
 
-@pytest.fixture(scope="module")
-def plugged_in(tmp_path_factory):
-    """The environment of the engines' processes."""
-    folder = tmp_path_factory.getbasetemp() / "plugins"
+@contextmanager
+def environment(folder, variables):
+    """That of the engines' processes."""
     if not folder.exists():
         folder.mkdir()
-        write_entry_points(folder)
+        write_entry_points(folder, on_cpu=variables is ON_CPU)
     paths = [str(folder), str(ROOT / "tests"), *os.environ.get("PYTHONPATH", "").split(os.pathsep)]
     own = {
         "PYTHONPATH": os.pathsep.join(filter(None, paths)),
@@ -19,15 +19,32 @@ def plugged_in(tmp_path_factory):
     }
     with pytest.MonkeyPatch.context() as patch:
         patch.syspath_prepend(folder)
-        for name, value in (PRIVATE | ON_CPU | own).items():
+        for name, value in (PRIVATE | variables | own).items():
             patch.setenv(name, value)
+        yield
+
+
+def skip_without_vllm():
+    if find_spec("vllm") is None:
+        pytest.skip("needs vLLM, which .ci/serve installs")
+
+
+@pytest.fixture(scope="module")
+def plugged_in(tmp_path_factory):
+    with environment(tmp_path_factory.getbasetemp() / "plugins", ON_CPU):
         yield
 
 
 @pytest.fixture(scope="module")
 def vllm(plugged_in):
-    if find_spec("vllm") is None:
-        pytest.skip("needs vLLM, which .ci/serve installs")
+    skip_without_vllm()
+
+
+@pytest.fixture(scope="module")
+def vllm_on_gpu(tmp_path_factory):
+    skip_without_vllm()
+    with environment(tmp_path_factory.getbasetemp() / "gpu_plugins", ON_GPU):
+        yield
 
 
 @pytest.fixture

@@ -16,10 +16,12 @@ PRIVATE = {
     "VLLM_HOST_IP": "127.0.0.1",
     "SGLANG_HOST_IP": "127.0.0.1",
     "GLOO_SOCKET_IFNAME": "lo",
+    "NCCL_SOCKET_IFNAME": "lo",
     "VLLM_NO_USAGE_STATS": "1",
     "DO_NOT_TRACK": "1",
     "HF_HUB_DISABLE_TELEMETRY": "1",
 }
+ON_GPU = {"VLLM_ENABLE_V1_MULTIPROCESSING": "0"}
 ON_CPU = {
     "CUDA_VISIBLE_DEVICES": "",
     "SGLANG_USE_CPU_ENGINE": "1",
@@ -33,11 +35,12 @@ ON_CPU = {
 }
 
 
-def write_entry_points(folder):
+def write_entry_points(folder, *, on_cpu):
     """As pip would for the package, which comes from the build tree, and for our aids."""
     groups = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["entry-points"]
-    groups["vllm.general_plugins"]["on_cpu"] = "serving.vllm_on_cpu:register"
-    groups["vllm.platform_plugins"] = {"on_cpu": "serving.vllm_on_cpu:platform"}
+    if on_cpu:
+        groups["vllm.general_plugins"]["on_cpu"] = "serving.vllm_on_cpu:register"
+        groups["vllm.platform_plugins"] = {"on_cpu": "serving.vllm_on_cpu:platform"}
     about = folder / "plugins-0.dist-info"
     about.mkdir()
     (about / "METADATA").write_text("Name: plugins\nVersion: 0\n")
@@ -48,12 +51,16 @@ def write_entry_points(folder):
     (about / "entry_points.txt").write_text("".join(lines))
 
 
+def is_on_cpu():
+    return os.environ.get("VLLM_TARGET_DEVICE") == "cpu"
+
+
 def apart(function, *args, **kwargs):
-    """Calls it in a fresh process, which shares the long imports with the others.
+    """Calls it in a fresh process, which on the CPU shares the long imports with the others.
 
     Returns its result, and the lines that the plug-in has logged in any process of the engine.
     """
-    context = multiprocessing.get_context("forkserver")
+    context = multiprocessing.get_context("forkserver" if is_on_cpu() else "spawn")
     context.set_forkserver_preload(
         ["vllm.entrypoints.llm", "vllm.v1.worker.cpu_worker", "tilewright.nn"]
     )
@@ -104,6 +111,19 @@ class Vllm:
             for result in self.llm.generate(prompts, how, use_tqdm=False, **options)
         ]
         return centred(torch.tensor(found)).numpy()
+
+    def decode(self, ids):
+        """The prompts with two tokens more, and `logits` of the step that chose the last."""
+        from vllm import SamplingParams
+
+        prompts = [{"prompt_token_ids": row} for row in ids.tolist()]
+        how = SamplingParams(
+            max_tokens=2, temperature=0, logprobs=-1, ignore_eos=True, detokenize=False
+        )
+        results = [r.outputs[0] for r in self.llm.generate(prompts, how, use_tqdm=False)]
+        found = [[p.logprob for _, p in sorted(r.logprobs[1].items())] for r in results]
+        longer = torch.cat([ids, torch.tensor([r.token_ids for r in results])], 1)
+        return longer.numpy(), centred(torch.tensor(found)).numpy()
 
     def __enter__(self):
         return self

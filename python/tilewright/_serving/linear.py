@@ -12,6 +12,8 @@ from .slot import Slot
 class LinearMethod:
     """It goes before the engine's own base class."""
 
+    interleaves = False  # gate and up, for a compiler that then puts the gate in the product
+
     def __init__(self, loading: Loading, prefix: str) -> None:
         self.loading, self.prefix = loading, prefix
 
@@ -26,7 +28,8 @@ class LinearMethod:
         **attributes: Any,
     ) -> None:
         shape = sum(output_partition_sizes), input_size_per_partition
-        self._slot = Slot(self.loading, f"{self.prefix}.weight", shape)
+        interleaves = self.interleaves and output_partition_sizes == [shape[0] // 2] * 2
+        self._slot = Slot(self.loading, f"{self.prefix}.weight", shape, interleaves=interleaves)
         self._slot.attach(layer, "weight", {"input_dim": 1, "output_dim": 0, **attributes})
 
     def apply(

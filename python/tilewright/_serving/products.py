@@ -7,6 +7,7 @@ import torch
 
 from .. import grouped_linear, linear, moe
 from .._epilogue import Gate
+from .._gate_rows import alternated, as_halves
 from .loading import Loading
 from .slot import Slot
 
@@ -16,6 +17,9 @@ Biases = tuple[torch.Tensor | None, torch.Tensor | None]
 def dense(
     slot: Slot, x: torch.Tensor, bias: torch.Tensor | None, *, batch_invariant: bool
 ) -> torch.Tensor:
+    if slot.is_interleaved:
+        bias = None if bias is None else alternated(bias)
+        return as_halves(linear(x, slot.packed[0], bias, batch_invariant=batch_invariant))
     results, row = [], 0
     for w in slot.packed:
         own = None if bias is None else bias[row : row + w.shape[0]]

@@ -14,6 +14,7 @@ from .. import concat, pack, quantize
 from .._checkpoint.schemes import most_precise
 from .._checkpoint.selecting import can_join, has_separate_rows, take_rows
 from .._formats import find_format
+from .._gate_rows import alternated
 from .._packed import Packed
 from .._quantized import Quantized
 from .._recipes import best_rounding
@@ -35,7 +36,7 @@ class Slot:
     def __init__(
         self, loading: Loading, name: str, shape: Sequence[int], *, interleaves: bool = False
     ) -> None:
-        """With `interleaves`, each expert's halves become its even and odd rows if they can."""
+        """With `interleaves`, each matrix's halves become its even and odd rows if they can."""
         self.name, self.shape = name, tuple(shape)
         self.packed: list[Packed] = []
         self.was_loaded = False  # since it was last finished
@@ -50,7 +51,7 @@ class Slot:
 
     @property
     def is_interleaved(self) -> bool:
-        return self._interleaves and has_separate_rows(self.packed[0]._format)
+        return self._alternates(self.packed)
 
     def attach(self, layer: torch.nn.Module, name: str, attributes: dict[str, Any]) -> None:
         """Makes `weight` a parameter of the layer, with what the engine notes on its own."""
@@ -84,7 +85,8 @@ class Slot:
         if len(self.shape) == 3:
             self._pack([self._stack(matrices)], declared)
         elif self.packed or any(isinstance(part, Quantized) for part in matrices[0]):
-            self._pack([*_runs([*map(self._exact, matrices[0])])], declared)
+            runs = [*_runs([*map(self._exact, matrices[0])])]
+            self._pack([self._in_turn(runs[0])] if self._alternates(runs) else runs, declared)
         else:
             self._loading.record(self.name, [])
             self._is_given_up = True
@@ -101,11 +103,16 @@ class Slot:
             stack.append(self._dequantized([first, *others]) if others else first)
         if len({q._format for q in stack}) > 1:
             stack = [self._dequantized([q]) for q in stack]
-        if self._interleaves and has_separate_rows(stack[0]._format):
-            order = torch.arange(self.shape[1], device=self._loading.device).view(2, -1).T.flatten()
+        if self._alternates(stack[:1]):
             for index, q in enumerate(stack):
-                stack[index] = take_rows(q, order)
+                stack[index] = self._in_turn(q)
         return stack
+
+    def _alternates(self, runs: Sequence[Packed | Quantized]) -> bool:
+        return self._interleaves and len(runs) == 1 and has_separate_rows(runs[0]._format)
+
+    def _in_turn(self, q: Quantized) -> Quantized:
+        return take_rows(q, alternated(torch.arange(self.shape[-2], device=q.device)))
 
     def _dequantized(self, parts: list[Quantized]) -> Quantized:
         self._loading.note_dequantized(self.name)

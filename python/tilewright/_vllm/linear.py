@@ -12,8 +12,9 @@ from .method import Method
 
 
 class TilewrightLinear(Method, LinearMethod, LinearMethodBase):
-    def __init__(self, loading: Loading, prefix: str) -> None:
+    def __init__(self, loading: Loading, prefix: str, *, interleaves: bool) -> None:
         super().__init__(loading, prefix)
+        self.interleaves = interleaves
         # Built now, while vLLM's config is at hand.
         self._plain = UnquantizedLinearMethod()
 

@@ -12,6 +12,7 @@ from .._checkpoint.placing import is_transposed
 from .._checkpoint.selecting import take_rows
 from .._epilogue import Gate
 from .._functional import autocast, grouped_linear
+from .._gate_rows import alternated, interleaved
 from .._packed import Packed, pack
 from .._quantized import Quantized
 from ..nn._modules import is_watched, probes
@@ -19,7 +20,6 @@ from ..nn._plan import Options
 from ..nn._stand_in import FollowsCasts
 from ._activations import recognize, without_hooks
 from ._adaptable import AdaptableStacks
-from ._rows import alternated, interleaved
 
 
 def can_be_packed(module: Any, names: tuple[str, str]) -> bool:

@@ -8,6 +8,7 @@ import torch
 
 from .._checkpoint.selecting import can_join
 from .._epilogue import Gate
+from .._gate_rows import interleaved
 from .._quantized import concat
 from ..nn._modules import become, change_class
 from ..nn._stand_in import Linear
@@ -15,7 +16,6 @@ from ._decoder import fuse_decoder_layer
 from ._joined import GROUPS, Joined, parent_class
 from ._joined import Part as JoinedPart
 from ._mlp import GATE_AND_UP, find_mlp
-from ._rows import interleaved
 
 
 def fuse(model: torch.nn.Module) -> None:

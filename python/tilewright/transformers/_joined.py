@@ -9,6 +9,7 @@ import torch
 from .._checkpoint.selecting import take_rows
 from .._epilogue import Gate
 from .._functional import autocast, linear
+from .._gate_rows import alternated
 from .._module import PackedModule
 from .._norm import RMSNorm
 from .._packed import pack
@@ -16,7 +17,6 @@ from .._quantized import Quantized
 from ..nn._modules import is_from_peft, is_watched
 from ..nn._stand_in import FollowsCasts, Linear, ReadOnlyWeight
 from ._mlp import GATE_AND_UP, Mlp
-from ._rows import alternated
 from ._subclass import OneCall, in_place_of
 
 GROUPS = {"qkv_proj": ("q_proj", "k_proj", "v_proj"), "gate_up_proj": GATE_AND_UP}

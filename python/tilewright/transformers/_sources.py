@@ -11,10 +11,10 @@ import torch
 from .._checkpoint import Checkpoint
 from .._checkpoint.selecting import keeps_tiles, take_rows
 from .._formats import Scaling, find_format
+from .._gate_rows import alternated
 from .._quantized import Quantized, concat, stack
 from .._words import naming
 from ..nn._plan import Layer, Options
-from ._rows import alternated
 
 Tensors = Callable[[str], torch.Tensor]
 _PROBE_WIDTH = 3

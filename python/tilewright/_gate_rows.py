@@ -4,9 +4,9 @@ import dataclasses
 
 import torch
 
-from .._checkpoint.selecting import has_separate_rows, take_rows
-from .._epilogue import Gate
-from .._quantized import Quantized
+from ._checkpoint.selecting import has_separate_rows, take_rows
+from ._epilogue import Gate
+from ._quantized import Quantized
 
 
 def interleaved(q: Quantized, gate: Gate) -> tuple[Quantized, Gate]:
@@ -20,3 +20,8 @@ def interleaved(q: Quantized, gate: Gate) -> tuple[Quantized, Gate]:
 def alternated(halves: torch.Tensor) -> torch.Tensor:
     """Along the last axis."""
     return torch.stack(halves.chunk(2, -1), -1).flatten(-2)
+
+
+def as_halves(y: torch.Tensor) -> torch.Tensor:
+    """Undoes `alternated`."""
+    return torch.cat([y[..., 0::2], y[..., 1::2]], -1)

@@ -1,0 +1,36 @@
+"""The plug-in on a GPU, compiled and in CUDA graphs, beside vLLM's own kernels."""
+
+import pytest
+import torch
+from models.support import assert_near
+from serving.compiled import ALL_FUSED, Compiled
+from serving.engines import Vllm, apart, centred, runs
+from serving.folders import IDS, assert_logits, by_command, in_transformers
+
+pytestmark = [pytest.mark.slow, pytest.mark.gpu, pytest.mark.usefixtures("vllm_on_gpu")]
+SIZES = {"hidden_size": 256, "head_dim": 128, "initializer_range": 0.035}
+
+
+def stock(folder):
+    with Vllm(folder, quantization=None, compilation_config={}) as engine:
+        return engine.logits(IDS)
+
+
+def ours(folder):
+    # A prompt is longer than these, so that its products are called and can be counted.
+    with Compiled(folder, compilation_config={"cudagraph_capture_sizes": [1, 2]}) as engine:
+        return engine.logits(IDS), engine.decode(IDS), engine.products()
+
+
+@pytest.mark.parametrize(("kind", "expected"), [("llama", ALL_FUSED), ("qwen3_moe", {"": 4})])
+def test_logits_agree_with_stock_vllms(folder, kind, expected):
+    by_command(folder, kind, "nvfp4", **SIZES)
+    (logits, (ids, last), products), log = apart(ours, folder)
+    assert (products, log) == ([expected], [runs(8, "nvfp4")])
+    model = in_transformers(folder)
+    assert_logits(logits, model)
+    with torch.no_grad():
+        assert_near(torch.as_tensor(last), centred(model(torch.as_tensor(ids)).logits[:, -2]), 5)
+    theirs, log = apart(stock, folder)
+    assert not log
+    assert_near(torch.as_tensor(logits), torch.as_tensor(theirs), roundings=5)
