@@ -113,8 +113,11 @@ class Engine:
     def __init__(self, folder: Path, name: str, arguments: argparse.Namespace) -> None:
         from vllm import LLM
         from vllm.model_executor.model_loader import DummyModelLoader
+        from vllm.utils import network_utils
 
         DummyModelLoader.load_weights = randomize
+        # torch's store would listen on every interface.
+        network_utils.get_tcp_uri = lambda _, port: f"file://{folder}/store-{port}"
         self.steps, self.draw = arguments.steps, torch.Generator().manual_seed(0)
         longest = max(arguments.prompt + 1, CONTEXT + 2 * WARM_STEPS + self.steps)
         options = {
@@ -158,12 +161,12 @@ class Engine:
             self.core.step()
         with watch(self.steps):
             start = time.perf_counter()
-            counts = {len(self.core.step()) for _ in range(self.steps)}
+            counts = [len(self.core.step()) for _ in range(self.steps)]
             elapsed = time.perf_counter() - start
-        if counts != {sequences}:
+        if {*counts} - {0} != {sequences}:
             raise SystemExit(f"{sequences} sequences do not fit: give kv_cache_memory_bytes")
         self.finish()
-        return 1e3 * elapsed / self.steps
+        return 1e3 * elapsed / counts.count(sequences)
 
     def read(self, tokens: int, watch: Watch = nullcontext) -> float:
         self.request(1, tokens, 1)

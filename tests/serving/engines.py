@@ -51,6 +51,16 @@ def write_entry_points(folder, *, on_cpu):
     (about / "entry_points.txt").write_text("".join(lines))
 
 
+def keep_store_in_a_file():
+    """In vLLM 0.26, torch's store would listen on every interface. Later releases use a file."""
+    import vllm
+    from vllm.utils import network_utils
+
+    if vllm.__version_tuple__ < (0, 36):
+        folder = os.environ["VLLM_CACHE_ROOT"]
+        network_utils.get_tcp_uri = lambda _, port: f"file://{folder}-{os.getpid()}-{port}"
+
+
 def is_on_cpu():
     return os.environ.get("VLLM_TARGET_DEVICE") == "cpu"
 
@@ -83,6 +93,7 @@ class Vllm:
     def __init__(self, folder, settings=None, **options):
         from vllm import LLM
 
+        keep_store_in_a_file()
         defaults = {
             "quantization": "tilewright",
             "additional_config": {} if settings is None else {"tilewright": settings},

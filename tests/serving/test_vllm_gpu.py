@@ -1,5 +1,7 @@
 """The plug-in on a GPU, compiled and in CUDA graphs, beside vLLM's own kernels."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 import torch
 from models.support import assert_near
@@ -25,12 +27,12 @@ def ours(folder):
 @pytest.mark.parametrize(("kind", "expected"), [("llama", ALL_FUSED), ("qwen3_moe", {"": 4})])
 def test_logits_agree_with_stock_vllms(folder, kind, expected):
     by_command(folder, kind, "nvfp4", **SIZES)
-    (logits, (ids, last), products), log = apart(ours, folder)
-    assert (products, log) == ([expected], [runs(8, "nvfp4")])
+    with ThreadPoolExecutor() as pool:  # each takes a minute to start
+        (found, log), (theirs, their_log) = pool.map(apart, (ours, stock), [folder] * 2)
+    logits, (ids, last), products = found
+    assert (products, log, their_log) == ([expected], [runs(8, "nvfp4")], [])
     model = in_transformers(folder)
     assert_logits(logits, model)
     with torch.no_grad():
         assert_near(torch.as_tensor(last), centred(model(torch.as_tensor(ids)).logits[:, -2]), 5)
-    theirs, log = apart(stock, folder)
-    assert not log
     assert_near(torch.as_tensor(logits), torch.as_tensor(theirs), roundings=5)

@@ -3,6 +3,7 @@
 import os
 
 import torch
+from serving.engines import keep_store_in_a_file
 
 
 def platform():
@@ -19,14 +20,11 @@ def register():
         warmup._warmup_kernels = lambda *_, **__: None  # Triton's interpreter fails on one
     else:
         from vllm import _custom_ops as ops
-        from vllm.utils import network_utils
         from vllm.v1.sample.ops import topk_topp_sampler
 
         topk_topp_sampler.HAS_TRITON = False  # Triton's interpreter fails on its kernel
         ops.topk_softmax = route
-        # torch's store would listen on every interface. Later releases use a file too.
-        folder = os.environ["VLLM_CACHE_ROOT"]
-        network_utils.get_tcp_uri = lambda _, port: f"file://{folder}-{os.getpid()}-{port}"
+    keep_store_in_a_file()
     # Modules look these up, even when they then run in torch.
     torch.ops._C.silu_and_mul = torch.ops._C.gelu_tanh_and_mul = torch.ops._C.gelu_new = None
     torch.ops._C.init_cpu_memory_env = lambda *_: None
