@@ -3,11 +3,16 @@
 import os
 
 import pytest
+from serving import graphs
 from serving.compiled import ALL_FUSED, Compiled
 from serving.engines import apart
 from serving.folders import IDS, assert_logits, by_command, by_producer, in_transformers
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("vllm")]
+
+
+def test_only_what_nothing_else_reads_is_fused():
+    apart(graphs.check_all)
 
 
 def run(folder, settings=None, reload=None, cache=None, **options):
