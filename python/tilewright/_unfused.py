@@ -4,15 +4,23 @@
 """
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ._epilogue import Activation
+from ._epilogue import Activation, Gate, GeGLU, find_activation
 
 _GELU_KINDS = {"gelu": "none", "geglu": "none", "gelu_tanh": "tanh", "geglu_tanh": "tanh"}
+WITHOUT_GATE: dict[str, Callable[[Tensor], Tensor]] = {
+    "relu": F.relu,
+    "relu2": lambda y: F.relu(y) ** 2,
+    "silu": F.silu,
+    "gelu": F.gelu,
+    "gelu_tanh": lambda y: F.gelu(y, approximate="tanh"),
+}
 
 
 def flattened(x: Tensor) -> Tensor:
@@ -47,6 +55,22 @@ def gate_axis(activation: Activation) -> int:
 def paired(sums: Tensor, activation: Activation) -> Tensor:
     half = sums.shape[-1] // 2
     return torch.unflatten(sums, -1, (half, 2) if activation.gate.interleaved else (2, half))
+
+
+def gated(kind: Gate, gate: Tensor, up: Tensor) -> Tensor:
+    if isinstance(kind, GeGLU):
+        return F.gelu(gate, approximate="tanh" if kind.approximate else "none") * up
+    gate = gate if kind.limits_output else gate.clamp(max=kind.limit)
+    opened = (gate * torch.sigmoid(kind.alpha * gate)).clamp(max=kind.limit)
+    return opened * (up.clamp(-kind.limit, kind.limit) + kind.offset)
+
+
+def activated(sums: Tensor, kind: str | Gate) -> Tensor:
+    """A name is an activation without a gate."""
+    if isinstance(kind, str):
+        return WITHOUT_GATE[kind](sums)
+    found = find_activation(kind)
+    return gated(kind, *paired(sums, found).unbind(gate_axis(found)))
 
 
 def slopes(sums: Tensor, activation: Activation) -> Tensor:

@@ -155,3 +155,14 @@ def centred(logits):
 def vllm_logits(folder, ids, settings=None, **options):
     with Vllm(folder, settings, **options) as engine:
         return engine.logits(ids)
+
+
+def adapted_logits(folder, ids, adapter, **options):
+    """With the adapter, and without."""
+    from vllm.lora.request import LoRARequest
+
+    # An adapted output layer gives no logits for a prompt.
+    options["lora_target_modules"] = ["qkv_proj", "gate_up_proj", "down_proj", "experts"]
+    with Vllm(folder, enable_lora=True, max_lora_rank=8, **options) as engine:
+        request = LoRARequest("a", 1, str(adapter))
+        return engine.logits(ids, lora_request=request), engine.logits(ids)

@@ -1,15 +1,17 @@
 """Small models on disk, in each producer's conventions, and the logits that they should give."""
 
+import copy
 import json
 import zlib
 
+import pytest
 import safetensors.torch
 import torch
 from checkpoints.integers import LAYOUTS, random_integers, under
 from checkpoints.saved import DEEPSEEK, MISTRAL, modelopt, quark
 from models import tiny
 from models.support import assert_near
-from serving.engines import centred
+from serving.engines import adapted_logits, apart, centred
 
 import tilewright as tw
 from tilewright._cli import app
@@ -150,6 +152,43 @@ PRODUCERS = {
 def by_producer(folder, kind, producer, **changes):
     plain(folder, kind, **changes)
     return rewrite(folder, *PRODUCERS[producer])
+
+
+@torch.no_grad()
+def adapt_experts(model, folder, rank=4):
+    """Writes a random adapter for the experts of a plain Qwen3-MoE, and adds it to the model."""
+    draw, tensors = torch.Generator().manual_seed(0), {}
+    for stem, experts in model.named_modules():
+        for index in range(model.config.num_experts if stem.endswith(".experts") else 0):
+            matrices = *experts.gate_up_proj[index].chunk(2), experts.down_proj[index]
+            for name, w in zip(("gate_proj", "up_proj", "down_proj"), matrices, strict=True):
+                shapes = {"A": (rank, w.shape[1]), "B": (len(w), rank)}
+                own = {
+                    k: (torch.randn(s, generator=draw) / 9).bfloat16() for k, s in shapes.items()
+                }
+                w += own["B"].float() @ own["A"].float()
+                key = f"base_model.model.{stem}.{index}.{name}"
+                tensors |= {f"{key}.lora_{side}.weight": t for side, t in own.items()}
+    folder.mkdir()
+    safetensors.torch.save_file(tensors, folder / "adapter_model.safetensors")
+    config = {
+        "r": rank,
+        "lora_alpha": rank,
+        "target_modules": ["gate_proj", "up_proj", "down_proj"],
+    }
+    (folder / "adapter_config.json").write_text(json.dumps(config))
+    return model
+
+
+def check_lora_on_experts(folder, adapter, options, **changes):
+    base = tiny.dequantized(plain(folder, "qwen3_moe", **changes), "nvfp4", halves=True)
+    rewrite(folder, *PRODUCERS["modelopt"])
+    tuned = adapt_experts(copy.deepcopy(base), adapter)
+    (with_it, without), _ = apart(adapted_logits, folder, IDS, adapter, **options)
+    assert_logits(with_it, tuned)
+    assert_logits(without, base)
+    with pytest.raises(AssertionError):
+        assert_logits(with_it, base)
 
 
 def in_transformers(folder, *args, **options):

@@ -13,7 +13,7 @@ import safetensors.torch
 import torch
 from checkpoints.saved import modelopt
 from models.tiny import dequantized, store_as_modelopt
-from serving.engines import Vllm, apart, runs, vllm_logits
+from serving.engines import Vllm, adapted_logits, apart, runs, vllm_logits
 from serving.folders import (
     IDS,
     PRODUCERS,
@@ -21,6 +21,7 @@ from serving.folders import (
     assert_logits,
     by_command,
     by_producer,
+    check_lora_on_experts,
     in_transformers,
     named,
     plain,
@@ -260,33 +261,28 @@ def test_a_reload_cannot_change_the_format(tmp_path):
         apart(reloaded, first, second, "auto", False)
 
 
-def adapted(folder, adapter, layers):
-    from vllm.lora.request import LoRARequest
-
-    with Vllm(folder, enable_lora=True, max_lora_rank=8, lora_target_modules=layers) as engine:
-        return engine.logits(IDS, lora_request=LoRARequest("a", 1, str(adapter))), engine.logits(
-            IDS
-        )
-
-
-@pytest.mark.parametrize("kind", ["qwen3", "qwen3_moe"])
-def test_lora(tmp_path, folder, kind):
+def test_lora(tmp_path, folder):
     import peft
 
-    if kind == "qwen3_moe" and version("vllm").startswith("0.26."):
-        pytest.skip("that release adapts experts whatever the targets are")
-    base = dequantized(plain(folder, kind), "nvfp4", halves=True)
+    base = dequantized(plain(folder, "qwen3"), "nvfp4", halves=True)
     rewrite(folder, as_nvfp4, modelopt("NVFP4"))
-    targets = ["q_proj", "v_proj", *["up_proj", "down_proj"] * (kind == "qwen3")]
+    targets = ["q_proj", "v_proj", "up_proj", "down_proj"]
     tuned = peft.get_peft_model(
         base, peft.LoraConfig(target_modules=targets, init_lora_weights=False)
     )
     tuned.save_pretrained(tmp_path / "adapter")
-    layers = ["qkv_proj", *["gate_up_proj", "down_proj"] * (kind == "qwen3")]
-    (with_it, without), _ = apart(adapted, folder, tmp_path / "adapter", layers)
+    (with_it, without), _ = apart(adapted_logits, folder, IDS, tmp_path / "adapter")
     assert_logits(with_it, tuned)
     with tuned.disable_adapter():
         assert_logits(without, tuned)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"tensor_parallel_size": 2}, {"tensor_parallel_size": 2, "enable_expert_parallel": True}],
+)
+def test_lora_on_experts(tmp_path, folder, options):
+    check_lora_on_experts(folder, tmp_path / "adapter", options)
 
 
 def compiled(folder, cache):
@@ -383,7 +379,6 @@ def test_a_missing_weight_is_refused(folder):
         ({"settings": {"activation": "fp8"}}, "keys format, activations, skip"),
         ({"load_format": "sharded_state"}, "--load-format sharded_state"),
         ({"cpu_offload_gb": 1}, "cannot offload"),
-        ({"enable_lora": True}, "experts take no LoRA"),
     ],
 )
 def test_refusals(folder, options, message):

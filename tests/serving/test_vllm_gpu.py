@@ -7,7 +7,7 @@ import torch
 from models.support import assert_near
 from serving.compiled import ALL_FUSED, Compiled
 from serving.engines import Vllm, apart, centred, runs
-from serving.folders import IDS, assert_logits, by_command, in_transformers
+from serving.folders import IDS, assert_logits, by_command, check_lora_on_experts, in_transformers
 
 pytestmark = [pytest.mark.slow, pytest.mark.gpu, pytest.mark.usefixtures("vllm_on_gpu")]
 SIZES = {"hidden_size": 256, "head_dim": 128, "initializer_range": 0.035}
@@ -36,3 +36,9 @@ def test_logits_agree_with_stock_vllms(folder, kind, expected):
     with torch.no_grad():
         assert_near(torch.as_tensor(last), centred(model(torch.as_tensor(ids)).logits[:, -2]), 5)
     assert_near(torch.as_tensor(logits), torch.as_tensor(theirs), roundings=5)
+
+
+def test_lora_on_experts(tmp_path, folder):
+    """Every step is a CUDA graph."""
+    options = {"enforce_eager": False, "compilation_config": {"cudagraph_capture_sizes": [32]}}
+    check_lora_on_experts(folder, tmp_path / "adapter", options, **SIZES)

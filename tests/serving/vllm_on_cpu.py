@@ -1,6 +1,7 @@
 """A plug-in for tests only: vLLM's wheel for GPUs lacks the C++ ops that its CPU code calls."""
 
 import os
+from types import SimpleNamespace
 
 import torch
 from serving.engines import keep_store_in_a_file
@@ -21,7 +22,9 @@ def register():
     else:
         from vllm import _custom_ops as ops
         from vllm.v1.sample.ops import topk_topp_sampler
+        from vllm.v1.worker import workspace
 
+        workspace.init_workspace_manager(torch.device("cpu"))  # which it has only on a GPU
         topk_topp_sampler.HAS_TRITON = False  # Triton's interpreter fails on its kernel
         ops.topk_softmax = route
     keep_store_in_a_file()
@@ -31,6 +34,7 @@ def register():
     ops.cpu_attn_get_scheduler_metadata = lambda **_: None
     ops.cpu_attn_reshape_and_cache = store
     ops.cpu_attention_with_kv_cache = attend
+    adapt_experts()
     if layout := os.environ.get("STAND_IN_DISPATCHER"):
         dispatch_within_ranks(layout)
 
@@ -39,19 +43,43 @@ def dispatch_within_ranks(layout):
     """Data parallelism needs GPUs, so two of vLLM's dispatchers that send nothing stand in for its
     own. A rank serves its own experts, and the layer adds up the ranks' results."""
     from vllm.model_executor.layers.fused_moe import prepare_finalize as kinds
-    from vllm.v1.worker import workspace
 
     from tilewright._vllm import dispatch
 
     def dispatcher(moe, *_, **__):
         os.write(1, f"] tilewright is sent {layout}\n".encode())
-        if not workspace.is_workspace_manager_initialized():  # vLLM 0.26 has one only on a GPU
-            workspace.init_workspace_manager(torch.device("cpu"))
         if layout == "masked":
             return kinds.BatchedPrepareAndFinalize(32, moe.num_local_experts, 1, moe.ep_rank)
         return kinds.make_moe_prepare_and_finalize_no_dp_ep(False)
 
     dispatch.is_dispatched, dispatch.maybe_make_prepare_finalize = lambda _: True, dispatcher
+
+
+def adapt_experts():
+    """In torch, what vLLM's kernels for adapters on experts do on a GPU."""
+    from vllm.lora.punica_wrapper.punica_cpu import PunicaWrapperCPU as Wrapper
+
+    def changes(self, x, downs, ups, ids):
+        """x is [tokens, 1 or top_k, any]."""
+        adapters = self.token_lora_indices[:, None]
+        parts = [
+            torch.einsum("tknr,tkrd,tkd->tkn", up[adapters, ids], down[adapters, ids], x)
+            for down, up in zip(downs, ups, strict=True)
+        ]
+        return torch.cat(parts, -1) * ((adapters >= 0) & (ids >= 0))[..., None]
+
+    def first(self, y, x, downs, ups, ids, _, expert_map, *__, **___):
+        ids = ids.long() if expert_map is None else expert_map[ids].long()
+        y += changes(self, x[:, None], downs, ups, ids)
+        return None, ids, None, None
+
+    def second(self, y, x, downs, ups, weights, _, ids, *__, **___):
+        y += changes(self, x.unflatten(0, ids.shape), downs, ups, ids) * weights[..., None]
+
+    Wrapper.add_lora_w13, Wrapper.add_lora_w2 = first, second
+    Wrapper.token_mapping_meta = property(
+        lambda self: SimpleNamespace(no_lora_flag_cpu=(self.token_lora_indices < 0).all())
+    )
 
 
 def route(weights, ids, _, logits, renormalize=False, *__, **___):

@@ -1,5 +1,6 @@
 """The forward passes of an engine's layers."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -8,6 +9,7 @@ import torch
 from .. import grouped_linear, linear, moe
 from .._epilogue import Gate
 from .._gate_rows import alternated, as_halves
+from .._unfused import Routing, activated
 from .loading import Loading
 from .slot import Slot
 
@@ -50,7 +52,8 @@ class Experts:
         self.gate_up = Slot(loading, f"{name}.w13_weight", shape, interleaves=interleaves)
         self.down = Slot(loading, f"{name}.w2_weight", (count, outer, inner))
         self.slots = {"w13_weight": self.gate_up, "w2_weight": self.down}  # as engines name them
-        self._activation, self._batch_invariant = activation, loading.batch_invariant
+        self._activation = self._engines_activation = activation
+        self._batch_invariant = loading.batch_invariant
 
     def finish(self) -> None:
         for slot in self.slots.values():
@@ -82,6 +85,25 @@ class Experts:
             batch_invariant=self._batch_invariant,
         )
         return y
+
+    def adapted(
+        self,
+        x: torch.Tensor,
+        ids: torch.Tensor,
+        weights: torch.Tensor,
+        biases: Biases,
+        adapt: Callable[[torch.Tensor], None],
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        """Each choice's hidden values, and its weighted result, as [tokens, top_k, any]. `adapt`
+        first adds to the sums of gate and up, which have that shape and the engine's order."""
+        routing = Routing.of(ids, self.down.shape[0])
+        options = {"offsets": routing.offsets, "batch_invariant": self._batch_invariant}
+        product: Callable[..., torch.Tensor] = partial(grouped_linear, **options)
+        sums = product(routing.inputs(x), self.gate_up.packed[0], bias=biases[0])[routing.rows]
+        adapt(sums := as_halves(sums) if self.gate_up.is_interleaved else sums)
+        hidden = activated(sums.float(), self._engines_activation).to(x.dtype)
+        rows = product(hidden.flatten(0, 1)[routing.choices], self.down.packed[0], bias=biases[1])
+        return hidden, rows.mul_(routing.shares(weights))[routing.rows]
 
     def masked(
         self, x: torch.Tensor, counts: torch.Tensor, biases: Biases, out: torch.Tensor

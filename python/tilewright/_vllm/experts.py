@@ -22,11 +22,6 @@ class TilewrightExperts(Method, FusedMoEMethodBase):
     def __init__(self, loading: Loading, prefix: str, moe: Any) -> None:
         Method.__init__(self, loading, prefix)
         FusedMoEMethodBase.__init__(self, moe)
-        if moe.is_lora_enabled:
-            raise ValueError(
-                "tilewright's experts take no LoRA adapters: name the other layers in "
-                f"--lora-target-modules (from vLLM 0.36), or {_WAY_OUT}"
-            )
 
     def get_fused_moe_quant_config(self, layer: Any) -> None:
         return None
@@ -60,7 +55,8 @@ class TilewrightExperts(Method, FusedMoEMethodBase):
             self.settle(layer, name, slot)
         self._experts.finish()
         self.key_graphs()
-        if dispatch.is_dispatched(self.moe) and not self.supports_internal_mk:
+        is_modular = dispatch.is_dispatched(self.moe) or self.moe.is_lora_enabled
+        if is_modular and not self.supports_internal_mk:
             biases = partial(_biases, weakref.proxy(layer))
             self.moe_kernel = dispatch.kernel_for(layer, self._experts, biases)
 

@@ -6,18 +6,11 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 
 from .._epilogue import Gate, GeGLU, SwiGLU
+from .._unfused import WITHOUT_GATE, gated
 
 _VALUES = (-1e4, -90, -9, -2, -0.3, 0.4, 1, 3, 8, 90, 1e4)
-_WITHOUT_GATE: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
-    "relu": F.relu,
-    "relu2": lambda y: F.relu(y) ** 2,
-    "silu": F.silu,
-    "gelu": F.gelu,
-    "gelu_tanh": lambda y: F.gelu(y, approximate="tanh"),
-}
 
 
 def without_hooks(module: Any) -> Any:
@@ -45,9 +38,9 @@ def recognize(
         return theirs.numel() == ours.numel() and torch.allclose(theirs.flatten(), ours.flatten())
 
     if not has_gate:
-        return next((n for n, f in _WITHOUT_GATE.items() if is_near(results[0], f(sums))), None)
+        return next((n for n, f in WITHOUT_GATE.items() if is_near(results[0], f(sums))), None)
     return next(
-        (g for g in _gates(module) if is_near(results[g.interleaved], _apply(g, *sums))), None
+        (g for g in _gates(module) if is_near(results[g.interleaved], gated(g, *sums))), None
     )
 
 
@@ -64,11 +57,3 @@ def _gates(module: Any) -> Iterator[Gate]:
         yield SwiGLU(interleaved=interleaved, alpha=alpha, offset=1.0, limit=limit)
         yield GeGLU(interleaved=interleaved)
         yield GeGLU(interleaved=interleaved, approximate=True)
-
-
-def _apply(kind: Gate, gate: torch.Tensor, up: torch.Tensor) -> torch.Tensor:
-    if isinstance(kind, GeGLU):
-        return F.gelu(gate, approximate="tanh" if kind.approximate else "none") * up
-    gate = gate if kind.limits_output else gate.clamp(max=kind.limit)
-    opened = (gate * torch.sigmoid(kind.alpha * gate)).clamp(max=kind.limit)
-    return opened * (up.clamp(-kind.limit, kind.limit) + kind.offset)
