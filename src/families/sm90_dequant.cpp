@@ -113,11 +113,12 @@ int stages_in_flight(const Problem& problem, const Tile& tile, int blocks) {
 }
 
 /// See `wide_half_bytes`. Only speed depends on this, so a thread remembers just its last launch.
-bool takes_wide_half(bool is_half, const Queue& queue) {
+bool takes_wide_half(bool is_half, bool is_crowded, const Queue& queue) {
     thread_local std::optional<Stream> last_was_wide[gpu::max_devices];
     std::optional<Stream>& wide_on = last_was_wide[queue.device.gpu];
-    wide_on = is_half && wide_on != queue.stream ? std::optional(queue.stream) : std::nullopt;
-    return wide_on.has_value();
+    const bool is_wide = is_half && (is_crowded || wide_on != queue.stream);
+    wide_on = is_wide ? std::optional(queue.stream) : std::nullopt;
+    return is_wide;
 }
 
 void add_steps(const Gemm& gemm, const Plan& plan, Steps& steps) {
@@ -125,6 +126,8 @@ void add_steps(const Gemm& gemm, const Plan& plan, Steps& steps) {
     const Tile tile = make_tile(plan.problem.types, t.shape);
     const int cluster = plan.schedule.cluster;
     const bool is_half = occupancy_of(plan) == Occupancy::half;
+    // A norm's many CTAs keep ours off their SMs for a while, and two would then share another.
+    const bool is_crowded = !steps.empty() && gemm.experts.count == 0 && gemm.m() > 32;
     Launch launch(gemm, plan);
     QuantizeRows quantizer{.settles = gemm.experts.count > 0, .has_room = tile.leaves_room()};
     gpu::Tensor x{{}, round_up(t.tokens / t.cluster_size, 8), Tile::row_bytes};
@@ -154,7 +157,7 @@ void add_steps(const Gemm& gemm, const Plan& plan, Steps& steps) {
         params.x_map = gpu::make_map(x, queue.device);
         if (y) params.y_map = gpu::make_map(*y, queue.device);
         launch.shape.shared_bytes =
-            takes_wide_half(is_half, queue) ? wide_half_bytes : params.shared.bytes;
+            takes_wide_half(is_half, is_crowded, queue) ? wide_half_bytes : params.shared.bytes;
         launch(&params, queue);
     });
 }

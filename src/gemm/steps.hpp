@@ -44,6 +44,7 @@ public:
         add([job](const Queue& queue) { queue.run(job); });
     }
 
+    bool empty() const { return steps_.empty(); }
     std::size_t workspace_bytes() const { return most_used_; }
 
     void run(const Queue& queue) const {
