@@ -95,7 +95,7 @@ def named(format, scales, **others):
 def as_nvfp4(stem, w):
     """ModelOpt keeps stacked experts as their modules do, [E, K, N]."""
     if w.dim() == 2:
-        q, codes = tw.quantize(w, "nvfp4"), f"{stem}weight"
+        q, codes = tw.quantize(w, "nvfp4", rounding="search"), f"{stem}weight"
         tensors = {codes: q.codes, f"{codes}_scale": q.scales, f"{codes}_scale_2": q.global_scale}
         return tensors | {f"{stem}input_scale": torch.tensor(0.003)}
     q, scales = tw.quantize(w.mT, "nvfp4"), f"{stem}_weight_scale"

@@ -29,8 +29,8 @@ def run(folder, settings=None, reload=None, cache=None, **options):
     [
         ("llama", "nvfp4", {"mlp_bias": True}, ALL_FUSED),
         ("qwen3", "int4", {}, ALL_FUSED),
-        # A tile's rows share a scale, and so gate and up stay apart.
-        ("qwen3", "fp8_block", {}, {"": 2, "norm": 3, "residual": 3}),
+        # A tile's 128 rows share a scale. So gate and up stay apart, and v is a product of its own.
+        ("qwen3", "fp8_block", {}, {"": 6, "norm": 2, "residual": 2}),
         # Its norms come before the additions too, and their weights are float32.
         ("gemma3_text", "mxfp4", {}, {"": 6, "activation": 2}),
         ("qwen3_moe", "nvfp4", {}, {"": 4}),
