@@ -126,8 +126,8 @@ void add_steps(const Gemm& gemm, const Plan& plan, Steps& steps) {
     const Tile tile = make_tile(plan.problem.types, t.shape);
     const int cluster = plan.schedule.cluster;
     const bool is_half = occupancy_of(plan) == Occupancy::half;
-    // A norm's many CTAs keep ours off their SMs for a while, and two would then share another.
-    const bool is_crowded = !steps.empty() && gemm.experts.count == 0 && gemm.m() > 32;
+    // A norm's CTAs keep ours off their SMs for a while, and two would then share another.
+    const bool is_crowded = !steps.empty() && gemm.experts.count == 0;
     Launch launch(gemm, plan);
     QuantizeRows quantizer{.settles = gemm.experts.count > 0, .has_room = tile.leaves_room()};
     gpu::Tensor x{{}, round_up(t.tokens / t.cluster_size, 8), Tile::row_bytes};
