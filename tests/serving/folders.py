@@ -184,6 +184,7 @@ def check_lora_on_experts(folder, adapter, options, **changes):
     base = tiny.dequantized(plain(folder, "qwen3_moe", **changes), "nvfp4", halves=True)
     rewrite(folder, *PRODUCERS["modelopt"])
     tuned = adapt_experts(copy.deepcopy(base), adapter)
+    options = options | {"settings": {"activations": "bf16"}}  # a GPU would take FP8
     (with_it, without), _ = apart(adapted_logits, folder, IDS, adapter, **options)
     assert_logits(with_it, tuned)
     assert_logits(without, base)
