@@ -1,5 +1,7 @@
 """The registered ops, and plain calls under torch.compile."""
 
+import copy
+
 import pytest
 import torch
 from models.support import routing, weights
@@ -194,3 +196,22 @@ def test_inductor(device):
     for seed in range(4):
         x = randn(6, 64, device=device, seed=seed)
         assert_same(fast(x), call(x))
+
+
+@pytest.mark.parametrize("origin", ["pack", "deepcopy", "data"])
+def test_cuda_graphs_would_copy_only_x_before_a_replay(origin):
+    from torch._dynamo.backends.common import aot_autograd
+
+    p, copied = tw.pack(weights(96, 64)), []
+    if origin == "deepcopy":
+        p = copy.deepcopy(p)
+    elif origin == "data":
+        p.data = p.data.clone()
+
+    def note(graph, inputs):
+        static = torch._guards.TracingContext.get().fw_metadata.static_input_indices
+        copied.extend(t.shape for index, t in enumerate(inputs) if index not in static)
+        return graph
+
+    compiled(lambda x: tw.linear(x, p), aot_autograd(fw_compiler=note))(randn(5, 64))
+    assert copied == [(5, 64)]

@@ -23,6 +23,14 @@ def test_each_column_is_held_against_its_faster_stock_kernel():
     ]
 
 
+def test_engines_start_together_while_they_fit():
+    groups = runpy.run_path(str(SCRIPT))["groups"]
+    names = ["bf16", "marlin", "humming", "tilewright"]
+    assert groups("llama-3-8b", names, 80e9) == [names]
+    assert groups("qwen3-30b-a3b", names, 80e9) == [names[:1], names[1:]]
+    assert groups("qwen3-30b-a3b", names, 24e9) == [[name] for name in names]
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "engines", "line"),

@@ -10,7 +10,7 @@ from checkpoints.saved import SAMPLES, save
 from models.support import assert_near
 
 import tilewright as tw
-from gemm.oracle import randn
+from gemm.oracle import as_model_weight, randn
 from tilewright._serving.loading import Loading
 from tilewright._serving.products import dense
 from tilewright._serving.settings import Settings
@@ -93,6 +93,21 @@ def test_a_stack_comes_as_the_plain_model_has_it(tmp_path, name, device):
     for q, values in zip(slot.packed[0].unpack(), expected, strict=True):
         assert_same(q.dequantize()[0::2].cpu(), values[:32])
         assert_same(q.dequantize()[1::2].cpu(), values[32:])
+
+
+@pytest.mark.parametrize(("format", "alternates"), [("nvfp4", True), ("fp8_block", False)])
+def test_gate_and_up_come_in_halves_however_they_are_packed(format, alternates, device):
+    slot = Slot(start(device, format=format), "fc", (256, 128), interleaves=True)
+    x, bias = randn(3, 128), randn(256, seed=1)
+    for seed in (2, 3):  # the second time is a reload
+        halves = randn(256, 128, seed=seed).chunk(2)
+        slot.weight[:128].copy_(halves[0])
+        slot.weight[128:].copy_(halves[1])
+        slot.finish()
+        values = torch.cat([as_model_weight(half, format).dequantize() for half in halves])
+        assert torch.equal(held(slot)[1], values[128 if alternates else 1])
+        y = dense(slot, x.to(device), bias.to(device), batch_invariant=False)
+        assert_near(y.cpu(), x.double() @ values.double().T + bias)
 
 
 def test_parts_that_cannot_be_joined_are_multiplied_apart(tmp_path, device):
@@ -243,6 +258,7 @@ def test_what_could_be_wrong_is_refused(tmp_path, misuse, message):
     [
         ("fp8", "JSON object"),
         ({"format": "fp3"}, "fp3"),
+        ({"fuse": "false"}, "must be true or false"),
         ({"skip": [1]}, "layers' names"),
         ({"format": "int4", "group_size": 48}, "group_size is 48"),
     ],

@@ -335,7 +335,7 @@ vllm_logits({str(folder)!r}, torch.tensor([[3, 4]]), quantization=None)
 print(*sorted(name for name in sys.modules if name.startswith("tilewright")))
 """
     printed = subprocess.check_output([sys.executable, "-c", program], text=True)
-    ours = ("", "._serving", "._serving.release", "._vllm", "._vllm.config")
+    ours = ("", "._serving", "._serving.config", "._serving.release", "._vllm", "._vllm.config")
     assert " ".join(f"tilewright{name}" for name in ours) in printed.splitlines()
 
 
