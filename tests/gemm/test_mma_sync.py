@@ -13,6 +13,7 @@ from gemm.oracle import randn, random_weights
 from gemm.test_grouped import assert_grouped, offsets_of
 from gemm.test_pairings import FORMATS, assert_close, multiplied_weights, multiplied_x
 from gemm.test_shapes import checked_linear
+from gemm.test_sparsity import pruned
 from tilewright._explain import explain_shape
 
 # From the table of compute capabilities in NVIDIA's programming guide.
@@ -130,7 +131,7 @@ def configs(x, p, **options):
     try:
         plan = tw.explain(x, p, config="mma_sync", **options)
     except ValueError as error:
-        if "has no mma.sync kernels" not in str(error):
+        if "this build has no mma." not in str(error):
             raise
         pytest.skip(str(error))
     return [candidate.config for candidate in plan.candidates]
@@ -176,6 +177,18 @@ def test_mma_sync_with_experts(format, activations):
         y = x.new_full((len(x), 136), torch.nan)
         tw.grouped_linear(x, p, offsets, bias, out=y, config=config)
         assert_grouped(y, x, p, experts, offsets.tolist(), bias, config)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("format", ["bf16", "fp16", "fp8_row"])
+@pytest.mark.parametrize("activations", [None, "fp8"])
+def test_mma_sync_with_sparse_weights(format, activations):
+    q, x = pruned(format, 300, 1190, "cuda"), randn(141, 1190, device="cuda")
+    p = tw.pack(q, activations=activations, sparsity="2:4")
+    for config in configs(x, p):
+        plan, y = tw.explain(x, p, config=config), tw.linear(x, p, config=config)
+        assert plan.instruction.startswith("mma.sp")
+        assert_close(y, multiplied_x(x, p), oracle.values(q), plan)
 
 
 @pytest.mark.gpu

@@ -136,7 +136,7 @@ def test_a_nan_stays_in_its_row(device, dtype, poison):
     p, x = tw.pack(q), randn(45, 592, device=device, dtype=dtype)
     x[7, 0] = x[44, 591] = poison
     clean = x.isfinite().all(dim=1)
-    for config in oracle.one_config_per_kernel(device):
+    for config in oracle.one_config_per_kernel(device, "nvfp4", dtype):
         y = tw.linear(x, p, config=config)
         assert not y[~clean].isfinite().any()
         oracle.assert_product(y[clean], x[clean], oracle.values(q), note=config)

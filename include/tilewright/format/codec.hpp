@@ -52,7 +52,7 @@ TILEWRIGHT_HOST_DEVICE inline float decode(uint32_t code) {
     if constexpr (type == DType::u4) {
         return float(code & 15);
     } else if constexpr (type == DType::s8) {
-        return float(int8_t(code));
+        return float(static_cast<signed char>(code));
     } else if constexpr (type == DType::bf16) {
         return bit_cast<float>(code << 16);
     } else {

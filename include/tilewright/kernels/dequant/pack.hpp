@@ -9,14 +9,6 @@ TILEWRIGHT_CONSTEXPR uint32_t rotate_left(uint32_t word, int bits) {
     return word << (bits & 31) | word >> (-bits & 31);
 }
 
-/// The packer of an order that is known only at run time. A whole job for each would take long to
-/// compile.
-struct AnyPacker {
-    TILEWRIGHT_CONSTEXPR static int code_bit(Order order, int value, int bit) {
-        return Decoders::visit(order, [&](auto own) { return own.code_bit(order, value, bit); });
-    }
-};
-
 /// An item is one word. Padding becomes zeros.
 struct Pack {
     ConstQuantizedView q;
@@ -33,7 +25,8 @@ struct Pack {
             return;
         }
         const int thread = index % group_threads, word = index / group_threads;
-        out.chunk(row, col)[order.word_index(thread, word)] = codes(row, col, thread, word);
+        out.chunk(row, col)[order.word_index(thread, word)] = Decoders::visit(
+            order, [&]<class Packer>(Packer) { return codes<Packer>(row, col, thread, word); });
     }
 
 private:
@@ -54,16 +47,16 @@ private:
         return packed;
     }
 
+    template <class Packer>
     TILEWRIGHT_HOST_DEVICE uint32_t codes(int64_t first_row, int64_t first_col, int thread,
                                           int word) const {
         const Order& order = out.order;
         const int bits = code_bits(order.format), own = word % order.bundle_words();
         const int first_value = word / order.bundle_words() * Order::bundle;
         uint32_t packed = 0;
-        TILEWRIGHT_ROLLED
         for (int value = 0; value < Order::bundle; ++value) {
-            if (AnyPacker::code_bit(order, value, 0) / 32 > own ||
-                AnyPacker::code_bit(order, value, bits - 1) / 32 < own) {
+            if (Packer::code_bit(order, value, 0) / 32 > own ||
+                Packer::code_bit(order, value, bits - 1) / 32 < own) {
                 continue;
             }
             const int element = order.element_of(thread, first_value + value);
@@ -74,9 +67,8 @@ private:
                                   : col < out.cols    ? load_code(q, row, col)
                                   : is_int4(q.format) ? load_zero_point(q, row, out.cols - 1)
                                                       : 0;
-            TILEWRIGHT_ROLLED
             for (int bit = 0; bit < bits; ++bit) {
-                const int place = AnyPacker::code_bit(order, value, bit);
+                const int place = Packer::code_bit(order, value, bit);
                 if (place / 32 == own) packed |= (code >> bit & 1) << place % 32;
             }
         }
@@ -122,6 +114,14 @@ TILEWRIGHT_HOST_DEVICE inline uint32_t code_in(WordAt word_at, Order order, int 
     }
     return code;
 }
+
+/// The packer of an order that is known only at run time. A whole job for each would take long to
+/// compile.
+struct AnyPacker {
+    TILEWRIGHT_CONSTEXPR static int code_bit(Order order, int value, int bit) {
+        return Decoders::visit(order, [&](auto own) { return own.code_bit(order, value, bit); });
+    }
+};
 
 TILEWRIGHT_HOST_DEVICE inline uint32_t load_code(const Weights& w, int64_t row, int64_t col) {
     const Order& order = w.order;

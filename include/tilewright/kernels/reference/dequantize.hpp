@@ -50,7 +50,6 @@ struct Survey {
         const uint32_t amax = visit_element(q.format, [&]<DType element>() {
             constexpr uint32_t all_but_sign = (1u << (info(element).bits - 1)) - 1;
             uint32_t most = 0;
-            TILEWRIGHT_ROLLED
             for (int64_t col = run.first; col < run.end; ++col) {
                 const uint32_t code = load_code<element>(q.codes, run.row, col);
                 most = greater(
