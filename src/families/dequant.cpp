@@ -5,7 +5,12 @@
 
 namespace tilewright::detail::dequant {
 
-bool asks_for_mma_sync(const Gemm& gemm) { return plain_name(gemm.config).starts_with("mma"); }
+bool asks_for_mma_sync(const Gemm& gemm) {
+    // For 2:4 weights and FP8 x, no GPU has a choice of family.
+    if (gemm.packed && is_sparse(*gemm.packed) && gemm.packed->order == WeightOrder::slabs_fp8)
+        return false;
+    return plain_name(gemm.config).starts_with("mma");
+}
 
 int types_for(const Gemm& gemm, bool fast) {
     if (!gemm.packed || !is_slabs(gemm.packed->order)) return -1;

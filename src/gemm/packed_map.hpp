@@ -7,6 +7,7 @@
 #include "tilewright/kernels/operands/row_major.hpp"
 #include "tilewright/kernels/reference/panels.hpp"
 #include "tilewright/kernels/scheduler/params.hpp"
+#include "tilewright/kernels/sm80/dequant_tiles.hpp"
 
 namespace tilewright::detail {
 
@@ -31,7 +32,8 @@ inline WeightOrder order_of(const PackedView& w, Target code) {
         return WeightOrder::rows;
     const bool at_fp8_rate = code.has(Feature::mma_e4m3_m16n8k32) && is_fp8(w.activations) &&
                              dequant::find_types({w.format}, DType::e4m3) >= 0;
-    if (at_fp8_rate) return WeightOrder::slabs_fp8;
+    if (at_fp8_rate && (!is_sparse(w) || code.has(Feature::wgmma) || sm80::has_sparse_fp8(code)))
+        return WeightOrder::slabs_fp8;
     const bool converts = code.has(Feature::cvt_e2m1x2) && dequant::can_convert(w.format);
     return converts ? WeightOrder::slabs_converted : WeightOrder::slabs;
 }

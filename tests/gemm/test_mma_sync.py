@@ -181,14 +181,13 @@ def test_mma_sync_with_experts(format, activations):
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("format", ["bf16", "fp16", "fp8_row"])
-@pytest.mark.parametrize("activations", [None, "fp8"])
-def test_mma_sync_with_sparse_weights(format, activations):
+def test_mma_sync_with_sparse_weights(format):
     q, x = pruned(format, 300, 1190, "cuda"), randn(141, 1190, device="cuda")
-    p = tw.pack(q, activations=activations, sparsity="2:4")
+    p = tw.pack(q, sparsity="2:4")
     for config in configs(x, p):
         plan, y = tw.explain(x, p, config=config), tw.linear(x, p, config=config)
         assert plan.instruction.startswith("mma.sp")
-        assert_close(y, multiplied_x(x, p), oracle.values(q), plan)
+        assert_close(y, x.double(), oracle.values(q), plan)
 
 
 @pytest.mark.gpu

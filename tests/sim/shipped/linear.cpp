@@ -219,6 +219,7 @@ void run_packed_values() {
 
 void run_sparse_kernels(int operand_bits) {
     constexpr Sparsity sparse = Sparsity::two_of_four;
+    if (operand_bits == 8 && family.target == "sm_90") return;  // which has them only on wgmma
     if (operand_bits == 8) {
         return run_each({Format::fp8_row, DType::bf16, Format::fp8, false, sparse},
                         list_configs(Format::fp8_row, Format::fp8, false, sparse));

@@ -102,7 +102,7 @@ int main(int argc, char** argv) {
             std::puts("skipped: no GPU of capability 8.0 or more");
             return 77;
         }
-        family = {"sm_" + std::to_string(capability()), "mma.sync",
+        family = {"sm_" + std::to_string(capability()), "mma.s",
                   capability() == 90 ? "mma_sync" : ""};
         if (argc == 4 && arguments[1] == "--without") {
             remove_instructions(argv[3]);

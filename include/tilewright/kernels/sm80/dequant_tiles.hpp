@@ -44,6 +44,11 @@ inline constexpr int types_count = operand_table.count;
 
 inline constexpr int min_stages = 2, max_stages = 5;
 
+/// Elsewhere ptxas makes an FP8 `mma.sp` out of some fifty instructions.
+TILEWRIGHT_CONSTEXPR bool has_sparse_fp8(Target code) {
+    return code.sm == 89 || code.has(Feature::mma_mxf8f6f4);
+}
+
 /// One kernel.
 struct Tile : TileShape {
     static constexpr int row_bytes = 128;  ///< of x in a chunk

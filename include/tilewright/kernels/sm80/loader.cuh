@@ -16,9 +16,11 @@ struct Kernel {
     static_assert(tile.shared_bytes(0) <= Target{89}.chip().shared_bytes_per_block());
 
     using Params = sm80::Params;
-    static constexpr bool runs_here = enabled < types.converts
-                                          ? Feature::cvt_e2m1x2
-                                          : Feature::mma_bf16_m16n8k16 > &&!enabled<Feature::wgmma>;
+    static constexpr Feature feature =
+        types.converts ? Feature::cvt_e2m1x2 : Feature::mma_bf16_m16n8k16;
+    static constexpr bool runs_here =
+        enabled<feature> && !enabled<Feature::wgmma> &&
+        (atom.family != MmaFamily::sm89_sp || has_sparse_fp8(compiled_target));
     static constexpr int budgeted_threads = tile.threads(), blocks_per_sm = tile.blocks_per_sm;
 
     static constexpr bool scales_x = tile.scales_x(), promotes = tile.types.promotes;
