@@ -1,8 +1,9 @@
 """vLLM with its own compiler, and a record of what its graphs ask of `linear`."""
 
+import os
 from collections import Counter
 
-from serving.engines import Vllm, is_on_cpu
+from serving.engines import Vllm
 from serving.folders import IDS
 
 # Of a model of two layers. Only its first norm and its last have no product on both sides.
@@ -11,8 +12,7 @@ ALL_FUSED = {"": 2, "norm": 1, "activation norm": 2, "residual": 3}
 
 class Compiled(Vllm):
     def __init__(self, folder, settings=None, **options):
-        if is_on_cpu():
-            _compile_as_on_a_gpu()
+        os.environ["COMPILE_AS_ON_A_GPU"] = "1"  # for vllm_on_cpu.py
         super().__init__(folder, settings, enforce_eager=False, **options)
 
     def products(self):
@@ -20,26 +20,6 @@ class Compiled(Vllm):
         self.llm.apply_model(_record)
         self.logits(IDS[:1])
         return [dict(Counter(calls)) for calls in self.llm.apply_model(_recorded)]
-
-
-def _compile_as_on_a_gpu():
-    from torch._inductor import config as inductor
-    from vllm.compilation.passes.utility.fix_functionalization import FixFunctionalizationPass
-    from vllm.config import CompilationMode
-    from vllm.platforms.cpu import CpuPlatform
-
-    # Inductor's passes run, but torch's own kernels stand for the C++ that takes minutes to build.
-    inductor.fallback_by_default, inductor.cpp.vec_isa_ok = True, False
-    original = CpuPlatform.check_and_update_config
-
-    def update(config):
-        original(config)
-        own = config.compilation_config
-        own.mode, own.ir_enable_torch_wrap = CompilationMode.VLLM_COMPILE, True
-        own.compile_sizes = []
-
-    CpuPlatform.check_and_update_config = staticmethod(update)
-    FixFunctionalizationPass.__call__ = lambda *_: None  # it names the ops for GPUs
 
 
 def _record(model):

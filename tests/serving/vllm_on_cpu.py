@@ -35,6 +35,8 @@ def register():
     ops.cpu_attn_reshape_and_cache = store
     ops.cpu_attention_with_kv_cache = attend
     adapt_experts()
+    if "COMPILE_AS_ON_A_GPU" in os.environ:
+        compile_as_on_a_gpu()
     if layout := os.environ.get("STAND_IN_DISPATCHER"):
         dispatch_within_ranks(layout)
 
@@ -53,6 +55,26 @@ def dispatch_within_ranks(layout):
         return kinds.make_moe_prepare_and_finalize_no_dp_ep(False)
 
     dispatch.is_dispatched, dispatch.maybe_make_prepare_finalize = lambda _: True, dispatcher
+
+
+def compile_as_on_a_gpu():
+    from torch._inductor import config as inductor
+    from vllm.compilation.passes.utility.fix_functionalization import FixFunctionalizationPass
+    from vllm.config import CompilationMode
+    from vllm.platforms.cpu import CpuPlatform
+
+    # Inductor's passes run, but torch's own kernels stand for the C++ that takes minutes to build.
+    inductor.fallback_by_default, inductor.cpp.vec_isa_ok = True, False
+    original = CpuPlatform.check_and_update_config
+
+    def update(config):
+        original(config)
+        own = config.compilation_config
+        own.mode, own.ir_enable_torch_wrap = CompilationMode.VLLM_COMPILE, True
+        own.compile_sizes = []
+
+    CpuPlatform.check_and_update_config = staticmethod(update)
+    FixFunctionalizationPass.__call__ = lambda *_: None  # it names the ops for GPUs
 
 
 def adapt_experts():

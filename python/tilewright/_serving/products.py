@@ -52,7 +52,7 @@ class Experts:
         self.gate_up = Slot(loading, f"{name}.w13_weight", shape, interleaves=interleaves)
         self.down = Slot(loading, f"{name}.w2_weight", (count, outer, inner))
         self.slots = {"w13_weight": self.gate_up, "w2_weight": self.down}  # as engines name them
-        self._activation = self._engines_activation = activation
+        self._activation = self._given_activation = activation
         self._batch_invariant = loading.batch_invariant
 
     def finish(self) -> None:
@@ -101,7 +101,7 @@ class Experts:
         product: Callable[..., torch.Tensor] = partial(grouped_linear, **options)
         sums = product(routing.inputs(x), self.gate_up.packed[0], bias=biases[0])[routing.rows]
         adapt(sums := as_halves(sums) if self.gate_up.is_interleaved else sums)
-        hidden = activated(sums.float(), self._engines_activation).to(x.dtype)
+        hidden = activated(sums.float(), self._given_activation).to(x.dtype)
         rows = product(hidden.flatten(0, 1)[routing.choices], self.down.packed[0], bias=biases[1])
         return hidden, rows.mul_(routing.shares(weights))[routing.rows]
 

@@ -144,8 +144,8 @@ def _result_of(function: Function, y: Node) -> Node | None:
     """The node that is function(y), if nothing else reads the steps between. The function is
     traced, since each release of torch breaks it up in its own way."""
     pattern: Any = fx_to_pattern(fwd_only(lambda y: function(y), [y.meta["val"]]), argnames=["y"])
-    node: Node
-    for node in y.graph.find_nodes(op="call_function", target=pattern.fns[0]):
+    nodes: list[Node] = y.graph.find_nodes(op="call_function", target=pattern.fns[0])
+    for node in nodes:
         if is_match(found := pattern.match(node)) and found.kwargs["y"] is y:
             return node
     return None
