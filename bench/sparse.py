@@ -46,7 +46,7 @@ def print_square(size: int) -> None:
     print(f"FP8, {size}³: {2 * size**3 / ours / 1e6:.0f} TFLOP/s, {dense / ours:.2f}x dense cuBLAS")
 
 
-def print_layers(tokens: tuple[int, ...] = (1, 16, 64, 256, 1024)) -> None:
+def print_layers(tokens: tuple[int, ...] = (1, 16, 256)) -> None:
     """Means over the layers of `tilewright bench`, against dense cuBLAS bf16."""
     gains: dict[tuple[str, int], list[float]] = {}
     for n, k in parse_sizes("shapes", SHAPES["cuda"], "1x1"):
