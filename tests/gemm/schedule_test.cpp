@@ -52,7 +52,7 @@ TEST(Planner, PlansCoverTheProblemAndFitTheGpu) {
     const int decoded = dequant::operand_table.count;
     // Each family, its rows of types, and the smallest GPU that runs it.
     const std::tuple<const Family*, int, int> cases[] = {
-        {&sm90::family, dequant::find_types({Format::nvfp4, 16, true}, DType::bf16), 90},
+        {&sm90::family, decoded, 90},
         {&sm100_dequant::family, decoded, 100},
         {&sm80::family, decoded, 89},
         {&sm90_gemm::family, kind_count, 90},
@@ -62,19 +62,18 @@ TEST(Planner, PlansCoverTheProblemAndFitTheGpu) {
     std::mt19937 random(1);
     const auto up_to = [&](int bits) { return int64_t(1 + random() % (2u << random() % bits)); };
     for (const auto& [family, types, sm] : cases) {
+        int served = 0;
         for (int trial = 0; trial < 150; ++trial) {
             const int64_t m = up_to(11), n = up_to(14), k = 32 * up_to(8);
-            // Only wgmma has a short accumulator.
-            if (family == &sm80::family) {
-                const dequant::OperandTypes& row = dequant::operand_table.rows[trial % types];
-                if (row.operand == DType::e4m3 && !row.promotes) continue;
-            }
-            if (family == &sm100_dequant::family &&
-                !sm100_dequant::make_tile(trial % types, 0).exists())
-                continue;
+            const Problem problem = dense(*family, trial % types, sm, m, n, k, int(up_to(8)));
+            // A family leaves some rows of types to others.
+            bool has_tiles = false;
+            for (int shape = 0; shape < family->shapes; ++shape)
+                has_tiles |= !family->tilings(problem, shape).empty();
+            if (!has_tiles) continue;
+            ++served;
             std::set<std::string> names;
-            for (const Plan& plan :
-                 ranked_plans(dense(*family, trial % types, sm, m, n, k, int(up_to(8))))) {
+            for (const Plan& plan : ranked_plans(problem)) {
                 SCOPED_TRACE(config_of(plan));
                 check_coverage(plan.schedule);
                 ASSERT_LE(plan.tiling->shared_bytes, Target{sm}.chip().shared_bytes_per_block());
@@ -82,6 +81,7 @@ TEST(Planner, PlansCoverTheProblemAndFitTheGpu) {
                 ASSERT_TRUE(names.insert(config_of(plan)).second);
             }
         }
+        EXPECT_GE(served, 75) << family->name;
     }
 }
 

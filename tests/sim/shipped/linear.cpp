@@ -12,7 +12,7 @@ namespace {
 /// For Hopper's short FP8 accumulator and approximate functions, and then bf16's last bit.
 constexpr double inexact = 0.01;
 
-/// Each four weights keep any two, one or none.
+/// Each four weights keep any two, one or none. No zero is negative, as it would not come back so.
 Quantized make_pruned(Format format, int64_t n, int64_t k, Device device) {
     const Quantized w = make_weights(format, n, k, Device::cpu());
     std::mt19937 random(n + k);
@@ -20,7 +20,8 @@ Quantized make_pruned(Format format, int64_t n, int64_t k, Device device) {
     for (int64_t i = 0, first = 0, second = 0; i < n * k; ++i) {
         const int64_t place = i % k % 4;
         if (place == 0) first = random() % 4, second = random() % 4;
-        if (place != first && place != second)
+        const bool is_zero = detail::nonzeros(w, i / k, i % k) % 2 == 0;
+        if (is_zero || (place != first && place != second))
             std::memset(static_cast<char*>(w.view().codes.data) + i * bytes, 0, bytes);
     }
     return copy_to(w, device);
@@ -284,9 +285,11 @@ void run_linear_kernels(int operand_bits) {
         }
         run_each({format, DType::bf16}, list_configs(format, Format::bf16));
         run_each({format, DType::f16}, list_configs(format, Format::fp16));
-        // INT4 has kernels for float32 x, with only the common tiles.
-        if (detail::is_int4(format))
-            run_each({format, DType::f32}, list_configs(Format::int4_g32, Format::bf16));
+        // INT4 has kernels for float32 x, with the common tiles that are not clustered.
+        if (!detail::is_int4(format)) continue;
+        Configs common = list_configs(Format::int4_g32, Format::bf16);
+        std::erase_if(common, [](const auto& kernel) { return kernel.first.ends_with('c'); });
+        run_each({format, DType::f32}, common);
     }
     run_sparse_kernels(operand_bits);
     if (operand_bits != 8 || family.instruction != "wgmma") return;

@@ -82,6 +82,7 @@ void run_mma_sync(std::string_view part) {
     failures += count_unlaunched("4sm806KernelILi([0-9]+)", [&](const std::smatch& found) {
         const detail::dequant::Order order =
             detail::dequant::operand_table.rows[std::stoi(found[1])].order();
+        if (order.sparse && bits == 8 && capability() == 90) return false;  // see has_sparse_fp8
         return order.operand_bits == bits &&
                order.converts ==
                    (capability() >= 100 && detail::dequant::can_convert(order.format));
