@@ -66,7 +66,11 @@ def print_layers(tokens: tuple[int, ...] = (1, 16, 256)) -> None:
         print(f"{format}, M = {m}: {statistics.geometric_mean(own):.2f}x")
 
 
-if __name__ == "__main__":
+def main() -> None:
     print_square(4096)
     print_square(8192)
     print_layers()
+
+
+if __name__ == "__main__":
+    main()

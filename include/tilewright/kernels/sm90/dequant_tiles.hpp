@@ -207,9 +207,10 @@ struct Tile : TileShape {
         // Two passes take so long that a cluster's quicker sum would hardly show.
         if (types.splits && grid == Grid::clustered) return false;
         if (types.sparse) return serves & (Serves::all | (types.decodes() ? 0 : Serves::sparse));
-        // FP4 models are bf16 ones, so more tiles for fp16 are not worth their time to compile.
-        const bool has_widths =
-            code_bits(types.format) == 4 && (types.operand != DType::f16 || is_int4(types.format));
+        // FP4 models are bf16 ones, so to spare the compiler, fp16 has each width only once.
+        const bool is_rare = types.operand == DType::f16 && !is_int4(types.format);
+        const bool is_plain = grid == Grid::persistent && slabs == 2 && !long_stages;
+        const bool has_widths = code_bits(types.format) == 4 && (!is_rare || is_plain);
         const int widths = !has_widths       ? 0
                            : order().folds() ? Serves::folded_fp4
                                              : Serves::widened_fp4;
