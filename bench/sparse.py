@@ -8,6 +8,7 @@ import torch
 import tilewright as tw
 from tilewright._cli import timing
 from tilewright._cli.bench import SHAPES
+from tilewright._cli.measure import exact_product, relative_error
 from tilewright._cli.options import parse_sizes
 
 randn = partial(torch.randn, device="cuda", dtype=torch.bfloat16)
@@ -20,8 +21,7 @@ def pruned(n: int, k: int) -> torch.Tensor:
 
 
 def check(y: torch.Tensor, x: torch.Tensor, w: torch.Tensor) -> None:
-    exact = x[:16].double() @ w.double().T
-    if (y[:16] - exact).norm() > 2**-8 * exact.norm():
+    if relative_error(y[:16], exact_product(x[:16], w)) > 2**-8:
         raise SystemExit(f"the product of {list(x.shape)} and {list(w.shape)} is wrong")
 
 
@@ -46,7 +46,7 @@ def print_square(size: int) -> None:
     print(f"FP8, {size}³: {2 * size**3 / ours / 1e6:.0f} TFLOP/s, {dense / ours:.2f}x dense cuBLAS")
 
 
-def print_layers(tokens: tuple[int, ...] = (1, 16, 256)) -> None:
+def print_layers() -> None:
     """Means over the layers of `tilewright bench`, against dense cuBLAS bf16."""
     gains: dict[tuple[str, int], list[float]] = {}
     for n, k in parse_sizes("shapes", SHAPES["cuda"], "1x1"):
@@ -55,7 +55,7 @@ def print_layers(tokens: tuple[int, ...] = (1, 16, 256)) -> None:
         for format, activations in (("bf16", None), ("fp8_row", "fp8")):
             p = tw.pack(tw.quantize(w, format), activations=activations, sparsity="2:4")
             pairs = ((tw.linear, timing.cold_copies(p)), (torch.nn.functional.linear, dense))
-            for m in tokens:
+            for m in (1, 16, 256):
                 x = randn(m, k)
                 timing.rest(x.device)
                 ours, theirs = timing.time_us(

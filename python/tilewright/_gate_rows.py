@@ -13,8 +13,11 @@ def interleaved(q: Quantized, gate: Gate) -> tuple[Quantized, Gate]:
     """The same layer with gate and up in alternate rows, which saves the kernel a second pass."""
     if gate.interleaved or not has_separate_rows(q._format):
         return q, gate
-    rows = alternated(torch.arange(q.shape[-2], device=q.device))
-    return take_rows(q, rows), dataclasses.replace(gate, interleaved=True)
+    return alternated_rows(q), dataclasses.replace(gate, interleaved=True)
+
+
+def alternated_rows(q: Quantized) -> Quantized:
+    return take_rows(q, alternated(torch.arange(q.shape[-2], device=q.device)))
 
 
 def alternated(halves: torch.Tensor) -> torch.Tensor:

@@ -12,9 +12,9 @@ import torch
 
 from .. import concat, pack, quantize
 from .._checkpoint.schemes import most_precise
-from .._checkpoint.selecting import can_join, has_separate_rows, take_rows
+from .._checkpoint.selecting import can_join, has_separate_rows
 from .._formats import find_format
-from .._gate_rows import alternated
+from .._gate_rows import alternated_rows
 from .._packed import Packed
 from .._quantized import Quantized
 from .._recipes import best_rounding
@@ -86,7 +86,7 @@ class Slot:
             self._pack([self._stack(matrices)], declared)
         elif self.packed or any(isinstance(part, Quantized) for part in matrices[0]):
             runs = [*_runs([*map(self._exact, matrices[0])])]
-            self._pack([self._in_turn(runs[0])] if self._alternates(runs) else runs, declared)
+            self._pack([alternated_rows(runs[0])] if self._alternates(runs) else runs, declared)
         else:
             self._loading.record(self.name, [])
             self._is_given_up = True
@@ -105,14 +105,11 @@ class Slot:
             stack = [self._dequantized([q]) for q in stack]
         if self._alternates(stack[:1]):
             for index, q in enumerate(stack):
-                stack[index] = self._in_turn(q)
+                stack[index] = alternated_rows(q)
         return stack
 
     def _alternates(self, runs: Sequence[Packed | Quantized]) -> bool:
         return self._interleaves and len(runs) == 1 and has_separate_rows(runs[0]._format)
-
-    def _in_turn(self, q: Quantized) -> Quantized:
-        return take_rows(q, alternated(torch.arange(self.shape[-2], device=q.device)))
 
     def _dequantized(self, parts: list[Quantized]) -> Quantized:
         self._loading.note_dequantized(self.name)
