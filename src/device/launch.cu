@@ -11,22 +11,23 @@ TensorMap make_map(const Tensor& tensor, Device device) {
     const DeviceScope scope(device);
     const auto& [matrix, box_rows, box_bytes, is_swizzled, groups, group_bytes, padded_bits] =
         tensor;
-    const int unit = info(matrix.type).bits / 8;
-    const CUtensorMapDataType type = padded_bits == 4   ? CU_TENSOR_MAP_DATA_TYPE_16U4_ALIGN16B
-                                     : padded_bits == 6 ? CU_TENSOR_MAP_DATA_TYPE_16U6_ALIGN16B
-                                     : matrix.type == DType::tf32 ? CU_TENSOR_MAP_DATA_TYPE_TFLOAT32
-                                                                  : unsigned_map_type(unit);
+    const int bits = info(matrix.type).bits, unit = bits / 8;
+    const MapType type = padded_bits == 4             ? MapType::padded_4
+                         : padded_bits == 6           ? MapType::padded_6
+                         : matrix.type == DType::tf32 ? MapType::tf32
+                                                      : unsigned_map(bits);
     const uint64_t rows = matrix.rows;
     const uint64_t cols = padded_bits ? round_up(matrix.cols * 8 / padded_bits, 128) : matrix.cols;
     // TMA checks even the strides that a lone row or group makes meaningless.
     const uint64_t row_bytes = rows > 1 ? matrix.row_stride * unit : round_up(cols * unit, 32);
-    const uint32_t box[] = {uint32_t(box_bytes / unit), uint32_t(box_rows)};
-    const SwizzleMode swizzle = is_swizzled ? SwizzleMode(box_bytes) : SwizzleMode::none;
-    if (groups == 0)
-        return encode_tensor_map<2>(matrix.data, type, {cols, rows}, {row_bytes}, box, swizzle);
-    return encode_tensor_map<3>(matrix.data, type, {cols, rows, uint64_t(groups)},
-                                {row_bytes, groups > 1 ? uint64_t(group_bytes) : row_bytes},
-                                {box[0], box[1], 1}, swizzle);
+    return encode_map({matrix.data,
+                       type,
+                       padded_bits ? padded_bits : bits,
+                       groups > 0 ? 3 : 2,
+                       is_swizzled ? SwizzleMode(box_bytes) : SwizzleMode::none,
+                       {cols, rows, uint64_t(groups)},
+                       {row_bytes, groups > 1 ? uint64_t(group_bytes) : row_bytes},
+                       {uint32_t(box_bytes / unit), uint32_t(box_rows), 1}});
 }
 
 bool can_launch(const void* kernel, int threads, Device device) {

@@ -134,6 +134,8 @@ void add_steps(const Gemm& gemm, const Plan& plan, const BlackwellParams& own, S
     static_cast<GemmParams&>(params) = make_params(gemm, plan, x.scales, w.scales, steps);
     params.x_term_pitch = x.terms.pitch, params.stages = t.stages;
     params.has_unit_x_scales = pair.has_unit_x_scales();
+    const StageMap stage{pair, t.tokens, t.cluster_size, t.depth};
+    params.delivered_bytes = t.cluster_size * (stage.x_bytes() + stage.w_bytes());
     if (pair.has_tile_scales()) {
         params.w_tile_scales = w.tile_scales;
         params.promotes = &header_of(*gemm.packed)->terms;
@@ -145,9 +147,9 @@ void add_steps(const Gemm& gemm, const Plan& plan, const BlackwellParams& own, S
                                    ? 1
                                    : std::max<int64_t>(gemm.batches, gemm.experts.count);
         const int64_t group_bytes = s.term_bytes + s.batch_bytes;
-        const int depth = plan.tiling->depth;
-        Source source{gpu::make_map({s.codes, rows, depth * pair.shared_bits() / 8, true, groups,
-                                     group_bytes, padded_bits},
+
+        Source source{gpu::make_map({s.codes, rows, stage.row_bytes(), true, groups, group_bytes,
+                                     padded_bits},
                                     gemm.device()),
                       {},
                       s.batch_bytes != 0};
@@ -156,7 +158,7 @@ void add_steps(const Gemm& gemm, const Plan& plan, const BlackwellParams& own, S
         const ConstMatrixView blocks{s.block_scales, DType::s64, s.scale_rows,
                                      cols * scale_block_units};
         source.scales = gpu::make_map(
-            {blocks, 1, pair.scale_blocks(depth) * scale_block_bytes, false, groups, group_bytes},
+            {blocks, 1, stage.scale_depth() * scale_block_bytes, false, groups, group_bytes},
             gemm.device());
         return source;
     };

@@ -22,7 +22,7 @@ std::vector<Tiling> tilings(const Problem& problem, int shape) {
              .types = tile.kernel_pair(),
              .tokens = tile.tokens,
              .rows = tile.rows(),
-             .depth = tile.depth(),
+             .depth = tile.depth,
              .cluster_size = tile.cluster_size,
              .threads = block_threads,
              .stages = stages,
@@ -35,11 +35,10 @@ std::vector<Tiling> tilings(const Problem& problem, int shape) {
 double estimate(const Plan& plan) {
     constexpr double shared_bytes_per_cycle = 128;
     const Tile tile = make_tile(plan.problem.types, plan.tiling->shape);
-    const int atoms = tile.depth() / tile.pair.atom_depth() * tile.pair.x_terms();
+    const int atoms = tile.depth / tile.pair.atom_depth() * tile.pair.x_terms();
     const double step =
         std::max(tcgen05_cycles(*plan.tiling, atoms), tile.used_bytes() / shared_bytes_per_cycle);
-    return estimate_us(
-        plan, {step, 100 + 4.0 * tile.overlap(), tile.x_bytes(), tile.pair.w_bytes(tile.depth())});
+    return estimate_us(plan, {step, 100 + 4.0 * tile.overlap(), tile.x_bytes(), tile.w_bytes()});
 }
 
 void add_steps(const Gemm& gemm, const Plan& plan, Steps& steps) {
@@ -51,7 +50,7 @@ void add_steps(const Gemm& gemm, const Plan& plan, Steps& steps) {
     if (steals) s.blocks = s.tiles();
     Params params{};
     params.description = instruction_descriptor(checked(tile.atom()));
-    params.delivered_bytes = tile.cluster_size * (tile.x_bytes() + tile.pair.w_bytes(tile.depth()));
+
     params.steals = steals;
     blackwell::add_steps(gemm, own, params, steps);
 }

@@ -20,7 +20,7 @@ std::vector<Tiling> tilings(const Problem& problem, int shape) {
              .types = find_pair(tile.pair.as_multiplied().x, tile.pair.w, problem.target()),
              .tokens = tile.tokens,
              .rows = tile_rows,
-             .depth = tile.depth(),
+             .depth = tile.depth,
              .threads = tile.threads(),
              .stages = stages,
              .shared_bytes = stages * tile.stage_bytes() + rest,
@@ -30,16 +30,12 @@ std::vector<Tiling> tilings(const Problem& problem, int shape) {
 double estimate(const Plan& plan) {
     const Tiling& t = *plan.tiling;
     const Tile tile = make_tile(plan.problem.types, t.shape);
-    return estimate_us(
-        plan, {tile.pair.x_terms() * atom_cycles(plan, tile.atom()), 400 + t.tokens * t.rows / 8.0,
-               tile.x_bytes(), tile.pair.w_bytes(t.depth)});
+    return estimate_us(plan, {tile.pair.x_terms() * atom_cycles(plan, tile.atom()),
+                              400 + t.tokens * t.rows / 8.0, tile.x_bytes(), tile.w_bytes()});
 }
 
 void add_steps(const Gemm& gemm, const Plan& plan, Steps& steps) {
-    const Tile tile = make_tile(plan.problem.types, plan.tiling->shape);
-    BlackwellParams params{};
-    params.delivered_bytes = tile.x_bytes() + tile.pair.w_bytes(tile.depth());
-    blackwell::add_steps(gemm, plan, params, steps);
+    blackwell::add_steps(gemm, plan, {}, steps);
 }
 
 }  // namespace

@@ -6,8 +6,21 @@
 
 namespace tilewright::detail {
 
-/// Numbered as CUtensorMapDataType is. Only a store that adds reads more of a type than its width.
-enum class MapType { u8, u16, u32, s32, u64, f16 = 6, f32, bf16 = 9 };
+/// Numbered as CUtensorMapDataType is. A load rounds to tf32, or pads every 16 narrow codes to 16
+/// bytes. Of the other types, only a store that adds reads more than the width.
+enum class MapType {
+    u8,
+    u16,
+    u32,
+    s32,
+    u64,
+    f16 = 6,
+    f32,
+    bf16 = 9,
+    tf32 = 11,
+    padded_4 = 14,
+    padded_6
+};
 
 TILEWRIGHT_CONSTEXPR MapType unsigned_map(int bits) {
     return bits <= 8    ? MapType::u8

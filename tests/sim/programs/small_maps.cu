@@ -22,10 +22,18 @@ int main() {
     assert(claims_large(make_tensor_map<tile>(data, 17, 4096, 4096)));
     assert(claims_large(make_tensor_map<tile>(data, 2, 64, 1 << 16)));
 
-    const auto padded_fp4 = [&](cuuint64_t planes) {  // each plane has 64 KiB
-        return detail::encode_tensor_map<3>(data, CU_TENSOR_MAP_DATA_TYPE_16U4_ALIGN16B,
-                                            {1 << 16, 2, planes}, {1 << 15, 1 << 16}, {128, 1, 1},
-                                            SwizzleMode::bytes128);
+    static_assert(int(detail::MapType::padded_4) == CU_TENSOR_MAP_DATA_TYPE_16U4_ALIGN16B &&
+                  int(detail::MapType::padded_6) == CU_TENSOR_MAP_DATA_TYPE_16U6_ALIGN16B &&
+                  int(detail::MapType::tf32) == CU_TENSOR_MAP_DATA_TYPE_TFLOAT32);
+    const auto padded_fp4 = [&](uint64_t planes) {  // each plane has 64 KiB
+        return detail::encode_map({data,
+                                   detail::MapType::padded_4,
+                                   4,
+                                   3,
+                                   SwizzleMode::bytes128,
+                                   {1 << 16, 2, planes},
+                                   {1 << 15, 1 << 16},
+                                   {128, 1, 1}});
     };
     assert(!claims_large(padded_fp4(1)));
     assert(claims_large(padded_fp4(3)));

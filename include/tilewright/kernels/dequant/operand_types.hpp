@@ -96,9 +96,12 @@ struct OperandTypes {
     TILEWRIGHT_CONSTEXPR bool takes_x_terms() const {
         return splits || (operand == DType::bf16 && !is_int4(format)) || format == Format::fp16;
     }
+    TILEWRIGHT_CONSTEXPR bool has_tile_scales() const {
+        return info(format).scaling == Scaling::tile;
+    }
     /// x has a scale for every token and 128 of K.
     TILEWRIGHT_CONSTEXPR bool scales_x() const {
-        return operand == DType::e4m3 && info(format).scaling == Scaling::tile;
+        return operand == DType::e4m3 && has_tile_scales();
     }
 };
 

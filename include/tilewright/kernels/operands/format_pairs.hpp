@@ -38,20 +38,6 @@ struct FormatPair {
     TILEWRIGHT_CONSTEXPR bool pads_w() const { return code_bits(w) < shared_bits(); }
     /// The K of one instruction.
     TILEWRIGHT_CONSTEXPR int atom_depth() const { return 256 / shared_bits(); }
-    /// The 128x4 blocks that lie side by side along so much of K.
-    TILEWRIGHT_CONSTEXPR int scale_blocks(int depth) const {
-        return has_block_scales() ? depth / (scale_block_cols * block()) : 0;
-    }
-    /// What copies deliver of 128 rows of w and so much of K, which leaves out any padding.
-    TILEWRIGHT_CONSTEXPR int w_bytes(int depth) const {
-        return scale_block_rows * depth * code_bits(w) / 8 +
-               scale_blocks(depth) * scale_block_bytes;
-    }
-    /// The same of x, whose scales have whole blocks.
-    TILEWRIGHT_CONSTEXPR int x_bytes(int depth, int tokens, int scale_rows) const {
-        const int blocks = has_unit_x_scales() ? 0 : scale_rows * scale_blocks(depth);
-        return x_terms() * (tokens * depth * shared_bits() / 8 + blocks * scale_block_bytes);
-    }
 };
 
 inline constexpr FormatPair format_pairs[] = {

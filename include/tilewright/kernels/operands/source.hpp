@@ -1,17 +1,50 @@
-// The arguments of the sm_100 and sm_120 kernels, which read both operands as they are stored.
+// The stages and arguments of the sm_100 and sm_120 kernels, which read both operands as they are
+// stored.
 #pragma once
 
 #include "tilewright/atom/tensor_map.hpp"
 #include "tilewright/kernels/operands/format_pairs.hpp"
 #include "tilewright/kernels/scheduler/params.hpp"
-#if defined(__CUDACC__)
-#include "tilewright/atom/tma.cuh"
-#endif
 
 namespace tilewright::detail {
 
 /// A map of scales counts its columns in these many to a 128x4 block.
 inline constexpr int scale_block_units = scale_block_bytes / 8;
+
+/// One CTA's stage: codes of 128 rows of w and of each term of x, and then their scales in 128x4
+/// blocks. The CTAs of a pair each have half of x's codes, and all of its scales.
+struct StageMap {
+    FormatPair pair;
+    int tokens, cluster_size, depth;
+
+    TILEWRIGHT_CONSTEXPR int row_bytes() const { return depth * pair.shared_bits() / 8; }
+    TILEWRIGHT_CONSTEXPR int x_at(int term = 0) const {
+        return (scale_block_rows + term * tokens / cluster_size) * row_bytes();
+    }
+    /// The blocks of scales along K, and down the tokens of one term.
+    TILEWRIGHT_CONSTEXPR int scale_depth() const {
+        return pair.has_block_scales() ? depth / (scale_block_cols * pair.block()) : 0;
+    }
+    TILEWRIGHT_CONSTEXPR int x_scale_rows() const { return ceil_div(tokens, scale_block_rows); }
+    TILEWRIGHT_CONSTEXPR int scale_rows() const { return 1 + pair.x_terms() * x_scale_rows(); }
+    /// Row 0 is that of w.
+    TILEWRIGHT_CONSTEXPR int scales_at(int row, int along = 0) const {
+        return x_at(pair.x_terms()) + (row * scale_depth() + along) * scale_block_bytes;
+    }
+    TILEWRIGHT_CONSTEXPR int used_bytes() const { return scales_at(scale_rows()); }
+    TILEWRIGHT_CONSTEXPR int stage_bytes() const { return round_up(used_bytes(), 1024); }
+
+    /// What copies deliver, which leaves out any padding.
+    TILEWRIGHT_CONSTEXPR int w_bytes() const {
+        return scale_block_rows * depth * code_bits(pair.w) / 8 + scale_depth() * scale_block_bytes;
+    }
+    TILEWRIGHT_CONSTEXPR int x_bytes() const {
+        return scales_at(0) - x_at() + (pair.has_unit_x_scales() ? 0 : used_bytes() - scales_at(1));
+    }
+    /// A stage's columns in the maps. One of codes counts FP4 in bytes, unless it pads them.
+    TILEWRIGHT_CONSTEXPR int code_step() const { return lesser(depth, row_bytes()); }
+    TILEWRIGHT_CONSTEXPR int scale_step() const { return scale_depth() * scale_block_units; }
+};
 
 /// Both maps have three dimensions, and give zeros outside the matrix.
 struct Source {
@@ -39,38 +72,5 @@ struct BlackwellParams : GemmParams {
     const int32_t* promotes;
     bool steals;  ///< the grid has a cluster for each tile, and clusters take over each other's
 };
-
-#if defined(__CUDACC__)
-/// The whole CTA calls it before a barrier. `first` is the first of a stage's blocks of x's scales.
-template <int blocks, int stage_bytes>
-TILEWRIGHT_DEVICE void fill_unit_x_scales(const BlackwellParams& p, uint8_t* first) {
-    if (blocks == 0 || !p.has_unit_x_scales) return;
-    constexpr int words = greater(blocks, 1) * scale_block_bytes / 4;
-#pragma unroll 1
-    for (int i = threadIdx.x; i < p.stages * words; i += blockDim.x)
-        reinterpret_cast<uint32_t*>(first + i / words * stage_bytes)[i % words] = 0x7F7F7F7F;
-    fence_async_proxy();
-}
-
-/// Has the maps, and a CTA's first stages of weights, travel to the caches while the kernel before
-/// this one finishes. A stage has so many columns of each map.
-template <int code_step, int scale_step, class Places>
-TILEWRIGHT_DEVICE void warm_up(const BlackwellParams& p, const Places& places, int block,
-                               int own_row) {
-    prefetch(p.w.codes), prefetch(p.x.codes);
-    if constexpr (scale_step > 0) prefetch(p.w.scales);
-    if (scale_step > 0 && !p.has_unit_x_scales) prefetch(p.x.scales);
-    Segment first;
-    if (p.experts.count > 0 || !Segments(p.schedule, block).next(p.schedule, first)) return;
-    const Place place = places.find(first.tile).from(0, own_row);
-    const int group = place.group * p.w.group_step;
-#pragma unroll 1
-    for (int step = first.begin; step < min(first.end, first.begin + p.stages); ++step) {
-        tma_prefetch(p.w.codes, group, place.row, step * code_step);
-        if constexpr (scale_step > 0)
-            tma_prefetch(p.w.scales, group, place.row / scale_block_rows, step * scale_step);
-    }
-}
-#endif
 
 }  // namespace tilewright::detail

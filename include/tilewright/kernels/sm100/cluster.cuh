@@ -5,7 +5,7 @@
 #include "tilewright/atom/cluster.cuh"
 #include "tilewright/atom/control.cuh"
 #include "tilewright/atom/tensor_memory.cuh"
-#include "tilewright/atom/tma_pair.cuh"
+#include "tilewright/kernels/operands/source.cuh"
 #include "tilewright/kernels/sm100/tiles.hpp"
 #include "tilewright/pipeline/ring.cuh"
 
@@ -27,16 +27,6 @@ TILEWRIGHT_DEVICE Mbarrier expect_at_leader(Mbarrier full, int bytes) {
     if (blockIdx.x % cluster_size == 0) full.arrive_expecting(bytes);
     if constexpr (cluster_size > 1) full.address = cluster_address(full.address, 0);
     return full;
-}
-
-template <int cluster_size>
-TILEWRIGHT_DEVICE void load_box(uint32_t to, const TensorMap& map, int group, int row, int col,
-                                Mbarrier full) {
-    if constexpr (cluster_size > 1) {
-        tma_pair_load(to, map, group, row, col, full);
-    } else {
-        tma_load(to, map, group, row, col, full);
-    }
 }
 
 /// The base of a kernel's CTA.

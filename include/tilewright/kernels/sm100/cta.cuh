@@ -10,25 +10,15 @@ template <int pair, int shape>
 struct Kernel {
     static constexpr Tile tile = make_tile(pair, shape);
     static constexpr MmaAtom atom = tile.atom();
-    static constexpr int tokens = tile.tokens, cluster_size = tile.cluster_size,
-                         depth = tile.depth();
-    static constexpr int stage_bytes = tile.stage_bytes(), x_offset = tile.x_offset();
-    static constexpr int x_terms = tile.pair.x_terms(),
-                         x_bytes = int(tile.x_codes().bytes()) / x_terms;
-    static constexpr int scale_depth = tile.scale_depth(), x_scale_rows = tile.x_scale_rows();
-    static constexpr int scales_offset = tile.scales_offset(), scales_column = tile.scales_column();
+    static constexpr int tokens = tile.tokens, cluster_size = tile.cluster_size;
+    static constexpr int stage_bytes = tile.stage_bytes(), scales_column = tile.scales_column();
     static constexpr int chunk = tile.chunk(), overlap = tile.overlap();
     static constexpr int columns = tile.allocated_columns();
     using Memory = TensorMemory<cluster_size>;
+    using Loader = StageLoader<StageMap(tile)>;
     using Params = sm100::Params;
     static constexpr bool runs_here = enabled<Feature::tcgen05_alloc>;
     static constexpr int budgeted_threads = block_threads, blocks_per_sm = 1;
-
-    /// Where a block of scales is in its stage. Row 0 is that of w, and those of each term of x
-    /// follow.
-    static TILEWRIGHT_DEVICE int scales_at(int row, int along) {
-        return scales_offset + (row * scale_depth + along) * scale_block_bytes;
-    }
 };
 
 template <class K>

@@ -60,7 +60,7 @@ TILEWRIGHT_DEVICE void load_x(const Cta<K>& cta) {
                     cta.x.full(cursor.stage), K::cluster_size * K::x_bytes);
 #pragma unroll
                 for (int chunk = 0; chunk < K::chunks; ++chunk) {
-                    sm100::load_box<K::cluster_size>(
+                    load_box<K::cluster_size>(
                         cta.x_stage(cursor) + chunk * (K::x_bytes / K::chunks), p.x_map, 0, token,
                         term * p.x_terms.pitch + step * step_depth + chunk * K::chunk_depth, full);
                 }

@@ -41,9 +41,7 @@ struct Tile : TileShape {
     }
 
     /// Whether each step's sums have scales of their own. Others need no promotion here.
-    TILEWRIGHT_CONSTEXPR bool promotes() const {
-        return info(types.format).scaling == Scaling::tile;
-    }
+    TILEWRIGHT_CONSTEXPR bool promotes() const { return types.has_tile_scales(); }
 
     /// What the tensor cores take as it is stored has the other kernels.
     constexpr bool exists() const {

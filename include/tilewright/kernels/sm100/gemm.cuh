@@ -18,70 +18,27 @@
 namespace tilewright::detail::sm100 {
 
 template <class K>
-class Loader {
-public:
-    TILEWRIGHT_DEVICE explicit Loader(const Cta<K>& cta) : cta_(cta), p_(cta.p) {}
-
-    TILEWRIGHT_DEVICE void run() {
-        if (elect_one())
-            warm_up<code_step, scale_step>(p_, cta_.places, blockIdx.x / K::cluster_size,
-                                           cta_.rank * block_rows);
-        __syncwarp();
-        wait_for_prior_kernels();
-        cta_.template for_each_segment</*asks=*/true>([&](Segment segment) {
-            const Place place = cta_.places.find(segment.tile);
+TILEWRIGHT_DEVICE void load_stages(const Cta<K>& cta) {
+    const Params& p = cta.p;
+    if (elect_one()) K::Loader::warm_up(p, cta.places);
+    __syncwarp();
+    wait_for_prior_kernels();
+    RingCursor cursor;
+    cta.template for_each_segment</*asks=*/true>([&](Segment segment) {
+        const Place place = cta.places.find(segment.tile);
 #pragma unroll 1
-            for (int step = segment.begin; step < segment.end;
-                 ++step, cta_.stages.advance(cursor_)) {
-                cta_.stages.wait_free(cursor_);
-                if (elect_one()) load_stage(place, step);
-                __syncwarp();
+        for (int step = segment.begin; step < segment.end; ++step, cta.stages.advance(cursor)) {
+            cta.stages.wait_free(cursor);
+            if (elect_one()) {
+                const Mbarrier full = expect_at_leader<K::cluster_size>(
+                    cta.stages.full(cursor.stage), p.delivered_bytes);
+                K::Loader::load(p, place, step, cta.stage(cursor), full);
             }
-        });
-        if constexpr (K::cluster_size > 1) cta_.stages.drain(cursor_);
-    }
-
-private:
-    /// A map of codes counts FP4 in bytes, unless it pads them.
-    static constexpr int code_step = lesser(K::depth, int(swizzle));
-    static constexpr int scale_step = K::scale_depth * scale_block_units;
-
-    TILEWRIGHT_DEVICE void load_stage(const Place& place, int step) const {
-        const uint32_t stage = cta_.stage(cursor_);
-        const Mbarrier full =
-            expect_at_leader<K::cluster_size>(cta_.stages.full(cursor_.stage), p_.delivered_bytes);
-        const auto load = [&](int offset, const TensorMap& map, int group, int row, int col) {
-            load_box<K::cluster_size>(stage + offset, map, group, row, col, full);
-        };
-
-        const int w_group = place.group * p_.w.group_step;
-        const int row = place.row + cta_.rank * block_rows;
-        const int col = step * code_step, scale_row = place.token_tile * K::x_scale_rows;
-        load(0, p_.w.codes, w_group, row, p_.x_term_pitch > 0 ? col % p_.x_term_pitch : col);
-        if constexpr (K::scale_depth > 0) {
-            load(K::scales_at(0, 0), p_.w.scales, w_group, uint32_t(row) / scale_block_rows,
-                 step * scale_step);
+            __syncwarp();
         }
-#pragma unroll
-        for (int term = 0; term < K::x_terms; ++term) {
-            const int group = place.group * p_.x.group_step + term,
-                      first = 1 + term * K::x_scale_rows;
-            load(K::x_offset + term * K::x_bytes, p_.x.codes, group,
-                 place.token + cta_.rank * (K::tokens / K::cluster_size), col);
-            if (K::scale_depth == 0 || p_.has_unit_x_scales) continue;
-            if constexpr (K::cluster_size == 1) {
-                load(K::scales_at(first, 0), p_.x.scales, group, scale_row, step * scale_step);
-            } else if (cta_.rank < K::x_scale_rows) {
-                tma_pair_multicast(stage + K::scales_at(first + cta_.rank, 0), p_.x.scales, group,
-                                   scale_row + cta_.rank, step * scale_step, full, 0b11);
-            }
-        }
-    }
-
-    const Cta<K>& cta_;
-    const Params& p_;
-    RingCursor cursor_;
-};
+    });
+    if constexpr (K::cluster_size > 1) cta.stages.drain(cursor);
+}
 
 template <class K>
 class Multiplier {
@@ -117,40 +74,43 @@ public:
 
 private:
     using Memory = typename K::Memory;
-    static constexpr SharedLayout w_codes = K::tile.w_codes(), x_codes = K::tile.x_codes();
+    static constexpr SharedLayout w_codes = K::tile.codes(block_rows),
+                                  x_codes = K::tile.codes(K::tokens / K::cluster_size);
     static constexpr int atom_depth = K::atom.k, scale_block = K::atom.scale_block();
-    static constexpr int x_rows = K::x_terms * K::x_scale_rows;
+    static constexpr int x_rows = K::tile.scale_rows() - 1, scale_depth = K::tile.scale_depth();
 
-    /// The counterpart of K::scales_at in tensor memory. There x comes first, with its rows
+    /// The counterpart of StageMap::scales_at in tensor memory. There x comes first, with its rows
     /// adjacent.
     TILEWRIGHT_DEVICE uint32_t scales_in_tensor_memory(int row, int along) const {
-        const int block = row > 0 ? along * x_rows + row - 1 : K::scale_depth * x_rows + along;
+        const int block = row > 0 ? along * x_rows + row - 1 : scale_depth * x_rows + along;
         return allocation_ + K::scales_column + 4 * block;
     }
 
     /// Every step has the same columns for its scales: one thread's copies and MMAs run in order.
     TILEWRIGHT_DEVICE void multiply(uint32_t stage, uint32_t acc, bool accumulate) const {
+        constexpr StageMap map = K::tile;
+        constexpr int x_terms = map.pair.x_terms();
 #pragma unroll
-        for (int along = 0; along < K::scale_depth; ++along) {
+        for (int along = 0; along < scale_depth; ++along) {
 #pragma unroll
             for (int row = 0; row <= x_rows; ++row) {
                 Memory::copy_scales(scales_in_tensor_memory(row, along), stage,
-                                    K::scales_at(row, along));
+                                    map.scales_at(row, along));
             }
         }
         const uint64_t w = matrix_descriptor<w_codes, MmaInstruction::tcgen05>(stage);
-        const uint64_t x = matrix_descriptor<x_codes, MmaInstruction::tcgen05>(stage + K::x_offset);
+        const uint64_t x = matrix_descriptor<x_codes, MmaInstruction::tcgen05>(stage + map.x_at());
 #pragma unroll
-        for (int i = 0; i < K::depth / atom_depth * K::x_terms; ++i) {
-            const int k = i / K::x_terms * atom_depth, term = i % K::x_terms;
-            const uint64_t a = advance_descriptor<w_codes>(w, 0, k),
+        for (int i = 0; i < map.depth / atom_depth * x_terms; ++i) {
+            const int k = i / x_terms * atom_depth, term = i % x_terms;
+            const uint64_t a = advance_descriptor<w_codes>(w, 0, k, 0),
                            b = advance_descriptor<x_codes>(x, 0, k, term);
             if constexpr (scale_block > 0) {
                 const int along = k / scale_block / scale_block_cols;
                 const uint32_t id = k / scale_block % scale_block_cols;
                 const TensorScales scales{
                     scales_in_tensor_memory(0, along),
-                    scales_in_tensor_memory(1 + term * K::x_scale_rows, along), id, id};
+                    scales_in_tensor_memory(1 + term * map.x_scale_rows(), along), id, id};
                 tcgen05_mma<K::atom>(acc, a, b, scales, accumulate || i > 0, cta_.p.description);
             } else {
                 tcgen05_mma<K::atom>(acc, a, b, accumulate || i > 0, cta_.p.description);
@@ -312,11 +272,10 @@ template <class K, class Function>
 TILEWRIGHT_DEVICE void run_cta(K, const Params& p, const Function& function) {
     const Cta<K> cta(p);
     const int warp = warp_index();
-    fill_unit_x_scales<K::x_scale_rows * K::scale_depth, K::stage_bytes>(
-        p, shared + control_bytes + K::scales_at(1, 0));
+    K::Loader::fill_unit_x_scales(p, shared + control_bytes);
     run_roles<K>(cta, warp, mma_warp, [&] {
         if (warp == load_warp) {
-            Loader<K>(cta).run();
+            load_stages(cta);
         } else if (warp == mma_warp) {
             if (cta.rank == 0) Multiplier<K>(cta).run();
         } else {

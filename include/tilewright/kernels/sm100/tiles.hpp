@@ -51,44 +51,21 @@ TILEWRIGHT_CONSTEXPR MmaFamily mma_family(FormatPair pair) {
     }  // clang-format on
 }
 
-struct Tile {
-    FormatPair pair;
-    int tokens, cluster_size;
-
+struct Tile : StageMap {
     TILEWRIGHT_CONSTEXPR int rows() const { return block_rows * cluster_size; }
-    TILEWRIGHT_CONSTEXPR int depth() const { return 8 * int(swizzle) / pair.shared_bits(); }
     TILEWRIGHT_CONSTEXPR MmaAtom atom() const {
         const FormatInfo w = info(pair.as_multiplied().w);
         return {mma_family(pair),     rows(),     tokens,  pair.atom_depth(), w.element,
                 info(pair.x).element, DType::f32, w.scale, Storage::shared,   cluster_size};
     }
 
-    // A stage of one CTA: codes of w and of x, then 128x4 blocks of their scales.
-    TILEWRIGHT_CONSTEXPR SharedLayout w_codes() const { return codes({block_rows, depth()}); }
-    TILEWRIGHT_CONSTEXPR SharedLayout x_codes() const {
-        return codes({tokens / cluster_size, depth(), pair.x_terms()});
-    }
-    /// The blocks of scales along K, and down the tokens, all of which both CTAs of a pair need.
-    TILEWRIGHT_CONSTEXPR int scale_depth() const { return pair.scale_blocks(depth()); }
-    TILEWRIGHT_CONSTEXPR int x_scale_rows() const { return ceil_div(tokens, scale_block_rows); }
-    TILEWRIGHT_CONSTEXPR int scale_blocks() const {
-        return (1 + pair.x_terms() * x_scale_rows()) * scale_depth();
+    TILEWRIGHT_CONSTEXPR SharedLayout codes(int rows) const {
+        return shared_tile(swizzle, Major::k, pair.shared_bits(), {rows, depth, pair.x_terms()});
     }
 
-    TILEWRIGHT_CONSTEXPR int x_offset() const { return int(w_codes().bytes()); }
-    TILEWRIGHT_CONSTEXPR int scales_offset() const { return x_offset() + int(x_codes().bytes()); }
-    TILEWRIGHT_CONSTEXPR int used_bytes() const {
-        return scales_offset() + scale_blocks() * scale_block_bytes;
-    }
-    TILEWRIGHT_CONSTEXPR int stage_bytes() const {
-        return round_up(used_bytes(), w_codes().alignment());
-    }
-    TILEWRIGHT_CONSTEXPR int x_bytes() const {
-        return pair.x_bytes(depth(), tokens / cluster_size, x_scale_rows());
-    }
-
-    // Tensor memory: two accumulators, then four columns for each CTA of a stage's scales.
+    // Tensor memory: two accumulators, then four columns for each block of a stage's scales.
     static constexpr int tensor_columns = 512;
+    TILEWRIGHT_CONSTEXPR int scale_blocks() const { return scale_rows() * scale_depth(); }
     /// The columns that an output warp takes at a time.
     TILEWRIGHT_CONSTEXPR int chunk() const { return lesser(tokens / output_groups, 32); }
     /// Accumulators that leave no room for the scales share a chunk of each group.
@@ -116,15 +93,12 @@ struct Tile {
 
     /// Pairs are for products with tiles to spare.
     TILEWRIGHT_CONSTEXPR bool can_split() const { return cluster_size == 1; }
-
-private:
-    TILEWRIGHT_CONSTEXPR SharedLayout codes(const Tuple& shape) const {
-        return shared_tile(swizzle, Major::k, pair.shared_bits(), shape);
-    }
 };
 
 constexpr Tile make_tile(int pair, int shape) {
-    return {format_pairs[pair], tile_shapes[shape].tokens, tile_shapes[shape].cluster_size};
+    const auto [tokens, cluster_size] = tile_shapes[shape];
+    return {{format_pairs[pair], tokens, cluster_size,
+             8 * int(swizzle) / format_pairs[pair].shared_bits()}};
 }
 
 using Params = BlackwellParams;

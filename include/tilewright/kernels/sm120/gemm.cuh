@@ -1,12 +1,12 @@
 // The block-scaled GEMM of sm_120 and sm_121. CTAs are persistent.
 //
 //   one thread -- TMA --> ring of stages -- ldmatrix, mma.sync --> 4 or 8 consumer warps
-//   shared memory: [stage][x's codes | w's codes | x's scales | w's scales], barriers, experts
+//   shared memory: [stage][w's codes | x's codes | w's scales | x's scales], barriers, experts
 #pragma once
 
 #include "tilewright/atom/control.cuh"
 #include "tilewright/format/scale_layout.hpp"
-#include "tilewright/kernels/operands/source.hpp"
+#include "tilewright/kernels/operands/source.cuh"
 #include "tilewright/kernels/scheduler/places.cuh"
 #include "tilewright/kernels/sm120/tiles.hpp"
 #include "tilewright/kernels/sm80/warp_tile.cuh"
@@ -20,19 +20,15 @@ template <int pair, int shape>
 struct Kernel {
     static constexpr Tile tile = make_tile(pair, shape);
     static constexpr MmaAtom atom = tile.atom();
-    static constexpr int depth = tile.depth(), row_bytes = tile.row_bytes();
-    static constexpr int stage_bytes = tile.stage_bytes(), x_terms = tile.pair.x_terms();
-    static constexpr int x_bytes = tile.tokens * row_bytes, scale_bytes = tile.scale_bytes();
-    static constexpr int w_offset = tile.w_offset(), x_scale_offset = tile.x_scale_offset(),
-                         w_scale_offset = tile.w_scale_offset();
-    static constexpr int scale_blocks = tile.pair.scale_blocks(depth);
-    static constexpr int scale_units = scale_blocks * scale_block_units;
+    static constexpr int row_bytes = tile.row_bytes(), stage_bytes = tile.stage_bytes();
+    static constexpr int x_terms = tile.pair.x_terms(), scale_depth = tile.scale_depth();
     static constexpr int consumer_warps = tile.consumer_warps(), token_warps = tile.token_warps;
     static constexpr int warp_tokens = tile.tokens / token_warps,
                          warp_rows = tile_rows / tile.row_warps;
     static constexpr int consumers = 32 * consumer_warps;
     static constexpr bool has_spare_registers = true;
     using Warp = WarpTile<atom, warp_tokens, warp_rows, SwizzleMode(row_bytes)>;
+    using Loader = StageLoader<StageMap(tile)>;
     using Places = detail::Places<tile.tokens, tile_rows, Groups::any>;
     using Params = BlackwellParams;
     static constexpr Partition held = warp_accumulators(warp_tokens, warp_rows);
@@ -47,24 +43,10 @@ TILEWRIGHT_DEVICE void produce(const Params& p, const typename K::Places& places
                                const StageRing& ring) {
     RingCursor cursor;
     places.for_each(false, [&](Segment segment, const Place& place) {
-        const int group = place.group * p.w.group_step;
 #pragma unroll 1
         for (int step = segment.begin; step < segment.end; ++step, ring.advance(cursor)) {
-            const Mbarrier full = ring.acquire(cursor, p.delivered_bytes);
             const uint32_t stage = shared_address(shared) + cursor.stage * K::stage_bytes;
-            const int column = step * K::row_bytes, unit = step * K::scale_units;
-            tma_load(stage + K::w_offset, p.w.codes, group, place.row, column, full);
-            if constexpr (K::scale_blocks > 0) {
-                tma_load(stage + K::w_scale_offset, p.w.scales, group, place.row / tile_rows, unit,
-                         full);
-            }
-#pragma unroll
-            for (int term = 0; term < K::x_terms; ++term) {
-                tma_load(stage + term * K::x_bytes, p.x.codes, term, place.token, column, full);
-                if (K::scale_blocks == 0 || p.has_unit_x_scales) continue;
-                tma_load(stage + K::x_scale_offset + term * K::scale_bytes, p.x.scales, term,
-                         place.token_tile, unit, full);
-            }
+            K::Loader::load(p, place, step, stage, ring.acquire(cursor, p.delivered_bytes));
         }
     });
 }
@@ -141,19 +123,21 @@ private:
     TILEWRIGHT_DEVICE void load(Slice& to, const Slice& before) const {
         const uint8_t* stage = shared + cursor_.stage * K::stage_bytes;
         constexpr int along = index / K::x_terms, term = index % K::x_terms;
-        Warp::load(to.codes, shared_address(stage) + term * K::x_bytes + corner_.row * K::row_bytes,
-                   shared_address(stage) + K::w_offset + corner_.column * K::row_bytes, along);
+        constexpr int x_at = K::tile.x_at(term), w_scales_at = K::tile.scales_at(0),
+                      x_scales_at = K::tile.scales_at(1 + term);
+        Warp::load(to.codes, shared_address(stage) + x_at + corner_.row * K::row_bytes,
+                   shared_address(stage) + corner_.column * K::row_bytes, along);
         constexpr int scale = along * slice_scales;
-        if constexpr (K::scale_blocks == 0) {
+        if constexpr (K::scale_depth == 0) {
             return;
         } else if constexpr (scale % scale_block_cols != 0) {
             to.x_scales = before.x_scales;
             to.w_scales = before.w_scales;
         } else {
             const uint8_t* block = stage + scale / scale_block_cols * scale_block_bytes;
-            to.x_scales = *reinterpret_cast<const XScales*>(
-                block + K::x_scale_offset + term * K::scale_bytes + XScales::offset(corner_.row));
-            to.w_scales = *reinterpret_cast<const WScales*>(block + K::w_scale_offset +
+            to.x_scales = *reinterpret_cast<const XScales*>(block + x_scales_at +
+                                                            XScales::offset(corner_.row));
+            to.w_scales = *reinterpret_cast<const WScales*>(block + w_scales_at +
                                                             WScales::offset(corner_.column));
         }
     }
@@ -162,7 +146,7 @@ private:
     static TILEWRIGHT_DEVICE void multiply(const Slice& slice, Accumulator& acc) {
         Warp::for_each_atom(
             acc, slice.codes, [&]<int m, int n>(auto& d, const auto& x, const auto& w) {
-                if constexpr (K::scale_blocks == 0) {
+                if constexpr (K::scale_depth == 0) {
                     plain_mma<K::atom>(d, x, w);
                 } else {
                     constexpr int byte = index / K::x_terms * slice_scales % scale_block_cols;
@@ -193,9 +177,9 @@ TILEWRIGHT_DEVICE void run_cta(K, const Params& p, StoreToY) {
     const bool produces = warp == K::consumer_warps;
     if (produces && elect_one()) {
         ring.init(K::consumer_warps);
-        warm_up<K::row_bytes, K::scale_units>(p, places, blockIdx.x, 0);
+        K::Loader::warm_up(p, places);
     }
-    fill_unit_x_scales<K::scale_blocks, K::stage_bytes>(p, shared + K::x_scale_offset);
+    K::Loader::fill_unit_x_scales(p, shared);
     wait_for_prior_kernels();
     if (warp == 0 && p.experts.count > 0) places.fill();
     __syncthreads();

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "tilewright/atom/mma.hpp"
-#include "tilewright/kernels/operands/format_pairs.hpp"
+#include "tilewright/kernels/operands/source.hpp"
 
 namespace tilewright::detail::sm120 {
 
@@ -19,9 +19,8 @@ inline constexpr TileShape tile_shapes[] = {{16, 1, 4}, {32, 1, 4}, {64, 2, 4}, 
 inline constexpr int tile_count = sizeof tile_shapes / sizeof tile_shapes[0],
                      types_count = pair_count;
 
-/// A stage holds the codes of x's terms and of w, and then their scales.
-struct Tile : TileShape {
-    FormatPair pair;
+struct Tile : StageMap {
+    int token_warps, row_warps;
 
     /// There is no block-scaled instruction for 16 bits, and pairs that multiply alike share one.
     TILEWRIGHT_CONSTEXPR bool exists() const {
@@ -45,25 +44,15 @@ struct Tile : TileShape {
 
     TILEWRIGHT_CONSTEXPR int consumer_warps() const { return token_warps * row_warps; }
     TILEWRIGHT_CONSTEXPR int threads() const { return 32 * (consumer_warps() + 1); }
-    /// Bytes have a depth of 128, as TMA pads narrower codes only in such boxes.
-    TILEWRIGHT_CONSTEXPR int depth() const {
-        return pair.shared_bits() == 4 && tokens * pair.x_terms() <= 64 ? 256 : 128;
-    }
-    TILEWRIGHT_CONSTEXPR int row_bytes() const { return depth() * pair.shared_bits() / 8; }
-    TILEWRIGHT_CONSTEXPR int scale_bytes() const {
-        return pair.scale_blocks(depth()) * scale_block_bytes;
-    }
-
-    TILEWRIGHT_CONSTEXPR int w_offset() const { return pair.x_terms() * tokens * row_bytes(); }
-    TILEWRIGHT_CONSTEXPR int x_scale_offset() const { return w_offset() + tile_rows * row_bytes(); }
-    TILEWRIGHT_CONSTEXPR int w_scale_offset() const {
-        return x_scale_offset() + pair.x_terms() * scale_bytes();
-    }
-    TILEWRIGHT_CONSTEXPR int stage_bytes() const { return w_scale_offset() + scale_bytes(); }
-    TILEWRIGHT_CONSTEXPR int x_bytes() const { return pair.x_bytes(depth(), tokens, 1); }
 };
 
-constexpr Tile make_tile(int pair, int shape) { return {tile_shapes[shape], format_pairs[pair]}; }
+/// Bytes have a depth of 128, as TMA pads narrower codes only in such boxes.
+constexpr Tile make_tile(int types, int shape) {
+    const FormatPair pair = format_pairs[types];
+    const auto [tokens, token_warps, row_warps] = tile_shapes[shape];
+    const int depth = pair.shared_bits() == 4 && tokens * pair.x_terms() <= 64 ? 256 : 128;
+    return {{pair, tokens, 1, depth}, token_warps, row_warps};
+}
 
 /// The stages are followed by this room for their barriers, and then by the table of experts.
 inline constexpr int max_stages = 8, barrier_bytes = 16 * max_stages;

@@ -271,7 +271,7 @@ private:
 
     TILEWRIGHT_DEVICE void promote(const uint8_t* stage, int slab, int n_tile,
                                    const float (&part)[4], float* sum) const {
-        constexpr bool scales_w = info(K::order.format).scaling == detail::Scaling::tile;
+        constexpr bool scales_w = K::types.has_tile_scales();
         constexpr int w_scale_at = K::order.code_words();
         const float w_scale = scales_w ? __uint_as_float(chunk_of(stage, slab)[w_scale_at]) : 1;
         float2 x_scales{1, 1};

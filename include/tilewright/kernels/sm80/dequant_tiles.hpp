@@ -75,7 +75,7 @@ struct Tile : TileShape {
 
     /// Whether x may have a scale for every 128 of K. Its codes are e4m3 or, without FP8, bf16.
     TILEWRIGHT_CONSTEXPR bool scales_x() const {
-        return info(types.format).scaling == Scaling::tile && types.operand != DType::f16;
+        return types.has_tile_scales() && types.operand != DType::f16;
     }
 
     TILEWRIGHT_CONSTEXPR int slice_threads() const { return slice_groups * group_threads; }

@@ -300,7 +300,7 @@ private:
     /// Each stage is summed alone, and then scaled and added in fp32. Meanwhile the other
     /// warpgroups have the tensor cores.
     TILEWRIGHT_DEVICE void multiply_promoting(int steps, Accumulator& acc) {
-        constexpr bool scales_w = info(K::order.format).scaling == detail::Scaling::tile;
+        constexpr bool scales_w = K::types.has_tile_scales();
         constexpr int w_scale_at = K::order.code_words();
         Accumulator part = {};
 #pragma unroll 1
