@@ -17,7 +17,7 @@ namespace {
 constexpr std::initializer_list<DType> source_types = {DType::bf16, DType::f16, DType::f32,
                                                        DType::f64};
 
-constexpr std::array<std::string_view, int(Rounding::search) + 1> rounding_names = {
+constexpr std::array<const char*, int(Rounding::search) + 1> rounding_names = {
     "floor", "rceil", "even", "ceil", "nearest", "search"};
 
 bool has_rounding(Format format, Rounding rounding) {
@@ -94,11 +94,7 @@ Job copy_of(const ConstMatrixView& from, const MatrixView& to) {
 }  // namespace
 
 Rounding detail::parse_rounding(std::string_view name) {
-    const auto* mode = std::find(rounding_names.begin(), rounding_names.end(), plain_name(name));
-    if (mode == rounding_names.end())
-        fail("rounding is ", detail::quoted(name),
-             ", but must be one of: ", listed(rounding_names));
-    return Rounding(mode - rounding_names.begin());
+    return Rounding(choice("rounding", name, rounding_names));
 }
 
 void quantize_into(const ConstMatrixView& w, const QuantizedView& out,

@@ -3,6 +3,7 @@
 
 #include <cctype>
 #include <functional>
+#include <span>
 #include <sstream>
 #include <string>
 
@@ -44,6 +45,14 @@ inline std::string plain_name(std::string_view name) {
         if (!std::isspace(c) && c != '-' && c != '_') plain += char(std::tolower(c));
     }
     return plain;
+}
+
+/// The index of `text` among the names, however it is spelled.
+inline int choice(const char* what, std::string_view text, std::span<const char* const> names) {
+    for (std::size_t i = 0; i < names.size(); ++i) {
+        if (plain_name(text) == plain_name(names[i])) return int(i);
+    }
+    fail(what, " is ", detail::quoted(text), ", but must be one of: ", listed(names));
 }
 
 inline std::string device_name(Device device) {

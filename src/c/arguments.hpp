@@ -15,15 +15,6 @@ T* required(const char* name, T* pointer) {
     return pointer;
 }
 
-/// The index of `text` among the names.
-inline int choice(const char* what, const char* text, std::span<const char* const> names) {
-    const std::string plain = plain_name(required(what, text));
-    for (std::size_t i = 0; i < names.size(); ++i) {
-        if (plain == plain_name(names[i])) return int(i);
-    }
-    fail(what, " is ", detail::quoted(text), ", but must be one of: ", listed(names));
-}
-
 inline DType dtype(const char* text) {
     constexpr std::pair<std::string_view, const char*> torch_names[] = {
         {"bfloat16", "bf16"}, {"float16", "f16"}, {"float32", "f32"},
@@ -32,7 +23,7 @@ inline DType dtype(const char* text) {
     for (const auto& [theirs, ours] : torch_names) text = text && text == theirs ? ours : text;
     const char* names[dtype_count];
     for (int i = 0; i < dtype_count; ++i) names[i] = info(DType(i)).name;
-    return DType(choice("dtype", text, names));
+    return DType(choice("dtype", required("dtype", text), names));
 }
 
 inline Device device(const char* text) {

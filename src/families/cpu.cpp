@@ -25,14 +25,14 @@ void add_unpacked(const Gemm& gemm, const Kernel& kernel, float* wide_x, Steps& 
 
     steps.add([=, &kernel](const Queue& queue) {
         for (int64_t batch = 0; batch < gemm.batches; ++batch) {
-            const ConstQuantizedView w = moved(all_w, batch * all_w.batch_stride);
+            const ConstQuantizedView w = all_w.of_batch(batch);
             if (batch == 0 || all_w.batch_stride != 0) {
                 queue.run(PackPanels{w, panels});
                 for (int64_t row = 0; row < panels.padded_rows(); ++row)
                     panels.global_scales[row] = row < w.rows() ? load_global_scale(w, row) : 0;
             }
-            multiply(kernel, moved(all_x, batch * all_x.batch_stride), panels, true, wide_x,
-                     queue.threads, gemm.epilogue, batch, 0);
+            multiply(kernel, all_x.of_batch(batch), panels, true, wide_x, queue.threads,
+                     gemm.epilogue, batch, 0);
         }
     });
 }
@@ -40,8 +40,8 @@ void add_unpacked(const Gemm& gemm, const Kernel& kernel, float* wide_x, Steps& 
 void add_formatless(const Gemm& gemm, const Kernel& kernel, Steps& steps) {
     steps.add([=, &kernel](const Queue& queue) {
         for (int64_t batch = 0; batch < gemm.batches; ++batch) {
-            multiply_plain(kernel, gemm.x.matrix(batch), gemm.w.matrix(batch), queue.threads,
-                           gemm.epilogue, batch);
+            multiply_plain(kernel, gemm.x.of_batch(batch).codes, gemm.w.of_batch(batch).codes,
+                           queue.threads, gemm.epilogue, batch);
         }
     });
 }

@@ -121,7 +121,7 @@ Operand quantized_x(const Gemm& gemm, Steps& steps) {
     const auto [scale_rows, scale_cols] = scale_shape(format, gemm.m(), gemm.k());
     // Filling in a global scale of 1 would take a launch.
     const MatrixView global =
-        format == Format::int8_row ? MatrixView{} : steps.take(DType::f32, 1, 1);
+        has_tensor_scale(format) ? steps.take(DType::f32, 1, 1) : MatrixView{};
     const QuantizedView q{format,
                           steps.take(code_type(format), gemm.m(), code_cols(format, gemm.k())),
                           steps.take(info(format).scale, scale_rows, scale_cols), global};

@@ -14,11 +14,7 @@ struct Operand : ConstQuantizedView {
     const float* run_scales = nullptr;  ///< of w in Tf32Terms
 
     int64_t batch_bytes() const { return batch_stride * (info(codes.type).bits / 8); }
-    ConstMatrixView matrix(int64_t batch) const {
-        ConstMatrixView own = codes;
-        own.data = static_cast<const char*>(codes.data) + batch * batch_bytes();
-        return own;
-    }
+    ConstQuantizedView of_batch(int64_t batch) const { return moved(*this, batch * batch_stride); }
     DType element() const { return is_plain() ? codes.type : info(format).element; }
     /// Whether it is plain, and of a type that no format has.
     bool is_formatless() const { return is_plain() && info(codes.type).bits != 16; }

@@ -116,18 +116,12 @@ struct Fp4ToFp8 : Packer {
         return {block % order.pair_words(), 8 * (row % 2) + 16 * (block / order.pair_words())};
     }
 
-    /// An NVFP4 row is raised, to keep it clear of e4m3's subnormals.
-    TILEWRIGHT_HOST_DEVICE static int lift(int row_highest) {
-        if (row_highest <= 0) return 0;
-        return int(normalized(largest_code(DType::ue4m3)) - normalized(row_highest)) / 8;
-    }
-
     static double unit(Order order, const RowFacts& row, bool is_spread) {
         const Format format = order.format;
         const double scale = float_scale(row);
         if (is_mx(format))
             return std::ldexp(scale, mx_exponent(format, row) - (is_spread ? 0 : folded_gain));
-        return std::ldexp(is_spread ? 8 * scale : float(6 * scale), -lift(row.highest));
+        return std::ldexp(is_spread ? 8 * scale : float(6 * scale), -lift(order, row.highest));
     }
 
     static Header header(Order order, std::span<const RowFacts> rows) {
@@ -135,9 +129,8 @@ struct Fp4ToFp8 : Packer {
         const auto is_usual = [&](const RowFacts& row) {
             if (!is_float(unit(order, row, false))) return false;
             if (is_mx(format) || row.highest < 0) return true;
-            const uint32_t lowest =
-                recode_scale(format, row.lowest, row.highest, lift(row.highest));
-            return normalized_value(lowest) >= least_rounded_scale;
+            return normalized_value(recode_scale(order, row.lowest, row.highest)) >=
+                   least_rounded_scale;
         };
         const bool fits = deepest_scale(format, rows) < operand_depths(format, DType::e4m3);
         return {0, 1, fits && std::all_of(rows.begin(), rows.end(), is_usual) ? 0 : 2};

@@ -9,6 +9,17 @@ TILEWRIGHT_CONSTEXPR uint32_t rotate_left(uint32_t word, int bits) {
     return word << (bits & 31) | word >> (-bits & 31);
 }
 
+/// The packer of an order that is known only at run time. A whole job for each would take long to
+/// compile.
+struct AnyPacker {
+    TILEWRIGHT_CONSTEXPR static int code_bit(Order order, int value, int bit) {
+        return Decoders::visit(order, [&](auto own) { return own.code_bit(order, value, bit); });
+    }
+    TILEWRIGHT_CONSTEXPR static ScalePlace scale_place(Order order, int row, int block) {
+        return Decoders::visit(order, [&](auto own) { return own.scale_place(order, row, block); });
+    }
+};
+
 /// An item is one word. Padding becomes zeros.
 struct Pack {
     ConstQuantizedView q;
@@ -91,14 +102,10 @@ private:
             const int64_t row = first_row + word / order.pair_words() * 2 + i % 2;
             const int64_t block = first_col / info(order.format).block + i / 2;
             const bool inside = row < out.rows && block < q.scales.cols;
-            const auto [own, rotation] = Decoders::visit(
-                order, [&](auto packer) { return packer.scale_place(order, i % 2, i / 2); });
+            const auto [own, rotation] = AnyPacker::scale_place(order, i % 2, i / 2);
             if (!inside || own != word % order.pair_words()) continue;
             const uint32_t byte = q.scales.at<const uint8_t>(row, block);
-            const int highest = out.row_highest[row];
-            const int lift =
-                Decoders::visit(order, [&](auto packer) { return packer.lift(highest); });
-            packed |= rotate_left(recode_scale(order.format, byte, highest, lift), rotation);
+            packed |= rotate_left(recode_scale(order, byte, out.row_highest[row]), rotation);
         }
         return packed;
     }
@@ -114,14 +121,6 @@ TILEWRIGHT_HOST_DEVICE inline uint32_t code_in(WordAt word_at, Order order, int 
     }
     return code;
 }
-
-/// The packer of an order that is known only at run time. A whole job for each would take long to
-/// compile.
-struct AnyPacker {
-    TILEWRIGHT_CONSTEXPR static int code_bit(Order order, int value, int bit) {
-        return Decoders::visit(order, [&](auto own) { return own.code_bit(order, value, bit); });
-    }
-};
 
 TILEWRIGHT_HOST_DEVICE inline uint32_t load_code(const Weights& w, int64_t row, int64_t col) {
     const Order& order = w.order;
@@ -153,8 +152,7 @@ TILEWRIGHT_HOST_DEVICE inline uint32_t load_scale_bits(const Weights& w, int64_t
     if (is_int4(order.format))
         return Int4::raised(scales[2 * block + row % 2], -Int4::gain(order, w.row_highest[row]));
     const auto [own, rotation] = Packer::scale_place(order, int(row % 2), block);
-    return restore_scale(order.format, rotate_left(scales[own], -rotation) & 255,
-                         w.row_highest[row], Packer::lift(w.row_highest[row]));
+    return restore_scale(order, rotate_left(scales[own], -rotation) & 255, w.row_highest[row]);
 }
 
 /// An item is a run.
@@ -166,9 +164,7 @@ struct Unpack {
     TILEWRIGHT_HOST_DEVICE void operator()(int64_t row, int64_t index) const {
         const Run run(row, index, out.format, w.cols);
         store_codes(out, run, [&](int64_t col) { return load_code(w, row, col); });
-        const uint32_t scale = Decoders::visit(w.order, [&]<class Packer>(Packer) {
-            return load_scale_bits<Packer>(w, row, run.first);
-        });
+        const uint32_t scale = load_scale_bits<AnyPacker>(w, row, run.first);
         const ScaleIndex at = scale_index(out.format, run.row, run.first);
         if (has_byte_scales(out.format)) out.scales.at<uint8_t>(at.row, at.col) = scale;
         if (has_float_scales(out.format)) store_word_scale(out, at, scale);

@@ -47,19 +47,21 @@ TILEWRIGHT_HOST_DEVICE inline float normalized_value(uint32_t code) {
     return code == 0 ? 0 : bit_cast<float>((code + e4m3_rebias) << 20);
 }
 
-/// An NVFP4 scale is raised by `lift` binades. Blocks of zeros may have any scale, so the
-/// arithmetic wraps around.
-TILEWRIGHT_HOST_DEVICE inline uint32_t recode_scale(Format format, uint32_t byte, int row_highest,
-                                                    int lift) {
-    if (is_mx(format)) return (row_highest - byte) & 255;
-    return byte == 0 ? 0 : (normalized(byte) - 1 + 8 * lift) % 255 + 1;
+/// The binades by which a folded NVFP4 row is raised, to keep it clear of e4m3's subnormals.
+TILEWRIGHT_HOST_DEVICE inline int lift(Order order, int row_highest) {
+    if (!order.folds() || row_highest <= 0) return 0;
+    return int(normalized(largest_code(DType::ue4m3)) - normalized(row_highest)) / 8;
 }
 
-TILEWRIGHT_HOST_DEVICE inline uint32_t restore_scale(Format format, uint32_t code, int row_highest,
-                                                     int lift) {
-    if (is_mx(format)) return (row_highest - code) & 255;
-    return code == 0 ? 0
-                     : encode<DType::ue4m3>(normalized_value((code + 254 - 8 * lift) % 255 + 1));
+/// Blocks of zeros may have any scale, so the arithmetic wraps around.
+TILEWRIGHT_HOST_DEVICE inline uint32_t recode_scale(Order order, uint32_t byte, int row_highest) {
+    if (is_mx(order.format)) return (row_highest - byte) & 255;
+    return byte == 0 ? 0 : (normalized(byte) - 1 + 8 * lift(order, row_highest)) % 255 + 1;
+}
+TILEWRIGHT_HOST_DEVICE inline uint32_t restore_scale(Order order, uint32_t code, int row_highest) {
+    if (is_mx(order.format)) return (row_highest - code) & 255;
+    const uint32_t lowered = (code + 254 - 8 * lift(order, row_highest)) % 255 + 1;
+    return code == 0 ? 0 : encode<DType::ue4m3>(normalized_value(lowered));
 }
 
 /// How a decoder wants its weights packed. Each one derives from this, and replaces what differs.
@@ -72,7 +74,6 @@ struct Packer {
     TILEWRIGHT_CONSTEXPR static ScalePlace scale_place(Order, int /*row*/, int /*block*/) {
         return {};
     }
-    TILEWRIGHT_HOST_DEVICE static int lift(int /*row_highest*/) { return 0; }
 
     /// What a sum of the decoder's operands must be multiplied by, before any headroom.
     static double unit(Order, const RowFacts& row, bool /*is_spread*/) { return float_scale(row); }

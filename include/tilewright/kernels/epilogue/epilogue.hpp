@@ -156,10 +156,11 @@ template <class T>
 class ExactEpilogue {
 public:
     TILEWRIGHT_HOST_DEVICE ExactEpilogue(const Epilogue& e, int64_t group)
-        : y_(e.y), c_(e.c), alpha_(Signed(e.exact_alpha)), beta_(Signed(e.exact_beta)) {
+        : y_(moved(e.y, group * e.y_stride, sizeof(T))),
+          c_(moved(e.c, group * e.c_stride, sizeof(T))),
+          alpha_(Signed(e.exact_alpha)),
+          beta_(Signed(e.exact_beta)) {
         if (e.device_alpha) alpha_ *= *reinterpret_cast<const T*>(e.device_alpha);
-        y_.data = static_cast<T*>(y_.data) + group * e.y_stride;
-        if (beta_ != 0) c_.data = static_cast<const T*>(c_.data) + group * e.c_stride;
     }
 
     TILEWRIGHT_HOST_DEVICE T addend(int64_t token, int64_t col) const {

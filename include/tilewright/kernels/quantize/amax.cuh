@@ -1,4 +1,5 @@
-// The largest magnitude, as fp32 bits. Those order as magnitudes do, with NaN on top.
+// The reductions of quantizers and norms. A largest magnitude is held as fp32 bits, which order as
+// magnitudes do, with NaN on top.
 #pragma once
 
 #include "tilewright/kernels/reference/vector.hpp"
@@ -13,23 +14,46 @@ TILEWRIGHT_DEVICE uint32_t amax_of(const Vector<type, size>& vector) {
     return magnitude_bits(half_of<type>(top >> 17, 0));
 }
 
-TILEWRIGHT_DEVICE uint32_t warp_amax(uint32_t own) {
-#if __CUDA_ARCH__ >= 800
-    return __reduce_max_sync(0xFFFFFFFF, own);
-#else
-    for (int lanes = 16; lanes; lanes /= 2) own = max(own, __shfl_xor_sync(0xFFFFFFFF, own, lanes));
-    return own;
-#endif
-}
+/// The sum of floats, or the largest of such bits, over a row of the CTA's threads. Only their
+/// number decides the order. A barrier must come between the constructor and `total`.
+template <class T>
+class RowTotal {
+public:
+    TILEWRIGHT_DEVICE explicit RowTotal(T own, uint32_t row = 0) : first_(row * (blockDim.x / 32)) {
+        own = in_warp(own);
+        if (threadIdx.x % 32 == 0) of_warp(threadIdx.x / 32) = own;
+    }
+    TILEWRIGHT_DEVICE T total() const {
+        const uint32_t lane = threadIdx.x % 32;
+        return in_warp(lane < blockDim.x / 32 ? of_warp(lane) : 0);
+    }
 
-/// If the CTA has several rows of threads, each passes its number and gets its own result.
+private:
+    TILEWRIGHT_DEVICE T& of_warp(uint32_t warp) const {
+        __shared__ T totals[32];
+        return totals[first_ + warp];
+    }
+    static TILEWRIGHT_DEVICE T in_warp(T own) {
+        constexpr bool adds = same_type<T, float>;
+        if constexpr (!adds && compiled_target.sm >= 80) {
+            own = __reduce_max_sync(0xFFFFFFFF, own);
+        } else {
+#pragma unroll
+            for (int lanes = 16; lanes; lanes /= 2) {
+                const T other = __shfl_xor_sync(0xFFFFFFFF, own, lanes);
+                own = adds ? own + other : max(own, other);
+            }
+        }
+        return own;
+    }
+
+    uint32_t first_;
+};
+
 TILEWRIGHT_DEVICE uint32_t block_amax(uint32_t own, uint32_t row = 0) {
-    __shared__ uint32_t of_warp[32];
-    const uint32_t lane = threadIdx.x % 32, warps = blockDim.x / 32, first = row * warps;
-    own = warp_amax(own);
-    if (lane == 0) of_warp[first + threadIdx.x / 32] = own;
+    const RowTotal<uint32_t> amax(own, row);
     __syncthreads();
-    return warp_amax(lane < warps ? of_warp[first + lane] : 0);
+    return amax.total();
 }
 
 }  // namespace tilewright::detail

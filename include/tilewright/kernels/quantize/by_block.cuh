@@ -64,7 +64,7 @@ template <DType input, int id>
 __global__ __launch_bounds__(flat_threads) void flat_kernel(const Quantize job) {
     constexpr auto format = Format(id);
     constexpr DType element = info(format).element;
-    const float global_scale = job.out.global_scale.at<const float>(0, 0);
+    const float global_scale = load_global_scale(job.out, 0);
     const MatrixView& codes = job.out.codes;
     auto* scale_bytes = static_cast<uint8_t*>(job.out.scales.data);
     for_flat_pieces<input, flat_pieces>(

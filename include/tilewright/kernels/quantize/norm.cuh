@@ -5,31 +5,6 @@
 
 namespace tilewright::detail {
 
-/// Adds up a value over a row of the CTA's threads, in an order that only their number decides. A
-/// barrier must come between the constructor and `total`.
-class RowSum {
-public:
-    TILEWRIGHT_DEVICE explicit RowSum(float own) {
-        own = warp_sum(own);
-        if (threadIdx.x % 32 == 0) of_warp(threadIdx.x / 32) = own;
-    }
-    TILEWRIGHT_DEVICE float total() const {
-        const uint32_t lane = threadIdx.x % 32;
-        return warp_sum(lane < blockDim.x / 32 ? of_warp(lane) : 0);
-    }
-
-private:
-    static TILEWRIGHT_DEVICE float& of_warp(uint32_t warp) {
-        __shared__ float sums[32];
-        return sums[threadIdx.y * (blockDim.x / 32) + warp];
-    }
-    static TILEWRIGHT_DEVICE float warp_sum(float own) {
-#pragma unroll
-        for (int lanes = 16; lanes; lanes /= 2) own += __shfl_xor_sync(0xFFFFFFFF, own, lanes);
-        return own;
-    }
-};
-
 /// For x that `fits_registers`, with `kept` pieces in each thread. It writes x's own type or, if it
 /// `quantizes`, the FP8 operand that by_row.cuh would make of that.
 template <DType type, int kept, bool quantizes>
@@ -64,7 +39,7 @@ __global__ __maxnreg__(kept > 2 ? 64 : 48) void normalize_rows_kernel(
         amax = fmaxf(amax, fabsf(values[i / size][i % size]));
     }
     // Scaling and rounding keep the order of magnitudes, so one barrier serves both reductions.
-    const RowSum sum(squares);
+    const RowTotal<float> sum(squares, threadIdx.y);
     if constexpr (quantizes) {
         amax = __uint_as_float(block_amax(__float_as_uint(amax), threadIdx.y));
     } else {
@@ -99,7 +74,7 @@ template <class Job>
 __global__ __launch_bounds__(max_row_threads) void normalize_rows_twice_kernel(
     const __grid_constant__ Job job) {
     follow_prior_kernels();
-    const RowSum sum(job.squares(blockIdx.x, threadIdx.x, blockDim.x));
+    const RowTotal<float> sum(job.squares(blockIdx.x, threadIdx.x, blockDim.x));
     __syncthreads();
     job.write(blockIdx.x, threadIdx.x, blockDim.x, inverse_rms(job.norm, sum.total()));
 }

@@ -26,15 +26,17 @@ TILEWRIGHT_HOST_DEVICE inline char* address_of(const BasicMatrixView<Void>& matr
     return (char*)matrix.data + (row * matrix.row_stride + col * matrix.col_stride) * bytes;
 }
 
-/// The matrix of a batch that starts so many such elements further on.
+/// The matrix of a batch that starts so many elements further on.
 template <class Void>
 TILEWRIGHT_HOST_DEVICE inline BasicMatrixView<Void> moved(BasicMatrixView<Void> matrix,
-                                                          int64_t elements) {
-    matrix.data = (char*)matrix.data + elements * (matrix.type == DType::f32 ? 4 : 2);
+                                                          int64_t elements, int bytes = 0) {
+    matrix.data = (char*)matrix.data + elements * (bytes                       ? bytes
+                                                   : matrix.type == DType::f32 ? 4
+                                                                               : 2);
     return matrix;
 }
 TILEWRIGHT_HOST_DEVICE inline ConstQuantizedView moved(ConstQuantizedView q, int64_t elements) {
-    q.codes = moved(q.codes, elements);
+    q.codes = moved(q.codes, elements, info(q.codes.type).bits / 8);
     return q;
 }
 

@@ -26,9 +26,10 @@ struct ExactGemm {
     Items items() const { return {batches * x.rows(), ceil_div(n, 2)}; }
     TILEWRIGHT_HOST_DEVICE void operator()(int64_t line, int64_t pair) const {
         const int64_t batch = line / x.rows(), token = line % x.rows(), col = 2 * pair;
-        if (x.codes.type == DType::f64) return multiply<double, double>(batch, token, col);
+        const ConstQuantizedView a = moved(x, batch * x_stride), b = moved(w, batch * w_stride);
+        if (x.codes.type == DType::f64) return multiply<double, double>(a, b, batch, token, col);
         if (x.codes.type == DType::s8 && x.format == Format::bf16)
-            return multiply<int8_t, uint32_t>(batch, token, col);
+            return multiply<int8_t, uint32_t>(a, b, batch, token, col);
         const int expert = experts.expert_of(int(token));
         float first = 0, second = 0;
         TILEWRIGHT_ROLLED
@@ -38,9 +39,9 @@ struct ExactGemm {
                 float sum = 0;
                 TILEWRIGHT_ROLLED
                 for (int64_t k = run; k < lesser(run + 16, x.cols()); ++k) {
-                    sum += load_value(moved(x, batch * x_stride), token, k) *
-                           (panels.rows > 0 ? experts.of(expert, panels).value(row, k)
-                                            : load_value(moved(w, batch * w_stride), row, k));
+                    sum += load_value(a, token, k) * (panels.rows > 0
+                                                          ? experts.of(expert, panels).value(row, k)
+                                                          : load_value(b, row, k));
                 }
                 (row > col ? second : first) += sum;
             }
@@ -52,14 +53,14 @@ struct ExactGemm {
 
 private:
     template <class T, class Sum>
-    TILEWRIGHT_HOST_DEVICE void multiply(int64_t batch, int64_t token, int64_t col) const {
+    TILEWRIGHT_HOST_DEVICE void multiply(const ConstQuantizedView& a, const ConstQuantizedView& b,
+                                         int64_t batch, int64_t token, int64_t col) const {
         Sum sums[2] = {};
         TILEWRIGHT_ROLLED
         for (int64_t k = 0; k < x.cols(); ++k) {
-            const T value = (&x.codes.at<const T>(token, k))[batch * x_stride];
             for (int i = 0; i < 2; ++i)
                 sums[i] +=
-                    value * (&w.codes.at<const T>(lesser(col + i, n - 1), k))[batch * w_stride];
+                    a.codes.at<const T>(token, k) * b.codes.at<const T>(lesser(col + i, n - 1), k);
         }
         store_sums(epilogue, batch, token, col, sums);
     }
