@@ -40,7 +40,7 @@ struct Costs {
     double half_share = 0.0318;       ///< for a ring of half the depth,
     double wide_half_share = 0.224;   ///< or if weights have 8 bits or more
     double wide_twos_share = 0.0781;  ///< the same with two CTAs on an SM
-    double crowded_share = 0.233;     ///< if four warpgroups leave no room to quantize x
+    double crowded_share = 0.14;      ///< if four warpgroups leave no room to quantize x
     double cluster_share = 0.0526;    ///< for each CTA of a cluster past the third
     double long_share = 0.00551;      ///< for stages twice as deep
     double sparse_share = -0.25;      ///< for 2:4 weights

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "families/families.hpp"
+#include "families/sm90_cost.hpp"
 #include "plan/plan.hpp"
 #include "tilewright/kernels/sm100/dequant_tiles.hpp"
 
@@ -93,6 +94,20 @@ TEST(Planner, ChoosesTilesThatSuitTheShape) {
     // An H200 takes about 4.5 and 175 µs.
     EXPECT_NEAR(on_hopper(1).estimated_us, 4.5, 1.5);
     EXPECT_NEAR(on_hopper(4096).estimated_us, 175, 35);
+}
+
+// On an H200, each of these is 5% or more faster than the best plan without its tile.
+TEST(Planner, KeepsTheTilesThatFewShapesNeed) {
+    const auto tile = [](DType x, int64_t m, int64_t n, int64_t k, int experts = 0) {
+        const int types = dequant::find_types({Format::nvfp4}, x);
+        Problem problem = dense(sm90::family, types, 90, m, n, k, 132);
+        problem.experts = experts;
+        return sm90::tile_of(ranked_plans(problem).front());
+    };
+    EXPECT_TRUE(tile(DType::f16, 1, 28672, 4096).long_stages);
+    EXPECT_EQ(tile(DType::e4m3, 64, 57344, 8192).slabs, 3);
+    const sm90::Tile of_experts = tile(DType::bf16, 2048, 1536, 2048, 128);
+    EXPECT_TRUE(of_experts.tokens == 32 && of_experts.long_stages);
 }
 
 TEST(Planner, EveryFamilySplitsASmallResultOfALongK) {

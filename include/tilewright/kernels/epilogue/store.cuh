@@ -81,10 +81,8 @@ public:
 
     /// Works out now, while the thread would only wait, what the short way needs.
     TILEWRIGHT_DEVICE TileStore prepared() {
-        y_corner_ = corner_of(p_.epilogue.y, p_.epilogue.y_stride);
-        pin_registers(y_corner_), pin_registers(end_.row), pin_registers(end_.column);
+        find_corner(), pin_registers(end_.row), pin_registers(end_.column);
         if constexpr (is_partial) pin_registers(begin_.row), pin_registers(begin_.column);
-        is_prepared_ = true;
         return *this;
     }
 
@@ -93,6 +91,7 @@ public:
     TILEWRIGHT_DEVICE void operator()(Fragment<float, held>& acc, const Scaling& scaling,
                                       const Function& function) {
         const bool is_short = same_type<Function, StoreToY> && p_.short_run >= run;
+        if (keeps_corner && is_short && !has_corner_) find_corner();
         for_each_index<ceil_div(count, part)>([&]<int index>() {
             constexpr int first = index * part, end = lesser(first + part, count);
             if (part < count && (first >= own_.end || end <= own_.begin)) return;
@@ -124,14 +123,18 @@ private:
     /// up. A CTA of a cluster skips the parts that are not its own.
     static constexpr int parts = is_partial && count >= 32 ? 4 : ceil_div(count, most);
     static constexpr int part = round_up(count / parts, lesser(count, 8));
+    /// Whether the parts share y's address, for which the widest tiles have no registers.
+    static constexpr bool keeps_corner = part < count && count <= 88;
+
     /// The lane this far away has the same columns of other tokens.
     static constexpr int partner = row_column_at<held>(1, 0).column == 0   ? 1
                                    : row_column_at<held>(4, 0).column == 0 ? 4
                                                                            : 0;
-    static constexpr int batch = lesser(count, most < 16                 ? 4
-                                               : count < 64 || most < 32 ? 8
-                                               : count < 128             ? 16
-                                                                         : 32);
+    static constexpr int batch =
+        lesser(count, most < 16                                                    ? 4
+                      : count < 64 || most < 32 || (most == 32 && count % 16 != 0) ? 8
+                      : count < 128                                                ? 16
+                                                                                   : 32);
 
     /// From the thread's first element to its ith in that order.
     static constexpr TILEWRIGHT_DEVICE RowColumn offset(int i) {
@@ -192,6 +195,11 @@ private:
         return (char*)matrix.data + 2 * (group_ * stride + first);
     }
 
+    TILEWRIGHT_DEVICE void find_corner() {
+        y_corner_ = corner_of(p_.epilogue.y, p_.epilogue.y_stride), has_corner_ = true;
+        pin_registers(y_corner_);
+    }
+
     template <int first, int end>
     TILEWRIGHT_DEVICE void store_short(float* acc) const {
         const Epilogue& e = p_.epilogue;
@@ -218,7 +226,7 @@ private:
             words[(i - first) / 2] =
                 round_pair_to(e.y.type, acc[at<order>(i)], acc[at<order>(i + 1)]);
         pin_registers(words);
-        char* corner = is_prepared_ ? y_corner_ : corner_of(e.y, e.y_stride);
+        char* corner = has_corner_ || keeps_corner ? y_corner_ : corner_of(e.y, e.y_stride);
         for_each_run(corner, int(e.y.row_stride), [](bool owned, char* to, auto& from) {
             store_if<16 * run>(owned, to, from[0], from[run / 2 - 1]);
         });
@@ -313,7 +321,7 @@ private:
     RowColumn at_;           ///< the thread's first element
     RowColumn begin_, end_;  ///< of what it stores, counted from there
     char* y_corner_ = nullptr;
-    bool is_prepared_ = false;
+    bool has_corner_ = false;
 };
 
 }  // namespace tilewright::detail

@@ -43,6 +43,8 @@ public:
     template <class Function>
     TILEWRIGHT_DEVICE void run_persistent(const Function& function) {
         constexpr int consumers = K::tile.consumers();
+        // The registers of the widest partial accumulator are free by the time of the split-K sum.
+        constexpr int spare_vectors = !is_short || (K::tile.zigzags() && K::tokens == 256) ? 8 : 4;
         while (K::next(p_, segments_, segment_, tile_)) {
             const int steps = warp_uniform(segment_.end - segment_.begin);
             const bool is_split = steps < p_.schedule.steps;
@@ -57,7 +59,7 @@ public:
             if (is_split) total.prepare();
             multiply(steps, acc);
             add_up_and_store(acc, function, early, {0, acc.count}, [&] {
-                return !is_split || total.template finish < is_short ? 4 : 8 > (acc.registers);
+                return !is_split || total.template finish<spare_vectors>(acc.registers);
             });
             // Or ptxas takes the mainloop to be divergent, and keeps it out of the uniform
             // registers.

@@ -37,8 +37,10 @@ inline constexpr TileShape tile_shapes[] = {
     {Grid::persistent,  16, 2, 1, Serves::all},
     {Grid::persistent,  16, 2, 1, Serves::widened_fp4, true},
     {Grid::persistent,  32, 2, 1, Serves::tuned},
+    {Grid::persistent,  32, 2, 1, Serves::widened_fp4, true},
     {Grid::persistent,  48, 2, 1, Serves::fp4},
     {Grid::persistent,  64, 2, 1, Serves::all},
+    {Grid::persistent,  64, 3, 1, Serves::folded_fp4},
     {Grid::persistent,  96, 2, 1, Serves::tuned},
     {Grid::persistent, 128, 2, 1, Serves::all},
     {Grid::persistent, 128, 3, 1, Serves::tuned},
@@ -124,7 +126,7 @@ struct Tile : TileShape {
     }
     TILEWRIGHT_CONSTEXPR int blocks_per_sm() const {
         const int most = order().folds() && grid == Grid::persistent ? 16 : 32;
-        return groups() == 2 && accumulators() <= most ? 2 : 1;
+        return groups() == 2 && accumulators() << types.has_short_sums() <= most ? 2 : 1;
     }
 
     /// Whether consumers need more registers than an even share. They then take them from a whole
@@ -169,7 +171,7 @@ struct Tile : TileShape {
     TILEWRIGHT_CONSTEXPR int finished_values() const {
         if (!is_short_of_registers() || (zigzags() && tokens == 256)) return 64;
         if (grid == Grid::clustered && tokens == 256) return 16;
-        return blocks_per_sm() == 1 && (groups() == 2 || values() <= 64) ? 32 : 16;
+        return blocks_per_sm() == 1 && (groups() == 2 || values() <= 88) ? 32 : 16;
     }
 
     /// To load the epilogue's scales before the mainloop.
@@ -192,7 +194,8 @@ struct Tile : TileShape {
     /// Whether ptxas must be kept from reading threadIdx in every step, which stalls the warp.
     TILEWRIGHT_CONSTEXPR bool hides_thread() const {
         const bool is_clustered = grid == Grid::clustered;
-        if (order().operand_bits == 16) return is_clustered || tokens == 32;
+        if (order().operand_bits == 16) return is_clustered || tokens == 8 || tokens == 32;
+        if (types.has_short_sums() && is_clustered) return true;
         return order().folds() && tokens > 64 &&
                (is_clustered || (tokens > 128 && has_spare_registers()));
     }
@@ -200,7 +203,7 @@ struct Tile : TileShape {
     /// Whether CTAs can pair up to load x once, which spares L2 and so power.
     TILEWRIGHT_CONSTEXPR bool can_pair() const {
         return grid == Grid::persistent && tokens >= 128 &&
-               (has_x_as_a() || order().folds() || types.sparse || !types.promotes);
+               (has_x_as_a() || types.decodes() || types.sparse || !types.promotes);
     }
 
     TILEWRIGHT_CONSTEXPR bool is_served() const {
@@ -209,7 +212,7 @@ struct Tile : TileShape {
         if (types.sparse) return serves & (Serves::all | (types.decodes() ? 0 : Serves::sparse));
         // FP4 models are bf16 ones, so to spare the compiler, fp16 has each width only once.
         const bool is_rare = types.operand == DType::f16 && !is_int4(types.format);
-        const bool is_plain = grid == Grid::persistent && slabs == 2 && !long_stages;
+        const bool is_plain = grid == Grid::persistent && slabs == 2;
         const bool has_widths = code_bits(types.format) == 4 && (!is_rare || is_plain);
         const int widths = !has_widths       ? 0
                            : order().folds() ? Serves::folded_fp4
@@ -217,9 +220,11 @@ struct Tile : TileShape {
         return serves & (Serves::all | (types.is_tuned() ? Serves::tuned | widths : 0));
     }
 
-    /// Short sums gain little in a narrow tile, so it runs the kernel that promotes them.
+    /// Short sums gain nothing in these tiles, which therefore run the kernel that promotes them.
     TILEWRIGHT_CONSTEXPR bool borrows_kernel() const {
-        return types.has_short_sums() && tokens <= (is_mx(types.format) ? 128 : 64);
+        const bool gains =
+            order().folds() && (tokens == 64 || tokens == (grid == Grid::clustered ? 16 : 8));
+        return types.has_short_sums() && tokens <= 64 && !gains;
     }
 
     /// A consumer needs some registers besides its accumulators.
