@@ -100,7 +100,8 @@ struct Tile : TileShape {
 
     /// Chunks that each warpgroup takes from a stage. Small ones go in twos, to spread its cost.
     TILEWRIGHT_CONSTEXPR int group_chunks() const {
-        if (order().folds()) return tokens <= 64 || (types.promotes && !zigzags()) ? 2 : 1;
+        if (order().folds() && types.promotes) return zigzags() ? 1 : 2;
+        if (order().folds()) return tokens <= (slabs > 2 ? 64 : 128) ? 2 : 1;
         if (types.promotes) return 128 / order().chunk_depth() << types.sparse;
         const bool is_small = tokens * k_slices <= 128 - (k_slices > 1);
         return (order().thread_words() < 8 && is_small ? 2 : 1) << long_stages;
@@ -163,7 +164,8 @@ struct Tile : TileShape {
     /// Whether the mainloop leaves too few to keep a tile's place, and the epilogue to finish many
     /// values at once.
     TILEWRIGHT_CONSTEXPR bool is_short_of_registers() const {
-        return groups() > 2 || accumulators() >= 180 || (leaves_room() && values() > 64) ||
+        return (groups() > 2 && (values() > 32 || grid == Grid::clustered)) ||
+               accumulators() >= 180 || (leaves_room() && values() > 64) ||
                (types.spreads_by_blocks() && order().folds() && tokens >= 128) ||
                (blocks_per_sm() == 2 && values() == 32);
     }
@@ -258,6 +260,7 @@ struct Tile : TileShape {
     TILEWRIGHT_CONSTEXPR int x_stages() const {
         if (x_bytes() <= 4096) return 8;
         if (long_stages && x_bytes() >= 16384) return 3;
+        if (types.has_short_sums() && chunks() > 1) return 4;
         const bool is_deep = grid == Grid::persistent && tokens >= 128 &&
                              (code_bits(types.format) == 4 || types.sparse);
         return is_deep ? lesser(7, 160 * 1024 / x_bytes()) : 4;
