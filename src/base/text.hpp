@@ -49,8 +49,9 @@ inline std::string plain_name(std::string_view name) {
 
 /// The index of `text` among the names, however it is spelled.
 inline int choice(const char* what, std::string_view text, std::span<const char* const> names) {
+    const std::string plain = plain_name(text);
     for (std::size_t i = 0; i < names.size(); ++i) {
-        if (plain_name(text) == plain_name(names[i])) return int(i);
+        if (plain == plain_name(names[i])) return int(i);
     }
     fail(what, " is ", detail::quoted(text), ", but must be one of: ", listed(names));
 }

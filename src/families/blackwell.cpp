@@ -147,7 +147,6 @@ void add_steps(const Gemm& gemm, const Plan& plan, const BlackwellParams& own, S
                                    ? 1
                                    : std::max<int64_t>(gemm.batches, gemm.experts.count);
         const int64_t group_bytes = s.term_bytes + s.batch_bytes;
-
         Source source{gpu::make_map({s.codes, rows, stage.row_bytes(), true, groups, group_bytes,
                                      padded_bits},
                                     gemm.device()),

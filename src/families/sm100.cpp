@@ -50,7 +50,6 @@ void add_steps(const Gemm& gemm, const Plan& plan, Steps& steps) {
     if (steals) s.blocks = s.tiles();
     Params params{};
     params.description = instruction_descriptor(checked(tile.atom()));
-
     params.steals = steals;
     blackwell::add_steps(gemm, own, params, steps);
 }
